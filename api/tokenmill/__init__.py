@@ -1,0 +1,31 @@
+"""Token arrays and GGUF metadata, as jobs on a queue, with llama.cpp's ids."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokenmill.client import AsyncClient, Client
+    from tokenmill.dataset import open_dataset
+    from tokenmill.documents import Chat, Trusted
+    from tokenmill.errors import TokenmillError
+    from tokenmill.gguf import read_metadata
+
+__version__ = "0.1.0"
+__all__ = ["AsyncClient", "Chat", "Client", "TokenmillError", "Trusted", "open_dataset", "read_metadata"]
+
+# Imported on first use, so that `tokenmill --help` does not wait for NumPy or Redis.
+_HOMES = {
+    "AsyncClient": "client",
+    "Chat": "documents",
+    "Client": "client",
+    "TokenmillError": "errors",
+    "Trusted": "documents",
+    "open_dataset": "dataset",
+    "read_metadata": "gguf",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
+    return getattr(import_module(f"tokenmill.{_HOMES[name]}"), name)

@@ -1,0 +1,77 @@
+"""Every error that a user can cause. A message names the thing, the place and the next step."""
+
+
+class TokenmillError(Exception):
+    """The root of tokenmill's errors."""
+
+
+class UsageError(TokenmillError, ValueError):
+    """An argument or option is wrong, whatever the data holds."""
+
+
+class LimitError(TokenmillError):
+    """A stated limit of size, nesting or rate was passed."""
+
+
+class InputError(TokenmillError):
+    """An input file or a document cannot be used."""
+
+
+class ModelError(TokenmillError):
+    """A model is missing, or cannot tokenize."""
+
+
+class GGUFError(ModelError):
+    """A file is not a well-formed GGUF."""
+
+
+class UnknownModelError(ModelError):
+    """No daemon or deployment has declared this model name."""
+
+
+class AuditError(TokenmillError):
+    """The native core and llama.cpp gave different ids."""
+
+
+class DatasetError(TokenmillError):
+    """An output folder is unfinished, damaged or holds another plan."""
+
+
+class StorageError(TokenmillError):
+    """A file or object cannot be read or written."""
+
+
+class NotFoundError(StorageError):
+    """A file or object does not exist."""
+
+
+class PassingError(StorageError):
+    """Storage failed in a way that may pass, so the task is tried again."""
+
+
+class IncompatibleWorkerError(TokenmillError):
+    """This worker would write other bytes than the plan's, so it hands the task back."""
+
+
+class QueueError(TokenmillError):
+    """Redis cannot be reached, or refuses a request."""
+
+
+class JobError(TokenmillError):
+    """A job is unknown, or failed for a reason that has no class of its own."""
+
+
+class JobCancelledError(JobError):
+    """The job was cancelled."""
+
+
+class JobTimeoutError(JobError, TimeoutError):
+    """The wait for a result ended. The job goes on."""
+
+
+def revive(name: str, message: str) -> TokenmillError:
+    """Rebuild an error that crossed a process boundary as its class name and message."""
+    kind = globals().get(name)
+    known = isinstance(kind, type) and issubclass(kind, TokenmillError)
+    error: TokenmillError = kind(message) if kind and known else JobError(message)
+    return error

@@ -1,0 +1,24 @@
+import os
+from collections.abc import Iterator
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Keep the developer's cache, Redis and cloud credentials away from the tests and the processes they start."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("TOKENMILL_", "AWS_")) and name != "TOKENMILL_DOWNLOADS":
+                patch.delenv(name)
+        patch.setenv("TOKENMILL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy-key")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield

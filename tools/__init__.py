@@ -1,0 +1,1 @@
+"""Scripts that set up, generate and fetch. None is installed."""

@@ -1,0 +1,1 @@
+"""Workers, the daemon and the native core. Producers import `tokenmill` instead."""

@@ -1,0 +1,70 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill_worker.batches import Buffer
+
+class Unsupported(Exception):
+    """The vocabulary has a kind or setting that the core lacks."""
+
+def instruction_sets() -> list[str]:
+    """What this processor can run, best first. "scalar" is always last."""
+
+class Tokenizer:
+    """One vocabulary's tables and word cache. One thread uses it at a time."""
+
+    def __init__(
+        self,
+        *,
+        model: str,
+        pre: str,
+        tokens: Buffer,
+        merges: Buffer,
+        scores: NDArray[np.float32],
+        attributes: NDArray[np.uint32],
+        charsmap: Buffer,
+        unknown: int,
+        settings: dict[str, str],
+        instructions: str = "",
+        general_splitter: bool = False,
+    ) -> None:
+        """Copy what is needed from the arguments.
+
+        `model` and `pre` are the GGUF's `tokenizer.ggml.*` values. `tokens` and `merges` are strings as a
+        little-endian GGUF stores them, each after its 64-bit length. `scores` may be empty. `attributes` and
+        `unknown` (-1 for none) are as llama.cpp resolves them. `settings` has the other scalar
+        `tokenizer.ggml.*` keys without that prefix, with booleans as "true" and "false".
+        `instructions` and `general_splitter` choose the slow twins of the tuned loops, for tests.
+        """
+
+    def encode(
+        self,
+        data: Buffer,
+        offsets: NDArray[np.uint64],
+        *,
+        prefix: list[int],
+        suffix: list[int],
+        parse_special: bool,
+        trusted: NDArray[np.uint64] | None = None,
+        literals: NDArray[np.uint64] | None = None,
+        spans: bool = False,
+    ) -> tuple[NDArray[Any], NDArray[np.uint64], NDArray[np.uint32] | None, dict[int, str]]:
+        """Take the fields of a `TextBatch`; return ids, offsets, spans and the refused documents.
+
+        `prefix` and `suffix` go around each document. Ids are uint16 if the vocabulary has at most 65,536 entries.
+        """
+
+class JsonLines:
+    """Takes one string field out of each line of JSONL."""
+
+    def __init__(self, path: list[str]) -> None: ...
+    def parse(
+        self, data: Buffer, length: int
+    ) -> tuple[NDArray[np.uint8], NDArray[np.uint64], NDArray[np.uint64], NDArray[np.uint64], int]:
+        """Parse the whole lines in `data[:length]`. At least 64 more bytes of `data` spare a copy.
+
+        Returns the texts, their offsets, each text's line (from 0), the doubtful lines and the count of lines.
+        Blank lines give no text. Nor does a doubtful one: any line that is not strict JSON with a string at
+        `path`. Each is a row of (line, begin, end), for the caller to read leniently or to reject.
+        """
