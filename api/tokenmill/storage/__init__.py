@@ -1,0 +1,151 @@
+"""The only door to files and objects: paths, s3://, hf://, https:// and http://.
+
+Failures are NotFoundError, PassingError (worth another try) or StorageError. A function that is given an `Entry`
+reads that very version, and raises InputError if the file has changed.
+"""
+
+import io
+import mmap
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import BinaryIO, Protocol, cast
+
+from tokenmill.errors import NotFoundError, UsageError
+from tokenmill.storage import local
+from tokenmill.storage.locations import Entry, Skip, absolute, is_remote, join, name, redact, scheme
+from tokenmill.storage.patterns import Pattern, is_pattern
+from tokenmill.storage.roots import check, confine, unconfined
+
+__all__ = [
+    "Entry",
+    "absolute",
+    "check",
+    "clear_temporary",
+    "confine",
+    "create",
+    "exists",
+    "glob",
+    "is_pattern",
+    "is_remote",
+    "join",
+    "map_file",
+    "name",
+    "open_read",
+    "read",
+    "read_range",
+    "redact",
+    "remove",
+    "stat",
+    "unconfined",
+    "walk",
+    "write",
+]
+
+# Imported on first use, so that a local job never loads a network client.
+_REMOTE_BACKENDS = {"s3": "s3", "hf": "hub", "https": "web", "http": "web"}
+
+
+class _Backend(Protocol):
+    def stat(self, location: str, /) -> Entry: ...
+    def walk(self, folder: str, skip: Skip, /) -> Iterator[Entry]: ...
+    def open_entry(self, entry: Entry, /) -> io.RawIOBase: ...
+    def read_range(self, entry: Entry, start: int, stop: int, /) -> bytes: ...
+    def read(self, location: str, /) -> bytes: ...
+
+
+class _WritableBackend(Protocol):
+    def create(self, location: str, /, *, exclusive: bool) -> AbstractContextManager[BinaryIO]: ...
+    def remove(self, location: str, /) -> None: ...
+
+
+def _backend(location: str) -> _Backend:
+    check(location)
+    kind = scheme(location)
+    if not kind:
+        return local
+    if kind not in _REMOTE_BACKENDS:
+        raise UsageError(f"{redact(location)}: {kind}:// is not supported. Use a path, s3://, hf:// or https://.")
+    return cast(_Backend, import_module(f"{__name__}.{_REMOTE_BACKENDS[kind]}"))
+
+
+def _writable(location: str) -> _WritableBackend:
+    if scheme(location) not in ("", "s3"):
+        raise UsageError(f"Cannot write {redact(location)}. Results go to a folder or to s3://.")
+    if not is_remote(location):
+        # Writing or removing acts on the folder, wherever a link of that name may point.
+        check(location.rpartition("/")[0] or "/")
+    return cast(_WritableBackend, _backend(location))
+
+
+def stat(location: str) -> Entry:
+    """Raises NotFoundError for a folder too."""
+    return _backend(location).stat(location)
+
+
+def exists(location: str) -> bool:
+    """Whether there is a file, not a folder, at this location."""
+    try:
+        stat(location)
+    except NotFoundError:
+        return False
+    return True
+
+
+def walk(folder: str, *, skip: Skip = lambda location, is_folder: False) -> Iterator[Entry]:
+    """Every file below a folder, sorted by path. A missing folder has none."""
+    return _backend(folder).walk(folder, skip)
+
+
+def glob(pattern: str, *, skip: Skip = lambda location, is_folder: False) -> Iterator[Entry]:
+    """The files that match, and those below the folders that match, sorted by path."""
+    parsed = Pattern(pattern)
+    return walk(parsed.folder, skip=lambda *found: not parsed.admits(*found) or skip(*found))
+
+
+def read(source: str | Entry) -> bytes:
+    return read_range(source, 0, source.size) if isinstance(source, Entry) else _backend(source).read(source)
+
+
+def read_range(entry: Entry, start: int, length: int) -> bytes:
+    """Fewer bytes come back only at the end of the file."""
+    return _backend(entry.location).read_range(entry, min(start, entry.size), min(start + length, entry.size))
+
+
+def open_read(source: str | Entry) -> io.BufferedReader:
+    entry = source if isinstance(source, Entry) else stat(source)
+    return io.BufferedReader(_backend(entry.location).open_entry(entry))
+
+
+def map_file(location: str) -> mmap.mmap | bytes:
+    """A local file is mapped; a remote one is fetched whole."""
+    backend = _backend(location)
+    return backend.read(location) if is_remote(location) else local.map_file(location)
+
+
+def create(location: str) -> AbstractContextManager[BinaryIO]:
+    """A seekable file that appears whole when the block ends well, and otherwise not at all."""
+    return _writable(location).create(location, exclusive=False)
+
+
+def write(location: str, data: bytes | bytearray | memoryview, *, exclusive: bool = False) -> bool:
+    """Write a whole file. With `exclusive`, one that exists is left as it is, and the result is False."""
+    try:
+        with _writable(location).create(location, exclusive=exclusive) as file:
+            file.write(data)
+    except FileExistsError:
+        return False
+    return True
+
+
+def remove(location: str) -> None:
+    """Remove a file, if there is one."""
+    _writable(location).remove(location)
+
+
+def clear_temporary(folder: str) -> None:
+    """Remove the unfinished files that killed writers left in this folder. Those of living writers stay."""
+    check(folder)
+    if not is_remote(folder):
+        with local.explained("read", folder):
+            local.clear_temporary(folder)

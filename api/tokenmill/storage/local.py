@@ -1,0 +1,211 @@
+"""Files on a disk."""
+
+import errno
+import fcntl
+import io
+import mmap
+import os
+import stat as modes
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from tokenmill.errors import NotFoundError, PassingError, StorageError
+from tokenmill.storage import roots
+from tokenmill.storage.locations import Entry, Skip
+
+TEMPORARY_SUFFIX = ".tokenmill-tmp"
+_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENFILE, errno.ENOTCONN}
+_NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
+
+
+def explain(error: OSError, verb: str, path: str) -> StorageError:
+    problem = f"Cannot {verb} {path}: {error.strerror or error}."
+    if verb == "read" and error.errno in (errno.ENOENT, errno.ENOTDIR):
+        return NotFoundError(f"{path} does not exist.")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StorageError(f"{problem} Free some space, then run the same command to resume.")
+    # A writer misses its temporary file when another run cleared the folder.
+    return PassingError(problem) if error.errno in {*_PASSING, errno.ENOENT} else StorageError(problem)
+
+
+@contextmanager
+def explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise explain(error, verb, path) from error
+
+
+def stat(path: str) -> Entry:
+    try:
+        return _entry(path, os.stat(path))
+    except OSError as error:
+        raise explain(error, "read", path) from error
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    if modes.S_ISDIR(status.st_mode):
+        raise NotFoundError(f"{path} is a folder, not a file.")
+    if not modes.S_ISREG(status.st_mode):
+        raise StorageError(f"{path} is a pipe or a device, which cannot be read twice. Save its data to a file.")
+    return Entry(path, status.st_size, str(status.st_mtime_ns))
+
+
+def walk(folder: str, skip: Skip, above: tuple[str, ...] = ()) -> Iterator[Entry]:
+    real = os.path.realpath(folder)
+    if real in above or not os.path.isdir(folder):
+        return
+    with explained("read", folder), os.scandir(folder) as children:
+        # With the slash, the order is that of whole paths, as on S3.
+        names = sorted(child.name + "/" if child.is_dir() else child.name for child in children)
+    for name in names:
+        path = f"{folder.rstrip('/')}/{name.rstrip('/')}"
+        if name.endswith(TEMPORARY_SUFFIX) or skip(path, name.endswith("/")):
+            continue
+        roots.check(path)
+        if name.endswith("/"):
+            yield from walk(path, skip, (*above, real))
+            continue
+        try:
+            yield stat(path)
+        except NotFoundError:
+            # A file may be removed while we list. A link to nothing is data that is missing.
+            if os.path.islink(path):
+                raise NotFoundError(f"{path} is a link to a file that does not exist.") from None
+
+
+def _open(path: str) -> int:
+    # Without O_NONBLOCK, opening a pipe would wait for its writer before we could refuse it.
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def _check_version(descriptor: int, entry: Entry) -> None:
+    status = os.fstat(descriptor)
+    if status.st_size != entry.size or str(status.st_mtime_ns) != entry.version:
+        raise entry.changed()
+
+
+class _PinnedFile(io.FileIO):
+    """Checks the version after every read, so that no byte of a changed file is ever handed out."""
+
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(_open(entry.location))
+        self._entry = entry
+
+    def readinto(self, buffer: Any) -> int:
+        with explained("read", self._entry.location):
+            count = super().readinto(buffer)
+            _check_version(self.fileno(), self._entry)
+        return count or 0
+
+    def readall(self) -> bytes:
+        return io.RawIOBase.readall(self)
+
+
+def open_entry(entry: Entry) -> io.RawIOBase:
+    with explained("read", entry.location):
+        return _PinnedFile(entry)
+
+
+def read_range(entry: Entry, start: int, stop: int) -> bytes:
+    try:
+        with open(_open(entry.location), "rb", buffering=0) as file:
+            file.seek(start)
+            data = b""
+            # One read gives at most 2 GB.
+            while len(data) < stop - start and (more := file.read(stop - start - len(data))):
+                data += more
+            _check_version(file.fileno(), entry)
+            return data
+    except OSError as error:
+        raise explain(error, "read", entry.location) from error
+
+
+def read(path: str) -> bytes:
+    with explained("read", path), open(_open(stat(path).location), "rb") as file:
+        return file.read()
+
+
+def map_file(path: str) -> mmap.mmap | bytes:
+    if stat(path).size == 0:
+        return b""
+    with explained("read", path), open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+@contextmanager
+def create(path: str, *, exclusive: bool) -> Iterator[BinaryIO]:
+    folder = os.path.dirname(path)
+    taken = False
+    with explained("write", path):
+        os.makedirs(folder, exist_ok=True)
+        with _temporary(folder) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if exclusive:
+                taken = not _link(file.name, path)
+            else:
+                os.replace(file.name, path)
+        _sync_folder(folder)
+    if taken:
+        raise FileExistsError(path)
+
+
+@contextmanager
+def _temporary(folder: str) -> Iterator[BinaryIO]:
+    """A new hidden file, locked for as long as its writer lives."""
+    while True:
+        path = f"{folder}/.{os.urandom(8).hex()}{TEMPORARY_SUFFIX}"
+        try:
+            with open(path, "x+b") as file:
+                with suppress(OSError):  # Some network file systems have no locks.
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                # Until it was locked, `clear_temporary` could take it for a leftover.
+                if os.path.exists(path):
+                    yield file
+                    return
+        finally:
+            with suppress(OSError):
+                os.unlink(path)
+
+
+def _link(source: str, path: str) -> bool:
+    try:
+        os.link(source, path)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        if os.path.lexists(path):
+            return False
+        os.rename(source, path)
+    return True
+
+
+def _sync_folder(folder: str) -> None:
+    """Make the rename last, so that after a power cut no marker is found without its files."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: str) -> None:
+    with explained("remove", path), suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def clear_temporary(folder: str) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as children:
+        for child in children:
+            if child.name.endswith(TEMPORARY_SUFFIX) and child.is_file(follow_symlinks=False):
+                with suppress(OSError), open(child.path, "r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    os.unlink(child.path)
