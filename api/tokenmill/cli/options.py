@@ -1,0 +1,93 @@
+"""Flags and value types that several commands share."""
+
+import argparse
+import os
+import re
+from typing import TYPE_CHECKING
+
+from tokenmill.errors import UsageError
+
+if TYPE_CHECKING:
+    from tokenmill.client import Client
+
+
+def size(text: str) -> int:
+    """Bytes from "64MB", "1.5g" (powers of 1000), "64MiB" (of 1024) or a bare number."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())
+    if match:
+        number, prefix, binary = match.groups()
+        if count := round(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " ")):
+            return int(count)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500kB, 64MB or 2GiB")
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 1")
+    return float(text)
+
+
+def add_model(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    parser.add_argument("--model", required=required, help="a GGUF path or URL; with --redis, the served name")
+
+
+def add_redis(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--redis",
+        metavar="URL",
+        default=os.environ.get("TOKENMILL_REDIS_URL") or None,
+        help="the Redis of a fleet (default: $TOKENMILL_REDIS_URL)",
+    )
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workers", metavar="N", type=positive, help="worker processes (default: one for each core)")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_special(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-add-special",
+        dest="add_special",
+        action="store_false",
+        help="leave out the BOS and EOS that the model adds",
+    )
+    parser.add_argument(
+        "--parse-special", action="store_true", help="recognise control tokens that the text spells out"
+    )
+
+
+def add_engine(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine",
+        choices=["auto", "native", "llama.cpp"],
+        default="auto",
+        help="what tokenizes (default: the native core where it agrees with llama.cpp)",
+    )
+
+
+def require_redis(args: argparse.Namespace, what: str) -> None:
+    if not args.redis:
+        raise UsageError(f"{what} needs a fleet. Give --redis URL, or set TOKENMILL_REDIS_URL.")
+
+
+def connect(args: argparse.Namespace) -> "Client":
+    """The client that `--redis` and `--workers` ask for. Use it in a `with` block."""
+    from tokenmill.client import Client
+
+    return Client(args.redis or None, workers=getattr(args, "workers", None))

@@ -1,0 +1,1 @@
+"""Dispatchers move tasks to workers: through Redis, or to local processes."""

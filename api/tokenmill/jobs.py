@@ -1,0 +1,156 @@
+"""What a producer can ask for, and how it travels: as versioned JSON that is checked on arrival.
+
+These are msgspec structs: use `msgspec.structs.replace`, `msgspec.to_builtins` and `msgspec.convert` on them.
+Locations are absolute paths or URLs. `model` is a location for local workers, and a served name on a fleet.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tokenmill import limits
+from tokenmill.documents import Document
+from tokenmill.errors import IncompatibleWorkerError, LimitError, UsageError
+
+VERSION = 1
+
+EngineChoice = Literal["auto", "native", "llama.cpp"]
+Format = Literal["npy", "megatron", "parquet", "datatrove", "llmc", "raw"]
+Positive = Annotated[int, Meta(gt=0)]
+Natural = Annotated[int, Meta(ge=0)]
+
+
+class _Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class TokenizeSpec(_Spec, frozen=True, kw_only=True, tag="tokenize"):
+    model: str
+    documents: list[Document]
+    add_special: bool = True
+    parse_special: bool = False
+    pieces: bool = True
+    count: bool = False
+    engine: EngineChoice = "auto"
+    chat_template: str | None = None
+    template_vars: dict[str, Any] = {}
+    out: str | None = None
+    overwrite: bool = False
+
+
+class DecodeSpec(_Spec, frozen=True, kw_only=True, tag="decode"):
+    model: str
+    documents: list[list[int]]
+
+
+class MetadataSpec(_Spec, frozen=True, kw_only=True, tag="metadata"):
+    """The metadata of the `model` that a worker holds, or of the file at `location`."""
+
+    model: str | None = None
+    location: str | None = None
+    out: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.model is None) == (self.location is None):
+            raise UsageError("A metadata job takes either a model or a location.")
+
+
+class DatasetSpec(_Spec, frozen=True, kw_only=True, tag="dataset"):
+    """The options of `tokenmill tokenize`. `chat_template` is the template's text."""
+
+    model: str
+    inputs: tuple[str, ...]
+    out: str
+    files_from: str | None = None
+    overwrite: bool = False
+    text_field: str = "text"
+    keep: tuple[str, ...] = ()
+    encoding: str = "utf-8"
+    split_text: Literal["line", "paragraph"] | None = None
+    add_special: bool = True
+    parse_special: bool = False
+    append_eos: bool = False
+    eos_token: str | None = None
+    chat: bool = False
+    chat_template: str | None = None
+    template_vars: dict[str, Any] = {}
+    max_length: Positive | None = None
+    overlong: Literal["drop", "truncate"] = "drop"
+    max_rejects: Natural = 0
+    max_record_size: Positive = 256_000_000
+    shard_size: Positive = 64_000_000
+    format: Format = "npy"
+    count: bool = False
+    engine: EngineChoice = "auto"
+    audit: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+
+class _ModelFreeSpec(_Spec, frozen=True, kw_only=True):
+    @property
+    def model(self) -> None:
+        return None
+
+
+class ExportSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="export"):
+    source: str
+    out: str
+    format: Format
+    shuffle: Natural | None = None
+    pack: Positive | None = None
+    split: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    part_size: Positive | None = None
+    eos_token: str | None = None
+    overwrite: bool = False
+
+
+class MetadataFolderSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="metadata-folder"):
+    sources: tuple[str, ...]
+    out: str
+
+
+SmallSpec = TokenizeSpec | DecodeSpec | MetadataSpec
+StagedSpec = DatasetSpec | ExportSpec | MetadataFolderSpec
+Spec = SmallSpec | StagedSpec
+
+
+class _Payload(Struct):
+    version: int
+    spec: msgspec.Raw
+
+
+_payloads = msgspec.json.Decoder(_Payload)
+_specs: msgspec.json.Decoder[Spec] = msgspec.json.Decoder(Spec)
+
+
+def encode(spec: Spec) -> bytes:
+    try:
+        payload = msgspec.json.encode({"version": VERSION, "spec": spec})
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise UsageError(f"This {spec.kind} job cannot be written as JSON: {error}.") from None
+    _check_size(payload)
+    return payload
+
+
+def decode(payload: bytes) -> Spec:
+    """Read a payload that anyone may have written. Another release's is left for a worker of that release."""
+    _check_size(payload)
+    try:
+        envelope = _payloads.decode(payload)
+        if envelope.version != VERSION:
+            raise IncompatibleWorkerError(
+                f"The job has payload version {envelope.version} and this worker reads {VERSION}. "
+                "Run one release of tokenmill on clients and workers."
+            )
+        return _specs.decode(envelope.spec)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"The job is not valid: {error}.") from None
+
+
+def _check_size(payload: bytes) -> None:
+    if len(payload) > limits.MAX_PAYLOAD_SIZE:
+        raise LimitError(
+            f"The job is {len(payload):,} bytes, over the limit of {limits.MAX_PAYLOAD_SIZE:,}. {limits.USE_A_DATASET}"
+        )

@@ -1,0 +1,11 @@
+"""The limits on small jobs. Datasets have none of these, since their data never passes through the queue."""
+
+MAX_PAYLOAD_SIZE = 64_000_000
+MAX_RESULT_SIZE = 256_000_000
+MAX_QUEUED_JOBS = 1_000_000
+
+# A worker takes waiting small jobs as one batch until it holds this many, or this many bytes.
+BATCH_JOBS = 256
+BATCH_SIZE = 4_000_000
+
+USE_A_DATASET = "Save the documents as JSONL and run a dataset job (`tokenmill tokenize`, `Client.tokenize_dataset`)."

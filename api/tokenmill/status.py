@@ -1,0 +1,64 @@
+"""What dispatchers report about jobs and workers. Times are seconds since the epoch."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+
+
+class JobStatus(Struct, frozen=True, kw_only=True):
+    id: str
+    kind: str
+    model: str | None
+    state: State
+    shards_done: int = 0
+    # 0 until the job is planned.
+    shards_total: int = 0
+    # Bytes of input. These four counts include the progress of running shards.
+    size_done: int = 0
+    documents: int = 0
+    tokens: int = 0
+    rejected: int = 0
+    size_total: int = 0
+    # The share of `size_done` that an earlier run did, which a rate must leave out.
+    size_resumed: int = 0
+    started: float | None = None
+    finished: float | None = None
+    # Why nothing moves, such as 'waiting for a worker that serves "llama3"'.
+    waiting: str | None = None
+    error: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class WorkerInfo(Struct, frozen=True, kw_only=True):
+    id: str
+    host: str
+    pid: int
+    version: str
+    model: str | None
+    engine: str | None = None
+    fingerprint: str | None = None
+    gpu: str | None = None
+    cores: tuple[int, ...] = ()
+    task: str | None = None
+    note: str | None = None
+
+
+class QueueInfo(Struct, frozen=True, kw_only=True):
+    """The work for one model: small jobs that wait, and the unfinished tasks of long jobs, queued or not yet."""
+
+    model: str | None
+    small: int
+    tasks: int
+
+
+class FleetStatus(Struct, frozen=True, kw_only=True):
+    models: list[str]
+    workers: list[WorkerInfo]
+    queues: list[QueueInfo]
+    # Long jobs only: the active ones, and those that ended lately.
+    jobs: list[JobStatus]

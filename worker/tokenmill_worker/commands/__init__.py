@@ -1,0 +1,1 @@
+"""The commands that need the worker package. `tokenmill.cli` lists them."""
