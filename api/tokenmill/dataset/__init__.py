@@ -1,0 +1,6 @@
+"""Reading a finished dataset."""
+
+from tokenmill.dataset.parts import Part, Source
+from tokenmill.dataset.reader import Dataset, open_dataset
+
+__all__ = ["Dataset", "Part", "Source", "open_dataset"]
