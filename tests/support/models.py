@@ -1,0 +1,46 @@
+"""Real models with weights, converted by llama.cpp's own converter. For extended tests: converting needs torch."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tools.llama_source import DOWNLOADS, llama_source
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+T5 = "google-t5/t5-small"
+
+
+def original(repository: str) -> Path:
+    """The folder with a Hugging Face model's weights, settings and tokenizer.json."""
+    folder = DOWNLOADS / "models" / repository
+    if not folder.exists():
+        from huggingface_hub import snapshot_download
+
+        partial = folder.with_name(f"{folder.name}.partial")
+        patterns = ["*.json", "*.model", "merges.txt", "model.safetensors"]
+        snapshot_download(repository, local_dir=partial, allow_patterns=patterns, ignore_patterns=["*/*"])
+        partial.rename(folder)
+    return folder
+
+
+def converted(repository: str) -> Path:
+    path = DOWNLOADS / "models" / f"{repository}.gguf"
+    if not path.exists():
+        source = original(repository)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            output = Path(scratch, path.name)
+            converter = llama_source() / "convert_hf_to_gguf.py"
+            subprocess.run([sys.executable, converter, source, "--outtype", "f16", "--outfile", output], check=True)
+            output.rename(path)
+    return path
+
+
+def smollm2() -> Path:
+    """A 270 MB chat model with a BPE vocabulary."""
+    return converted(SMOLLM2)
+
+
+def t5() -> Path:
+    """A 120 MB model with a Unigram vocabulary."""
+    return converted(T5)
