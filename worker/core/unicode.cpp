@@ -5,7 +5,7 @@
 
 namespace tokenmill::unicode {
 
-uint8_t flag_table[code_points];
+uint8_t flag_table[kCodePoints];
 
 namespace {
 

@@ -17,10 +17,10 @@ enum Flag : uint8_t {
     Whitespace = 128,
 };
 
-inline constexpr char32_t code_points = 0x110000;
+inline constexpr char32_t kCodePoints = 0x110000;
 
 // Flat, so that a lookup is one load. It is filled as the program loads; unassigned planes are never touched.
-extern uint8_t flag_table[code_points];
+extern uint8_t flag_table[kCodePoints];
 
 inline uint8_t flags(char32_t point) { return flag_table[point]; }
 
