@@ -4,10 +4,11 @@ These are msgspec structs: use `msgspec.structs.replace`, `msgspec.to_builtins` 
 Locations are absolute paths or URLs. `model` is a location for local workers, and a served name on a fleet.
 """
 
+import os
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from tokenmill import limits
 from tokenmill.documents import Document
@@ -33,12 +34,15 @@ class TokenizeSpec(_Spec, frozen=True, kw_only=True, tag="tokenize"):
     add_special: bool = True
     parse_special: bool = False
     pieces: bool = True
-    count: bool = False
     engine: EngineChoice = "auto"
     chat_template: str | None = None
     template_vars: dict[str, Any] = {}
     out: str | None = None
     overwrite: bool = False
+
+
+class CountSpec(TokenizeSpec, frozen=True, kw_only=True, tag="count"):
+    """Its result is the documents' lengths alone."""
 
 
 class DecodeSpec(_Spec, frozen=True, kw_only=True, tag="decode"):
@@ -63,8 +67,12 @@ class DatasetSpec(_Spec, frozen=True, kw_only=True, tag="dataset"):
 
     model: str
     inputs: tuple[str, ...]
-    out: str
+    out: str | None = None
     files_from: str | None = None
+    # What the relative paths in `files_from` start from.
+    cwd: str = field(default_factory=os.getcwd)
+    # Tells this job's work from an earlier one's, so that planning twice does not overwrite twice.
+    run: str = field(default_factory=lambda: os.urandom(8).hex())
     overwrite: bool = False
     text_field: str = "text"
     keep: tuple[str, ...] = ()
@@ -86,6 +94,10 @@ class DatasetSpec(_Spec, frozen=True, kw_only=True, tag="dataset"):
     count: bool = False
     engine: EngineChoice = "auto"
     audit: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.out is None and not self.count:
+            raise UsageError("A dataset needs an output folder. Give --out, or --count for the totals alone.")
 
 
 class _ModelFreeSpec(_Spec, frozen=True, kw_only=True):
@@ -111,7 +123,7 @@ class MetadataFolderSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="metadat
     out: str
 
 
-SmallSpec = TokenizeSpec | DecodeSpec | MetadataSpec
+SmallSpec = TokenizeSpec | CountSpec | DecodeSpec | MetadataSpec
 StagedSpec = DatasetSpec | ExportSpec | MetadataFolderSpec
 Spec = SmallSpec | StagedSpec
 

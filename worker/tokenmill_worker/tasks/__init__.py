@@ -72,12 +72,12 @@ class Context:
             raise UsageError("This job needs a model, and was given to a worker that holds none.")
         return model
 
-    def tick(self, counts: Counts = Counts()) -> None:
+    def tick(self, counts: Counts | None = None) -> None:
         """Call with the step's counts so far, between batches and in every long loop.
 
         It marks progress, serves waiting small jobs, and raises to cancel the step or hand it back.
         """
-        self._tick(counts)
+        self._tick(counts or Counts())
 
     def expect(self, shards: int) -> None:
         """Guess at the number of shards while planning, so that local workers load the model meanwhile."""
