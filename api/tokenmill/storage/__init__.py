@@ -15,7 +15,7 @@ from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.storage import local
 from tokenmill.storage.locations import Entry, Skip, absolute, is_remote, join, name, redact, scheme
 from tokenmill.storage.patterns import Pattern, is_pattern
-from tokenmill.storage.roots import check, confine, unconfined
+from tokenmill.storage.roots import check, confine, current_roots, unconfined
 
 __all__ = [
     "Entry",
@@ -24,6 +24,7 @@ __all__ = [
     "clear_temporary",
     "confine",
     "create",
+    "current_roots",
     "exists",
     "glob",
     "is_pattern",

@@ -20,6 +20,10 @@ def confine(roots: Iterable[str] | None) -> None:
     _roots = None if roots is None else [_resolve(absolute(root)) for root in roots]
 
 
+def current_roots() -> list[str] | None:
+    return _roots
+
+
 @contextmanager
 def unconfined() -> Iterator[None]:
     """Lift the limit in this thread, for what the operator chose, such as the worker's own model."""
