@@ -74,8 +74,10 @@ class Metadata(Mapping[str, Any]):
         value = self.stored[key]
         return value.decode(limit) if isinstance(value, StoredArray) else list(value[:limit])
 
-    def to_json(self) -> bytes:
+    def to_json(self, *, source: Mapping[str, Any] | None = None) -> bytes:
+        """One line of JSON. A `source` comes first in it."""
         form = {
+            **({"source": source} if source else {}),
             "version": self.version,
             "byte_order": self.byte_order,
             "metadata": {key: self._json_value(key) for key in self},

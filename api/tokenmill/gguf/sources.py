@@ -40,7 +40,7 @@ def locate(model: str | os.PathLike[str]) -> str:
     """A local file with the model's vocabulary: the first part of a split model, or a remote model's cached header."""
     entry = find(model)
     if part_number(entry.location) > 1 and "tokenizer.ggml.model" not in _read_header(entry):
-        first = _part_location(entry.location, 1)
+        first = part_location(entry.location, 1)
         if not storage.exists(first):
             raise ModelError(f"{storage.redact(first)} is missing, and only that part has the vocabulary. Download it.")
         entry = storage.stat(first)
@@ -66,7 +66,7 @@ def find_parts(entry: storage.Entry) -> dict[int, storage.Entry]:
     parts = {}
     for number in range(1, int(match[2]) + 1):
         try:
-            parts[number] = entry if number == int(match[1]) else storage.stat(_part_location(entry.location, number))
+            parts[number] = entry if number == int(match[1]) else storage.stat(part_location(entry.location, number))
         except NotFoundError:
             continue
     return parts
@@ -78,7 +78,7 @@ def part_number(location: str) -> int:
     return int(match[1]) if match else 0
 
 
-def _part_location(location: str, number: int) -> str:
+def part_location(location: str, number: int) -> str:
     return _PART_NAME.sub(lambda match: f"-{number:05}{match[0][6:]}", location, count=1)
 
 
