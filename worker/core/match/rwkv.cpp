@@ -1,0 +1,68 @@
+// RWKV: the longest token at each place, over raw bytes.
+#include "match/match_encoder.h"
+#include "match/trie.h"
+
+namespace tokenmill {
+namespace {
+
+// The vocabulary spells its bytes as Python's repr() does.
+std::string unescape(std::string_view spelling) {
+    const auto hex = [](char digit) { return digit >= 'a' ? digit - 'a' + 10 : digit - '0'; };
+    std::string bytes;
+    for (size_t at = 0; at < spelling.size(); ++at) {
+        if (spelling[at] != '\\') {
+            bytes += spelling[at];
+        } else if (++at < spelling.size()) {
+            const char code = spelling[at];
+            if (code != 'x') {
+                bytes += code == 't' ? '\t' : code == 'n' ? '\n' : code == 'r' ? '\r' : code;
+            } else if ((at += 2) < spelling.size()) {
+                bytes += static_cast<char>(16 * hex(spelling[at - 1]) + hex(spelling[at]));
+            }
+        }
+    }
+    return bytes;
+}
+
+class Rwkv final : public MatchEncoder {
+public:
+    explicit Rwkv(const Vocabulary& vocabulary) : unknown_(vocabulary.unknown) {
+        std::vector<std::string> texts(vocabulary.size());
+        std::vector<Trie::Key> keys;
+        cuts_.by_pair.fill(true);
+        for (Token token = 0; token < vocabulary.size(); ++token) {
+            const std::string& text = texts[token] = unescape(vocabulary.text(token));
+            keys.push_back({text, token});
+            for (size_t at = 1; at < text.size(); ++at) cuts_.between(text[at - 1], text[at]) = false;
+        }
+        trie_ = Trie(std::move(keys));
+    }
+
+    void add_text(std::string_view text, bool, Output& out) override {
+        out.with_spans ? add_whole(text, out) : add_cut(text, cuts_, out);
+    }
+
+    bool can_fail() const override { return true; }
+
+private:
+    void encode(std::string_view text, Buffer<Token>& ids, Buffer<Span>* spans) override {
+        for (size_t at = 0; at < text.size();) {
+            Trie::Match match = trie_.longest(text.substr(at));
+            // llama.cpp never returns from a place where a token starts but none ends.
+            if (!match.size) match = {trie_.agreement(text.substr(at, 1)) ? kNoToken : unknown_, 1};
+            ids.push_back(match.token);
+            if (spans) spans->push_back(span_of(at, match.size));
+            at += match.size;
+        }
+    }
+
+    const Token unknown_;
+    Trie trie_;
+    Cuts cuts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Encoder> make_rwkv(const Vocabulary& vocabulary) { return std::make_unique<Rwkv>(vocabulary); }
+
+}  // namespace tokenmill

@@ -1,0 +1,156 @@
+// Unigram: of all ways to spell the normalized text in tokens, the one with the highest sum of scores.
+#include <cfloat>
+#include <cmath>
+
+#include "match/match_encoder.h"
+#include "match/normalizer.h"
+#include "utf8.h"
+
+namespace tokenmill {
+namespace {
+
+// llama.cpp calls a control token unused if its text says so, but only after it has gathered the tokens to match.
+bool is_matched(const Vocabulary& vocabulary, Token token) {
+    const uint32_t attributes = vocabulary.attributes[token];
+    if (attributes & (kNormal | kUserDefined)) return true;
+    return attributes & kUnused && !(attributes & kControl && vocabulary.text(token).find("unused") != std::string::npos);
+}
+
+// The longest text over which no sum of these scores is rounded, as a double.
+size_t exact_size(std::span<const float> scores) {
+    double largest = 0, step = INFINITY;
+    for (const float score : scores) {
+        if (score == 0) continue;
+        int exponent;
+        const auto digits = static_cast<uint32_t>(std::ldexp(std::frexp(std::fabs(score), &exponent), FLT_MANT_DIG));
+        step = std::min(step, std::ldexp(1.0, exponent - FLT_MANT_DIG + std::countr_zero(digits)));
+        largest = std::max<double>(largest, std::fabs(score));
+    }
+    return largest == 0 ? INT32_MAX : static_cast<size_t>(std::min<double>(INT32_MAX, std::ldexp(step / largest, DBL_MANT_DIG)));
+}
+
+class Unigram final : public MatchEncoder {
+public:
+    explicit Unigram(const Vocabulary& vocabulary)
+        : vocabulary_(vocabulary), normalizer_(vocabulary), scores_(vocabulary.size()) {
+        std::vector<Trie::Key> keys;
+        float lowest = FLT_MAX;
+        size_t longest = 4;
+        for (Token token = 0; token < vocabulary.size(); ++token) {
+            if (!is_matched(vocabulary, token)) continue;
+            const std::string_view text = vocabulary.text(token);
+            const float score = vocabulary.scores[token];
+            if (!std::isfinite(score)) throw Unsupported("a token's score is not finite");
+            keys.push_back({text, token});
+            longest = std::max(longest, text.size());
+            if (vocabulary.attributes[token] & kNormal) lowest = std::min(lowest, score);
+            if (!(vocabulary.attributes[token] & kUserDefined)) scores_[token] = score;
+            for (size_t at = 0; (at = text.find(utf8::kEscapedSpace, at + 1)) != text.npos;) {
+                joins_space_[static_cast<uint8_t>(text[at - 1])] = any_joins_ = true;
+            }
+        }
+        trie_ = Trie(std::move(keys));
+        scores_.push_back(lowest - 10);
+        sums_.resize(std::bit_ceil(longest + 1), -DBL_MAX);
+
+        // Runs of unknown tokens collapse, so a word can be cached only if it never starts with one.
+        const bool has_space = trie_.longest(utf8::kEscapedSpace).size == utf8::kEscapedSpace.size();
+        const bool matches_unknown = vocabulary.unknown != kNoToken && is_matched(vocabulary, vocabulary.unknown);
+        cached_size_ = has_space && !matches_unknown ? exact_size(scores_) : 0;
+    }
+
+    void add_text(std::string_view raw, bool, Output& out) override {
+        normalized_.reset();
+        if (!normalizer_.normalize(raw, out.with_spans, normalized_) || normalized_.text.size() > INT32_MAX) {
+            flush(out);
+            out.ids.push_back(kNoToken);
+            if (out.with_spans) out.spans.push_back(span_of(0, raw.size()));
+            return;
+        }
+        const std::string_view text(normalized_.text.data(), normalized_.text.size());
+        if (text.empty()) return;
+        // llama.cpp adds scores up over the whole text. Once a sum is rounded, a word's tokens depend on what came before.
+        if (out.with_spans || text.size() > cached_size_ || !utf8::is_valid(text)) return add_whole(text, out);
+
+        Buffer<uint32_t>& ends = normalized_.spaces;
+        const auto is_joined = [&](uint32_t at) { return at && joins_space_[static_cast<uint8_t>(text[at - 1])]; };
+        if (any_joins_) ends.end_at(std::remove_if(ends.begin(), ends.end(), is_joined));
+        ends.push_back(static_cast<uint32_t>(text.size()));
+        add_words(stage({}, text, out), {ends.begin() + (ends[0] == 0), ends.end()}, out);
+    }
+
+    void reset() override {
+        MatchEncoder::reset();
+        normalized_.reset();
+        last_.reset();
+    }
+
+    bool can_fail() const override { return true; }
+
+private:
+    void encode(std::string_view text, Buffer<Token>& ids, Buffer<Span>* spans) override {
+        const Token* const last = find_best(text);
+        const size_t first = ids.size();
+        bool before_unknown = false;
+        for (size_t end = text.size(); end;) {
+            const bool matched = last[end] < kNoToken;
+            const Token token = matched ? last[end] : vocabulary_.unknown;
+            const size_t begin = end - (matched ? vocabulary_.text(token).size() : last[end] - kNoToken);
+            if (!before_unknown || token != vocabulary_.unknown) {
+                ids.push_back(token);
+                if (spans) spans->push_back({0, normalized_.origins[end - 1].end});
+            }
+            if (spans) spans->end()[-1].begin = normalized_.origins[begin].begin;
+            before_unknown = token == vocabulary_.unknown;
+            end = begin;
+        }
+        std::reverse(ids.begin() + first, ids.end());
+        if (spans) std::reverse(spans->end() - (ids.size() - first), spans->end());
+    }
+
+    // Viterbi. For each end of a character, gives the last token of the best spelling up to there, or kNoToken plus
+    // the size of an unknown character. Of equal sums, the one with the longer last token wins.
+    const Token* find_best(std::string_view text) {
+        Token* const last = last_.room(text.size() + 1);
+        double* const sums = sums_.data();
+        const size_t mask = sums_.size() - 1;
+        sums[0] = 0;
+        for (size_t at = 0; at < text.size();) {
+            const double sum = sums[at & mask];
+            const auto offer = [&](Token token, size_t size, float score) {
+                if (double& best = sums[(at + size) & mask]; sum + score > best) {
+                    best = sum + score;
+                    last[at + size] = token;
+                }
+            };
+            const size_t size = std::min<size_t>(utf8::announced_size(text[at]), text.size() - at);
+            bool known = false;
+            trie_.walk(text.substr(at), [&](Trie::Match match) {
+                known |= match.size == size;
+                offer(match.token, match.size, scores_[match.token]);
+            });
+            if (!known) offer(static_cast<Token>(kNoToken + size), size, scores_.back());
+            for (const size_t next = at + size; at < next; ++at) sums[at & mask] = -DBL_MAX;
+        }
+        sums[text.size() & mask] = -DBL_MAX;
+        return last;
+    }
+
+    const Vocabulary& vocabulary_;
+    const Normalizer normalizer_;
+    std::vector<float> scores_;  // by token, and last an unknown character's
+    Trie trie_;
+    std::array<bool, 256> joins_space_{};  // whether some token has a space after this byte
+    bool any_joins_ = false;
+    size_t cached_size_;
+
+    Normalized normalized_;
+    Buffer<Token> last_;
+    std::vector<double> sums_;  // a ring, as only the places within a token's reach are open
+};
+
+}  // namespace
+
+std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary) { return std::make_unique<Unigram>(vocabulary); }
+
+}  // namespace tokenmill
