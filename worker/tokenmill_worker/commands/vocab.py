@@ -1,0 +1,25 @@
+"""`tokenmill vocab`."""
+
+import argparse
+
+from tokenmill.cli.terminal import escape, format_size
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a GGUF path or URL, or ollama://NAME")
+    parser.add_argument("--out", required=True, metavar="FILE", help="the GGUF to write")
+    for flag, where in (("--add-token", "in any text"), ("--add-control-token", "only where control tokens are parsed")):
+        parser.add_argument(flag, action="append", default=[], metavar="TEXT", help=f"a new token, kept whole {where}")
+
+
+def run(args: argparse.Namespace) -> int:
+    from tokenmill import storage
+    from tokenmill_worker.vocab import write_vocab
+
+    model = write_vocab(args.model, args.out, tokens=args.add_token, control_tokens=args.add_control_token)
+    added = [*args.add_token, *args.add_control_token]
+    for token, text in enumerate(added, start=model.vocabulary.size - len(added)):
+        print(f"{token}\t{escape(text)}")
+    facts = f"{model.vocabulary.size:,} tokens, {format_size(model.metadata.header_size)}"
+    print(f"Wrote {escape(storage.redact(args.out))}: {facts}, fingerprint {model.fingerprint}.")
+    return 0
