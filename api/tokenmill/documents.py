@@ -1,8 +1,12 @@
 """What a document can be: a text, a chat, or a list of texts, token ids and trusted texts."""
 
+from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 from msgspec import Struct
+
+from tokenmill.errors import InputError, UsageError
 
 
 class Trusted(Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,3 +28,74 @@ class Chat(Struct, frozen=True, forbid_unknown_fields=True):
 
 Segment = str | int | Trusted
 Document = str | Chat | list[Segment]
+
+
+def check_documents(documents: Iterable[Any]) -> list[Document]:
+    """The documents as a payload holds them, with plain `int`s and lists in place of NumPy's."""
+    if not _is_list(documents):
+        raise UsageError(
+            f"The first argument is a list of documents, not a {type(documents).__name__}. For one, pass [document]."
+        )
+    return [item if type(item) is str else _document(item, index) for index, item in enumerate(documents)]
+
+
+def check_ids(documents: Iterable[Any]) -> list[list[int]]:
+    rows = list(documents) if _is_list(documents) else [None]
+    if all(map(_is_list, rows)):
+        rows = [list(row) for row in rows]
+        if all(_is_id(item) for row in rows for item in row):
+            return [[_id(item, index) for item in row] for index, row in enumerate(rows)]
+    raise UsageError("The first argument is a list of documents, each a list of token ids. For one, pass [ids].")
+
+
+def mend(value: Any) -> Any:
+    """The same documents with U+FFFD for each lone surrogate, as in a dataset. UTF-8 has no way to write one."""
+    if isinstance(value, str):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if isinstance(value, Trusted):
+        return Trusted(mend(value.text))
+    if isinstance(value, Chat):
+        return Chat(mend(value.messages), mend(value.tools), value.add_generation_prompt)
+    if isinstance(value, dict):
+        return {mend(key): mend(item) for key, item in value.items()}
+    return [mend(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _document(item: Any, index: int) -> Document:
+    if isinstance(item, Chat):
+        return item
+    if isinstance(item, str | Trusted):
+        return [item] if isinstance(item, Trusted) else str(item)
+    if not _is_list(item):
+        raise _wrong_type(index, "is", item)
+    return [_segment(segment, index) for segment in item]
+
+
+def _segment(item: Any, index: int) -> Segment:
+    if isinstance(item, str | Trusted):
+        return item if isinstance(item, Trusted) else str(item)
+    if not _is_id(item):
+        raise _wrong_type(index, "holds", item)
+    return _id(item, index)
+
+
+def _id(item: Any, index: int) -> int:
+    if not 0 <= int(item) < 2**32:
+        raise InputError(f"Document {index}: token id {item} is out of range for any vocabulary.")
+    return int(item)
+
+
+def _is_id(item: Any) -> bool:
+    return type(item) is int or (isinstance(item, Integral) and not isinstance(item, bool))
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Mapping | set | frozenset)
+
+
+def _wrong_type(index: int, verb: str, item: Any) -> UsageError:
+    hint = " Wrap messages in Chat(messages)." if isinstance(item, Mapping) else ""
+    return UsageError(
+        f"Document {index} {verb} a value of type {type(item).__name__}. "
+        f"A document is a str, a Chat, or a list of str, int and Trusted.{hint}"
+    )

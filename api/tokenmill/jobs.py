@@ -5,13 +5,13 @@ Locations are absolute paths or URLs. `model` is a location for local workers, a
 """
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from tokenmill import limits
-from tokenmill.documents import Document
+from tokenmill.documents import Document, mend
 from tokenmill.errors import IncompatibleWorkerError, LimitError, UsageError
 
 VERSION = 1
@@ -34,6 +34,8 @@ class TokenizeSpec(_Spec, frozen=True, kw_only=True, tag="tokenize"):
     add_special: bool = True
     parse_special: bool = False
     pieces: bool = True
+    # Also report the control tokens that plain text spells out.
+    find_controls: bool = False
     engine: EngineChoice = "auto"
     chat_template: str | None = None
     template_vars: dict[str, Any] = {}
@@ -126,6 +128,7 @@ class MetadataFolderSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="metadat
 SmallSpec = TokenizeSpec | CountSpec | DecodeSpec | MetadataSpec
 StagedSpec = DatasetSpec | ExportSpec | MetadataFolderSpec
 Spec = SmallSpec | StagedSpec
+SMALL_KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(SmallSpec))
 
 
 class _Payload(Struct):
@@ -139,11 +142,21 @@ _specs: msgspec.json.Decoder[Spec] = msgspec.json.Decoder(Spec)
 
 def encode(spec: Spec) -> bytes:
     try:
-        payload = msgspec.json.encode({"version": VERSION, "spec": spec})
+        payload = _to_json(spec)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise UsageError(f"This {spec.kind} job cannot be written as JSON: {error}.") from None
     _check_size(payload)
     return payload
+
+
+def _to_json(spec: Spec) -> bytes:
+    try:
+        return msgspec.json.encode({"version": VERSION, "spec": spec})
+    except UnicodeEncodeError as error:
+        if not isinstance(spec, TokenizeSpec):
+            raise ValueError(f"{error.object!a} is not UTF-8") from None
+    mended = msgspec.structs.replace(spec, documents=mend(spec.documents))
+    return msgspec.json.encode({"version": VERSION, "spec": mended})
 
 
 def decode(payload: bytes) -> Spec:

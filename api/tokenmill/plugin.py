@@ -1,8 +1,7 @@
 """Finds the worker package, which this package never imports, through its entry point."""
 
-from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Protocol
 
 from tokenmill.errors import UsageError
 
@@ -16,6 +15,24 @@ class WorkerPlugin(Protocol):
     def local_dispatcher(self, workers: int | None) -> "Dispatcher": ...
 
 
+_plugin: WorkerPlugin | None = None
+
+
+def register(plugin: WorkerPlugin) -> None:
+    """Spare the search of entry points, which costs a tenth of a short job."""
+    global _plugin
+    _plugin = plugin
+
+
+def find_plugin() -> WorkerPlugin | None:
+    if _plugin is None:
+        from importlib.metadata import entry_points
+
+        for entry in entry_points(group="tokenmill", name="worker"):
+            register(entry.load())
+    return _plugin
+
+
 def worker_plugin(purpose: str) -> WorkerPlugin:
     plugin = find_plugin()
     if plugin is None:
@@ -24,11 +41,3 @@ def worker_plugin(purpose: str) -> WorkerPlugin:
             "in its place (`pip install .` at the top of the repository), or use a fleet through its Redis URL."
         )
     return plugin
-
-
-@cache
-def find_plugin() -> WorkerPlugin | None:
-    from importlib.metadata import entry_points
-
-    found = entry_points(group="tokenmill", name="worker")
-    return cast(WorkerPlugin, next(iter(found)).load()) if found else None

@@ -1,11 +1,15 @@
 """What this package adds to `tokenmill`, which finds it through an entry point."""
 
+import sys
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tokenmill.dispatch.base import Dispatcher
+
+# Set by the `tokenmill` script, whose process runs no code but ours.
+owns_process = False
 
 
 def command(name: str) -> ModuleType:
@@ -15,4 +19,11 @@ def command(name: str) -> ModuleType:
 def local_dispatcher(workers: int | None) -> "Dispatcher":
     from tokenmill_worker.local.dispatcher import LocalDispatcher
 
-    return LocalDispatcher(workers)
+    return LocalDispatcher(workers, may_fork=_may_fork)
+
+
+def _may_fork() -> bool:
+    import threading
+
+    native_threads = sys.modules.keys() & {"llama_cpp", "obstore", "pyarrow"}
+    return owns_process and threading.active_count() == 1 and not native_threads

@@ -3,9 +3,11 @@
 import argparse
 import os
 import re
+import sys
 from typing import TYPE_CHECKING
 
-from tokenmill.errors import UsageError
+from tokenmill import limits
+from tokenmill.errors import LimitError, UsageError
 
 if TYPE_CHECKING:
     from tokenmill.client import Client
@@ -84,6 +86,13 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
 def require_redis(args: argparse.Namespace, what: str) -> None:
     if not args.redis:
         raise UsageError(f"{what} needs a fleet. Give --redis URL, or set TOKENMILL_REDIS_URL.")
+
+
+def read_stdin() -> bytes:
+    data = sys.stdin.buffer.read(limits.MAX_PAYLOAD_SIZE + 1)
+    if len(data) > limits.MAX_PAYLOAD_SIZE:
+        raise LimitError(f"stdin holds more than {limits.MAX_PAYLOAD_SIZE:,} bytes. {limits.USE_A_DATASET}")
+    return data
 
 
 def connect(args: argparse.Namespace) -> "Client":

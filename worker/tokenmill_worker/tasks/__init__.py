@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
-from tokenmill.errors import UsageError
+from tokenmill.errors import JobError, TokenmillError, UsageError
 
 if TYPE_CHECKING:
     from tokenmill_worker.model import Model
@@ -93,3 +93,15 @@ class Stages(Protocol):
 
     def finish(self, spec: Any, state: dict[str, Any], context: Context) -> dict[str, Any]:
         """Return the job's result."""
+
+
+def as_job_error(error: Exception) -> TokenmillError:
+    """What a client is told of a task's exception. One that no user can cause is logged with its traceback."""
+    if isinstance(error, TokenmillError):
+        return error
+    if isinstance(error, MemoryError):
+        return JobError("A worker ran out of memory. Run fewer workers, or give them more.")
+    import logging
+
+    logging.getLogger(__name__).error("A task failed unexpectedly.", exc_info=error)
+    return JobError(f"A worker failed with {type(error).__name__}: {error}. This is a fault in tokenmill.")

@@ -1,0 +1,117 @@
+"""The same client for asyncio and trio. Short calls run in threads; waiting for a job holds none."""
+
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+import anyio
+from anyio.lowlevel import RunVar
+
+from tokenmill.client import Client, Job, Location
+from tokenmill.errors import QueueError
+from tokenmill.jobs import Spec
+from tokenmill.watcher import Watcher
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+THREADS = 8
+# Apart from anyio's own limiter, so that the application's threads and ours never wait for each other.
+_limiter = RunVar[anyio.CapacityLimiter]("tokenmill_limiter")
+
+
+async def _in_thread(call: Callable[[], Result]) -> Result:
+    limiter = _limiter.get(None)
+    if limiter is None:
+        _limiter.set(limiter := anyio.CapacityLimiter(THREADS))
+    return await anyio.to_thread.run_sync(call, limiter=limiter, abandon_on_cancel=True)
+
+
+def _awaited(
+    method: Callable[Concatenate[Any, Arguments], Result],
+) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]:
+    @wraps(method)
+    async def call(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return await _in_thread(partial(method, self._sync, *args, **kwargs))
+
+    return call
+
+
+def _awaited_job(
+    method: Callable[Concatenate[Client, Arguments], Job[Result]],
+) -> "Callable[Concatenate[AsyncClient, Arguments], Coroutine[Any, Any, AsyncJob[Result]]]":
+    @wraps(method)
+    async def call(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> "AsyncJob[Result]":
+        return AsyncJob(self, await _in_thread(partial(method, self._sync, *args, **kwargs)))
+
+    return call
+
+
+class AsyncJob(Generic[Result]):
+    def __init__(self, client: "AsyncClient", job: Job[Result]) -> None:
+        self.id = job.id
+        self.kind = job.kind
+        self._client = client
+        self._sync = job
+
+    def __repr__(self) -> str:
+        return f"<AsyncJob {self.id}: {self.kind}>"
+
+    status = _awaited(Job.status)
+    cancel = _awaited(Job.cancel)
+    retry = _awaited(Job.retry)
+    forget = _awaited(Job.forget)
+
+    async def result(self, timeout: float | None = None) -> Result:
+        """Wait for the result, or raise the job's error. Neither a timeout nor a cancelled wait stops the job."""
+        if self._sync._result is None:
+            with anyio.move_on_after(timeout):
+                await Watcher.of(self._client._sync.dispatcher).until_ended(self.id)
+        return await _in_thread(partial(self._sync.result, 0))
+
+
+class AsyncClient:
+    """`Client`, with each method awaited.
+
+    >>> async with AsyncClient() as client:
+    ...     await client.count(["Hello world"], model="llama3.gguf")
+    [3]
+    """
+
+    def __init__(self, redis_url: str | None = None, *, workers: int | None = None) -> None:
+        self._sync = Client(redis_url, workers=workers)
+        self.is_local = self._sync.is_local
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.close()
+
+    tokenize = _awaited_job(Client.tokenize)
+    submit_count = _awaited_job(Client.submit_count)
+    decode = _awaited_job(Client.decode)
+    metadata = _awaited_job(Client.metadata)
+    metadata_folder = _awaited_job(Client.metadata_folder)
+    tokenize_dataset = _awaited_job(Client.tokenize_dataset)
+    export = _awaited_job(Client.export)
+    submit = _awaited_job(Client.submit)
+    job = _awaited_job(Client.job)
+    fleet = _awaited(Client.fleet)
+    models = _awaited(Client.models)
+    close = aclose = _awaited(Client.close)
+
+    async def submit_many(self, specs: Iterable[Spec]) -> list[AsyncJob[Any]]:
+        return [AsyncJob(self, job) for job in await _in_thread(partial(self._sync.submit_many, specs))]
+
+    async def count(
+        self, documents: Iterable[Any], *, model: Location, timeout: float | None = None, **options: Any
+    ) -> list[int]:
+        job = await self.submit_count(documents, model=model, **options)
+        try:
+            return await job.result(timeout)
+        finally:
+            with anyio.CancelScope(shield=True), suppress(QueueError):
+                await job.forget()

@@ -1,0 +1,65 @@
+"""`tokenmill encode`."""
+
+import argparse
+import os
+
+from tokenmill.cli import options
+from tokenmill.cli.progress import ask
+from tokenmill.cli.terminal import escape, note, print_json
+from tokenmill.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("text", metavar="TEXT", nargs="?", help="the text (default: stdin, as it is)")
+    options.add_model(parser)
+    options.add_special(parser)
+    parser.add_argument("--pieces", action="store_true", help="print each token's text too")
+    options.add_json(parser)
+    options.add_engine(parser)
+    options.add_redis(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from tokenmill.jobs import TokenizeSpec
+
+    spec = TokenizeSpec(
+        model=args.model,
+        documents=[_read_text(args.text)],
+        add_special=args.add_special,
+        parse_special=args.parse_special,
+        pieces=args.pieces,
+        find_controls=True,
+        engine=args.engine,
+    )
+    tokens = ask(args, spec)
+    if tokens.controls:
+        spelled = escape(", ".join(tokens.controls[:3]))
+        note(f"The text spells a control token ({spelled}), which stays text. Use --parse-special to get its id.")
+    ids = tokens.ids(0)
+    if args.json:
+        print_json({"tokens": ids} | ({"pieces": list(map(_json_piece, tokens.pieces(0)))} if args.pieces else {}))
+    elif args.pieces:
+        for token, piece in zip(ids, tokens.pieces(0), strict=True):
+            print(f"{token:>6}  '{escape(piece)}'")
+    else:
+        print(" ".join(map(str, ids)))
+    return 0
+
+
+def _read_text(argument: str | None) -> str:
+    name, data = ("stdin", options.read_stdin()) if argument is None else ("The text", os.fsencode(argument))
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{name} is not UTF-8 (byte 0x{data[error.start]:02x} at offset {error.start}). "
+            "Convert it, or use `tokenmill tokenize --encoding`."
+        ) from None
+
+
+def _json_piece(piece: bytes) -> str | list[int]:
+    """As llama-server does, give the bytes of a piece that is not whole UTF-8."""
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return list(piece)

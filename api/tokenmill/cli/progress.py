@@ -1,0 +1,143 @@
+"""Waiting for a job, with a progress bar on a terminal and a plain line now and then elsewhere."""
+
+import argparse
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tokenmill.cli import options
+from tokenmill.cli.terminal import escape, format_duration, format_size, note, print_json
+from tokenmill.errors import JobTimeoutError, QueueError
+
+if TYPE_CHECKING:
+    from tokenmill.client import Job
+    from tokenmill.jobs import SmallSpec, StagedSpec
+    from tokenmill.status import JobStatus
+
+Result = TypeVar("Result")
+
+REDRAW_SECONDS = 0.25
+LINE_SECONDS = 10
+BAR_WIDTH = 20
+RESUME = "Run the same command again to resume."
+
+
+def run_job(args: argparse.Namespace, spec: "StagedSpec", *, resume: str = RESUME) -> dict[str, Any] | None:
+    """Submit a long job and follow it. With `--detach`, print its id and return None."""
+    detach = getattr(args, "detach", False)
+    if detach:
+        options.require_redis(args, "--detach")
+    with options.connect(args) as client:
+        job: Job[dict[str, Any]] = client.submit(spec)
+        if not detach:
+            return follow(job, resume=resume)
+        if getattr(args, "json", False):
+            print_json({"job": job.id})
+        else:
+            print(job.id)
+            note(f"Queued. Follow it with `tokenmill status {job.id} --wait`.")
+        return None
+
+
+def ask(args: argparse.Namespace, spec: "SmallSpec") -> Any:
+    """The result of a small job, which leaves nothing behind."""
+    with options.connect(args) as client:
+        job = client.submit(spec)
+        try:
+            return watch(job)
+        finally:
+            with suppress(QueueError):
+                job.forget()
+
+
+def follow(job: "Job[Result]", *, resume: str = RESUME) -> Result:
+    """The job's result. Ctrl-C cancels the job and says `resume`."""
+    try:
+        return watch(job)
+    except KeyboardInterrupt:
+        job.cancel()
+        note(f"Stopped. {resume}".rstrip())
+        raise
+
+
+def watch(job: "Job[Result]") -> Result:
+    """The job's result. The wait itself is the timer, so the end of a job is seen at once."""
+    display = _Display()
+    try:
+        while True:
+            try:
+                return job.result(REDRAW_SECONDS)
+            except JobTimeoutError:
+                display.show(job.status())
+    finally:
+        display.clear()
+
+
+def describe(status: "JobStatus", rate: float = 0) -> str:
+    """How far a job has come, the most useful facts first. `rate` is in bytes a second."""
+    if not status.shards_total:
+        return status.state if status.ended or status.state == "queued" else "planning"
+    facts = [f"{_share(status):4.0%}"]
+    if status.size_total:
+        facts.append(f"{format_size(status.size_done)} of {format_size(status.size_total)}")
+    if status.shards_done == status.shards_total and not status.ended:
+        facts.append("finishing")
+    elif rate > 0:
+        left = max(status.size_total - status.size_done, 0) / rate
+        facts += [f"{format_size(rate)}/s", f"{format_duration(left)} left"]
+    if status.rejected:
+        facts.append(f"{status.rejected:,} rejected")
+    if status.tokens:
+        facts.append(f"{status.tokens:,} tokens")
+    return "  ".join([*facts, f"{status.shards_done:,}/{status.shards_total:,} shards"])
+
+
+def _share(status: "JobStatus") -> float:
+    if status.size_total:
+        return min(status.size_done / status.size_total, 1)
+    return status.shards_done / max(status.shards_total, 1)
+
+
+class _Display:
+    def __init__(self) -> None:
+        self._is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._drawn = False
+        self._waiting: str | None = None
+        self._next_line = time.monotonic() + 2
+        # (time, bytes done) of the last half minute, by this machine's clock.
+        self._samples: list[tuple[float, int]] = []
+
+    def show(self, status: "JobStatus") -> None:
+        from tokenmill.jobs import SMALL_KINDS
+
+        if status.waiting and status.waiting != self._waiting:
+            self.clear()
+            note(f"Job {status.id}: {status.waiting}")
+        self._waiting = status.waiting
+        if status.kind in SMALL_KINDS or status.state == "queued":
+            return
+        line = describe(status, self._rate(status))
+        if self._is_terminal:
+            filled = round(_share(status) * BAR_WIDTH)
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            bar = f"[{'#' * filled:-<{BAR_WIDTH}}] {escape(line)}"
+            print(f"\r{bar[: width - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+            self._drawn = True
+        elif time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + LINE_SECONDS
+            note(line.lstrip())
+
+    def clear(self) -> None:
+        if self._drawn:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            self._drawn = False
+
+    def _rate(self, status: "JobStatus") -> float:
+        if not status.shards_total:
+            return 0
+        now = time.monotonic()
+        self._samples = [sample for sample in self._samples if now - sample[0] < 30] + [(now, status.size_done)]
+        then, size = self._samples[0]
+        return (status.size_done - size) / (now - then) if now > then else 0

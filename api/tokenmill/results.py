@@ -1,0 +1,109 @@
+"""What jobs return, and the form in which a worker sends it: MessagePack around flat arrays, or JSON."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import msgspec
+
+from tokenmill.errors import JobError, UsageError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class PackedTokens(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Little-endian ids of `width` bytes. Document `i` runs from `offsets[i]` to `offsets[i + 1]`."""
+
+    width: Literal[2, 4]
+    ids: bytearray
+    offsets: list[int]
+    # Each distinct id's piece, once.
+    pieces: dict[int, bytes] | None = None
+    # A byte for each token of each document that is a chat.
+    masks: dict[int, bytearray] = {}
+    controls: list[str] = []
+
+
+class Tokens(Sequence["NDArray[Any]"]):
+    """A NumPy array of ids for each document: `uint16` if the vocabulary fits, else `uint32`."""
+
+    def __init__(self, packed: PackedTokens) -> None:
+        self._packed = packed
+        #: With `find_controls`, the control tokens that were spelled out and stayed text.
+        self.controls = packed.controls
+
+    def __len__(self) -> int:
+        return len(self._packed.offsets) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> "NDArray[Any]": ...
+    @overload
+    def __getitem__(self, index: slice) -> "list[NDArray[Any]]": ...
+    def __getitem__(self, index: int | slice) -> "NDArray[Any] | list[NDArray[Any]]":
+        if isinstance(index, slice):
+            return [self[one] for one in range(len(self))[index]]
+        return self._array[self._span(index)]
+
+    def __repr__(self) -> str:
+        return f"<Tokens: {len(self):,} documents, {self._packed.offsets[-1]:,} tokens>"
+
+    def ids(self, index: int) -> list[int]:
+        """A document's ids as a list. This does not import NumPy."""
+        view = memoryview(self._packed.ids)
+        return (view.cast("H") if self._packed.width == 2 else view.cast("I"))[self._span(index)].tolist()
+
+    def pieces(self, index: int) -> list[bytes]:
+        """The bytes of each token. One alone need not be whole UTF-8."""
+        if self._packed.pieces is None:
+            raise UsageError("This job was run with pieces=False.")
+        return [self._packed.pieces[token] for token in self.ids(index)]
+
+    def mask(self, index: int) -> "NDArray[np.uint8] | None":
+        """For a chat, 1 for each of the assistant's tokens and 0 for the others. None for any other document."""
+        import numpy as np
+
+        mask = self._packed.masks.get(self._position(index))
+        return None if mask is None else np.frombuffer(mask, np.uint8)
+
+    @cached_property
+    def _array(self) -> "NDArray[Any]":
+        import numpy as np
+
+        return np.frombuffer(self._packed.ids, f"<u{self._packed.width}")
+
+    def _position(self, index: int) -> int:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"There is no document {index}: the job has {len(self)}.")
+        return index % len(self)
+
+    def _span(self, index: int) -> slice:
+        position = self._position(index)
+        return slice(self._packed.offsets[position], self._packed.offsets[position + 1])
+
+
+class Texts(list[str]):
+    """Each document's text, with U+FFFD where its ids do not make whole characters. `raw` has the exact bytes."""
+
+    def __init__(self, raw: list[bytes]) -> None:
+        super().__init__(data.decode(errors="replace") for data in raw)
+        self.raw = raw
+
+
+_tokens = msgspec.msgpack.Decoder(PackedTokens)
+
+
+def read_result(kind: str, data: bytes) -> Any:
+    try:
+        if kind == "tokenize":
+            return Tokens(_tokens.decode(data))
+        if kind == "decode":
+            return Texts(msgspec.msgpack.decode(data, type=list[bytes]))
+        if kind == "metadata":
+            from tokenmill.gguf import Metadata
+
+            return Metadata.from_json(data)
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError as error:
+        raise JobError(f"The result of a {kind} job cannot be read: {error}.") from None

@@ -1,0 +1,6 @@
+"""Local workers: the same tasks as on a fleet, with nothing to start.
+
+client's process               nursery                 workers
+dispatcher ── pool ──────────► imports once, ─ forks ─► one model each
+               └──────────────── a socket to each worker ──┘
+"""
