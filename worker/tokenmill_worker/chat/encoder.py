@@ -1,0 +1,174 @@
+"""Tokenizes a batch of chats whole, and lays their masks on by byte span."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.documents import Chat
+from tokenmill.errors import InputError, LimitError, ModelError, UsageError
+from tokenmill_worker.batches import TextBatch, TokenBatch
+from tokenmill_worker.chat.renderer import Rendered, Renderer
+from tokenmill_worker.chat.rows import read_chat
+from tokenmill_worker.engines import Engine
+from tokenmill_worker.model import Model
+
+_NOTHING = Rendered(b"", [], [], lost_reasoning=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChatBatch:
+    """`tokens` has a document for each chat. Those that were refused or dropped are empty."""
+
+    tokens: TokenBatch
+    dropped: list[int]
+    truncated: int
+    # Of the rendered chats that were kept.
+    text_bytes: int
+    # Chats in which the template does not print the last answer's reasoning.
+    lost_reasoning: int
+
+
+class ChatEncoder:
+    """Probes its template when it is made, so keep it between batches. One thread uses it at a time.
+
+    `template` replaces the model's own, and `date` (ISO 8601) is what the template takes for now.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        template: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        date: str,
+        max_length: int | None = None,
+        overlong: str = "drop",
+    ) -> None:
+        variables = variables or {}
+        for name in variables.keys() & {"messages", "tools", "add_generation_prompt"}:
+            raise UsageError(f"The template variable {name} comes from each chat. Leave it out of --template-var.")
+        sources = _sources(model) if template is None else [template]
+        self._renderers = [Renderer(it, model.vocabulary, variables, datetime.fromisoformat(date)) for it in sources]
+        self._prefix = model.vocabulary.prefix
+        self._bos = self._renderers[0].bos.encode()
+        self._wanted = frozenset().union(*(renderer.template.names for renderer in self._renderers))
+        self._max_length = max_length
+        self._truncates = overlong == "truncate"
+        self.template_text = "\n".join(sources)
+        self.uses_date = any(renderer.template.uses_date for renderer in self._renderers)
+
+    def encode(
+        self, engine: Engine, chats: Sequence[Chat | dict[str, Any]], *, training: bool, add_special: bool = True
+    ) -> ChatBatch:
+        """Take `Chat`s or input rows. With `training`, a chat must have all its text in and something to learn from."""
+        rendered, refused = [], {}
+        for index, chat in enumerate(chats):
+            try:
+                rendered.append(self._render(chat, training))
+            except (InputError, LimitError) as error:
+                rendered.append(_NOTHING)
+                refused[index] = str(error)
+
+        prefix = self._prefix if add_special else []
+        rendered = [_without_bos(chat, self._bos) for chat in rendered] if prefix else rendered
+        batch, masked = _pack(rendered, prefix)
+        tokens = engine.encode(batch, add_special=False, parse_special=False, spans=True)
+        refused = tokens.refused | refused
+        mask = _mask(tokens, batch, masked)
+
+        offsets = tokens.offsets.astype(np.int64)
+        lengths = np.diff(offsets)
+        kept = np.ones(len(lengths), bool)
+        kept[list(refused)] = False
+        overlong = kept & (lengths > self._max_length if self._max_length else False)
+        allowed = np.where(overlong, self._max_length or 0, lengths)
+        dropped = overlong & (not self._truncates)
+        if training:
+            learnt = np.concatenate([[0], np.cumsum(mask, dtype=np.int64)])
+            barren = kept & ~dropped & (learnt[offsets[:-1] + allowed] == learnt[offsets[:-1]])
+            for index in np.flatnonzero(barren).tolist():
+                refused[index] = f"no assistant token is left to learn from in its first {allowed[index]:,} tokens"
+            kept &= ~barren
+        kept &= ~dropped
+        survivors = [rendered[index] for index in np.flatnonzero(kept).tolist()]
+        return ChatBatch(
+            tokens=_cut(tokens.ids, mask, lengths, allowed * kept, dict(sorted(refused.items()))),
+            dropped=np.flatnonzero(dropped).tolist(),
+            truncated=int(np.count_nonzero(overlong & kept)),
+            text_bytes=sum(len(chat.data) for chat in survivors),
+            lost_reasoning=sum(chat.lost_reasoning for chat in survivors),
+        )
+
+    def _render(self, row: Chat | dict[str, Any], training: bool) -> Rendered:
+        chat = read_chat(row, self._wanted)
+        try:
+            return self._renderers[-1 if chat.tools else 0].render(chat, training=training)
+        except UnicodeEncodeError:
+            raise InputError("the chat holds half of a surrogate pair, which is not text") from None
+
+
+def _sources(model: Model) -> list[str]:
+    """The model's template, and then the one that it has for chats with tools, if any."""
+    sources = [model.chat_templates[name] for name in ("default", "tool_use") if model.chat_templates.get(name)]
+    if not sources:
+        raise ModelError(f"{storage.redact(model.location)} has no chat template. Give one with --chat-template.")
+    return sources
+
+
+def _without_bos(chat: Rendered, bos: bytes) -> Rendered:
+    """Take off the BOS that the template wrote, and any blank space before it, as the model adds its own."""
+    start = 0
+    while bos and (found := chat.data.find(bos, start, chat.trusted[1] if chat.trusted else 0)) >= 0:
+        if chat.data[start:found].strip():
+            break
+        start = found + len(bos)
+    if not start:
+        return chat
+    trusted, masked = ([max(place - start, 0) for place in places] for places in (chat.trusted, chat.masked))
+    return Rendered(chat.data[start:], trusted, masked, chat.lost_reasoning)
+
+
+def _pack(chats: list[Rendered], prefix: list[int]) -> tuple[TextBatch, NDArray[np.uint64]]:
+    """The chats as one batch, and their masked ranges in it."""
+    texts = TextBatch.of([chat.data for chat in chats])
+
+    def ranges(places: list[list[int]]) -> NDArray[np.uint64]:
+        flat = np.fromiter(chain.from_iterable(places), np.uint64)
+        rows = (flat + np.repeat(texts.offsets[:-1], list(map(len, places)))).reshape(-1, 2)
+        return rows[rows[:, 0] < rows[:, 1]]  # type: ignore[no-any-return]
+
+    literals = [(index, start, token) for index, start in enumerate(texts.offsets[:-1].tolist()) for token in prefix]
+    trusted = ranges([chat.trusted for chat in chats])
+    batch = TextBatch(texts.data, texts.offsets, trusted, np.array(literals, np.uint64) if literals else None)
+    return batch, ranges([chat.masked for chat in chats])
+
+
+def _mask(tokens: TokenBatch, batch: TextBatch, masked: NDArray[np.uint64]) -> NDArray[np.uint8]:
+    """1 for each token that has a byte in a masked range. SPM's added space has no byte, and goes with the next."""
+    assert tokens.spans is not None
+    counts = np.diff(tokens.offsets).astype(np.int64)
+    # A byte of room after each chat keeps an empty span at its end apart from the next chat.
+    origins = batch.offsets[:-1].astype(np.int64) + np.arange(len(counts))
+    starts = tokens.spans[:, 0] + np.repeat(origins, counts)
+    ends = starts + np.maximum(tokens.spans[:, 1] - tokens.spans[:, 0], 1)
+    ranges = masked.astype(np.int64) + np.searchsorted(batch.offsets, masked[:, :1], side="right") - 1
+    steps = np.zeros(len(starts) + 1, np.int8)
+    np.add.at(steps, np.searchsorted(ends, ranges[:, 0], side="right"), 1)
+    np.add.at(steps, np.searchsorted(starts, ranges[:, 1], side="left"), -1)
+    return (np.cumsum(steps[:-1], dtype=np.int8) > 0).view(np.uint8)
+
+
+def _cut(
+    ids: NDArray[Any], mask: NDArray[np.uint8], old: NDArray[np.int64], new: NDArray[np.int64], refused: dict[int, str]
+) -> TokenBatch:
+    """Keep the first `new[i]` of the `old[i]` tokens of each document."""
+    if not np.array_equal(old, new):
+        stays = np.repeat(np.tile([True, False], len(old)), np.column_stack([new, old - new]).ravel())
+        ids, mask = ids[stays], mask[stays]
+    return TokenBatch(ids, np.concatenate([[0], np.cumsum(new)]).astype(np.uint64), mask=mask, refused=refused)

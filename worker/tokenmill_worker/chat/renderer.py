@@ -1,0 +1,139 @@
+"""Renders one chat, and says which bytes are the template's and which the assistant's."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+from tokenmill.documents import Chat
+from tokenmill.errors import InputError, LimitError, UsageError
+from tokenmill_worker.chat.dialect import Prober
+from tokenmill_worker.chat.sandbox import Template
+from tokenmill_worker.chat.skeleton import Skeleton, any_of, fill, slot
+from tokenmill_worker.chat.turns import Layout, lay_out
+from tokenmill_worker.vocabulary import Vocabulary
+
+_WORD = re.compile(r"[\w.-]{0,128}")
+# Most chats of a dataset share a few skeletons, and so are rendered only once.
+_LAYOUT_CACHE_SIZE = 2**22
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    data: bytes
+    # Offsets in `data`, a start and an end for each range.
+    trusted: list[int]
+    masked: list[int]
+    lost_reasoning: bool
+
+
+class Renderer:
+    def __init__(self, source: str, vocabulary: Vocabulary, variables: Mapping[str, Any], now: datetime) -> None:
+        spellings = {token: text.decode(errors="replace") for text, token in vocabulary.specials.items()}
+
+        def spell(token: int | None) -> str:
+            return "" if token is None else spellings.get(token) or vocabulary.piece(token).decode(errors="replace")
+
+        self.bos, eos = spell(vocabulary.bos), spell(vocabulary.eos)
+        self.template = Template(source, {"bos_token": self.bos, "eos_token": eos, **variables}, now)
+        stops = [spell(token) for token in vocabulary.end_of_generation]
+        prober = Prober(self.template, stops, eos)
+        try:
+            self.form = prober.form()
+            self._frame = prober.frame(self.form)
+        except LimitError as error:
+            raise UsageError(f"On a short chat, {error}. Give another with --chat-template.") from None
+
+        # llama.cpp finds user-defined tokens in any text. `<think>` may follow a header, but belongs in answers too.
+        seams = (*stops, *(self._frame.seams if self._frame else ()))
+        markers = [
+            text
+            for token, text in spellings.items()
+            if not vocabulary.is_control(token) and text.strip() and "think" not in text.lower()
+            if any(text in seam for seam in seams)
+        ]
+        self._marker = any_of(markers) if markers else None
+        self._reserved = [*markers, *(text for token, text in spellings.items() if vocabulary.is_control(token))]
+        self._reserved_text = "\0".join(self._reserved)
+        self._needles = any_of(filter(self._is_inert, {*self.template.needles, "<think>", "</think>"}))
+        self._shown = lru_cache(4096)(self._show)
+        self._layouts: dict[str, Layout] = {}
+        self._cached_size = 0
+
+    def render(self, chat: Chat, *, training: bool) -> Rendered:
+        chat = Chat(list(map(self.form.adapt, chat.messages)), chat.tools, chat.add_generation_prompt)
+        skeleton = Skeleton(chat, self._shown, None)
+        size = sum(map(len, skeleton.values)) + skeleton.items
+        text = self.template.render(chat.messages, chat.tools, prompt=chat.add_generation_prompt, size=size)
+        layout, parts = self._match(chat, skeleton, text, size)
+        if self._marker:
+            self._refuse_markers(self._marker, layout, text)
+        if training and layout.flaw:
+            raise InputError(layout.flaw)
+
+        data = text.encode()
+        edges = [0, *accumulate(map(len, parts if len(data) == len(text) else map(str.encode, parts)))]
+        masked = [edges[2 * literal] + offset for literal, offset in layout.bounds]
+        if training and layout.ending:
+            # A model that never sees the end of a turn never learns to stop.
+            data += layout.ending.encode()
+            edges[-1] = masked[-1] = len(data)
+        return Rendered(data, edges, masked, layout.lost_reasoning)
+
+    def _match(self, chat: Chat, skeleton: Skeleton, text: str, size: int) -> tuple[Layout, list[str]]:
+        """The layout of the skeleton that explains `text`: the plain one, or else the one that shows the needles."""
+        reason = "the chat template rewrites this chat's text in a way that leaves its mask uncertain"
+        for needles in (None, self._needles):
+            skeleton = Skeleton(chat, self._shown, needles) if needles else skeleton
+            try:
+                layout = self._layout(skeleton, chat.add_generation_prompt, size)
+            except InputError as error:
+                reason = str(error)
+                continue
+            if parts := fill(layout.literals, [skeleton.values[number] for number in layout.slots], text):
+                return layout, parts
+        raise InputError(reason)
+
+    def _layout(self, skeleton: Skeleton, prompt: bool, size: int) -> Layout:
+        key = repr((skeleton.messages, skeleton.tools, prompt))
+        if key not in self._layouts:
+            text = self.template.render(skeleton.messages, skeleton.tools, prompt=prompt, size=size)
+            layout = lay_out(text, skeleton, self._frame)
+            if self._cached_size > _LAYOUT_CACHE_SIZE:
+                self._layouts, self._cached_size = {}, 0
+            self._layouts[key] = layout
+            self._cached_size += len(key) + len(text)
+        return self._layouts[key]
+
+    @staticmethod
+    def _refuse_markers(marker: re.Pattern[str], layout: Layout, text: str) -> None:
+        written, found = marker.findall("\0".join(layout.literals)), marker.findall(text)
+        if found != written:
+            spelled = next((it for it in found if found.count(it) > written.count(it)), found[0])
+            raise InputError(
+                f"the chat's text spells the turn marker {spelled}, which llama.cpp matches even in plain text"
+            )
+
+    def _is_inert(self, text: str) -> bool:
+        """Whether `text` can stand in a skeleton without making a control token, a header or an end of turn."""
+        patterns = (self._frame.header_after_tool, self._frame.end) if self._frame else ()
+        return not (
+            text in self._reserved_text
+            or any(reserved in text for reserved in self._reserved)
+            or any(pattern.search(text) for pattern in patterns)
+        )
+
+    def _show(self, name: str) -> str | None:
+        is_word = _WORD.fullmatch(name)
+        if not name or (name in self.template.names and (is_word or self._is_inert(name))):
+            return name
+        if not is_word or any(reserved in name for reserved in self._reserved):
+            return None
+        # A template that writes `<|` + role + `|>` must not make a control token of a user's word.
+        return name + slot(0) if name in self._reserved_text and name not in _ROLES else name
+
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")

@@ -1,0 +1,133 @@
+"""Finds the assistant's turns in a rendered skeleton, where no user's text can pass for a header or an end of turn."""
+
+from bisect import bisect_right
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from tokenmill.errors import InputError
+from tokenmill_worker.chat.dialect import Frame
+from tokenmill_worker.chat.rows import Message
+from tokenmill_worker.chat.skeleton import SHARED, SLOT, Skeleton
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Layout:
+    """A rendered skeleton: slot `slots[i]` lies between `literals[i]` and `literals[i + 1]`."""
+
+    literals: list[str]
+    slots: list[int]
+    # The start and the end of each turn to learn from, each as a literal and a byte offset in it.
+    bounds: list[tuple[int, int]]
+    # The end-of-turn token, if the template leaves the last turn open. The last bound does not count it.
+    ending: str
+    # Why the chat is fit to count or prompt with, but not to train on.
+    flaw: str | None
+    lost_reasoning: bool
+
+
+def lay_out(text: str, skeleton: Skeleton, frame: Frame | None) -> Layout:
+    pieces = SLOT.split(text)
+    slots = [int(number) for number in pieces[1::2]]
+    if max(slots, default=0) >= len(skeleton.values):
+        raise InputError("the chat template writes text that tokenmill reserves for its own use (^@1@^)")
+    walk = _Walk(text, skeleton)
+    for index, message in enumerate(skeleton.messages):
+        if message["role"] == "assistant":
+            if frame is None:
+                raise InputError("the chat template does not show where an assistant's turn starts")
+            walk.turn(index, message, frame)
+
+    starts = [0, *(match.end() for match in SLOT.finditer(text))]
+    bounds = [(bisect_right(starts, place) - 1, place) for place in walk.bounds]
+    printed = set(slots)
+    missing = (skeleton.owners[slot] + 1 for slot in skeleton.required if slot not in printed)
+    flaws = [*(f"the chat template leaves out text of message {number}" for number in missing), *walk.flaws]
+    return Layout(
+        literals=pieces[::2],
+        slots=slots,
+        bounds=[(literal, len(text[starts[literal] : place].encode())) for literal, place in bounds],
+        ending=walk.ending,
+        flaw=flaws[0] if flaws else _nothing_to_learn(walk),
+        lost_reasoning=any(owner == walk.last and slot not in printed for slot, owner in enumerate(skeleton.owners)),
+    )
+
+
+def _nothing_to_learn(walk: "_Walk") -> str | None:
+    if walk.last is None:
+        return "the chat has no assistant message, so there is no token to learn from"
+    if not walk.teaches:
+        return "every assistant message is empty or has weight 0, so there is no token to learn from"
+    return None
+
+
+class _Walk:
+    """One pass over the text. A turn must lie between its neighbours' slots, and hold all of its own."""
+
+    def __init__(self, text: str, skeleton: Skeleton) -> None:
+        self._text = text
+        self._messages = skeleton.messages
+        self._position = 0
+        self._own: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._fences: deque[tuple[int, int, int]] = deque()
+        for match in SLOT.finditer(text):
+            owner = skeleton.owners[int(match[1])]
+            if owner != SHARED and self._messages[owner]["role"] == "assistant":
+                self._own[owner].append(match.span())
+            elif owner != SHARED:
+                self._fences.append((*match.span(), owner))
+        self.bounds: list[int] = []
+        self.flaws: list[str] = []
+        self.ending = ""
+        self.last: int | None = None
+        self.teaches = False
+
+    def turn(self, index: int, message: Message, frame: Frame) -> None:
+        text, own, calls = self._text, self._own[index], message.get("tool_calls", ())
+        first = own[0][0] if own else len(text)
+        while self._fences and self._fences[0][2] < index and self._fences[0][0] < first:
+            self._position = max(self._position, self._fences.popleft()[1])
+        limit = self._fences[0][0] if self._fences else len(text)
+
+        after_tool = index > 0 and self._messages[index - 1]["role"] == "tool"
+        header = (frame.header_after_tool if after_tool else frame.header).search(
+            text, self._position, min(first, limit)
+        )
+        if header is None:
+            raise _unsure(index, "writes no assistant header before it")
+        start = header.end()
+        start += next((len(it) for it in (frame.prefill, frame.prefill.rstrip()) if text.startswith(it, start)), 0)
+
+        said = start
+        for call in calls:
+            found = text.find(call["function"]["name"], said, limit)
+            if found < 0:
+                self.flaws.append(f"the chat template leaves out a tool call of message {index + 1}")
+                break
+            said = found + len(call["function"]["name"])
+        said = max(said, own[-1][1] if own else 0)
+        if said > limit or frame.stop.search(text, start, said):
+            raise _unsure(index, "spreads it over several turns")
+        if calls and said > start and not frame.ends_calls and not self.flaws:
+            raise _unsure(index, "does not end its tool calls with an end-of-turn token")
+
+        self._position = self._end(index, said, limit, frame)
+        self.last = index
+        if message.get("weight") != 0:
+            self.bounds += [start, self._position]
+            self.teaches |= bool(own or calls)
+        else:
+            self.ending = ""
+
+    def _end(self, index: int, said: int, limit: int, frame: Frame) -> int:
+        if end := frame.end.search(self._text, said, limit):
+            return end.end()
+        if index + 1 < len(self._messages) or limit < len(self._text) or frame.header.search(self._text, said):
+            raise _unsure(index, "writes no end-of-turn token after it")
+        self.ending = frame.call_end if "tool_calls" in self._messages[index] else frame.answer_end
+        if not self.ending:
+            self.flaws.append(f"the chat template writes no end-of-turn token after message {index + 1}")
+        return len(self._text)
+
+
+def _unsure(index: int, reason: str) -> InputError:
+    return InputError(f"message {index + 1} cannot be masked: the chat template {reason}")
