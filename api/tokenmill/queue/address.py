@@ -1,0 +1,76 @@
+"""From a Redis URL to a client. Nothing here repeats a URL in a message, since it may hold a password."""
+
+import os
+from typing import Any
+from urllib.parse import SplitResult, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.retry import Retry
+
+from tokenmill.errors import UsageError
+
+# Longer than any blocking command that we send, and short enough to notice a server that vanished.
+SOCKET_TIMEOUT = 10.0
+CONNECT_TIMEOUT = 3.0
+SENTINEL_PORT = 26379
+_SENTINEL = "+sentinel"
+
+
+def open_client(url: str) -> tuple[redis.Redis, str]:
+    """A client that connects on first use, and the server's address as messages may show it."""
+    try:
+        parts = urlsplit(url)
+        # An unescaped / ? or # in a password pushes the rest of it past the host.
+        if "@" in parts.path + parts.query + parts.fragment:
+            raise ValueError
+        hosts = parts.netloc.rpartition("@")[2]
+        client = _through_sentinels(parts, hosts) if parts.scheme.endswith(_SENTINEL) else _direct(url)
+        client.connection_pool.connection_class(**client.get_connection_kwargs())  # refuses unknown options
+    except (ValueError, TypeError, redis.RedisError):
+        raise UsageError(
+            "The Redis URL cannot be read. Write it as redis://HOST:6379/0, rediss://... for TLS, or "
+            "redis+sentinel://HOST:26379,HOST:26379/SERVICE, and percent-encode a password or put it in "
+            "TOKENMILL_REDIS_PASSWORD."
+        ) from None
+    return client, f"{parts.scheme}://{hosts}{parts.path}"
+
+
+def _options(url: str) -> dict[str, Any]:
+    return {
+        "password": os.environ.get("TOKENMILL_REDIS_PASSWORD") or None,
+        "socket_timeout": SOCKET_TIMEOUT,
+        "socket_connect_timeout": CONNECT_TIMEOUT,
+        "protocol": 2,
+        # One repeat covers a pooled connection that went stale. Callers decide how long to outwait an outage.
+        "retry": Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,)),
+        **parse_url(url),  # type: ignore[no-untyped-call]
+    }
+
+
+def _direct(url: str) -> redis.Redis:
+    # Each waiting thread needs a connection of its own, so the pool has no practical bound.
+    return redis.Redis.from_pool(redis.ConnectionPool(**{"max_connections": 2**31, **_options(url)}))
+
+
+def _through_sentinels(parts: SplitResult, hosts: str) -> redis.Redis:
+    service, _, database = parts.path.strip("/").partition("/")
+    if not service:
+        raise ValueError
+    scheme = parts.scheme.removesuffix(_SENTINEL)
+    user = parts.netloc.removesuffix(hosts)
+    options = _options(parts._replace(scheme=scheme, netloc=f"{user}master", path=f"/{database}").geturl())
+    for name in ("host", "connection_class"):
+        options.pop(name, None)
+    if scheme == "rediss":
+        options["ssl"] = True
+
+    # Sentinels have accounts of their own, and no databases.
+    for_sentinels = {name: value for name, value in options.items() if name not in ("db", "username")}
+    for_sentinels["password"] = os.environ.get("TOKENMILL_SENTINEL_PASSWORD") or None
+    addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    sentinels = [(address.hostname or "", address.port or SENTINEL_PORT) for address in addresses]
+    sentinel = redis.Sentinel(sentinels, sentinel_kwargs=for_sentinels)
+    client: redis.Redis = sentinel.master_for(service, max_connections=2**31, **options)
+    return client

@@ -1,0 +1,140 @@
+"""`tokenmill worker`"""
+
+import argparse
+import math
+import os
+
+from tokenmill.cli import options
+from tokenmill.errors import TokenmillError, UsageError
+
+# Flag, default, help.
+_TIMES = [
+    ("--grace", 20, "how long tasks may go on after SIGTERM before they are handed back"),
+    ("--lease", 15, "how long after its worker's last sign of life a task moves to another"),
+    ("--reconcile", 2, "the pause between two checks of the queues"),
+    ("--stall", 600, "how long a worker may make no progress before it is replaced"),
+    ("--backoff", 2, "the first wait after a passing error; it doubles with each attempt"),
+]
+
+
+def seconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model",
+        metavar="NAME=PATH",
+        action="append",
+        required=True,
+        help="a GGUF path or URL, and the name that jobs call it by; may be repeated",
+    )
+    options.add_redis(parser)
+    parser.add_argument(
+        "--workers", metavar="N", type=options.positive, help="workers for each model (default: share out the cores)"
+    )
+    parser.add_argument(
+        "--root",
+        metavar="DIR",
+        action="append",
+        help="a folder or URL under which jobs may read and write; may be repeated (default: the current folder)",
+    )
+    parser.add_argument("--gpus", metavar="0,1", help="spread workers over these GPUs, or all, on their nearest cores")
+    parser.add_argument(
+        "--gpu-layers", metavar="N", type=options.natural, default=0, help="map the weights, with N layers on the GPU"
+    )
+    parser.add_argument(
+        "--metrics-port", metavar="PORT", type=options.natural, help="serve /healthz, /readyz and /metrics here"
+    )
+    parser.add_argument("--metrics-host", metavar="HOST", default="127.0.0.1", help="(default: %(default)s)")
+    parser.add_argument("--log-format", choices=["text", "json"], default="text", help="(default: %(default)s)")
+    parser.add_argument(
+        "--attempts",
+        metavar="N",
+        type=options.positive,
+        default=6,
+        help="how often a task is tried before its job fails (default: %(default)s)",
+    )
+    for flag, default, meaning in _TIMES:
+        parser.add_argument(
+            flag, metavar="SECONDS", type=seconds, default=default, help=f"{meaning} (default: %(default)s)"
+        )
+
+
+def run(args: argparse.Namespace) -> int:
+    import logging
+
+    from tokenmill_worker.daemon import logs
+
+    options.require_redis(args, "`tokenmill worker`")
+    logs.configure(args.log_format)
+    try:
+        _run_daemon(args)
+    except TokenmillError as error:
+        if args.log_format == "text":
+            raise
+        logging.getLogger(__name__).error("%s", error)
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+def _run_daemon(args: argparse.Namespace) -> None:
+    import logging
+
+    import anyio
+
+    from tokenmill import storage
+    from tokenmill_worker.cpus import usable_cores
+    from tokenmill_worker.daemon import monitor, pinning
+    from tokenmill_worker.daemon.reconciler import Reconciler
+    from tokenmill_worker.daemon.roles import assign_roles
+    from tokenmill_worker.daemon.settings import Settings
+    from tokenmill_worker.daemon.supervisor import Daemon
+
+    for name in ("lease", "reconcile", "stall"):
+        if not getattr(args, name):
+            raise UsageError(f"--{name} must be more than 0 seconds.")
+    models = _read_models(args.model)
+    flags = {name: getattr(args, name) for name in Settings.__struct_fields__ if name != "roots"}
+    settings = Settings(roots=_read_roots(args.root), **flags)
+    gpus = pinning.place(args.gpus) if args.gpus is not None else []
+    roles = assign_roles(models, gpus, workers=args.workers, gpu_layers=args.gpu_layers, cores=usable_cores())
+
+    log = logging.getLogger(__name__)
+    health = monitor.Monitor(roles, reconcile=settings.reconcile)
+    if args.metrics_port is not None:
+        port = monitor.serve(health, args.metrics_host, args.metrics_port)
+        log.info("Health and metrics are on %s port %d.", args.metrics_host, port)
+    reconciler = Reconciler(settings, list(dict.fromkeys(role.model for role in roles)))
+    roots = ", ".join(map(storage.redact, settings.roots))
+    log.info("Starting %d workers for %s. Jobs may read and write under %s.", len(roles), ", ".join(models), roots)
+    anyio.run(Daemon(settings, roles, reconciler, health).run)
+
+
+def _read_models(pairs: list[str]) -> dict[str, str]:
+    from tokenmill import storage
+    from tokenmill.queue.records import check_model_name
+
+    models: dict[str, str] = {}
+    for pair in pairs:
+        name, _, location = pair.partition("=")
+        if not location or storage.is_remote(pair):
+            raise UsageError(f"--model {storage.redact(pair)} lacks a name or a path. Write it as NAME=PATH.")
+        if check_model_name(name) in models:
+            raise UsageError(f'--model names "{name}" twice. Give each model a name of its own.')
+        models[name] = storage.absolute(location)
+    return models
+
+
+def _read_roots(given: list[str] | None) -> list[str]:
+    from tokenmill import storage
+
+    if not given and os.getcwd() == "/":
+        raise UsageError("Started in /, the daemon would let jobs reach every file. Choose folders with --root.")
+    roots = [storage.absolute(root) for root in given or ["."]]
+    for root in roots:
+        if not storage.is_remote(root) and not os.path.isdir(root):
+            raise UsageError(f"--root {root} is not a folder. Create it, or check the path.")
+    return roots
