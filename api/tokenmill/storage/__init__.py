@@ -13,7 +13,7 @@ from typing import BinaryIO, Protocol, cast
 
 from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.storage import local
-from tokenmill.storage.locations import Entry, Skip, absolute, is_remote, join, name, redact, scheme
+from tokenmill.storage.locations import Entry, Skip, absolute, is_remote, is_web, join, name, redact, scheme
 from tokenmill.storage.patterns import Pattern, is_pattern
 from tokenmill.storage.roots import check, confine, current_roots, unconfined
 
@@ -29,6 +29,7 @@ __all__ = [
     "glob",
     "is_pattern",
     "is_remote",
+    "is_web",
     "join",
     "map_file",
     "name",

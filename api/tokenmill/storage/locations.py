@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from tokenmill.errors import InputError
 
-WEB = ("http", "https")
+_WEB = ("http", "https")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
 _USER = re.compile(r"(?<=://)[^/]*@")
 
@@ -44,6 +44,10 @@ def is_remote(location: str) -> bool:
     return scheme(location) not in ("", "file")
 
 
+def is_web(location: str) -> bool:
+    return scheme(location) in _WEB
+
+
 def absolute(location: str | os.PathLike[str]) -> str:
     """The form in which a location can be given to another process."""
     location = os.fspath(location)
@@ -52,7 +56,7 @@ def absolute(location: str | os.PathLike[str]) -> str:
         location = unquote(urlsplit(location).path)
     elif kind:
         rest = location[len(kind) + 3 :]
-        return f"{kind}://{rest if kind in WEB else rest.rstrip('/')}"
+        return f"{kind}://{rest if kind in _WEB else rest.rstrip('/')}"
     location = os.path.expanduser(location)
     # `link/..` is the parent of the link's target, which the text alone does not tell.
     head, dots, tail = f"/{location}/".rpartition("/../")
@@ -71,7 +75,7 @@ def redact(location: str) -> str:
     if not kind:
         return location
     location = _USER.sub("", location, count=1)
-    return re.split("[?#]", location, maxsplit=1)[0] if kind in WEB else location
+    return re.split("[?#]", location, maxsplit=1)[0] if kind in _WEB else location
 
 
 def name(location: str) -> str:

@@ -3,13 +3,13 @@
 import re
 from fnmatch import fnmatchcase
 
-from tokenmill.storage.locations import WEB, scheme
+from tokenmill.storage.locations import is_web
 
 _WILDCARD = re.compile(r"[*?\[]")
 
 
 def is_pattern(location: str) -> bool:
-    return scheme(location) not in WEB and _WILDCARD.search(location) is not None
+    return not is_web(location) and _WILDCARD.search(location) is not None
 
 
 class Pattern:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from urllib.parse import unquote
 
 from tokenmill.errors import StorageError
-from tokenmill.storage.locations import WEB, absolute, is_remote, redact, scheme
+from tokenmill.storage.locations import absolute, is_remote, is_web, redact
 
 _roots: list[str] | None = None
 _lifted = ContextVar("lifted", default=False)
@@ -57,6 +57,6 @@ def _climbs(location: str) -> bool:
     if not is_remote(location):
         return False
     # A parser ends the host at any of these, where `redact` would see a password.
-    if scheme(location) in WEB and re.match(r"\w+://[^/]*[\\?#][^/]*@", location):
+    if is_web(location) and re.match(r"\w+://[^/]*[\\?#][^/]*@", location):
         return True
     return any(part.strip() == ".." for part in re.split(r"[/\\;?#]", unquote(unquote(redact(location)))))

@@ -1,0 +1,54 @@
+"""Input formats. A new one is a module here that defines `FORMAT`, and a row in `FORMATS`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+
+from tokenmill import storage
+from tokenmill_worker.readers import lines
+from tokenmill_worker.readers.compression import COMPRESSIONS
+from tokenmill_worker.readers.records import Records
+from tokenmill_worker.readers.source import Source
+
+# From a suffix to its module, which is imported on first use. Any other file that a user names is text.
+FORMATS = {
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "jsonlines": "jsonl",
+    "json": "json",
+    "parquet": "parquet",
+    "pq": "parquet",
+    "arrow": "arrow",
+    "arrows": "arrow",
+    "feather": "arrow",
+    "ipc": "arrow",
+    "csv": "csv",
+    "tsv": "csv",
+    "txt": "text",
+    "text": "text",
+    "md": "text",
+    "markdown": "text",
+    "rst": "text",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    read: Callable[[Source], Iterator[Records]]
+    # The bytes at which to cut a whole file into slices of about a given size.
+    cuts: Callable[[Source, int], Sequence[int]] | None = None
+    # How many lines begin in a slice that such a cut has ended.
+    count_lines: Callable[[Source], int] = lines.count_lines
+
+
+def suffix_of(location: str) -> str:
+    """The suffix that tells the format, in lower case: "jsonl" for `a.JSONL.gz`."""
+    _, *suffixes = storage.name(location).lower().split(".")
+    if suffixes and suffixes[-1] in COMPRESSIONS:
+        suffixes.pop()
+    return suffixes[-1] if suffixes else ""
+
+
+def format_of(location: str) -> Format:
+    found: Format = import_module(f"{__name__}.{FORMATS.get(suffix_of(location), 'text')}").FORMAT
+    return found

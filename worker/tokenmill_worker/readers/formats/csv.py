@@ -1,0 +1,181 @@
+"""CSV and TSV with a header. A cell is text, exactly as typed."""
+
+import csv
+import io
+import sys
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from tokenmill_worker.readers import lines
+from tokenmill_worker.readers.formats import Format, suffix_of
+from tokenmill_worker.readers.records import Records
+from tokenmill_worker.readers.rows import RowBatch, no_text, quoted
+from tokenmill_worker.readers.source import NOT_UTF8, Source
+
+_DELIMITERS = ",;\t|"
+_MAX_TITLE_LINES = 20
+# How much of a tab-separated file is tried to learn whether it quotes its cells.
+_SAMPLE_SIZE = 4 << 20
+_CHAT_COLUMNS = ("messages", "conversations")
+
+# `_Lines` enforces our own limit.
+csv.field_size_limit(sys.maxsize)
+
+
+def read(source: Source) -> Iterator[Records]:
+    text = _Lines(source)
+    if not (header := _find_header(source, text)):
+        return
+    delimiter, names = header
+    columns = _find_columns(source, names)
+    # Spreadsheets pad rows with empty cells.
+    width = max(index for index, name in enumerate(names) if name.strip()) + 1
+    quoting = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(text.peek(_SAMPLE_SIZE)) else csv.QUOTE_MINIMAL
+    rows = csv.reader(text, delimiter=delimiter, quoting=quoting, strict=True)
+    batch = RowBatch(source)
+    while True:
+        line = text.start_record()
+        try:
+            cells = next(rows, None)
+        except csv.Error as error:
+            raise source.error(_explain(error), line=line) from None
+        if cells is None:
+            break
+        batch.size += text.record_size
+        # Empty rows, and the header again where files were joined. With one column, either could be a text.
+        if not cells or (len(names) > 1 and (cells == names or not any(map(str.strip, cells)))):
+            continue
+        if text.record_size > source.options.max_record_size:
+            batch.reject(line, source.options.too_large)
+        elif text.bad_line:
+            batch.reject(text.bad_line, NOT_UTF8)
+        elif len(cells) < width or any(cells[len(names) :]):
+            batch.reject(line, _misfit(len(cells), len(names), delimiter))
+        else:
+            batch.add(line, {name: cells[index] for name, index in columns.items() if index < len(cells)})
+        if batch.is_full:
+            yield batch.finish(text.number)
+            batch = RowBatch(source)
+    yield batch.finish(text.number)
+
+
+def _misfit(cells: int, columns: int, delimiter: str) -> str:
+    return (
+        f"the row has {cells} cell{'s' * (cells != 1)}, and the header has {columns}. "
+        f"Put a text that holds {quoted([delimiter])} or a line break in quotes."
+    )
+
+
+def _explain(error: csv.Error) -> str:
+    if "end of data" in str(error):
+        return "a quoted cell has no end: the file is cut short, or a quote is missing."
+    return "text follows a cell's closing quote. Put the whole cell in quotes, and double the quotes inside it."
+
+
+class _Lines:
+    """The decoded lines of a file, with what is known about the record that they belong to."""
+
+    def __init__(self, source: Source) -> None:
+        self.number = self.record_size = self.bad_line = 0
+        self._source = source
+        self._first = 1
+        self._lines = self._read()
+        # The parser cannot pass over a record, so past this size the job fails instead of rejecting one.
+        self._max_held = max(source.options.max_record_size, 16 << 20)
+
+    def _read(self) -> Iterator[bytes | None]:
+        # As in `csv`, a lone "\r" ends a line too: Excel for Mac writes them.
+        for block in lines.blocks(self._source.text, self._max_held):
+            yield from bytes(block.data[: block.length]).splitlines(keepends=True) if block else [None]
+
+    def start_record(self) -> int:
+        self.record_size = self.bad_line = 0
+        self._first = self.number + 1
+        return self._first
+
+    def peek(self, size: int) -> list[str]:
+        ahead = []
+        for line in self._lines:
+            ahead.append(line)
+            size -= len(line) if line is not None else size
+            if size <= 0:
+                break
+        self._lines = chain(ahead, self._lines)
+        return [line.decode(errors="surrogateescape") for line in ahead if line is not None]
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        line = next(self._lines)
+        self.number += 1
+        self.record_size += len(line or b"")
+        if line is None or self.record_size > self._max_held + 1:
+            raise self._source.error(self._source.options.too_large, line=self._first)
+        try:
+            return line.decode()
+        except UnicodeDecodeError:
+            self.bad_line = self.bad_line or self.number
+            return line.decode(errors="replace")
+
+
+def _find_header(source: Source, text: _Lines) -> tuple[str, list[str]] | None:
+    """Read past the header, which is the first row that names the text's column; give its delimiter and cells."""
+    wanted = {_fold(name) for name in (_CHAT_COLUMNS if source.options.chat else [source.options.text_field])}
+    delimiters = sorted(_DELIMITERS, key=lambda each: each != ("\t" if suffix_of(source.name) == "tsv" else ","))
+    above: list[str] = []
+    for line in islice((line for line in text if line.strip()), _MAX_TITLE_LINES + 1):
+        if text.bad_line:
+            raise source.error(NOT_UTF8, line=text.bad_line)
+        for delimiter in delimiters:
+            cells = _cells(line, delimiter)
+            if wanted & set(map(_fold, cells)) and not any(_is_row(_cells(each, delimiter), cells) for each in above):
+                return delimiter, cells
+        above.append(line[:4096])
+    if not above:
+        return None
+    found = max((_cells(line, each) for line in above[:4] for each in delimiters), key=lambda row: sum(map(bool, row)))
+    found = [name.strip() for name in found]
+    raise source.error(
+        no_text("column", "messages" if source.options.chat else source.options.text_field, found, found)
+    )
+
+
+def _is_row(cells: list[str], below: list[str]) -> bool:
+    """Whether a line is too like the one below to be a title. Then that one is data that spells the column's name."""
+    return len(cells) == len(below) and bool(cells[-1].strip()) and sum(map(bool, cells)) > 1
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader(io.StringIO(line.rstrip("\r\n")), delimiter=delimiter), [])
+
+
+def _fold(name: str) -> str:
+    return name.strip().strip('"').casefold()
+
+
+def _find_columns(source: Source, names: list[str]) -> dict[str, int]:
+    options = source.options
+    columns = {_fold(name): index for index, name in enumerate(names)} if options.chat else {}
+    for wanted in [*([] if options.chat else [options.text_field]), *options.keep]:
+        found = [index for index, name in enumerate(names) if name == wanted]
+        found = found or [index for index, name in enumerate(names) if _fold(name) == _fold(wanted)]
+        if len(found) > 1:
+            raise source.error(f"{len(found)} columns are named {quoted([wanted])}. Rename all but one.")
+        if not found:
+            raise source.error(f"no column {quoted([wanted])} to keep (found {quoted(names)}). Check --keep.")
+        columns[wanted] = found[0]
+    return columns
+
+
+def _is_unquoted(sample: list[str]) -> bool:
+    """Many TSV files quote nothing, which shows when a cell such as `"No," he said` breaks the rules of quoting."""
+    try:
+        for _ in csv.reader(sample, delimiter="\t", strict=True):
+            pass
+    except csv.Error as error:
+        return "end of data" not in str(error) and len({line.count("\t") for line in sample if line.strip()}) == 1
+    return False
+
+
+FORMAT = Format(read)

@@ -1,0 +1,101 @@
+"""One JSON object on each line."""
+
+import codecs
+import json
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+import numpy as np
+import orjson
+
+from tokenmill_worker import _core
+from tokenmill_worker.batches import TextBatch
+from tokenmill_worker.readers import lines
+from tokenmill_worker.readers.formats import Format
+from tokenmill_worker.readers.records import Records
+from tokenmill_worker.readers.rows import RowBatch
+from tokenmill_worker.readers.source import NOT_UTF8, Source
+
+# Takes NaN, lone surrogates and raw control characters in strings.
+_LENIENT = json.JSONDecoder(strict=False)
+
+
+def read(source: Source) -> Iterator[Records]:
+    return read_blocks(source, lines.slice_blocks(source))
+
+
+def read_blocks(source: Source, blocks: Iterable[lines.Block | None]) -> Iterator[Records]:
+    options = source.options
+    for block in blocks:
+        if block is None:
+            batch = RowBatch(source)
+            batch.reject(source.lines_read + 1, options.too_large)
+            yield batch.finish(source.lines_read + 1)
+        elif options.chat or options.keep:
+            yield _read_rows(source, block)
+        else:
+            yield _read_texts(source, block)
+
+
+@lru_cache(1)
+def _parser(text_field: str) -> "_core.JsonLines":
+    return _core.JsonLines(text_field.split("."))
+
+
+def _read_texts(source: Source, block: lines.Block) -> Records:
+    data, offsets, numbers, doubtful, count = _parser(source.options.text_field).parse(block.data, block.length)
+    texts = TextBatch(data, offsets)
+    first, last = source.lines_read + 1, source.lines_read + count
+    if not len(doubtful):
+        return source.records(numbers + np.uint64(first), texts=texts, lines_read=last, size=block.length)
+    batch = RowBatch(source)
+    sure = {number: index for index, number in enumerate(numbers.tolist())}
+    spans = {number: (begin, end) for number, begin, end in doubtful.tolist()}
+    for number in sorted(sure.keys() | spans.keys()):
+        if number in sure:
+            batch.add_text(first + number, texts.text(sure[number]))
+        else:
+            begin, end = spans[number]
+            _add_leniently(batch, first + number, block.data[begin:end])
+    return batch.finish(last, size=block.length)
+
+
+def _read_rows(source: Source, block: lines.Block) -> Records:
+    batch = RowBatch(source)
+    number = source.lines_read
+    for number, line in enumerate(block.lines(), source.lines_read + 1):
+        try:
+            row = orjson.loads(line)
+        except orjson.JSONDecodeError:
+            _add_leniently(batch, number, line)
+        else:
+            batch.add(number, row)
+    return batch.finish(number, size=block.length)
+
+
+def _add_leniently(batch: RowBatch, number: int, line: bytes | bytearray) -> None:
+    try:
+        # Files that were joined keep a byte-order mark at each one's start.
+        text = line.removeprefix(codecs.BOM_UTF8).decode()
+        if text.strip(" \t\r\n\f\v"):
+            batch.add(number, _LENIENT.decode(text), surrogates=True)
+    except UnicodeDecodeError:
+        batch.reject(number, NOT_UTF8)
+    except json.JSONDecodeError as error:
+        batch.reject(number, _explain(error))
+    except RecursionError:
+        batch.reject(number, "the record is nested too deeply to read.")
+    except ValueError:
+        batch.reject(number, "the record holds an integer of more than 4,300 digits. Put it in quotes.")
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    if error.doc.strip() in ("[", "{", "[{"):
+        return "a record of JSONL must be on one line. If the file is a JSON array or is indented, name it .json."
+    problem = error.msg.removesuffix(" at").removesuffix(" starting")
+    return (
+        f"not valid JSON ({problem[0].lower()}{problem[1:]} at character {error.pos + 1}). Mend or remove the record."
+    )
+
+
+FORMAT = Format(read, lines.cuts)

@@ -1,0 +1,70 @@
+"""Parquet, cut between row groups and read a few pages at a time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import pyarrow.parquet as pq
+
+from tokenmill_worker.readers import columns
+from tokenmill_worker.readers.formats import Format
+from tokenmill_worker.readers.records import BATCH_SIZE, Records
+from tokenmill_worker.readers.source import Source
+
+# A batch is sized by the one before it, so this bounds the harm when rows suddenly grow.
+_MAX_ROWS = 4096
+
+
+def _open(source: Source) -> pq.ParquetFile:
+    # Without a buffer size, or with pre-buffering, a row group's columns are fetched whole.
+    return pq.ParquetFile(source.file, buffer_size=BATCH_SIZE, pre_buffer=False, page_checksum_verification=True)
+
+
+def _starts(source: Source, file: pq.ParquetFile) -> list[int]:
+    """About where each row group begins, from their sizes: the offsets in a footer are not always in order."""
+    starts = [0]
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        size = sum(group.column(column).total_compressed_size for column in range(group.num_columns))
+        starts.append(min(starts[-1] + max(size, 0), source.slice.size - 1))
+    return starts[:-1]
+
+
+def _groups(source: Source, file: pq.ParquetFile) -> list[int]:
+    return [index for index, at in enumerate(_starts(source, file)) if source.slice.start <= at < source.slice.stop]
+
+
+def read(source: Source) -> Iterator[Records]:
+    with columns.explained(source, "Parquet"):
+        file = _open(source)
+        names = columns.needed_columns(source, file.schema_arrow)
+        groups = _groups(source, file)
+        total = sum(file.metadata.row_group(index).num_rows for index in groups)
+        piece, rows = source.slice, 1
+        for batch in file.iter_batches(rows, groups, names, use_threads=False) if total else ():
+            position = piece.start + (piece.stop - piece.start) * (source.lines_read + batch.num_rows) // total
+            records = columns.read_batch(source, batch, position=position)
+            fitting = batch.num_rows * BATCH_SIZE // max(records.size, batch.nbytes, 1)
+            rows = max(1, min(fitting, rows * 8, _MAX_ROWS))
+            file.reader.set_batch_size(rows)
+            yield records
+        if source.lines_read != total:
+            raise source.error(f"it is damaged: it gave {source.lines_read:,} of {total:,} rows. Fetch it again.")
+
+
+def cuts(source: Source, shard_size: int) -> Sequence[int]:
+    with columns.explained(source, "Parquet"):
+        starts = _starts(source, _open(source))
+    found = [0]
+    for start, stop in pairwise((*starts, source.slice.size)):
+        if start > found[-1] and stop - found[-1] > shard_size:
+            found.append(start)
+    return found[1:]
+
+
+def count_lines(source: Source) -> int:
+    with columns.explained(source, "Parquet"):
+        file = _open(source)
+        return sum(file.metadata.row_group(index).num_rows for index in _groups(source, file))
+
+
+FORMAT = Format(read, cuts, count_lines)

@@ -1,0 +1,97 @@
+"""Plain text: a document for each file, line or paragraph."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tokenmill_worker.readers import lines
+from tokenmill_worker.readers.formats import FORMATS, Format, suffix_of
+from tokenmill_worker.readers.records import BATCH_SIZE, Records
+from tokenmill_worker.readers.rows import RowBatch
+from tokenmill_worker.readers.source import NOT_UTF8, Source
+
+_JSON_LINE = re.compile(rb'\{\s?"[^"\n]+"\s?:[^\n]*(?:\}\r?\n|\Z)')
+
+
+def read(source: Source) -> Iterator[Records]:
+    options = source.options
+    if options.chat or options.keep:
+        flag = "--chat" if options.chat else "--keep"
+        raise source.error(f"a text file has no fields, which {flag} needs. Leave it out, or give it its real suffix.")
+    if not source.slice.continues and _JSON_LINE.match(source.text.peek()) and suffix_of(source.name) not in FORMATS:
+        raise source.error("this looks like JSON. Name it .jsonl to read its records, or .txt to read it as it is.")
+    return {None: _whole, "line": _lines, "paragraph": _paragraphs}[options.split_text](source)
+
+
+def _add(source: Source, batch: RowBatch, line: int, text: bytes | None) -> None:
+    """`text` is None if it was too large."""
+    if text is None:
+        return batch.reject(line, source.options.too_large)
+    try:
+        if not text.isascii():
+            text.decode()
+    except UnicodeDecodeError as error:
+        return batch.reject(line + text.count(b"\n", 0, error.start), NOT_UTF8)
+    return batch.add_text(line, text)
+
+
+def _whole(source: Source) -> Iterator[Records]:
+    limit = source.options.max_record_size
+    record = lines.Gatherer(limit)
+    while record.size <= limit and (chunk := source.text.read1(min(BATCH_SIZE, source.slice.size + 4096))):
+        record.add(chunk)
+    batch = RowBatch(source)
+    if (text := record.take()) is None:
+        batch.reject(1, f"the file is larger than {limit:,} bytes. Use --split-text, or raise --max-record-size.")
+    else:
+        _add(source, batch, 1, text)
+    yield batch.finish(1)
+
+
+def _lines(source: Source) -> Iterator[Records]:
+    for block in lines.slice_blocks(source):
+        batch = RowBatch(source)
+        texts = _texts(block)
+        for number, text in enumerate(texts, source.lines_read + 1):
+            if text is None or text.strip():
+                _add(source, batch, number, text)
+        yield batch.finish(source.lines_read + len(texts), size=block.length if block else 0)
+
+
+def _paragraphs(source: Source) -> Iterator[Records]:
+    """Blank lines part the paragraphs, and `\\n` joins the lines of each."""
+    limit = source.options.max_record_size
+    paragraph = None
+    first = number = 0
+    for block in lines.slice_blocks(source):
+        batch = RowBatch(source)
+        for text in _texts(block):
+            number += 1
+            if text is not None and not text.strip():
+                if paragraph:
+                    _add(source, batch, first, paragraph.take())
+                paragraph = None
+                continue
+            if paragraph:
+                paragraph.add(b"\n")
+            else:
+                paragraph, first = lines.Gatherer(limit), number
+            if text is None:
+                paragraph.size += limit + 1
+            else:
+                paragraph.add(text)
+        yield batch.finish(number, size=block.length if block else 0)
+    if paragraph:
+        batch = RowBatch(source)
+        _add(source, batch, first, paragraph.take())
+        yield batch.finish(number)
+
+
+def _texts(block: lines.Block | None) -> Sequence[bytes | None]:
+    return [line.removesuffix(b"\r") for line in block.lines()] if block else [None]
+
+
+def cuts(source: Source, shard_size: int) -> Sequence[int]:
+    return lines.cuts(source, shard_size) if source.options.split_text == "line" else ()
+
+
+FORMAT = Format(read, cuts)

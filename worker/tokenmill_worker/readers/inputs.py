@@ -1,0 +1,141 @@
+"""Turns files, folders and patterns into the list of data files."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from xxhash import xxh3_128_intdigest
+
+from tokenmill import layout, storage
+from tokenmill.errors import InputError, NotFoundError
+from tokenmill.storage import Entry
+from tokenmill_worker.readers.formats import FORMATS, suffix_of
+
+# Files that come with a dataset and describe it.
+_DESCRIPTION = re.compile(
+    r"(read_?me([-_. ]\w{1,8})?|licen[cs]e(-[\w.-]+)?|copying|notice|changelog|citation|checksums|(md5|sha\d+)sums?)"
+    r"(\.(txt|md|markdown|rst))?(?<!\.jsonl)(?<!\.json)(?<!\.[ct]sv)|(dataset_infos?|dataset_dict|state)\.json",
+    re.IGNORECASE,
+)
+_OUTPUT_NAMES = {
+    layout.PLAN,
+    layout.MANIFEST,
+    layout.REJECTED,
+    layout.AUDIT_FAILURE,
+    layout.PARTS_FOLDER,
+    layout.PAGES_FOLDER,
+}
+_OUTPUT = "tokenmill's output"
+
+Skipped = Callable[[str, str], None]
+
+
+def find_inputs(patterns: Iterable[str], *, out: str | None, skipped: Skipped) -> Iterator[Entry]:
+    """The data files in the order given, each folder or pattern sorted by path, and each file once.
+
+    `skipped` is told the location of all that is left out, and why. `patterns` is a list if it comes from a
+    command line, where a shell may have expanded `folder/*`, and an iterator if each file in it was chosen.
+    """
+    given = patterns if isinstance(patterns, Sequence) else ()
+    finder = _Finder(out, skipped, given)
+    seen: set[int] = set()
+    urls: dict[str, str] = {}
+    for pattern in patterns:
+        shown = storage.redact(pattern)
+        if storage.is_web(pattern) and urls.setdefault(shown, pattern) != pattern:
+            raise InputError(f"Two inputs are {shown} but for a password or query, which a plan omits. Download them.")
+        for entry in finder.expand(pattern):
+            try:
+                key = xxh3_128_intdigest(entry.location.encode())
+            except UnicodeEncodeError:
+                raise InputError(f"The name {entry.location!a} is not UTF-8. Rename the file.") from None
+            if key in seen:
+                skipped(storage.redact(entry.location), "listed twice")
+                continue
+            # A single folder repeats nothing, and may be too large to remember.
+            if len(given) != 1:
+                seen.add(key)
+            yield entry
+
+
+class _Finder:
+    def __init__(self, out: str | None, skipped: Skipped, given: Sequence[str]) -> None:
+        self._out = out
+        self._skipped = skipped
+        self._given = given
+        self._record_folders = {_parent(name) for name in given if FORMATS.get(suffix_of(name), "text") != "text"}
+        self._holds_dataset = lru_cache(64)(_holds_dataset)
+        self._last_skip = ""
+
+    def expand(self, pattern: str) -> Iterator[Entry]:
+        try:
+            entry = storage.stat(pattern)
+        except NotFoundError:
+            if storage.is_web(pattern):
+                raise
+            yield from self._list(pattern)
+            return
+        # Beside files of records, a README was named by the shell and not by the user.
+        if len(self._given) > 1 and _parent(pattern) in self._record_folders and (reason := self._not_data(pattern)):
+            self._skipped(storage.redact(pattern), reason)
+        else:
+            yield entry
+
+    def _list(self, pattern: str) -> Iterator[Entry]:
+        self._last_skip = ""
+        entry = None
+        for entry in storage.walk(pattern, skip=lambda *child: self._skip(*child, "")):
+            yield entry
+        if entry is None and not self._last_skip and storage.is_pattern(pattern):
+            for entry in storage.glob(pattern, skip=lambda *child: self._skip(*child, pattern)):
+                yield entry
+        if entry is not None or (pattern == self._out and len(self._given) > 1):
+            return
+        shown = storage.redact(pattern)
+        if self._last_skip:
+            raise InputError(f"{shown} has no data file ({self._last_skip}). Name the files, or a pattern like '*.py'.")
+        if storage.is_pattern(pattern):
+            raise InputError(f"No file matches {shown}. Check the folder and the suffix.")
+        raise InputError(f"{shown} does not exist, or is an empty folder. Check the path.")
+
+    def _skip(self, location: str, is_folder: bool, pattern: str) -> bool:
+        if reason := self._reason(location, is_folder, pattern):
+            self._last_skip = f"{storage.name(location)}: {reason}"
+            self._skipped(storage.redact(location), reason)
+        return bool(reason)
+
+    def _reason(self, location: str, is_folder: bool, pattern: str) -> str:
+        """Why to leave something out of a listing. A pattern gets what it spells: a dot, a README or a suffix."""
+        name, wanted = storage.name(location), storage.name(pattern)
+        if name.startswith(".") and not any(part[:1] == "." and fnmatchcase(name, part) for part in pattern.split("/")):
+            return "hidden"
+        if is_folder:
+            return _OUTPUT if location == self._out or self._is_output(location) else ""
+        is_wanted = fnmatchcase(name, wanted)
+        if is_wanted and not storage.is_pattern(wanted):
+            return ""
+        if reason := self._not_data(location):
+            return reason
+        is_known = suffix_of(name) in FORMATS or (is_wanted and re.search(r"\.[^*]+$", wanted))
+        return "" if is_known else "not a known data format"
+
+    def _not_data(self, location: str) -> str:
+        if _DESCRIPTION.fullmatch(storage.name(location)):
+            return "a description, not data"
+        return _OUTPUT if self._is_output(location) else ""
+
+    def _is_output(self, location: str) -> bool:
+        return storage.name(location) in _OUTPUT_NAMES and self._holds_dataset(_parent(location))
+
+
+def _parent(location: str) -> str:
+    return location.rpartition("/")[0]
+
+
+def _holds_dataset(folder: str) -> bool:
+    try:
+        opening = storage.read_range(storage.stat(storage.join(folder, layout.PLAN)), 0, 256)
+    except NotFoundError:
+        return False
+    return re.match(rb'\{\s*"format":\s*\d+,\s*"id":', opening) is not None

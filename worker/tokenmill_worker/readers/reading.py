@@ -1,0 +1,49 @@
+"""Reads a shard, slice by slice."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tokenmill_worker.readers.formats import format_of
+from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records, merge
+from tokenmill_worker.readers.rows import RowBatch
+from tokenmill_worker.readers.shards import Shard, Slice
+from tokenmill_worker.readers.source import Source
+
+_SMALL_BATCH = BATCH_SIZE // 4
+_MAX_MERGED = 512
+
+
+def read_shard(shard: Shard, options: ReadOptions) -> Iterator[Records]:
+    """At least one batch, and the same batches each time. Small ones are merged, so a batch may span slices."""
+    waiting: list[Records] = []
+    size = 0
+    for batch in _batches(shard, options):
+        is_large = batch.size >= _SMALL_BATCH
+        if waiting and (is_large or size >= BATCH_SIZE or len(waiting) == _MAX_MERGED):
+            yield merge(waiting)
+            waiting, size = [], 0
+        if is_large:
+            yield batch
+        else:
+            waiting.append(batch)
+            size += batch.size
+    if waiting:
+        yield merge(waiting)
+
+
+def _batches(shard: Shard, options: ReadOptions) -> Iterator[Records]:
+    before = 0
+    for index, piece in enumerate(shard.slices):
+        with Source(piece, options, index=index, before=before) as source:
+            yield from format_of(piece.location).read(source)
+            before += piece.stop - piece.start
+            if not source.batches or (index == len(shard.slices) - 1 and source.progress < before):
+                yield RowBatch(source).finish(source.lines_read, size=0, position=piece.stop)
+
+
+def first_line(piece: Slice, options: ReadOptions) -> int:
+    """The line of its file on which a slice starts. This reads all that comes before it."""
+    if not piece.continues:
+        return 1
+    with Source(replace(piece, start=0, stop=piece.start), options) as source:
+        return 1 + format_of(piece.location).count_lines(source)

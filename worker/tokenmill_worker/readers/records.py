@@ -1,0 +1,104 @@
+"""What a reader is asked for, and what it gives back."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.errors import UsageError
+from tokenmill_worker.batches import TextBatch
+
+if TYPE_CHECKING:
+    import pyarrow
+
+BATCH_SIZE = 1 << 20
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ReadOptions:
+    text_field: str = "text"
+    keep: Sequence[str] = ()
+    encoding: str = "utf-8"
+    split_text: str | None = None
+    chat: bool = False
+    max_record_size: int = 256 << 20
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UsageError(f"--encoding {self.encoding} is unknown. Try utf-8, utf-16, cp1252 or latin-1.") from None
+
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+    @property
+    def too_large(self) -> str:
+        return f"the record is larger than {self.max_record_size:,} bytes. Raise --max-record-size to read it."
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """A record that cannot be used."""
+
+    slice: int
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Records:
+    """A batch of documents in input order: `texts`, or with `chat` the unparsed `rows`."""
+
+    texts: TextBatch | None = None
+    rows: list[dict[str, Any]] | None = None
+    # For each document, the index of its slice in the shard, and its line counted from 1 at that slice's start.
+    slices: NDArray[np.uint32]
+    lines: NDArray[np.uint64]
+    kept: "pyarrow.Table | None" = None
+    rejects: list[Reject] = field(default_factory=list)
+    # Lone surrogates that became U+FFFD.
+    replaced: int = 0
+    # For each slice that this batch touches, how many of its lines have been read.
+    lines_read: dict[int, int]
+    # About how many bytes this batch was made from, after decompressing.
+    size: int
+    # How many of the shard's stored bytes have been read.
+    progress: int
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+
+def merge(batches: Sequence[Records]) -> Records:
+    """Consecutive batches as one."""
+    if len(batches) == 1:
+        return batches[0]
+    texts = [batch.texts for batch in batches if batch.texts is not None]
+    kept = None
+    if tables := [batch.kept for batch in batches if batch.kept is not None]:
+        from tokenmill_worker.readers.kept import concat
+
+        kept = concat(tables)
+    return Records(
+        texts=_join(texts) if texts else None,
+        rows=None if texts else [row for batch in batches for row in batch.rows or ()],
+        slices=np.concatenate([batch.slices for batch in batches]),
+        lines=np.concatenate([batch.lines for batch in batches]),
+        kept=kept,
+        rejects=[reject for batch in batches for reject in batch.rejects],
+        replaced=sum(batch.replaced for batch in batches),
+        lines_read={index: count for batch in batches for index, count in batch.lines_read.items()},
+        size=sum(batch.size for batch in batches),
+        progress=batches[-1].progress,
+    )
+
+
+def _join(batches: Sequence[TextBatch]) -> TextBatch:
+    data = b"".join(memoryview(batch.data)[batch.offsets[0] : batch.offsets[-1]] for batch in batches)
+    lengths = [batch.offsets[1:] - batch.offsets[:-1] for batch in batches]
+    return TextBatch(data, np.concatenate([np.zeros(1, np.uint64), *lengths]).cumsum())

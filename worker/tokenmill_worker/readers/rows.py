@@ -1,0 +1,168 @@
+"""Builds a batch one record at a time: the general path, for what no format's fast path takes."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tokenmill_worker import _core
+from tokenmill_worker.batches import TextBatch
+from tokenmill_worker.readers.records import BATCH_SIZE, Records, Reject
+from tokenmill_worker.readers.source import NOT_UTF8, Source
+
+MISSING: Any = object()
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TEXT_NAMES = ("content", "body", "document", "raw_content", "markdown", "code", "sentence", "article")
+_KINDS = {
+    type(None): "null",
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+    list: "a list",
+    str: "a string",
+}
+
+
+def field(row: Any, path: str) -> Any:
+    """The value at a dotted path, in which a number picks from a list; else the one whose name has those dots."""
+    value = row
+    for name in path.split("."):
+        if isinstance(value, dict):
+            value = value.get(name, MISSING)
+        elif isinstance(value, list) and name.isdecimal() and int(name) < len(value):
+            value = value[int(name)]
+        else:
+            value = MISSING
+    return row.get(path, MISSING) if value is MISSING else value
+
+
+def quoted(names: Iterable[str]) -> str:
+    """A short list of names from the data, for a message."""
+    names = list(names)
+    shown = [json.dumps(_SURROGATE.sub("\ufffd", name[:60]), ensure_ascii=False) for name in names[:12]]
+    return ", ".join(shown + ["..."] * (len(names) > 12)) or "none"
+
+
+def no_text(noun: str, wanted: str, found: list[str], texts: list[str]) -> str:
+    """Why there is no text, and what to try. `texts` are the found names that may hold it, likeliest first."""
+    named = {name.strip().casefold(): name for name in texts}
+    guess = next((named[name] for name in (wanted.casefold(), *_TEXT_NAMES) if name in named), next(iter(texts), ""))
+    if {"messages", "conversations"} & set(found):
+        advice = "Use --chat."
+    elif re.fullmatch(r"[\w.-]{1,60}", guess):
+        advice = f"Use --text-field {guess}."
+    else:
+        advice = "Name the one that holds the text with --text-field."
+    return f"no {noun} {quoted([wanted])} (found {quoted(found)}). {advice}"
+
+
+def _kind(value: Any) -> str:
+    return _KINDS.get(type(value), "an object" if isinstance(value, dict) else type(value).__name__)
+
+
+def _strings(row: dict[str, Any], depth: int = 3) -> dict[str, int]:
+    """The length of each string in a row, by its path."""
+    lengths = {}
+    for name, value in row.items():
+        if isinstance(value, str):
+            lengths[name] = len(value)
+        elif isinstance(value, dict) and depth:
+            lengths |= {f"{name}.{path}": length for path, length in _strings(value, depth - 1).items()}
+    return lengths
+
+
+class RowBatch:
+    def __init__(self, source: Source, *, keep: bool = True) -> None:
+        """Without `keep`, the caller gives the kept columns to `finish`."""
+        self.size = 0
+        self._source = source
+        self._options = source.options
+        self._lines: list[int] = []
+        self._texts: list[bytes] = []
+        self._rows: list[dict[str, Any]] = []
+        self._kept: dict[str, list[Any]] = {name: [] for name in source.options.keep if keep}
+        self._rejects: list[Reject] = []
+        self._replaced = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.size >= BATCH_SIZE or len(self._lines) + len(self._rejects) >= 16384
+
+    def reject(self, line: int, reason: str) -> None:
+        self._rejects.append(Reject(self._source.index, line, reason))
+
+    def add_text(self, line: int, text: bytes) -> None:
+        """Add a text that is known to be UTF-8."""
+        self._lines.append(line)
+        self._texts.append(text)
+        self.size += len(text)
+
+    def add(self, line: int, row: Any, *, surrogates: bool = False) -> bool:
+        """Add a row, or reject it and return False. With `surrogates`, its strings may hold lone ones."""
+        if not isinstance(row, dict):
+            self.reject(line, f"the record is {_kind(row)}, not an object with fields.")
+            return False
+        if self._options.chat:
+            self._lines.append(line)
+            self._rows.append(self._mend(row) if surrogates else row)
+        else:
+            text = field(row, self._options.text_field)
+            if reason := self._add_value(line, self._mend(text) if surrogates and isinstance(text, str) else text, row):
+                self.reject(line, reason)
+                return False
+        for name, values in self._kept.items():
+            value = field(row, name)
+            values.append(self._mend(value) if surrogates else value)
+        return True
+
+    def _add_value(self, line: int, text: Any, row: dict[str, Any]) -> str | None:
+        wanted = self._options.text_field
+        if text is MISSING:
+            lengths = _strings(row)
+            return no_text("field", wanted, list(row), sorted(lengths, key=lambda name: -lengths[name]))
+        if not isinstance(text, str | bytes):
+            return f"the field {quoted([wanted])} is {_kind(text)}, not a string."
+        data = text.encode() if isinstance(text, str) else text
+        if len(data) > self._options.max_record_size:
+            return self._options.too_large
+        if isinstance(text, bytes) and not _core.is_utf8(text):
+            return NOT_UTF8
+        self.add_text(line, data)
+        return None
+
+    def _mend(self, value: Any) -> Any:
+        if isinstance(value, str):
+            value, count = _SURROGATE.subn("\ufffd", value)
+            self._replaced += count
+        elif isinstance(value, list):
+            return [self._mend(item) for item in value]
+        elif isinstance(value, dict):
+            return {self._mend(name): self._mend(item) for name, item in value.items()}
+        return value
+
+    def finish(
+        self, lines_read: int, *, size: int | None = None, position: int | None = None, kept: Any = None
+    ) -> Records:
+        return self._source.records(
+            np.array(self._lines, np.uint64),
+            texts=None if self._options.chat else TextBatch.of(self._texts),
+            rows=self._rows if self._options.chat else None,
+            kept=self._kept_table() if self._kept else kept,
+            rejects=self._rejects,
+            replaced=self._replaced,
+            lines_read=lines_read,
+            size=self.size if size is None else size,
+            position=position,
+        )
+
+    def _kept_table(self) -> Any:
+        from tokenmill_worker.readers.kept import table_of
+
+        # Some writers leave out null fields, so only a name that a file's first records all lack is a mistake.
+        if self._lines and not self._source.batches and not self._source.slice.continues:
+            for name, values in self._kept.items():
+                if all(value is MISSING for value in values):
+                    raise self._source.error(f"no field {quoted([name])} to keep. Check --keep.", line=self._lines[0])
+        return table_of({name: [None if v is MISSING else v for v in values] for name, values in self._kept.items()})

@@ -1,0 +1,134 @@
+"""An open slice: its stored bytes, its bytes as UTF-8, and its place in the shard."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.errors import InputError
+from tokenmill_worker.readers.compression import compression_of, decompress
+from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records
+from tokenmill_worker.readers.shards import Slice
+
+NOT_UTF8 = "the text is not UTF-8. Name the file's encoding with --encoding, such as --encoding cp1252."
+GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+# Openings that would otherwise be tokenized as if they were text, or get a message that misleads.
+_NOT_TEXT = {
+    re.compile(re.escape(GIT_LFS_POINTER)): "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
+    re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff"): "the text is not UTF-8. Use --encoding utf-32.",
+    re.compile(rb"\xff\xfe|\xfe\xff"): "the text is not UTF-8. Use --encoding utf-16.",
+    re.compile(rb"(?:[^\0]\0){4}"): "the text is not UTF-8. Use --encoding utf-16-le.",
+    re.compile(rb"(?:\0[^\0]){4}"): "the text is not UTF-8. Use --encoding utf-16-be.",
+    re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ"): (
+        "this is compressed data. End the file's name with .gz, .zst, .bz2 or .xz, as fits."
+    ),
+    re.compile(rb"PK\x03\x04|(?s:.{257})ustar(?:\0|  \0)"): (
+        "this is an archive or an office document. Unpack it, or save it as CSV or text."
+    ),
+}
+
+
+class Source:
+    def __init__(self, piece: Slice, options: ReadOptions, *, index: int = 0, before: int = 0) -> None:
+        """`index` is the slice's place in its shard, and `before` the size of the slices ahead of it."""
+        self.slice = piece
+        self.options = options
+        self.index = index
+        self.name = storage.redact(piece.location)
+        self.compression = compression_of(piece.location)
+        self.file = storage.open_read(piece.entry)
+        self.batches = 0
+        self.lines_read = 0
+        self.progress = self._before = before
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.file.close()
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the stored bytes are the UTF-8 text itself."""
+        return self.compression is None and self.options.is_utf8
+
+    @cached_property
+    def text(self) -> io.BufferedReader:
+        """The file from its start, decompressed, as UTF-8 without a byte-order mark. It may still be invalid."""
+        stream = self.file
+        if self.compression:
+            stream = stream_of(decompress(stream, self.compression, self.name))
+        if not self.options.is_utf8:
+            stream = stream_of(self._transcode(stream))
+        opening = stream.peek()
+        for pattern, reason in _NOT_TEXT.items():
+            if pattern.match(opening):
+                raise self.error(reason, line=1)
+        if opening.startswith(codecs.BOM_UTF8):
+            stream.read(len(codecs.BOM_UTF8))
+        return stream
+
+    def _transcode(self, stream: io.BufferedReader) -> Iterator[bytes]:
+        encoding = self.options.encoding
+        decoder = codecs.getincrementaldecoder(encoding)()
+        line = 1
+        while True:
+            data = stream.read(BATCH_SIZE)
+            state = decoder.getstate()
+            try:
+                chunk = decoder.decode(data, final=not data).encode()
+            except UnicodeError as error:
+                if isinstance(error, UnicodeDecodeError):
+                    decoder.setstate((b"", state[1]))
+                    decoder.errors = "replace"
+                    line += decoder.decode((state[0] + data)[: error.start]).count("\n")
+                raise self.error(f"the text is not {encoding}. Name its encoding with --encoding.", line=line) from None
+            line += chunk.count(b"\n")
+            yield chunk
+            if not data:
+                return
+
+    def error(self, reason: str, *, line: int | None = None) -> InputError:
+        return InputError(f"{self.name}, line {line}: {reason}" if line else f"{self.name}: {reason}")
+
+    def records(
+        self, lines: NDArray[np.uint64], *, lines_read: int, position: int | None = None, **fields: Any
+    ) -> Records:
+        """A batch from this slice. `position` is how far the file has been read, if the file cannot tell."""
+        position = min(self.file.tell() if position is None else position, self.slice.stop)
+        self.progress = max(self.progress, self._before + position - self.slice.start)
+        self.lines_read = lines_read
+        self.batches += 1
+        slices = np.full(len(lines), self.index, np.uint32)
+        return Records(
+            slices=slices, lines=lines, lines_read={self.index: lines_read}, progress=self.progress, **fields
+        )
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        # Filled to the brim, so that `peek` sees a file's whole opening however small its members are.
+        filled = 0
+        while filled < len(buffer) and (rest := self._rest or memoryview(next(self._chunks, b""))):
+            count = min(len(buffer) - filled, len(rest))
+            buffer[filled : filled + count] = rest[:count]
+            self._rest = rest[count:]
+            filled += count
+        return filled
+
+
+def stream_of(chunks: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_Chunks(chunks))
