@@ -36,15 +36,28 @@ REJECTS = ".rejects.jsonl"
 # The header has a fixed size, so that ids can be streamed before their number is known.
 NPY_HEADER_SIZE = 128
 
+# What a marker counts, and the manifest sums.
+COUNTS = (
+    "documents",
+    "tokens",
+    "learned",
+    "text_bytes",
+    "rejected",
+    "replaced",
+    "dropped",
+    "truncated",
+    "lost_reasoning",
+    "audited",
+    "audit_skipped",
+)
+
 Json = dict[str, Any]
 # A list of rows, or `{"pages": [{"name", "rows", "xxh3"}, ...]}` when it is long.
 Paged = list[Json] | Json
 
-_PART_FILE = re.compile(
-    r"(?P<name>(?P<plan>[0-9a-f]{16})-[a-z]?(?P<shard>\d{6,})-[a-z]?(?P<number>\d{3,}))(?P<suffix>%s)"
-    % "|".join(map(re.escape, (MARKER, TOKENS, OFFSETS, MASK, SOURCES, KEPT, REJECTS)))
-)
-_PAGE_FILE = re.compile(r"(?P<plan>[0-9a-f]{16})-(shards|parts)-\d{6,}\.json")
+_SUFFIXES = "|".join(map(re.escape, (MARKER, TOKENS, OFFSETS, MASK, SOURCES, KEPT, REJECTS)))
+_PART_FILE = re.compile(r"(?P<name>(?P<plan>[0-9a-f]{16})-[a-z]?\d{6,}-[a-z]?\d{3,})" + f"(?P<suffix>{_SUFFIXES})")
+_OTHER_FILE = re.compile(r"(?P<plan>[0-9a-f]{16})(-(shards|parts)-\d{6,}\.json|\.pieces)")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -81,6 +94,7 @@ class Marker:
     replaced: int
     dropped: int
     truncated: int
+    lost_reasoning: int
     engine: str
     fallback_reason: str | None
     audited: int
@@ -104,8 +118,6 @@ class PartFile:
 
     name: str
     plan: str
-    shard: int
-    number: int
     suffix: str
 
 
@@ -121,15 +133,20 @@ def page_name(plan: str, subject: str, number: int) -> str:
     return f"{plan}-{subject}-{number:06}.json"
 
 
+def pieces_path(plan: str) -> str:
+    """The file with each token's bytes, which makes a dataset readable without its model."""
+    return f"{PARTS_FOLDER}/{plan}.pieces"
+
+
 def parse_part_file(filename: str) -> PartFile | None:
     if not (found := _PART_FILE.fullmatch(filename)):
         return None
-    return PartFile(found["name"], found["plan"], int(found["shard"]), int(found["number"]), found["suffix"])
+    return PartFile(found["name"], found["plan"], found["suffix"])
 
 
 def plan_of_file(filename: str) -> str | None:
-    """The plan that a part's file or a page belongs to, or None if tokenmill did not name it."""
-    found = _PART_FILE.fullmatch(filename) or _PAGE_FILE.fullmatch(filename)
+    """The plan that a file in `shards` or `pages` belongs to, or None if tokenmill did not name it."""
+    found = _PART_FILE.fullmatch(filename) or _OTHER_FILE.fullmatch(filename)
     return found["plan"] if found else None
 
 

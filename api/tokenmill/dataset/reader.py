@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import index as as_index
 from operator import itemgetter
 from typing import Any, overload
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tokenmill import layout, storage
 from tokenmill.dataset.parts import Part, Source
+from tokenmill.dataset.pieces import Pieces
 from tokenmill.errors import DatasetError
 
 # Each mapped file holds a descriptor, and macOS allows a process 256 by default.
@@ -75,11 +76,11 @@ class Dataset:
         self.folder = folder
         self.manifest = manifest
         self.parts = Parts(folder, plan, manifest)
-        self._plan = plan
+        self.plan = plan
         self._open_part = lru_cache(OPEN_PARTS)(self.parts.__getitem__)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.folder, self._plan, self.manifest)
+        return Dataset, (self.folder, self.plan, self.manifest)
 
     def __repr__(self) -> str:
         return f"<Dataset {storage.redact(self.folder)}: {len(self):,} documents, {self.manifest['tokens']:,} tokens>"
@@ -106,6 +107,14 @@ class Dataset:
         """For a chat, 1 at each token to learn from and 0 at the others. Plain text has no mask."""
         part, within = self._find(index)
         return part.document_mask(within)
+
+    def pieces(self, index: int) -> list[bytes]:
+        """The bytes of each of a document's tokens, which need not be whole characters."""
+        return [self.vocabulary[token] for token in self[index].tolist()]
+
+    @cached_property
+    def vocabulary(self) -> Pieces:
+        return Pieces(self.folder, self.manifest)
 
     def source(self, index: int) -> Source:
         """The input file and the line in it, counted from 1."""

@@ -1,0 +1,79 @@
+"""A manifest, in words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokenmill.cli.terminal import format_size
+
+NAMED_SKIPS = 5
+HISTOGRAM_WIDTH = 40
+
+Manifest = dict[str, Any]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def summary_rows(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, str]]:
+    """What a dataset holds, and then all that was left out or changed. `folder` is None for a count."""
+    lengths = manifest["lengths"]
+    yield "documents", f"{manifest['documents']:,}, from {format_size(manifest['text_bytes'])} of text"
+    yield "tokens", f"{manifest['tokens']:,} ({manifest['dtype']}), {manifest['bytes_per_token']:.2f} bytes per token"
+    if manifest["mask"]:
+        yield "to learn", f"{manifest['learned']:,} tokens ({manifest['learned'] / (manifest['tokens'] or 1):.0%})"
+    yield "lengths", ", ".join(f"{name} {lengths[name]:,}" for name in ("min", "p50", "p90", "p99", "max"))
+    yield "added", _added(manifest)
+    if manifest["kept"]:
+        yield "kept", ", ".join(manifest["kept"])
+    yield "engine", _engine(manifest)
+    yield from _losses(manifest, folder)
+
+
+def histogram_rows(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
+    bins = manifest["lengths"]["histogram"]
+    most = max((each["documents"] for each in bins), default=0)
+    for each in bins:
+        span = f"{each['from']:,}" + (f" to {each['to']:,}" if each["to"] > each["from"] else "")
+        # Rounded up, so that a few outliers still show.
+        bar = "#" * -(-each["documents"] * HISTOGRAM_WIDTH // most)
+        yield span, f"{each['documents']:>{len(f'{most:,}')},}", bar
+
+
+def _added(manifest: Manifest) -> str:
+    roles = {manifest["vocabulary"]["eos"]: "EOS ", manifest["vocabulary"]["bos"]: "BOS "}
+    before = ", ".join(f"{roles.get(token, '')}{token}" for token in manifest["prefix"])
+    # GPT-2 and Qwen have one token for both.
+    roles[manifest["vocabulary"]["eos"]] = "EOS "
+    after = ", ".join(f"{roles.get(token, '')}{token}" for token in manifest["suffix"])
+    return f"{before or 'nothing'} before each document, {after or 'nothing'} after it"
+
+
+def _engine(manifest: Manifest) -> str:
+    text = "native and llama.cpp" if manifest["engine"] == "mixed" else str(manifest["engine"])
+    if manifest["fallback_reason"]:
+        text += f" (fell back: {manifest['fallback_reason']})"
+    if manifest["engine"] != "llama.cpp":
+        text += f"; llama.cpp audited {counted(manifest['audited'], 'document')}"
+    if manifest["audit_skipped"]:
+        text += f" and could not answer for {manifest['audit_skipped']:,}"
+    return text
+
+
+def _losses(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, str]]:
+    if count := manifest["rejected"]:
+        listed = f"listed in {folder.rstrip('/')}/rejected.jsonl" if folder else "which a run without --count lists"
+        yield "rejected", f"{counted(count, 'record')}, {listed}"
+    if count := manifest["dropped"]:
+        yield "dropped", f"{counted(count, 'document')} over --max-length"
+    if count := manifest["truncated"]:
+        yield "truncated", f"{counted(count, 'document')} to --max-length"
+    if count := manifest["replaced"]:
+        yield "replaced", f"{counted(count, 'lone surrogate')} with U+FFFD"
+    if count := manifest["lost_reasoning"]:
+        yield "left out", f"the last turn's reasoning in {counted(count, 'chat')}: the template does not print it"
+    named = manifest["skipped"]["files"][:NAMED_SKIPS]
+    for each in named:
+        yield "skipped", f"{each['file']} ({each['reason']})"
+    if more := manifest["skipped"]["count"] - len(named):
+        yield "skipped", f"{more:,} more"

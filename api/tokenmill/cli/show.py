@@ -1,0 +1,84 @@
+"""`tokenmill show`."""
+
+import argparse
+import codecs
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from tokenmill.cli import options
+from tokenmill.cli.dataset_text import counted, histogram_rows, summary_rows
+from tokenmill.cli.terminal import escape, has_colour, print_json, print_table
+from tokenmill.errors import UsageError
+
+if TYPE_CHECKING:
+    from tokenmill.dataset import Dataset
+
+# Two backgrounds take turns, so that each token's edges show. Tokens to learn are green.
+_COLOURS = {False: ("30;48;5;252", "30;48;5;248"), True: ("30;48;5;157", "30;48;5;114")}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="a dataset's folder or URL")
+    parser.add_argument("index", metavar="INDEX", nargs="?", type=int, help="a document, counted from 0")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from tokenmill.dataset import open_dataset
+    from tokenmill.storage import redact
+
+    dataset = open_dataset(args.folder)
+    if args.index is not None:
+        if not -len(dataset) <= args.index < len(dataset):
+            raise UsageError(f"There is no document {args.index}: the dataset has {len(dataset):,}, counted from 0.")
+        _show_document(dataset, args.index % len(dataset), as_json=args.json)
+    elif args.json:
+        print_json(dataset.manifest)
+    else:
+        print_table([("model", dataset.manifest["model"]), *summary_rows(dataset.manifest, redact(args.folder))])
+        if len(dataset):
+            print()
+            print_table([("tokens", "documents", ""), *histogram_rows(dataset.manifest)])
+    return 0
+
+
+def _show_document(dataset: "Dataset", index: int, *, as_json: bool) -> None:
+    pieces, stored, (file, line) = dataset.pieces(index), dataset.mask(index), dataset.source(index)
+    mask = None if stored is None else stored.tolist()
+    if as_json:
+        print_json(
+            {
+                "tokens": dataset[index].tolist(),
+                "pieces": [piece.decode(errors="backslashreplace") for piece in pieces],
+                "mask": mask,
+                "source": {"file": file, "line": line},
+                "kept": dataset.kept(index),
+            }
+        )
+        return
+    size = counted(len(pieces), "token") + ("" if mask is None else f", {sum(mask):,} to learn")
+    print_table([("document", f"{index} ({size})"), ("source", f"{file}, line {line}"), *dataset.kept(index).items()])
+    print()
+    tokens = zip(_texts(pieces), map(bool, mask or [0] * len(pieces)), strict=True)
+    print("".join(_coloured(tokens) if has_colour(sys.stdout) else _marked(tokens)))
+
+
+def _texts(pieces: list[bytes]) -> Iterator[str]:
+    """A character that spans several tokens shows in the last of them."""
+    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    for number, piece in enumerate(pieces, 1):
+        yield escape(decoder.decode(piece, final=number == len(pieces)))
+
+
+def _coloured(tokens: Iterator[tuple[str, bool]]) -> Iterator[str]:
+    for number, (text, learned) in enumerate(tokens):
+        yield f"\x1b[{_COLOURS[learned][number % 2]}m{text}\x1b[0m" + "\n" * text.endswith("\\n")
+
+
+def _marked(tokens: Iterator[tuple[str, bool]]) -> Iterator[str]:
+    """Without colour, a bar parts tokens, and those to learn stand between double brackets."""
+    for learned, run in groupby(tokens, key=lambda token: token[1]):
+        text = "".join(text + ("\n" if text.endswith("\\n") else "|") for text, _ in run).removesuffix("|")
+        yield f"[[{text}]]" if learned else text

@@ -1,0 +1,31 @@
+"""The bytes of every token, which a dataset stores so that it can be read without its model."""
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from tokenmill import layout, storage
+from tokenmill.errors import DatasetError
+
+
+class Pieces:
+    def __init__(self, folder: str, manifest: layout.Json) -> None:
+        path = layout.pieces_path(manifest["plan"])
+        location = storage.join(folder, path)
+        data = storage.read(location)
+        if xxh3_64_hexdigest(data) != manifest["files"][path]["xxh3"]:
+            raise DatasetError(f"{storage.redact(location)} is damaged. Run the dataset's command again to restore it.")
+        offsets = np.frombuffer(data, "<u4", manifest["vocabulary"]["size"] + 1)
+        self._offsets: list[int] = offsets.tolist()
+        self._data = data[offsets.nbytes :]
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, token: int) -> bytes:
+        if not 0 <= token < len(self):
+            raise DatasetError(f"Token id {token} is not in the dataset's vocabulary. Run `tokenmill verify` on it.")
+        return self._data[self._offsets[token] : self._offsets[token + 1]]
+
+    def find(self, piece: bytes) -> int | None:
+        """The last token with these bytes: byte tokens come early in a vocabulary, and added ones late."""
+        return next((token for token in reversed(range(len(self))) if piece and self[token] == piece), None)

@@ -1,0 +1,68 @@
+"""A job's inputs: how they are listed and read, and how a message points into them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from tokenmill import storage
+from tokenmill.errors import InputError
+from tokenmill.jobs import DatasetSpec
+from tokenmill.layout import Json
+from tokenmill_worker import readers
+from tokenmill_worker.readers import ReadOptions, Reject, Shard
+
+MAX_LISTED_PATH = 16_384
+
+
+def read_options(spec: DatasetSpec) -> ReadOptions:
+    return ReadOptions(
+        text_field=spec.text_field,
+        keep=tuple(dict.fromkeys(spec.keep)),
+        encoding=spec.encoding,
+        split_text=spec.split_text,
+        chat=spec.chat,
+        max_record_size=spec.max_record_size,
+    )
+
+
+def patterns(spec: DatasetSpec) -> Iterable[str]:
+    return list(spec.inputs) if spec.files_from is None else chain(spec.inputs, _listed(spec.files_from, spec.cwd))
+
+
+def _listed(location: str, cwd: str) -> Iterator[str]:
+    with storage.open_read(location) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LISTED_PATH + 1), b""), 1):
+            try:
+                name = line.decode("utf-8-sig").rstrip("\r\n")
+            except UnicodeDecodeError:
+                name = "\0"
+            if "\0" in name or len(line) > MAX_LISTED_PATH:
+                raise InputError(
+                    f"{storage.redact(location)}, line {number}: not a path. "
+                    "Give --files-from a UTF-8 file with one path on each line."
+                )
+            if name.strip():
+                is_relative = "://" not in name and not name.startswith(("/", "~"))
+                yield storage.absolute(storage.join(cwd, name) if is_relative else name)
+
+
+def load_shard(spec: DatasetSpec, row: Json) -> Shard:
+    """A plan holds no password or signature, so a remote shard takes them from the job."""
+    if not any(storage.is_remote(each["location"]) for each in row["slices"]):
+        return Shard.from_json(row)
+    wanted = {each["location"] for each in row["slices"]}
+    return Shard.from_json(row, inputs=(each for each in patterns(spec) if storage.redact(each) in wanted))
+
+
+def place(spec: DatasetSpec, shard: Shard, slice_index: int, line: int) -> str:
+    """A record's file and line. For a late slice this counts the lines before it, so keep it for errors."""
+    piece = shard.slices[slice_index]
+    return f"{storage.redact(piece.location)}, line {readers.first_line(piece, read_options(spec)) + line - 1}"
+
+
+def too_many_rejects(spec: DatasetSpec, shard: Shard, reject: Reject) -> InputError:
+    advice = (
+        f"That is more than {spec.max_rejects:,} such records: raise --max-rejects to go on."
+        if spec.max_rejects
+        else "To leave such records out, give --max-rejects N."
+    )
+    return InputError(f"{place(spec, shard, reject.slice, reject.line)}: {reject.reason.removesuffix('.')}. {advice}")

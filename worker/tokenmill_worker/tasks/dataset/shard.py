@@ -1,0 +1,105 @@
+"""One shard: read, tokenize and write, a batch at a time."""
+
+from collections.abc import Iterable, Iterator
+
+from tokenmill import layout, storage
+from tokenmill.errors import AuditError, IncompatibleWorkerError
+from tokenmill.jobs import DatasetSpec
+from tokenmill.layout import Json, Marker
+from tokenmill_worker import readers
+from tokenmill_worker.engines import MismatchError
+from tokenmill_worker.model import OUTPUT_VERSION, Model
+from tokenmill_worker.readers import Records, Shard
+from tokenmill_worker.tasks import Context, Counts
+from tokenmill_worker.tasks.dataset import inputs
+from tokenmill_worker.tasks.dataset.cutting import cut_parts
+from tokenmill_worker.tasks.dataset.encoded import Encoded
+from tokenmill_worker.tasks.dataset.encoding import Encoder
+from tokenmill_worker.tasks.dataset.folder import RESUME_WITH_LLAMA, Folder
+from tokenmill_worker.tasks.dataset.writer import PartWriter
+
+
+def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> Counts:
+    folder = Folder(state["folder"], state["plan"], context.tick)
+    plan = folder.read_plan()
+    check_worker(plan, context.model)
+    shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
+    parts = folder.done_parts(index)
+    if not (parts and parts[-1].last):
+        encoder = Encoder(spec, context.model, plan.date or state["date"])
+        folder.check_engine(encoder.engine.name)
+        _ShardRun(spec, folder, shard, index, encoder, context).write(parts)
+    return count_parts(parts, shard.size)
+
+
+def check_worker(plan: layout.Plan, model: Model) -> None:
+    if plan.output_version != OUTPUT_VERSION:
+        raise IncompatibleWorkerError(
+            f"the plan has output version {plan.output_version}, and this worker's release writes {OUTPUT_VERSION}"
+        )
+    if plan.fingerprint != model.fingerprint:
+        raise IncompatibleWorkerError(
+            f"the plan's model has fingerprint {plan.fingerprint}, "
+            f"and this worker's {storage.redact(model.location)} has {model.fingerprint}"
+        )
+
+
+def count_parts(parts: Iterable[Marker], size: int = 0) -> Counts:
+    return sum((Counts(0, part.documents, part.tokens, part.rejected) for part in parts), Counts(size))
+
+
+class _ShardRun:
+    def __init__(
+        self, spec: DatasetSpec, folder: Folder, shard: Shard, index: int, encoder: Encoder, context: Context
+    ) -> None:
+        self._spec, self._folder, self._shard, self._index = spec, folder, shard, index
+        self._encoder, self._context = encoder, context
+        self._lines = 0
+
+    def write(self, parts: list[Marker]) -> None:
+        """Write the parts that come after `parts`, and add them to it."""
+        counts = count_parts(parts)
+        batches = self._batches()
+        following = next(batches, None)
+        while following and following[0] < len(parts):
+            self._context.tick(counts + Counts(following[1].progress))
+            following = next(batches, None)
+        while following:
+            with PartWriter(self._folder, self._index, len(parts), arrays=not self._spec.count) as writer:
+                while following and following[0] == len(parts):
+                    records = following[1]
+                    encoded = self._encode(records, counts.rejected)
+                    writer.add(encoded)
+                    counts += Counts(0, len(encoded), len(encoded.ids), len(encoded.rejects))
+                    self._context.tick(counts + Counts(records.progress))
+                    following = next(batches, None)
+                marker = writer.commit(
+                    engine=self._encoder.engine.name,
+                    fallback_reason=self._encoder.fallback_reason,
+                    last=following is None,
+                    lines=0 if following else self._lines,
+                )
+            parts.append(marker)
+
+    def _batches(self) -> Iterator[tuple[int, Records]]:
+        batches = map(self._count_lines, readers.read_shard(self._shard, inputs.read_options(self._spec)))
+        if self._shard.splittable:
+            return ((0, records) for records in batches)
+        return cut_parts(batches, self._spec.shard_size)
+
+    def _count_lines(self, records: Records) -> Records:
+        self._lines = records.lines_read.get(len(self._shard.slices) - 1, self._lines)
+        return records
+
+    def _encode(self, records: Records, rejected: int) -> Encoded:
+        try:
+            encoded = self._encoder.encode(records)
+        except MismatchError as error:
+            source = int(records.slices[error.index]), int(records.lines[error.index])
+            failure = f"{inputs.place(self._spec, self._shard, *source)}: the audit failed: {error.difference}."
+            self._folder.void(failure)
+            raise AuditError(f"{failure} {RESUME_WITH_LLAMA}") from None
+        allowed = max(0, self._spec.max_rejects - rejected)
+        if len(encoded.rejects) > allowed:
+            raise inputs.too_many_rejects(self._spec, self._shard, encoded.rejects[allowed])
+        return encoded
