@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tokenmill.client import AsyncClient, Client
+    from tokenmill.async_client import AsyncClient
+    from tokenmill.client import Client
     from tokenmill.dataset import open_dataset
     from tokenmill.documents import Chat, Trusted
     from tokenmill.errors import TokenmillError
@@ -15,7 +16,7 @@ __all__ = ["AsyncClient", "Chat", "Client", "TokenmillError", "Trusted", "open_d
 
 # Imported on first use, so that `tokenmill --help` does not wait for NumPy or Redis.
 _HOMES = {
-    "AsyncClient": "client",
+    "AsyncClient": "async_client",
     "Chat": "documents",
     "Client": "client",
     "TokenmillError": "errors",

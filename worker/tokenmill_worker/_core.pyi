@@ -11,6 +11,8 @@ class Unsupported(Exception):
 def instruction_sets() -> list[str]:
     """What this processor can run, best first. "scalar" is always last."""
 
+def is_utf8(data: Buffer) -> bool: ...
+
 class Tokenizer:
     """One vocabulary's tables and word cache. One thread uses it at a time."""
 

@@ -1,0 +1,49 @@
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "kernels/prelude.h"
+
+TOKENMILL_BEGIN_TARGET("avx2,bmi,bmi2,popcnt,lzcnt")
+namespace tokenmill::avx2 {
+
+constexpr const char* kName = "avx2";
+
+struct Block {
+    explicit Block(const char* text)
+        : front(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(text))),
+          back(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(text + 32))) {}
+
+    uint64_t between(uint8_t low, uint8_t high, uint8_t bits = 0) const {
+        // There is only a signed comparison, so the range is moved to start at -128.
+        const __m256i set = all(bits), shift = all(0x80 - low), limit = all(0x81 + high - low);
+        return top_bits(_mm256_cmpgt_epi8(limit, _mm256_add_epi8(_mm256_or_si256(front, set), shift)),
+                        _mm256_cmpgt_epi8(limit, _mm256_add_epi8(_mm256_or_si256(back, set), shift)));
+    }
+    uint64_t equal(uint8_t byte) const {
+        return top_bits(_mm256_cmpeq_epi8(front, all(byte)), _mm256_cmpeq_epi8(back, all(byte)));
+    }
+    uint64_t high() const { return top_bits(front, back); }
+
+    static __m256i all(int byte) { return _mm256_set1_epi8(static_cast<char>(byte)); }
+    static uint64_t top_bits(__m256i first, __m256i second) {
+        return static_cast<uint32_t>(_mm256_movemask_epi8(first)) | static_cast<uint64_t>(_mm256_movemask_epi8(second)) << 32;
+    }
+
+    __m256i front, back;
+};
+
+template <uint32_t kWidth>
+uint32_t smallest(const uint32_t* values) {
+    const auto* rows = reinterpret_cast<const __m256i*>(values);
+    __m256i eight = rows[0];
+    for (uint32_t i = 1; i < kWidth / 8; ++i) eight = _mm256_min_epu32(eight, rows[i]);
+    __m128i four = _mm_min_epu32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256(eight, 1));
+    four = _mm_min_epu32(four, _mm_shuffle_epi32(four, 0x4E));
+    return static_cast<uint32_t>(_mm_cvtsi128_si32(_mm_min_epu32(four, _mm_shuffle_epi32(four, 0xB1))));
+}
+
+#include "kernels/body.inc"
+
+}  // namespace tokenmill::avx2
+TOKENMILL_END_TARGET
+#endif

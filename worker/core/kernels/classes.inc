@@ -1,0 +1,88 @@
+// Character classes of 64 bytes of text, as masks. Every byte of a character has that character's class.
+
+inline uint64_t bit(size_t position) { return uint64_t{1} << position; }
+inline uint32_t lowest(uint64_t mask) { return static_cast<uint32_t>(__builtin_ctzll(mask)); }
+inline uint32_t highest(uint64_t mask) { return static_cast<uint32_t>(63 - __builtin_clzll(mask)); }
+
+// The bytes that come right after one in `mask`; `earlier` is the same mask of the block before.
+inline uint64_t after(uint64_t mask, uint64_t earlier) { return mask << 1 | earlier >> 63; }
+
+// Each run of `runs` from its seed to its end.
+inline uint64_t spread(uint64_t seeds, uint64_t runs) { return ((runs + (seeds & runs)) ^ runs) & runs; }
+
+inline uint8_t flags_at(const char* text) { return unicode::flags(utf8::decode_valid(text).code); }
+
+struct Classes {
+    uint64_t letter = 0, number = 0, whitespace = 0, other = 0;
+    uint64_t space = 0, newline = 0, apostrophe = 0;
+    // Bytes of characters beyond ASCII, and those among them that are not a character's first.
+    uint64_t high = 0, continuation = 0;
+};
+
+template <uint8_t kLetters>
+[[gnu::always_inline]] inline Classes classify(const char* text, const Classes& earlier) {
+    const Block block(text);
+    Classes now;
+    now.letter = block.between('a', 'z', 0x20);
+    now.number = block.between('0', '9');
+    now.space = block.equal(' ');
+    now.whitespace = now.space | block.between('\t', '\r');
+    now.newline = block.equal('\n') | block.equal('\r');
+    now.apostrophe = block.equal('\'');
+    now.high = block.high();
+    if (now.high) {
+        now.continuation = block.between(0x80, 0xBF);
+        uint64_t leads = now.high & ~now.continuation;
+        // These first bytes start nothing but letters: most of Cyrillic, Han and Hangul.
+        const uint64_t plain = block.between(0xD0, 0xD1) | block.between(0xE5, 0xE9) | block.between(0xEB, 0xEC);
+        now.letter |= plain;
+        for (leads &= ~plain; leads; leads &= leads - 1) {
+            const uint8_t flags = flags_at(text + lowest(leads));
+            const uint64_t lead = leads & -leads;
+            now.letter |= lead & -uint64_t{(flags & kLetters) != 0};
+            if (flags & (unicode::Number | unicode::Whitespace)) [[unlikely]] {
+                (flags & unicode::Number ? now.number : now.whitespace) |= lead;
+            }
+        }
+        now.letter |= spread(after(now.letter, earlier.letter), now.continuation);
+        now.number |= spread(after(now.number, earlier.number), now.continuation);
+        now.whitespace |= spread(after(now.whitespace, earlier.whitespace), now.continuation);
+    }
+    now.other = ~(now.letter | now.number | now.whitespace);
+    return now;
+}
+
+// The first bytes of those characters in `among` that are followed by a character with none of `kFlags`.
+// `flagged` has the block's characters with one of them.
+template <uint8_t kFlags>
+[[gnu::always_inline]] inline uint64_t followed_by_other(const char* text, const Classes& now, uint64_t among, uint64_t flagged) {
+    const uint64_t narrow = among & ~now.high;
+    const auto next = static_cast<uint8_t>(text[64]);
+    uint8_t next_flags = unicode::flags(next);
+    if (next >= 0xC0) next_flags = flags_at(text + 64);
+    uint64_t found = narrow & ~(flagged >> 1 | uint64_t{(next_flags & kFlags) != 0} << 63);
+    for (uint64_t wide = among & now.high & ~now.continuation; wide; wide &= wide - 1) [[unlikely]] {
+        const char* at = text + lowest(wide);
+        if (!(flags_at(at + utf8::announced_size(*at)) & kFlags)) found |= wide & -wide;
+    }
+    return found;
+}
+
+// Appends `base` plus the position of each bit. Writes up to 64 values, whatever the count.
+[[gnu::always_inline]] inline uint32_t* append_positions(uint32_t* to, uint32_t base, uint64_t bits) {
+    uint32_t* const end = to + __builtin_popcountll(bits);
+    const auto write = [&](int count) {
+#pragma GCC unroll 20
+        for (int i = 0; i < count; ++i) {
+            uint32_t position = base + static_cast<uint32_t>(std::countr_zero(bits));
+            // Keeps the compiler from gathering these into vectors, which is slower than storing them.
+            asm("" : "+r"(position));
+            *to++ = position;
+            bits &= bits - 1;
+        }
+    };
+    write(16);
+    if (bits) write(8);
+    while (bits) write(8);
+    return end;
+}

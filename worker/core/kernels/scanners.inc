@@ -1,0 +1,177 @@
+// The popular split patterns as arithmetic on class masks. Each finds the bytes at which a word starts.
+// split/ has the patterns, and the general matcher that tests compare these with.
+
+// The size of 's, 't, 're, 've, 'm, 'll or 'd at `text`, or 0.
+template <bool kAnyCase>
+inline uint32_t contraction_size(const char* text) {
+    const char fold = kAnyCase ? 0x20 : 0;
+    const char first = text[1] | fold, second = text[2] | fold;
+    if (first == 's' || first == 't' || first == 'm' || first == 'd') return 2;
+    return ((first == 'r' || first == 'v') && second == 'e') || (first == 'l' && second == 'l') ? 3 : 0;
+}
+
+// Makes a word of each contraction that begins at one of `apostrophes`. These may reach into the next block.
+template <bool kAnyCase>
+struct Contractions {
+    uint64_t starts_next = 0, inside_next = 0;
+
+    [[gnu::always_inline]] uint64_t apply(const char* text, uint64_t apostrophes, uint64_t starts) {
+        starts = (starts & ~inside_next) | starts_next;
+        starts_next = inside_next = 0;
+        for (; apostrophes; apostrophes &= apostrophes - 1) {
+            const uint32_t at = lowest(apostrophes), size = contraction_size<kAnyCase>(text + at);
+            if (!size) continue;
+            if (at < 63) starts &= ~bit(at + 1); else inside_next = 1;
+            (at + size < 64 ? starts : starts_next) |= bit((at + size) % 64);
+        }
+        return starts;
+    }
+};
+
+// The bytes of the block at `base` where a word may start: not the text's first, and none past its end.
+inline uint64_t inner_bytes(uint32_t base, size_t size) {
+    return (size - base < 64 ? bit(size - base) - 1 : UINT64_MAX) & ~uint64_t{base == 0};
+}
+
+// Where each group of three starts in the runs of `number`. `open` digits of a group lie in the block before.
+[[gnu::always_inline]] inline uint64_t groups_of_three(const Classes& now, uint64_t run_starts, uint32_t open) {
+    uint64_t starts = run_starts;
+    if ((now.number & now.high) | open) [[unlikely]] {
+        for (uint64_t digits = now.number & ~now.continuation; digits; digits &= digits - 1) {
+            const uint64_t digit = digits & -digits;
+            if (run_starts & digit) open = 0;
+            if (open++ % 3 == 0) starts |= digit;
+        }
+        return starts;
+    }
+    const uint64_t fourth = now.number & now.number << 1 & now.number << 2 & now.number << 3;
+    uint64_t group = run_starts;
+    do starts |= group = group << 3 & fourth; while (group << 3 & fourth);
+    return starts;
+}
+
+inline uint32_t count_characters(const char* begin, const char* end) {
+    uint32_t count = 0;
+    for (; begin != end; ++begin) count += !utf8::is_continuation(*begin);
+    return count;
+}
+
+// Llama 3, and Qwen with single digits: letters take any one character in front, punctuation takes a space in front
+// and the newlines behind, and whitespace is cut after its last newline and before its last character.
+template <uint8_t kLetters, bool kGroupDigits>
+void scan_llama3(std::string_view view, Buffer<uint32_t>& ends) {
+    uint32_t* const first = ends.room(view.size() + 65);
+    uint32_t* to = first;
+    Classes earlier;
+    Contractions<true> contractions;
+    uint64_t earlier_leader = 0, earlier_loose = 0, earlier_taken = 0;
+    bool last_is_tentative = false;
+    for (uint32_t base = 0; base < view.size(); base += 64) {
+        const char* text = view.data() + base;
+        const Classes now = classify<kLetters>(text, earlier);
+        const uint64_t after_other = after(now.other, earlier.other);
+        const uint64_t blank = now.whitespace & ~now.newline;
+        const uint64_t after_blank = after(blank, earlier.whitespace & ~earlier.newline);
+
+        const uint64_t other_starts = now.other & ~after_other & ~after(now.space, earlier.space);
+        const uint64_t leader = other_starts | spread(after(other_starts, earlier_leader), now.continuation);
+        const uint64_t letter_starts =
+            now.letter & ~after(now.letter, earlier.letter) & ~after_blank & ~after(leader, earlier_leader);
+
+        uint64_t number_starts = now.number & ~now.continuation;
+        if constexpr (kGroupDigits) {
+            const uint32_t open = now.number & earlier.number >> 63 ? count_characters(view.data() + (to == first ? 0 : to[-1]), text) : 0;
+            number_starts = groups_of_three(now, now.number & ~after(now.number, earlier.number), open);
+        }
+
+        const uint64_t taken = spread(after_other | earlier_taken >> 63, now.newline);
+        const uint64_t loose = now.whitespace & ~taken;
+        const uint64_t loose_starts = loose & ~after(loose, earlier_loose);
+        const uint64_t last_blanks = followed_by_other<unicode::Whitespace>(text, now, blank, now.whitespace);
+        // A blank after a newline starts a word, unless another newline follows in the same run.
+        const uint64_t tentative = blank & after(now.newline, earlier.newline) & ~loose_starts;
+
+        uint64_t starts = other_starts | letter_starts | number_starts | loose_starts | last_blanks | tentative;
+        for (uint64_t late = now.newline & after_blank; late; late &= late - 1) [[unlikely]] {
+            if (const uint64_t before = starts & ((late & -late) - 1)) {
+                starts &= ~(bit(highest(before)) & tentative);
+            } else {
+                to -= std::exchange(last_is_tentative, false);
+            }
+        }
+        starts = contractions.apply(text, other_starts & now.apostrophe, starts) & inner_bytes(base, view.size());
+        if (starts) last_is_tentative = tentative >> highest(starts) & 1;
+        to = append_positions(to, base, starts);
+        earlier = now;
+        earlier_leader = leader;
+        earlier_loose = loose;
+        earlier_taken = taken;
+    }
+    *to++ = static_cast<uint32_t>(view.size());
+    ends.end_at(to);
+}
+
+// GPT-2: a run of one class takes a space in front. With `kLoneDigits`, each digit was cut out beforehand.
+template <bool kLoneDigits>
+void scan_gpt2(std::string_view view, Buffer<uint32_t>& ends) {
+    uint32_t* to = ends.room(view.size() + 65);
+    Classes earlier;
+    Contractions<false> contractions;
+    for (uint32_t base = 0; base < view.size(); base += 64) {
+        const char* text = view.data() + base;
+        const Classes now = classify<unicode::Letter>(text, earlier);
+        const uint64_t runs = (now.letter & ~after(now.letter, earlier.letter)) |
+                              (now.number & ~after(now.number, earlier.number)) | (now.other & ~after(now.other, earlier.other));
+        const uint64_t run_starts = runs & ~after(now.space, earlier.space);
+        uint64_t starts = run_starts | (now.whitespace & ~after(now.whitespace, earlier.whitespace));
+        if constexpr (kLoneDigits) {
+            constexpr uint8_t kEndsWhitespace = unicode::Whitespace | unicode::Number;
+            starts |= now.number & ~now.continuation;
+            starts |= followed_by_other<kEndsWhitespace>(text, now, now.whitespace, now.whitespace | now.number);
+        } else {
+            starts |= followed_by_other<unicode::Whitespace>(text, now, now.whitespace, now.whitespace);
+        }
+        starts = contractions.apply(text, run_starts & now.apostrophe, starts);
+        to = append_positions(to, base, starts & inner_bytes(base, view.size()));
+        earlier = now;
+    }
+    *to++ = static_cast<uint32_t>(view.size());
+    ends.end_at(to);
+}
+
+void scan_junctions(std::string_view view, const Junctions& junctions, Buffer<uint32_t>& ends) {
+    uint32_t* const first = ends.room(view.size() + 65);
+    uint32_t* last = first;
+    Classes earlier;
+    for (uint32_t base = 0; base < view.size(); base += 64) {
+        const Block block(view.data() + base);
+        Classes now;
+        now.letter = block.between('a', 'z', 0x20) | block.high();
+        now.number = block.between('0', '9');
+        now.space = block.equal(' ');
+        now.newline = block.equal('\n');
+        const uint64_t after_space = after(now.space, earlier.space);
+        const uint64_t changes = ((now.letter ^ after(now.letter, earlier.letter)) & ~after_space) | (now.space & ~after_space) |
+                                 (now.newline ^ after(now.newline, earlier.newline)) | now.number | after(now.number, earlier.number);
+        last = append_positions(last, base, changes & inner_bytes(base, view.size()));
+        earlier = now;
+    }
+    uint32_t* to = first;
+    for (const uint32_t* from = first; from != last; ++from) {
+        const uint32_t at = *to = *from;
+        to += !junctions.joins(view[at - 1], view[at]);
+    }
+    *to++ = static_cast<uint32_t>(view.size());
+    ends.end_at(to);
+}
+
+Scan scan_for(Scanner scanner) {
+    switch (scanner) {
+        case Scanner::Llama3: return scan_llama3<unicode::Letter, true>;
+        case Scanner::Qwen2: return scan_llama3<unicode::Letter, false>;
+        case Scanner::Qwen35: return scan_llama3<unicode::Letter | unicode::Mark, false>;
+        case Scanner::Gpt2: return scan_gpt2<false>;
+        case Scanner::DigitsGpt2: return scan_gpt2<true>;
+        default: return nullptr;
+    }
+}

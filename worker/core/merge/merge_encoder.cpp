@@ -1,0 +1,173 @@
+#include "merge/merge_encoder.h"
+
+#include "merge/merger.h"
+#include "merge/rewrite.h"
+#include "utf8.h"
+
+namespace tokenmill {
+
+namespace {
+
+using Alphabet = MergeRules::Alphabet;
+
+enum class SpaceInFront { Never, OfDocument, OfEveryStretch };
+
+// How one vocabulary differs from another. With neither `scan` nor `splitter`, words end at junctions.
+struct Recipe {
+    std::unique_ptr<MergeRules> rules;
+    Rewriting rewriting;
+    SpaceInFront space = SpaceInFront::Never;
+    Merger::Whole whole = Merger::Whole::None;
+    Merger::Fallback fallback = Merger::Fallback::ByteTokens;
+    Scan scan = nullptr;
+    std::unique_ptr<Splitter> splitter;
+    bool general = false;
+};
+
+// Cuts before each U+2581 and around runs of newlines.
+struct MarkedWords : Splitter {
+    void split(std::string_view text, std::vector<uint32_t>& ends) override {
+        for (uint32_t at = 1; at < text.size(); ++at) {
+            if ((text[at] == '\n') != (text[at - 1] == '\n') || text.substr(at).starts_with(utf8::kEscapedSpace)) ends.push_back(at);
+        }
+        ends.push_back(static_cast<uint32_t>(text.size()));
+    }
+};
+
+struct OneWord : Splitter {
+    void split(std::string_view text, std::vector<uint32_t>& ends) override { ends.push_back(static_cast<uint32_t>(text.size())); }
+};
+
+class MergeEncoder final : public WordEncoder {
+public:
+    MergeEncoder(const Vocabulary& vocabulary, Recipe recipe, const Kernels& kernels)
+        : recipe_(std::move(recipe)), kernels_(kernels), merger_(vocabulary, *recipe_.rules, kernels, recipe_.whole, recipe_.fallback) {
+        if (!recipe_.general) junctions_ = &recipe_.rules->junctions;
+    }
+
+    void add_text(std::string_view text, bool first, Output& out) override {
+        const size_t begin = out.ids.size();
+        const std::string_view prefix = space_in_front(text, first);
+        const bool valid = utf8::is_valid(text);
+        const bool as_it_is = valid && recipe_.rewriting.rewrite == Rewrite::None;
+        if (as_it_is) {
+            add_staged(stage(prefix, text, out), out);
+        } else if (const std::string rewritten = rewrite_text(prefix, text, recipe_.rewriting, nullptr); recipe_.rewriting.keep_invalid) {
+            flush(out);
+            merger_.merge_invalid(rewritten, out.ids);
+        } else {
+            add_staged(stage({}, rewritten, out), out);
+        }
+        if (!out.with_spans) return;
+        flush(out);
+        if (as_it_is && prefix.empty() && !recipe_.rewriting.escape_spaces) return add_spans(text, {}, begin, out);
+        std::vector<Span> origins;
+        const std::string seen = rewrite_text(prefix, text, recipe_.rewriting, &origins);
+        add_spans(seen, origins, begin, out);
+    }
+
+    void reset() override {
+        WordEncoder::reset();
+        ends_.reset();
+        if (split_ends_.capacity() > 1 << 22) split_ends_ = std::vector<uint32_t>();
+    }
+
+    bool can_fail() const override { return merger_.can_fail(); }
+
+private:
+    void resolve(std::span<const Word> words, Buffer<Token>& ids, Span* ranges) override { merger_.merge(words, ids, ranges); }
+
+    // The rules give a space the symbol of U+2581, so the text needs no escaping.
+    std::string_view space_in_front(std::string_view text, bool first) const {
+        const bool escaped = recipe_.rewriting.escape_spaces;
+        if (recipe_.space == SpaceInFront::OfEveryStretch) return " ";
+        if (recipe_.space == SpaceInFront::Never || !first) return "";
+        if (text.starts_with(utf8::kEscapedSpace) || (escaped && text[0] == ' ')) return "";
+        return escaped ? " " : utf8::kEscapedSpace;
+    }
+
+    void add_staged(std::string_view staged, Output& out) {
+        if (recipe_.splitter) {
+            split_ends_.clear();
+            recipe_.splitter->split(staged, split_ends_);
+            return add_words(staged, split_ends_, out);
+        }
+        ends_.clear();
+        recipe_.scan ? recipe_.scan(staged, ends_) : kernels_.scan_junctions(staged, recipe_.rules->junctions, ends_);
+        add_words(staged, ends_, out);
+    }
+
+    // Lays the ids from `begin` on over the text that the merges saw. With no `origins`, that is the text itself.
+    void add_spans(std::string_view seen, std::span<const Span> origins, size_t begin, Output& out) const {
+        size_t at = 0;
+        for (size_t index = begin; index < out.ids.size(); ++index) {
+            size_t size = 0;
+            // A byte that has no token is dropped, so the next token may lie further on.
+            while (at < seen.size() && !(size = match(out.ids[index], seen.substr(at)))) ++at;
+            const size_t first = std::min(at, seen.size() - 1), last = std::min(at += size, seen.size()) - 1;
+            out.spans.push_back(origins.empty() ? Span{static_cast<uint32_t>(first), static_cast<uint32_t>(last + 1)}
+                                                : Span{origins[first].begin, origins[last].end});
+        }
+    }
+
+    // How many bytes at the start of `text` this token stands for.
+    size_t match(Token token, std::string_view text) const {
+        if (token == kNoToken) return 1;
+        const std::string_view spelling = recipe_.rules->symbols[token];
+        if (!spelling.empty() && text.starts_with(spelling)) return spelling.size();
+        if (recipe_.fallback == Merger::Fallback::Unknown) return utf8::announced_size(text[0]);
+        return merger_.byte_token(text[0]) == token;
+    }
+
+    const Recipe recipe_;
+    const Kernels& kernels_;
+    Merger merger_;
+    Buffer<uint32_t> ends_;
+    std::vector<uint32_t> split_ends_;
+};
+
+}  // namespace
+
+std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, std::string_view merges, const Kernels& kernels, bool general) {
+    const std::string name = vocabulary.model == "gemma4" ? "gemma4" : vocabulary.pre;
+    const PreTokenizer* pre = find_pre_tokenizer(name);
+    if (!pre || (pre->escape_spaces && (pre->byte_level || pre->ignore_merges))) {
+        throw Unsupported("the core does not have the pre-tokenizer \"" + name + "\"");
+    }
+    Recipe recipe;
+    const Alphabet characters = pre->escape_spaces ? Alphabet::CharactersWithEscapedSpaces : Alphabet::Characters;
+    recipe.rules = MergeRules::from_merges(vocabulary, merges, pre->byte_level ? Alphabet::Bytes : characters);
+    recipe.rewriting = {pre->rewrite, pre->escape_spaces, false};
+    recipe.general = general;
+    if (vocabulary.setting("metaspace.prepend_scheme", "never") == "first") recipe.space = SpaceInFront::OfDocument;
+    if (pre->whole_newlines) recipe.whole = Merger::Whole::Newlines;
+    if (pre->ignore_merges) recipe.whole = Merger::Whole::All;
+    if (pre->byte_level) recipe.fallback = Merger::Fallback::PrintableBytes;
+    if (pre->rewrite == Rewrite::FoldAndSqueeze) recipe.fallback = Merger::Fallback::Unknown;
+
+    if (pre->rewrite == Rewrite::MarkWords) {
+        recipe.splitter = std::make_unique<MarkedWords>();
+    } else if (pre->escape_spaces && !general) {
+        // These split only around runs of newlines, which is one more place that no token crosses.
+        for (int byte = 0; byte < 256; ++byte) {
+            recipe.rules->junctions.set_joins(static_cast<char>(byte), '\n', false);
+            recipe.rules->junctions.set_joins('\n', static_cast<char>(byte), false);
+        }
+    } else if (general || !(recipe.scan = kernels.scan_for(pre->scanner))) {
+        recipe.splitter = make_splitter(*pre, general);
+    }
+    return std::make_unique<MergeEncoder>(vocabulary, std::move(recipe), kernels);
+}
+
+std::unique_ptr<Encoder> make_spm(const Vocabulary& vocabulary, const Kernels& kernels, bool general) {
+    Recipe recipe;
+    recipe.rules = MergeRules::from_scores(vocabulary);
+    recipe.rewriting = {Rewrite::None, true, true};
+    recipe.fallback = Merger::Fallback::ByteTokensOrFail;
+    recipe.general = general;
+    if (vocabulary.flag("add_space_prefix", true)) recipe.space = SpaceInFront::OfEveryStretch;
+    if (general) recipe.splitter = std::make_unique<OneWord>();
+    return std::make_unique<MergeEncoder>(vocabulary, std::move(recipe), kernels);
+}
+
+}  // namespace tokenmill

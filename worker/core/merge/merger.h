@@ -1,0 +1,46 @@
+// Turns the words that the cache lacks into ids.
+#pragma once
+
+#include "kernels/kernels.h"
+#include "word_encoder.h"
+
+namespace tokenmill {
+
+class Merger {
+public:
+    // Which words are one token if the vocabulary has them, whatever the merges say.
+    enum class Whole { None, Newlines, All };
+    // What becomes of a symbol that is no token. llama.cpp has a way for each family.
+    enum class Fallback { PrintableBytes, ByteTokens, ByteTokensOrFail, Unknown };
+
+    Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, Whole whole, Fallback fallback);
+
+    void merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges);
+    // For SPM, which trusts each first byte about its character's size. Spaces are escaped already.
+    void merge_invalid(std::string_view text, Buffer<Token>& ids);
+
+    // The token that stands in for a byte, or kNoToken.
+    Token byte_token(char byte) const { return byte_tokens_[static_cast<uint8_t>(byte)]; }
+    bool can_fail() const;
+
+private:
+    template <uint32_t kWidth>
+    void add(Lanes<kWidth>& lanes, const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges);
+    template <uint32_t kWidth>
+    void run(Lanes<kWidth>& lanes, Buffer<Token>& ids, Span* ranges);
+    uint32_t write_symbols(std::string_view text, Symbol* to) const;
+    void replace_non_tokens(Buffer<Token>& ids, size_t begin);
+
+    const Vocabulary& vocabulary_;
+    const MergeRules& rules_;
+    const Kernels& kernels_;
+    const Whole whole_;
+    const Fallback fallback_;
+    const bool byte_level_;
+    std::array<Token, 256> byte_tokens_;
+    std::vector<uint64_t> hashes_;
+    Lanes<16> narrow_{};
+    Lanes<64> wide_{};
+};
+
+}  // namespace tokenmill

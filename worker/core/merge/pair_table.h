@@ -1,0 +1,56 @@
+// A map from two 32-bit numbers to a 64-bit one. A lookup nearly always reads one cache line, with no branch to guess.
+#pragma once
+
+#include "memory.h"
+
+namespace tokenmill {
+
+class PairTable {
+public:
+    static constexpr uint64_t kAbsent = UINT64_MAX;
+
+    // Values are stored inverted, so that a zeroed bucket is empty and the matches of a bucket can be ORed.
+    struct alignas(64) Bucket {
+        uint64_t keys[4];
+        uint64_t inverted[4];
+    };
+
+    explicit PairTable(size_t capacity) : size_(capacity * 2 / 3 + 1), buckets_(size_) {}
+
+    static uint64_t key(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
+
+    const Bucket* home(uint64_t key) const { return &buckets_[(key * 0x9E3779B97F4A7C15 >> 32) * size_ >> 32]; }
+
+    uint64_t find(uint64_t key, const Bucket* bucket) const {
+        for (;; bucket = after(bucket)) {
+            uint64_t found = 0;
+            for (int i = 0; i < 4; ++i) found |= bucket->inverted[i] & -uint64_t{bucket->keys[i] == key};
+            if (!bucket->inverted[3] || found) [[likely]] return ~found;
+        }
+    }
+    uint64_t find(uint32_t left, uint32_t right) const { return find(key(left, right), home(key(left, right))); }
+
+    // The first value given for a key stays.
+    void insert(uint64_t key, uint64_t value) {
+        for (auto* bucket = const_cast<Bucket*>(home(key));; bucket = after(bucket)) {
+            for (int i = 0; i < 4; ++i) {
+                if (!bucket->inverted[i]) {
+                    bucket->keys[i] = key;
+                    bucket->inverted[i] = ~value;
+                }
+                if (bucket->keys[i] == key) return;
+            }
+        }
+    }
+
+private:
+    Bucket* after(const Bucket* bucket) const {
+        const auto next = static_cast<size_t>(bucket - buckets_.data()) + 1;
+        return &buckets_[next == size_ ? 0 : next];
+    }
+
+    size_t size_;
+    Pages<Bucket> buckets_;
+};
+
+}  // namespace tokenmill

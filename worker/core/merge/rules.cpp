@@ -1,0 +1,156 @@
+#include "merge/rules.h"
+
+#include <cmath>
+
+#include "utf8.h"
+
+namespace tokenmill {
+
+namespace {
+
+// GPT-2 writes a byte as the Latin-1 character of that number if it is visible, and numbers the rest from U+0100.
+constexpr auto kStandIns = [] {
+    std::array<char32_t, 256> codes{};
+    char32_t next = 0x100;
+    for (char32_t byte = 0; byte < 256; ++byte) {
+        const bool visible = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+        codes[byte] = visible ? byte : next++;
+    }
+    return codes;
+}();
+
+constexpr auto kBytesOfStandIns = [] {
+    std::array<int16_t, 0x200> bytes{};
+    bytes.fill(-1);
+    for (int16_t byte = 0; byte < 256; ++byte) bytes[kStandIns[byte]] = byte;
+    return bytes;
+}();
+
+// Appends the bytes that `printable` stands for. False if it has another character, so that no text can give it.
+bool append_bytes(std::string_view printable, Buffer<char>& bytes) {
+    char* to = bytes.room(printable.size());
+    for (size_t at = 0; at < printable.size();) {
+        const auto [code, size] = utf8::decode(printable, at);
+        if (code >= kBytesOfStandIns.size() || kBytesOfStandIns[code] < 0) return false;
+        *to++ = static_cast<char>(kBytesOfStandIns[code]);
+        at += size;
+    }
+    bytes.end_at(to);
+    return true;
+}
+
+}  // namespace
+
+std::string printable_bytes(std::string_view bytes) {
+    std::string printable;
+    for (const char byte : bytes) utf8::append(printable, kStandIns[static_cast<uint8_t>(byte)]);
+    return printable;
+}
+
+MergeRules::MergeRules(const Vocabulary& vocabulary, Alphabet alphabet) : alphabet(alphabet), symbols(vocabulary.size()) {
+    Buffer<char> bytes;
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+        std::string_view text = vocabulary.text(token);
+        if (alphabet == Alphabet::Bytes) {
+            bytes.clear();
+            append_bytes(text, bytes);
+            text = {bytes.data(), bytes.size()};
+        }
+        symbols.add(text);
+    }
+}
+
+std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary, std::string_view stored, Alphabet alphabet) {
+    auto self = std::make_unique<MergeRules>(vocabulary, alphabet);
+    const auto merges = read_strings(stored);
+    if (merges.size() >= kNoToken) throw Unsupported("it has more than 16 million merges");
+    std::vector<Pending> rules;
+    rules.reserve(merges.size());
+    Buffer<char> joined;
+    const auto append = [&](std::string_view part) {
+        if (alphabet == Alphabet::Bytes) return append_bytes(part, joined);
+        joined.append(part);
+        return true;
+    };
+    for (uint32_t rank = 0; rank < merges.size(); ++rank) {
+        const std::string_view merge = merges[rank];
+        const size_t space = merge.find(' ', 1);
+        joined.clear();
+        if (space == merge.npos || space + 1 == merge.size() || !append(merge.substr(0, space))) continue;
+        const size_t split = joined.size();
+        if (!append(merge.substr(space + 1))) continue;
+        const std::string_view text(joined.data(), joined.size());
+        const Symbol left = self->intern(text.substr(0, split)), right = self->intern(text.substr(split));
+        rules.push_back({PairTable::key(left, right), Rule::make(rank, self->intern(text))});
+    }
+    self->finish(rules);
+    return self;
+}
+
+std::unique_ptr<MergeRules> MergeRules::from_scores(const Vocabulary& vocabulary) {
+    auto self = std::make_unique<MergeRules>(vocabulary, Alphabet::CharactersWithEscapedSpaces);
+    std::vector<float> best_first = vocabulary.scores;
+    if (std::any_of(best_first.begin(), best_first.end(), [](float score) { return std::isnan(score); })) {
+        throw Unsupported("a token's score is not a number");
+    }
+    std::sort(best_first.begin(), best_first.end(), std::greater());
+    const auto can_be_symbol = [&](std::string_view text) {
+        return text.size() <= utf8::announced_size(text[0]) || vocabulary.find(text) != kNoToken;
+    };
+    std::vector<Pending> rules;
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+        const std::string_view text = vocabulary.text(token);
+        // Equal scores get one rank, so that the leftmost pair wins, as in llama.cpp.
+        const auto place = std::lower_bound(best_first.begin(), best_first.end(), vocabulary.scores[token], std::greater());
+        const uint64_t rule = Rule::make(static_cast<uint32_t>(place - best_first.begin()), token);
+        for (size_t at = utf8::announced_size(text[0]); at < text.size(); at += utf8::announced_size(text[at])) {
+            const std::string_view left = text.substr(0, at), right = text.substr(at);
+            if (can_be_symbol(left) && can_be_symbol(right)) {
+                rules.push_back({PairTable::key(self->intern(left), self->intern(right)), rule});
+            }
+        }
+    }
+    self->finish(rules);
+    return self;
+}
+
+Symbol MergeRules::intern(std::string_view text, uint64_t hash) {
+    const Symbol found = symbols.find(text, hash);
+    return found != StringTable::kAbsent ? found : symbols.add(text);
+}
+
+Symbol MergeRules::spelled(char32_t code) const {
+    std::string text;
+    utf8::append(text, code);
+    const Symbol found = symbols.find(text);
+    return found != StringTable::kAbsent ? found : kLoneCharacter + code;
+}
+
+std::string MergeRules::text(Symbol symbol) const {
+    if (symbol < kLoneCharacter) return std::string(symbols[symbol]);
+    if (symbol >= kLoneByte) return std::string(1, static_cast<char>(symbol - kLoneByte));
+    std::string character;
+    utf8::append(character, symbol - kLoneCharacter);
+    return character;
+}
+
+void MergeRules::finish(const std::vector<Pending>& rules) {
+    pairs = PairTable(rules.size());
+    for (size_t i = 0; i < rules.size(); ++i) {
+        __builtin_prefetch(pairs.home(rules[std::min(i + 16, rules.size() - 1)].key));
+        pairs.insert(rules[i].key, rules[i].rule);
+    }
+    const bool escaped = alphabet == Alphabet::CharactersWithEscapedSpaces;
+    for (Symbol symbol = 0; symbol < symbols.size(); ++symbol) {
+        escaped ? junctions.add_token_with_escaped_spaces(symbols[symbol]) : junctions.add_token(symbols[symbol]);
+    }
+    if (alphabet == Alphabet::Bytes) {
+        for (int byte = 0; byte < 256; ++byte) of_byte[byte] = intern(std::string(1, static_cast<char>(byte)));
+        for (uint32_t pair = 0; pair < 1 << 16; ++pair) byte_pairs[pair] = pairs.find(of_byte[pair & 0xFF], of_byte[pair >> 8]);
+        return;
+    }
+    for (char32_t code = 0; code < 0x10000; ++code) characters_.push_back(spelled(code));
+    if (escaped) characters_[' '] = characters_[0x2581];
+}
+
+}  // namespace tokenmill

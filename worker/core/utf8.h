@@ -1,0 +1,62 @@
+// UTF-8 as llama.cpp reads it: surrogates pass, and any other invalid byte stands for U+FFFD.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tokenmill::utf8 {
+
+inline constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+// U+2581, which SentencePiece vocabularies write for a space.
+inline constexpr std::string_view kEscapedSpace = "\xE2\x96\x81";
+
+struct Char {
+    char32_t code;
+    uint32_t size;
+};
+
+inline bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+// The size that a first byte announces; 1 for a continuation byte.
+inline uint32_t announced_size(char lead) {
+    const auto byte = static_cast<uint8_t>(lead);
+    return 1u + (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0);
+}
+
+// The character at `at`, which is known to be whole.
+inline Char decode_valid(const char* at) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(at);
+    const char32_t lead = bytes[0];
+    if (lead < 0x80) return {lead, 1};
+    if (lead < 0xE0) return {(lead & 0x1F) << 6 | (bytes[1] & 0x3Fu), 2};
+    if (lead < 0xF0) return {(lead & 0x0F) << 12 | (bytes[1] & 0x3Fu) << 6 | (bytes[2] & 0x3Fu), 3};
+    return {(lead & 0x07) << 18 | (bytes[1] & 0x3Fu) << 12 | (bytes[2] & 0x3Fu) << 6 | (bytes[3] & 0x3Fu), 4};
+}
+
+// The character at `at`. An invalid byte is U+FFFD with size 1.
+inline Char decode(std::string_view text, size_t at) {
+    constexpr Char invalid{0xFFFD, 1};
+    constexpr char32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    const auto lead = static_cast<uint8_t>(text[at]);
+    if (lead < 0x80) return {lead, 1};
+    const uint32_t size = announced_size(text[at]);
+    if (size == 1 || lead >= 0xF8 || size > text.size() - at) return invalid;
+    for (uint32_t i = 1; i < size; ++i) {
+        if (!is_continuation(text[at + i])) return invalid;
+    }
+    const Char found = decode_valid(text.data() + at);
+    return found.code < smallest[size] || found.code > 0x10FFFF ? invalid : found;
+}
+
+inline void append(std::string& text, char32_t code) {
+    const int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    constexpr uint8_t marks[] = {0, 0xC0, 0xE0, 0xF0};
+    text += static_cast<char>(marks[extra] | code >> 6 * extra);
+    for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
+}
+
+// Quick, and stricter than `decode`: surrogates fail.
+bool is_valid(std::string_view text);
+
+}  // namespace tokenmill::utf8
