@@ -10,17 +10,17 @@ from tokenmill_worker.vocabulary import Vocabulary
 MAX_DOCUMENT_SIZE = 16 * 2**20  # llama.cpp needs up to 100 bytes of memory for each
 MAX_SPECIAL_TOKENS = 100_000
 MAX_UNBROKEN = 400_000  # characters; a match spans at most two such runs, and the stack must hold it
-MAX_SLOW_RUN = 20_000  # characters
+MAX_SLOW_RUN = 32_000  # characters, in one run; several count by the sum of their squares
 
 # No split pattern runs on past two of these, but for exaone-moe's, which joins words.
 _LAST_WORD_END = re.compile(r"(?s).*[^\s/][ \t\n]")
 _LAST_PHRASE_END = re.compile(r"(?s).*(?:[^\s/][\t\n]|[.,;0-9] )")
 # Runs on which a split pattern takes quadratic time, by `tokenizer.ggml.pre`.
 _SLOW_RUNS = {
-    "deepseek-llm": ("spaces", r"\s{100,}"),
-    "jais-2": ("spaces", r"\s{100,}"),
-    "superbpe": ("digits", r"\d{100,}"),
-    "tekken-num3": ("digits", r"[^\s!-/:-~]{100,}"),
+    "deepseek-llm": ("spaces", str.isspace),
+    "jais-2": ("spaces", str.isspace),
+    "superbpe": ("digits", str.isnumeric),
+    "tekken-num3": ("digits", str.isnumeric),
 }
 # SPM takes a character's size from its first byte, whatever follows.
 _SPM_CHARACTER = re.compile(rb"(?s)[\0-\xbf]|[\xc0-\xdf].?|[\xe0-\xef].{0,2}|[\xf0-\xff].{0,3}")
@@ -57,8 +57,10 @@ class Hazards:
                 )
             position = match.end()
         if self._keys.pre in _SLOW_RUNS:
-            name, pattern = _SLOW_RUNS[self._keys.pre]
-            if sum(len(run) ** 2 for run in re.findall(pattern, characters)) > MAX_SLOW_RUN**2:
+            name, belongs = _SLOW_RUNS[self._keys.pre]
+            members = "".join(filter(belongs, set(characters)))
+            runs = re.findall(f"[{members}]{{16,}}", characters) if members else []
+            if sum(len(run) ** 2 for run in runs) > MAX_SLOW_RUN**2:
                 raise RefusedError(f"it has runs of {name} so long that llama.cpp would stall")
 
     def check_characters(self, text: bytes) -> None:

@@ -4,16 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokenmill_worker import _core
 from tokenmill_worker.batches import TextBatch, TokenBatch
 from tokenmill_worker.tokenizer_keys import TokenizerKeys
 from tokenmill_worker.vocabulary import Vocabulary
 
-try:
-    from tokenmill_worker import _core
-
-    UnsupportedError = _core.Unsupported
-except ImportError:
-    UnsupportedError = NameError
+UnsupportedError = _core.Unsupported
 
 
 class NativeEngine:
