@@ -50,6 +50,7 @@ def write_manifest(folder: Folder, facts: Json, spec: DatasetSpec | None = None)
     if not storage.write(storage.join(folder.location, layout.MANIFEST), data, exclusive=True):
         folder.read_plan()
         folder.update(layout.MANIFEST, data)
+    folder.read_plan()
     return manifest
 
 

@@ -106,11 +106,9 @@ def _cut_shards(spec: DatasetSpec, shards: Pager, context: Context) -> tuple[int
 
     def skip(location: str, reason: str) -> None:
         context.tick()
-        # Left out, so that a resume gives the same manifest as a first run.
-        if location != spec.out:
-            skipped["count"] += 1
-            if skipped["count"] <= NAMED_SKIPS:
-                skipped["files"].append({"file": location.encode(errors="replace").decode(), "reason": reason})
+        skipped["count"] += 1
+        if skipped["count"] <= NAMED_SKIPS:
+            skipped["files"].append({"file": location.encode(errors="replace").decode(), "reason": reason})
 
     def entries() -> Iterator[storage.Entry]:
         for entry in readers.find_inputs(inputs.patterns(spec), out=spec.out, skipped=skip):

@@ -1,0 +1,100 @@
+"""Corpora, and the steps of a long job run in this process, where a test can stop or interleave them."""
+
+import json
+import random
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.support.reference import shipped_model
+from tokenmill import open_dataset, storage
+from tokenmill.jobs import DatasetSpec, ExportSpec
+from tokenmill_worker.model import Model
+from tokenmill_worker.tasks import STAGED, Context, Counts
+
+CHATML = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+_WORDS = ("the", "mill", "grinds", "slowly,", "Größe", "42", "世界", "tokens.\n", "🦙", "and", "x = 1;")
+
+
+class Stopped(BaseException):
+    """Stands for a worker's death."""
+
+
+def sentences(count: int, *, seed: int = 0, longest: int = 30) -> list[str]:
+    """Each starts with its number, so that no two are alike."""
+    chance = random.Random(seed)
+    return [" ".join([str(i), *chance.choices(_WORDS, k=chance.randrange(longest))]) for i in range(count)]
+
+
+def chat_row(question: str, answer: str) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
+
+
+def jsonl(rows: Iterable[str | dict[str, Any]]) -> bytes:
+    lines = (json.dumps({"id": i, "text": row} if isinstance(row, str) else row) for i, row in enumerate(rows))
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def saved(path: Path, data: bytes) -> str:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return str(path)
+
+
+class Steps:
+    """One run of a dataset or export job."""
+
+    def __init__(self, spec: DatasetSpec | ExportSpec, model: Model | None = None) -> None:
+        self.spec, self.model = spec, model
+        self._stages = import_module(STAGED[spec.kind])
+
+    def begin(self) -> "Steps":
+        self.work = self._stages.begin(self.spec, Context(lambda: self.model))
+        # A dispatcher carries the state as JSON.
+        self._state = json.loads(json.dumps(self.work.state))
+        return self
+
+    def shard(self, index: int, tick: Callable[[Counts], None] = lambda counts: None) -> Counts:
+        return self._stages.run_shard(self.spec, self._state, index, Context(lambda: self.model, tick))
+
+    def finish(self, tick: Callable[[Counts], None] = lambda counts: None) -> dict[str, Any]:
+        return self._stages.finish(self.spec, self._state, Context(lambda: self.model, tick))
+
+    def complete(self) -> dict[str, Any]:
+        for index in sorted(set(range(self.work.shards)) - set(self.work.done), reverse=True):
+            self.shard(index)
+        return self.finish()
+
+
+def begin(inputs: str | list[str], out: Path | str | None, model: str | Model = "gpt-2", **options: Any) -> Steps:
+    opened = shipped_model(model) if isinstance(model, str) else model
+    names = (inputs,) if isinstance(inputs, str) else tuple(inputs)
+    return Steps(DatasetSpec(model=opened.location, inputs=names, out=out and str(out), **options), opened).begin()
+
+
+def tokenize(
+    inputs: str | list[str], out: Path | str | None, model: str | Model = "gpt-2", **options: Any
+) -> dict[str, Any]:
+    return begin(inputs, out, model, **options).complete()
+
+
+def documents(out: Path | str) -> list[list[int]]:
+    return [ids.tolist() for ids in open_dataset(out)]
+
+
+def contents(folder: Path | str, *suffixes: str) -> dict[str, bytes]:
+    """The bytes of the files below a folder, by their paths in it."""
+    entries = (entry for entry in storage.walk(str(folder)) if entry.location.endswith(suffixes or ""))
+    return {entry.location.removeprefix(f"{folder}/"): storage.read(entry) for entry in entries}
+
+
+@pytest.fixture(params=["disk", "s3"])
+def out(request: pytest.FixtureRequest, tmp_path: Path) -> str:
+    """An output folder on each kind of storage."""
+    return str(tmp_path / "out") if request.param == "disk" else f"{request.getfixturevalue('bucket')}/out"
