@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import BinaryIO, Protocol, cast
 
 from tokenmill.errors import NotFoundError, UsageError
-from tokenmill.storage import local
+from tokenmill.storage import local, remote
 from tokenmill.storage.locations import Entry, Skip, absolute, is_remote, is_web, join, name, redact, scheme
 from tokenmill.storage.patterns import Pattern, is_pattern
 from tokenmill.storage.roots import check, confine, current_roots, unconfined
@@ -38,6 +38,7 @@ __all__ = [
     "read_range",
     "redact",
     "remove",
+    "remove_empty_folders",
     "stat",
     "unconfined",
     "walk",
@@ -46,17 +47,17 @@ __all__ = [
 
 # Imported on first use, so that a local job never loads a network client.
 _REMOTE_BACKENDS = {"s3": "s3", "hf": "hub", "https": "web", "http": "web"}
+_WRITABLE = ("", "s3")
+_BUFFER_SIZE = 1 << 15
 
 
 class _Backend(Protocol):
+    """A module for one kind of location. `local` and `s3` also write; all but `local` fetch ranges."""
+
     def stat(self, location: str, /) -> Entry: ...
     def walk(self, folder: str, skip: Skip, /) -> Iterator[Entry]: ...
-    def open_entry(self, entry: Entry, /) -> io.RawIOBase: ...
-    def read_range(self, entry: Entry, start: int, stop: int, /) -> bytes: ...
+    def fetch(self, entry: Entry, start: int, stop: int, /) -> remote.Chunks: ...
     def read(self, location: str, /) -> bytes: ...
-
-
-class _WritableBackend(Protocol):
     def create(self, location: str, /, *, exclusive: bool) -> AbstractContextManager[BinaryIO]: ...
     def remove(self, location: str, /) -> None: ...
 
@@ -65,19 +66,19 @@ def _backend(location: str) -> _Backend:
     check(location)
     kind = scheme(location)
     if not kind:
-        return local
+        return cast(_Backend, local)
     if kind not in _REMOTE_BACKENDS:
         raise UsageError(f"{redact(location)}: {kind}:// is not supported. Use a path, s3://, hf:// or https://.")
     return cast(_Backend, import_module(f"{__name__}.{_REMOTE_BACKENDS[kind]}"))
 
 
-def _writable(location: str) -> _WritableBackend:
-    if scheme(location) not in ("", "s3"):
+def _writable(location: str) -> _Backend:
+    if scheme(location) not in _WRITABLE:
         raise UsageError(f"Cannot write {redact(location)}. Results go to a folder or to s3://.")
     if not is_remote(location):
         # Writing or removing acts on the folder, wherever a link of that name may point.
         check(location.rpartition("/")[0] or "/")
-    return cast(_WritableBackend, _backend(location))
+    return _backend(location)
 
 
 def stat(location: str) -> Entry:
@@ -106,23 +107,32 @@ def glob(pattern: str, *, skip: Skip = lambda location, is_folder: False) -> Ite
 
 
 def read(source: str | Entry) -> bytes:
-    return read_range(source, 0, source.size) if isinstance(source, Entry) else _backend(source).read(source)
+    if isinstance(source, str) and scheme(source) in _WRITABLE:
+        # Such a file may be replaced at any time, and one request gives one whole version.
+        return _backend(source).read(source)
+    entry = source if isinstance(source, Entry) else stat(source)
+    return read_range(entry, 0, entry.size)
 
 
 def read_range(entry: Entry, start: int, length: int) -> bytes:
     """Fewer bytes come back only at the end of the file."""
-    return _backend(entry.location).read_range(entry, min(start, entry.size), min(start + length, entry.size))
+    with open_read(entry) as file:
+        file.seek(start)
+        return file.read(max(0, min(length, entry.size - start)))
 
 
 def open_read(source: str | Entry) -> io.BufferedReader:
+    """A seekable file. A remote one is fetched by ranges as it is read."""
     entry = source if isinstance(source, Entry) else stat(source)
-    return io.BufferedReader(_backend(entry.location).open_entry(entry))
+    backend = _backend(entry.location)
+    raw = remote.RemoteFile(entry, backend.fetch) if is_remote(entry.location) else local.PinnedFile(entry)
+    return io.BufferedReader(raw, _BUFFER_SIZE)
 
 
 def map_file(location: str) -> mmap.mmap | bytes:
     """A local file is mapped; a remote one is fetched whole."""
-    backend = _backend(location)
-    return backend.read(location) if is_remote(location) else local.map_file(location)
+    check(location)
+    return read(location) if is_remote(location) else local.map_file(location)
 
 
 def create(location: str) -> AbstractContextManager[BinaryIO]:
@@ -143,6 +153,13 @@ def write(location: str, data: bytes | bytearray | memoryview, *, exclusive: boo
 def remove(location: str) -> None:
     """Remove a file, if there is one."""
     _writable(location).remove(location)
+
+
+def remove_empty_folders(folder: str) -> None:
+    """Remove a folder and those below it, as far as they hold no file."""
+    check(folder)
+    if not is_remote(folder):
+        local.remove_empty_folders(folder)
 
 
 def clear_temporary(folder: str) -> None:

@@ -75,55 +75,37 @@ def walk(folder: str, skip: Skip, above: tuple[str, ...] = ()) -> Iterator[Entry
                 raise NotFoundError(f"{path} is a link to a file that does not exist.") from None
 
 
-def _open(path: str) -> int:
+def _open(path: str, flags: int) -> int:
     # Without O_NONBLOCK, opening a pipe would wait for its writer before we could refuse it.
-    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
-def _check_version(descriptor: int, entry: Entry) -> None:
-    status = os.fstat(descriptor)
-    if status.st_size != entry.size or str(status.st_mtime_ns) != entry.version:
-        raise entry.changed()
-
-
-class _PinnedFile(io.FileIO):
+class PinnedFile(io.FileIO):
     """Checks the version after every read, so that no byte of a changed file is ever handed out."""
 
     def __init__(self, entry: Entry) -> None:
-        super().__init__(_open(entry.location))
         self._entry = entry
+        try:
+            super().__init__(entry.location, opener=_open)
+        except OSError as error:
+            raise explain(error, "read", entry.location) from error
 
     def readinto(self, buffer: Any) -> int:
-        with explained("read", self._entry.location):
+        try:
             count = super().readinto(buffer)
-            _check_version(self.fileno(), self._entry)
+            status = os.fstat(self.fileno())
+        except OSError as error:
+            raise explain(error, "read", self._entry.location) from error
+        if status.st_size != self._entry.size or str(status.st_mtime_ns) != self._entry.version:
+            raise self._entry.changed()
         return count or 0
 
     def readall(self) -> bytes:
         return io.RawIOBase.readall(self)
 
 
-def open_entry(entry: Entry) -> io.RawIOBase:
-    with explained("read", entry.location):
-        return _PinnedFile(entry)
-
-
-def read_range(entry: Entry, start: int, stop: int) -> bytes:
-    try:
-        with open(_open(entry.location), "rb", buffering=0) as file:
-            file.seek(start)
-            data = b""
-            # One read gives at most 2 GB.
-            while len(data) < stop - start and (more := file.read(stop - start - len(data))):
-                data += more
-            _check_version(file.fileno(), entry)
-            return data
-    except OSError as error:
-        raise explain(error, "read", entry.location) from error
-
-
 def read(path: str) -> bytes:
-    with explained("read", path), open(_open(stat(path).location), "rb") as file:
+    with explained("read", path), open(stat(path).location, "rb") as file:
         return file.read()
 
 
@@ -200,6 +182,12 @@ def _sync_folder(folder: str) -> None:
 def remove(path: str) -> None:
     with explained("remove", path), suppress(FileNotFoundError):
         os.unlink(path)
+
+
+def remove_empty_folders(folder: str) -> None:
+    for path, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            os.rmdir(path)
 
 
 def clear_temporary(folder: str) -> None:

@@ -15,7 +15,10 @@ MAX_SLICES = 4096
 
 
 def cut_shards(entries: Iterable[Entry], options: ReadOptions, shard_size: int) -> Iterator[Shard]:
-    """Cut large files where their format allows, and group the pieces and small files up to `shard_size`."""
+    """Cut large files where their format allows, and group the pieces and small files up to `shard_size`.
+
+    Only the first slice of a shard can continue a file.
+    """
     slices: list[Slice] = []
     size = 0
     compressed = False
@@ -23,7 +26,7 @@ def cut_shards(entries: Iterable[Entry], options: ReadOptions, shard_size: int) 
         is_compressed = compression_of(entry.location) is not None
         cuts = () if is_compressed else _cuts(entry, options, shard_size)
         for start, stop in pairwise((0, *cuts, entry.size)):
-            if slices and (size + stop - start > shard_size or len(slices) == MAX_SLICES):
+            if slices and (start > 0 or size + stop - start > shard_size or len(slices) == MAX_SLICES):
                 yield Shard(tuple(slices), splittable=size <= shard_size and not compressed)
                 slices, size, compressed = [], 0, False
             slices.append(Slice(entry.location, entry.size, entry.version, start, stop))
