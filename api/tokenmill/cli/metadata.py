@@ -2,16 +2,18 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
 from tokenmill.cli import options
 from tokenmill.cli.terminal import escape, note, print_json
-from tokenmill.errors import LimitError, ModelError, StorageError, TokenmillError, UsageError
+from tokenmill.errors import InputError, LimitError, ModelError, StorageError, TokenmillError, UsageError
 
 if TYPE_CHECKING:
     from tokenmill.gguf import Metadata
     from tokenmill.gguf.folders import Found
+
+_BAD_MODEL = (ModelError, StorageError, InputError, LimitError)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,22 +32,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.out is not None:
-        return _mirror(args)
+    if "" in (*args.models, args.out):
+        raise UsageError("An argument is empty. Give a path, a URL or a name.")
+    served: set[str] = set()
     if args.redis:
-        with options.connect(args) as client:
-            return _Printer(args, lambda model: client.metadata(model).result(), client.models()).run()
-    from tokenmill.gguf import read_metadata
+        from tokenmill.gguf.folders import is_served_name
 
-    return _Printer(args, read_metadata, ()).run()
+        with options.connect(args) as client:
+            names = client.models()
+        served = {model for model in args.models if is_served_name(model, names)}
+    return _Printer(args, served).run() if args.out is None else _mirror(args, served)
 
 
 class _Printer:
     """Prints each model in the form asked for, and goes on past a bad one."""
 
-    def __init__(self, args: argparse.Namespace, read: "Callable[[str], Metadata]", served: Collection[str]) -> None:
+    def __init__(self, args: argparse.Namespace, served: Collection[str]) -> None:
         self._args = args
-        self._read = read
         self._served = served
         self._summaries: list[dict[str, Any]] = []
         self._status = 0
@@ -56,7 +59,7 @@ class _Printer:
         for model in self._models():
             try:
                 self._print(model, self._read(model.location))
-            except (ModelError, StorageError, LimitError) as error:
+            except _BAD_MODEL as error:
                 self._report(error)
         if self._summaries:
             print_summaries(self._summaries)
@@ -68,8 +71,20 @@ class _Printer:
         for source in self._args.models:
             try:
                 yield from [Found(source, source)] if source in self._served else find_models(source)
-            except (ModelError, StorageError) as error:
+            except _BAD_MODEL as error:
                 self._report(error)
+
+    def _read(self, model: str) -> "Metadata":
+        from tokenmill.gguf import read_metadata
+
+        if not self._args.redis:
+            return read_metadata(model)
+        from tokenmill.cli.progress import ask
+        from tokenmill.jobs import MetadataSpec
+
+        spec = MetadataSpec(model=model) if model in self._served else MetadataSpec(location=model)
+        metadata: Metadata = ask(self._args, spec)
+        return metadata
 
     def _print(self, model: "Found", metadata: "Metadata") -> None:
         from tokenmill.cli.metadata_text import print_metadata, print_value
@@ -82,12 +97,11 @@ class _Printer:
         elif args.key is not None and args.key not in metadata:
             raise _missing_key(model.label, args.key, metadata)
         elif args.key is not None and args.json:
-            sys.stdout.buffer.write(metadata.value_to_json(args.key) + b"\n")
+            _print_line(metadata.value_to_json(args.key))
         elif args.key is not None:
             print_value(metadata, args.key, prefix=f"{escape(model.label)}\t" if several else "")
         elif args.json:
-            sys.stdout.buffer.write(metadata.to_json(source={"location": model.label} if model.listed else None))
-            sys.stdout.buffer.write(b"\n")
+            _print_line(metadata.to_json(source={"location": model.label} if model.listed else None))
         else:
             if several:
                 print(f"\n==> {escape(model.label)} <==")
@@ -98,6 +112,10 @@ class _Printer:
         self._status = 1
 
 
+def _print_line(data: bytes) -> None:
+    sys.stdout.buffer.writelines((data, b"\n"))
+
+
 def _missing_key(label: str, key: str, keys: Collection[str]) -> ModelError:
     from difflib import get_close_matches
 
@@ -106,21 +124,17 @@ def _missing_key(label: str, key: str, keys: Collection[str]) -> ModelError:
     return ModelError(f"{label} has no key {key!r}. {hint}")
 
 
-def _mirror(args: argparse.Namespace) -> int:
-    from tokenmill import storage
-    from tokenmill.cli.progress import follow
-    from tokenmill.jobs import MetadataFolderSpec
+def _mirror(args: argparse.Namespace, served: Collection[str]) -> int:
+    from tokenmill.cli.progress import ask, run_job
+    from tokenmill.jobs import MetadataFolderSpec, MetadataSpec
+    from tokenmill.storage import join
 
-    if not args.out:
-        raise UsageError("--out is empty. Give a folder.")
-    with options.connect(args) as client:
-        served = set(client.models()).intersection(args.models) if args.redis else set()
-        result: dict[str, Any] = {"written": 0, "unchanged": 0, "failed": []}
-        if sources := tuple(source for source in args.models if source not in served):
-            result = follow(client.submit(MetadataFolderSpec(sources=sources, out=args.out)))
-        for name in served:
-            client.metadata(name, out=storage.join(args.out, f"{name}.json")).result()
-            result["written"] += 1
+    result: dict[str, Any] = {"written": 0, "unchanged": 0, "failed": []}
+    if sources := tuple(source for source in args.models if source not in served):
+        result |= run_job(args, MetadataFolderSpec(sources=sources, out=args.out)) or {}
+    for name in served:
+        ask(args, MetadataSpec(model=name, out=join(args.out, f"{name}.json")))
+        result["written"] += 1
 
     for failure in result["failed"]:
         note(f"tokenmill: {failure['error']}")

@@ -1,5 +1,8 @@
 """Find the models that an argument stands for."""
 
+import os
+import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tokenmill import storage
@@ -36,11 +39,16 @@ def find_models(source: str) -> list[Found]:
     if not files and pattern:
         folder, files = Pattern(location).folder, _list(location, pattern=True)
     models = {file for file in files if _is_model(file)}
-    if not models and (files or pattern):
+    if not models and (files or "*" in location or os.path.isdir(location)):
         raise ModelError(f"{storage.redact(location)} has no .gguf file. Give a model, or a folder of models.")
     later_parts = {file for file in models if part_number(file) > 1 and part_location(file, 1) in models}
     found = [Found(file, file.removeprefix(folder).lstrip("/"), listed=True) for file in sorted(models - later_parts)]
     return found or itself
+
+
+def is_served_name(model: str, served: Collection[str]) -> bool:
+    """A bare word that is no file counts as a name too, so that a typo is answered with the known names."""
+    return model in served or not (re.search(r"[/*?]|\.gguf$", model, re.IGNORECASE) or os.path.lexists(model))
 
 
 def printable(text: str) -> str:

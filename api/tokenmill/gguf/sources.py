@@ -5,7 +5,7 @@ import re
 
 from tokenmill import storage
 from tokenmill.cache import cache_folder
-from tokenmill.errors import ModelError, NotFoundError
+from tokenmill.errors import ModelError, NotFoundError, PassingError, StorageError
 from tokenmill.gguf import ollama
 from tokenmill.gguf.metadata import Metadata
 from tokenmill.gguf.parser import Parser, parse
@@ -67,7 +67,9 @@ def find_parts(entry: storage.Entry) -> dict[int, storage.Entry]:
     for number in range(1, int(match[2]) + 1):
         try:
             parts[number] = entry if number == int(match[1]) else storage.stat(part_location(entry.location, number))
-        except NotFoundError:
+        except PassingError:
+            raise
+        except StorageError:  # S3 says "denied" for a missing object, to those who may not list its bucket.
             continue
     return parts
 
@@ -93,7 +95,7 @@ def _read_header(entry: storage.Entry) -> Metadata:
         def load(size: int) -> bytes:
             # A header does not say how long it is. Doubling takes few requests, and at most twice its size.
             nonlocal data
-            data += stream.read(max(size, 2 * len(data), _FIRST_FETCH) - len(data))
+            data += stream.read(max(2 ** size.bit_length(), _FIRST_FETCH) - len(data))
             if len(data) < size:
                 raise entry.changed()
             return data

@@ -49,6 +49,9 @@ def _note_skipped(location: str, reason: str) -> None:
 def _print_report(report: "Report") -> None:
     for difference in report.differences:
         _print_difference(difference, report.models)
+    explained = sum(difference.count for difference in report.differences if difference.kind == "ids")
+    if explained < report.different_documents:
+        print(f"The causes are those of the first {explained:,} documents that differ.")
     if report.skipped_documents:
         print(f"Neither side can tokenize {report.skipped_documents:,} of the documents.")
     if report.differences:
@@ -64,6 +67,8 @@ def _print_difference(difference: "Difference", models: tuple[str, str]) -> None
         if example.text is not None:
             cut = "..." if len(example.text) > _SHOWN_LETTERS else ""
             print(escape(f"  {example.text[:_SHOWN_LETTERS]!r}{cut} from {example.source}"))
+        elif difference.kind == "vocabulary":
+            print(f"  id {max(example.ids)[0]}")
         sides = zip(models, example.ids, example.tokens, strict=True)
         print_table((f"    {name}", ids[:_SHOWN_TOKENS], tokens[:_SHOWN_TOKENS]) for name, ids, tokens in sides)
     print()

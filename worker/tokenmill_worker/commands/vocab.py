@@ -8,7 +8,10 @@ from tokenmill.cli.terminal import escape, format_size
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a GGUF path or URL, or ollama://NAME")
     parser.add_argument("--out", required=True, metavar="FILE", help="the GGUF to write")
-    for flag, where in (("--add-token", "in any text"), ("--add-control-token", "only where control tokens are parsed")):
+    for flag, where in (
+        ("--add-token", "in any text"),
+        ("--add-control-token", "only where control tokens are parsed"),
+    ):
         parser.add_argument(flag, action="append", default=[], metavar="TEXT", help=f"a new token, kept whole {where}")
 
 

@@ -7,17 +7,19 @@ from functools import partial
 from tokenmill_worker.compare.sides import GGUFSide, Side
 
 _MAX_TRIALS = 1000
+_SHORT = 32
 
 
 def _without(text: str, *categories: str) -> str:
-    return "".join(letter for letter in text if unicodedata.category(letter) not in categories or letter.isspace())
+    return "".join(letter for letter in text if unicodedata.category(letter) not in categories or letter in "\t\n\r")
 
 
 _NORMAL_FORMS: dict[str, Callable[[str], str]] = {
+    "strips accents": lambda text: unicodedata.normalize("NFC", _without(unicodedata.normalize("NFD", text), "Mn")),
     "composes characters (NFC)": partial(unicodedata.normalize, "NFC"),
     "folds compatibility characters (NFKC)": partial(unicodedata.normalize, "NFKC"),
     "lowers the case": str.lower,
-    "strips accents": lambda text: _without(unicodedata.normalize("NFD", text), "Mn"),
+    "decomposes characters (NFD)": partial(unicodedata.normalize, "NFD"),
     "drops control and unassigned characters": lambda text: _without(text, "Cc", "Cf", "Cn", "Co"),
     "trims or merges white space": lambda text: " ".join(text.split()),
 }
@@ -36,7 +38,9 @@ def shrink(text: str, differs: Callable[[str], bool]) -> str:
             else:
                 start += step
         step = step // 2 or int(text != before)
-    return text
+    # Half an added token is other text, so that loop cannot remove one that has nothing to do with the difference.
+    ends = (end for size in range(1, min(len(text), _SHORT)) for end in (text[:size], text[-size:]))
+    return next(filter(differs, ends), text)
 
 
 def likely_cause(text: str, first: Side, second: Side, changed_ids: Collection[int]) -> str:
@@ -52,7 +56,7 @@ def likely_cause(text: str, first: Side, second: Side, changed_ids: Collection[i
     for side, other in ((first, second), (second, first)):
         if ids[side] == _ids(other, f" {text}"):
             return f"only {side.name} puts a space before the text (tokenizer.ggml.add_space_prefix)"
-    return _splitting(first, second)
+    return _splitting(text, first, second)
 
 
 def _added_token(text: str, ids: dict[Side, list[int]]) -> str | None:
@@ -69,11 +73,13 @@ def _added_token(text: str, ids: dict[Side, list[int]]) -> str | None:
     return None
 
 
-def _splitting(first: Side, second: Side) -> str:
+def _splitting(text: str, first: Side, second: Side) -> str:
     keys = [side.model.keys for side in (first, second) if isinstance(side, GGUFSide)]
     for side in (first, second):
         if isinstance(side, GGUFSide) and side.model.keys.kind == "gpt2" and side.model.keys.pre in ("", "default"):
             return f"missing pre-tokenizer name: {side.name} has none in tokenizer.ggml.pre. Convert the model again"
+    if len(keys) == 1 and keys[0].kind == "bert" and len(text) > 100:
+        return "a very long word: Hugging Face's WordPiece makes it one unknown token, and llama.cpp's has no limit"
     if any(found.kind != "gpt2" for found in keys):
         return "unknown: the two cut this text into other pieces"
     names = list(dict.fromkeys(repr(found.pre) for found in keys))
@@ -81,7 +87,7 @@ def _splitting(first: Side, second: Side) -> str:
         return f"the pre-tokenizer names differ: tokenizer.ggml.pre is {names[0]} and {names[1]}"
     if first.merges != second.merges:
         return "the merges differ"
-    return f"pre-tokenizer: the name {names[0]} in tokenizer.ggml.pre is wrong, or llama.cpp splits this text its own way"
+    return f"pre-tokenizer: the name {names[0]} in tokenizer.ggml.pre is wrong, or llama.cpp cuts this its own way"
 
 
 def _ids(side: Side, text: str) -> list[int]:

@@ -75,8 +75,9 @@ def _changed_ids(first: Side, second: Side) -> set[int]:
     def spelling(side: Side, other: Side, token: int) -> str | None:
         if token not in side.tokens or (token in side.padding and token not in other.tokens):
             return None
-        # The converter spells the spaces of an added token out.
-        return side.tokens[token].replace("▁", " ")
+        # The converter spells out an added token's spaces, and may leave WordPiece's [unused0] without a word mark.
+        text = side.tokens[token]
+        return (text.removeprefix("▁") if text.startswith("▁[unused") else text).replace("▁", " ")
 
     every = first.tokens.keys() | second.tokens.keys()
     return {token for token in every if spelling(first, second, token) != spelling(second, first, token)}

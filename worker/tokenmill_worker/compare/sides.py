@@ -80,8 +80,8 @@ def open_side(location: str) -> Side:
     """A GGUF, a .json file, or a folder that has a tokenizer.json."""
     if storage.name(location).lower().endswith(".json"):
         return HuggingFaceSide(location)
-    inside = storage.join(storage.absolute(location), "tokenizer.json")
-    if not storage.is_remote(location) and storage.exists(inside):
+    inside = storage.join(location, "tokenizer.json")
+    if not storage.is_remote(location) and storage.exists(storage.absolute(inside)):
         return HuggingFaceSide(inside)
     return GGUFSide(location)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from tokenmill import storage
@@ -11,6 +12,8 @@ from tokenmill_worker.compare.sides import GGUFSide, Side
 from tokenmill_worker.engines.certify import probes
 
 _SHARD_SIZE = 64_000_000
+# Pre-tokenizers differ in where they cut between such things.
+_PIECES = ("the", "The", "1", "2024", " ", "  ", "\n", "\r\n", ".", "/", "'s", "'LL", "é", "語")
 
 
 class Text(NamedTuple):
@@ -19,9 +22,10 @@ class Text(NamedTuple):
 
 
 def probe_texts(sides: Sequence[Side]) -> Iterator[list[Text]]:
-    """What the native engine is certified on, and the sides' added tokens with and without spaces around them."""
+    """What the native engine is certified on, every three kinds of text in a row, and the sides' added tokens."""
     vocabularies = (side.model.vocabulary for side in sides if isinstance(side, GGUFSide))
     texts = [probe.decode(errors="ignore") for vocabulary in vocabularies for probe in probes(vocabulary)]
+    texts += ["".join(a + b + c for b, c in product(_PIECES, repeat=2)) for a in _PIECES]
     texts += [f"a{gap}{added}{gap}b" for side in sides for added in side.added for gap in ("", " ")]
     yield [Text(text, lambda: "built-in probe") for text in dict.fromkeys(texts)]
 
