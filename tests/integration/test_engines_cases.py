@@ -109,13 +109,13 @@ def test_overlapping_special_tokens_are_cut_in_llama_cpps_order(encode, tmp_path
 def test_spans_of_spm(encode):
     model = shipped_model("phi-3")
     found = encode(model, ["Hello ▁🦙", Trusted("<|end|>"), "  1", 5], add_special=True, spans=True)
-    llama = [(243, (9, 10)), (162, (10, 11)), (169, (11, 12)), (156, (12, 13))]
+    llama = [(token, (9, 13)) for token in (243, 162, 169, 156)]
     after = [(32007, (13, 20)), (29871, (22, 22)), (29896, (22, 23)), (5, (23, 23))]
     assert found == [(1, (0, 0)), (15043, (0, 5)), (259, (5, 9)), *llama, *after]
 
 
 def test_a_dropped_byte_is_in_no_span(encode):
-    assert [span for _, span in encode(shipped_model("falcon"), "a\x01\x02 b\x01", spans=True)] == [(0, 1), (3, 5)]
+    assert [span for _, span in encode(shipped_model("falcon"), "a\x03\x04 b\x03", spans=True)] == [(0, 1), (3, 5)]
 
 
 @pytest.mark.parametrize(("name", "text"), [("bert-bge", b" hello"), ("gpt-2", b"a\xffb")])

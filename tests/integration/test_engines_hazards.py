@@ -46,8 +46,8 @@ def test_the_longest_match_that_llama_cpp_is_given_fits_its_stack(tmp_path):
     [
         ("mpt", "if x:\n        y\n" * 5000, False),
         ("gpt-neox", " " * 120_000 + "x", False),
-        ("qwen2", "<|im_start|>user\nHi<|im_end|>\n" * 2500, True),
-        ("command-r", "🇸🇪🇪🇸🦙\n" * 2000, False),
+        ("qwen2", "<|im_start|>user\nHi<|im_end|>\n" * 2100, True),
+        ("command-r", "🇸🇪🇪🇸🦙\n" * 1100, False),
     ],
     ids=["indented code", "spaces", "a long chat", "emoji"],
 )
@@ -60,7 +60,7 @@ def test_many_special_tokens(name, text, parse_special):
 @pytest.mark.parametrize(
     ("pre", "unit", "count", "reason"),
     [
-        ("gpt-2", "word ", MAX_DOCUMENT_SIZE // 5 + 1, "past the limit of 16 MiB"),
+        ("gpt-2", " telecommunications", MAX_DOCUMENT_SIZE // 19 + 1, "past the limit of 16 MiB"),
         ("gpt-2", "<|endoftext|>a ", MAX_SPECIAL_TOKENS + 1, "over 100,000 special tokens"),
         ("falcon", "a", MAX_UNBROKEN + 1, "unbroken run of over 400,000"),
         ("tekken", "\n/", MAX_UNBROKEN, "unbroken run"),

@@ -14,7 +14,7 @@ from tokenmill_worker.llama import Llama
 from tokenmill_worker.tokenizer_keys import TokenizerKeys
 
 # Bits of `llama_token_attr`.
-UNKNOWN, NORMAL, CONTROL, USER_DEFINED, LSTRIP, RSTRIP = 1, 4, 8, 16, 128, 256
+UNKNOWN, NORMAL, CONTROL, USER_DEFINED, BYTE, LSTRIP, RSTRIP = 1, 4, 8, 16, 32, 128, 256
 SPECIAL = UNKNOWN | CONTROL | USER_DEFINED
 
 # llama.cpp has no call that returns the unknown token.

@@ -56,7 +56,7 @@ class Audited:
         self._documents = 0
         self._credit = 0.0  # seconds
         self._checked_whole = False
-        self._seen = np.zeros(2**16, bool)  # pairs of bytes
+        self._seen: set[int] = set()  # pairs of bytes
         self._random = random.Random(0)
 
     def encode(
@@ -107,12 +107,14 @@ class Audited:
     def _most_novel(self, batch: TextBatch, candidates: list[int]) -> int:
         """The document whose start has the most pairs of bytes that the audit has not seen yet."""
 
-        def pairs(index: int) -> NDArray[np.uint16]:
+        def new_pairs(index: int) -> set[int]:
             begin, end = batch.offsets[index : index + 2].tolist()
-            return np.frombuffer(batch.data, np.uint16, min(end - begin, SHORT) // 2, begin)
+            pairs = np.frombuffer(batch.data, np.uint16, min(end - begin, SHORT) // 2, begin)
+            return set(pairs.tolist()) - self._seen
 
-        best = max(candidates, key=lambda index: np.count_nonzero(~self._seen[pairs(index)]))
-        self._seen[pairs(best)] = True
+        found = {index: new_pairs(index) for index in candidates}
+        best = max(found, key=lambda index: len(found[index]))
+        self._seen |= found[best]
         return best
 
     def _check(self, document: TextBatch, ids: NDArray[Any], index: int, options: dict[str, Any]) -> None:
