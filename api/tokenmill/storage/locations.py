@@ -10,7 +10,7 @@ from tokenmill.errors import InputError
 
 _WEB = ("http", "https")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
-_USER = re.compile(r"(?<=://)[^/]*@")
+_USER = re.compile(r"^(\w+://)[^/]*@")
 
 # Asked about each file and folder of a listing: (location, is a folder) -> leave it out.
 Skip = Callable[[str, bool], bool]
@@ -74,7 +74,7 @@ def redact(location: str) -> str:
     kind = scheme(location)
     if not kind:
         return location
-    location = _USER.sub("", location, count=1)
+    location = _USER.sub(r"\1", location)
     return re.split("[?#]", location, maxsplit=1)[0] if kind in _WEB else location
 
 

@@ -10,7 +10,7 @@ from tokenmill_worker import _core
 from tokenmill_worker.batches import TextBatch
 from tokenmill_worker.readers.records import Records
 from tokenmill_worker.readers.rows import RowBatch, no_text, quoted
-from tokenmill_worker.readers.source import GIT_LFS_POINTER, Source
+from tokenmill_worker.readers.source import Source
 
 _OFFSET_TYPES = {pa.string(): np.int32, pa.binary(): np.int32, pa.large_string(): np.int64, pa.large_binary(): np.int64}
 _VIEW_TYPES = (pa.string_view(), pa.binary_view())
@@ -23,9 +23,6 @@ def explained(source: Source, format_name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        source.file.seek(0)
-        if source.file.read(len(GIT_LFS_POINTER)) == GIT_LFS_POINTER:
-            raise source.error("this is a Git LFS pointer, not the data. Run `git lfs pull`.") from None
         detail = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")[:200]
         raise source.error(f"it is cut short, damaged or not {format_name} ({detail}). Fetch it again.") from None
 
@@ -85,6 +82,8 @@ def read_batch(source: Source, batch: pa.RecordBatch, *, position: int) -> Recor
     options = source.options
     first, last = source.lines_read + 1, source.lines_read + batch.num_rows
     kept = pa.table({name: _column(batch, name) for name in options.keep}) if options.keep else None
+    if kept is not None:
+        kept.validate(full=True)
     column = None if options.chat else _column(batch, options.text_field)
     if column is not None and (texts := _texts(column, options.max_record_size)):
         size = int(texts.offsets[-1] - texts.offsets[0]) + len(texts)

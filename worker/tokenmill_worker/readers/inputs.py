@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import get_args
 
 from xxhash import xxh3_128_intdigest
 
-from tokenmill import layout, storage
+from tokenmill import jobs, layout, storage
 from tokenmill.errors import InputError, NotFoundError
 from tokenmill.storage import Entry
 from tokenmill_worker.readers.formats import FORMATS, suffix_of
@@ -25,6 +26,8 @@ _OUTPUT_NAMES = {
     layout.AUDIT_FAILURE,
     layout.PARTS_FOLDER,
     layout.PAGES_FOLDER,
+    # An export beside its dataset is named after its format.
+    *get_args(jobs.Format),
 }
 _OUTPUT = "tokenmill's output"
 
@@ -65,7 +68,7 @@ class _Finder:
         self._skipped = skipped
         self._given = given
         self._record_folders = {_parent(name) for name in given if FORMATS.get(suffix_of(name), "text") != "text"}
-        self._holds_dataset = lru_cache(64)(_holds_dataset)
+        self._is_ours = lru_cache(64)(_is_ours)
         self._last_skip = ""
 
     def expand(self, pattern: str) -> Iterator[Entry]:
@@ -111,7 +114,9 @@ class _Finder:
         if name.startswith(".") and not any(part[:1] == "." and fnmatchcase(name, part) for part in pattern.split("/")):
             return "hidden"
         if is_folder:
-            return _OUTPUT if location == self._out or self._is_output(location) else ""
+            # On a remote store, the look for an export would cost a request for every folder.
+            is_export = not storage.is_remote(location) and _is_ours(storage.join(location, "export.json"))
+            return _OUTPUT if location == self._out or is_export or self._is_output(location) else ""
         is_wanted = fnmatchcase(name, wanted)
         if is_wanted and not storage.is_pattern(wanted):
             return ""
@@ -126,16 +131,16 @@ class _Finder:
         return _OUTPUT if self._is_output(location) else ""
 
     def _is_output(self, location: str) -> bool:
-        return storage.name(location) in _OUTPUT_NAMES and self._holds_dataset(_parent(location))
+        return storage.name(location) in _OUTPUT_NAMES and self._is_ours(storage.join(_parent(location), layout.PLAN))
 
 
 def _parent(location: str) -> str:
     return location.rpartition("/")[0]
 
 
-def _holds_dataset(folder: str) -> bool:
+def _is_ours(location: str) -> bool:
     try:
-        opening = storage.read_range(storage.stat(storage.join(folder, layout.PLAN)), 0, 256)
+        opening = storage.read_range(storage.stat(location), 0, 256)
     except NotFoundError:
         return False
-    return re.match(rb'\{\s*"format":\s*\d+,\s*"id":', opening) is not None
+    return re.match(rb'\{\s*"format":\s*\d+,', opening) is not None

@@ -17,10 +17,9 @@ from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records
 from tokenmill_worker.readers.shards import Slice
 
 NOT_UTF8 = "the text is not UTF-8. Name the file's encoding with --encoding, such as --encoding cp1252."
-GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # Openings that would otherwise be tokenized as if they were text, or get a message that misleads.
 _NOT_TEXT = {
-    re.compile(re.escape(GIT_LFS_POINTER)): "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
     re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff"): "the text is not UTF-8. Use --encoding utf-32.",
     re.compile(rb"\xff\xfe|\xfe\xff"): "the text is not UTF-8. Use --encoding utf-16.",
     re.compile(rb"(?:[^\0]\0){4}"): "the text is not UTF-8. Use --encoding utf-16-le.",
@@ -46,6 +45,9 @@ class Source:
         self.batches = 0
         self.lines_read = 0
         self.progress = self._before = before
+        if piece.size < 1024 and self.file.peek().startswith(_GIT_LFS_POINTER):
+            self.file.close()
+            raise self.error("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
 
     def __enter__(self) -> Self:
         return self

@@ -42,8 +42,7 @@ def read(source: Source) -> Iterator[Records]:
         if cells is None:
             break
         batch.size += text.record_size
-        # Empty rows, and the header again where files were joined. With one column, either could be a text.
-        if not cells or (len(names) > 1 and (cells == names or not any(map(str.strip, cells)))):
+        if not cells or (len(names) > 1 and _holds_no_record(cells, names)):
             continue
         if text.record_size > source.options.max_record_size:
             batch.reject(line, source.options.too_large)
@@ -57,6 +56,11 @@ def read(source: Source) -> Iterator[Records]:
             yield batch.finish(text.number)
             batch = RowBatch(source)
     yield batch.finish(text.number)
+
+
+def _holds_no_record(cells: list[str], names: list[str]) -> bool:
+    """An empty row, or the header again where files were joined. With one column, either could be a text."""
+    return not any(map(str.strip, cells)) or (cells[1:] == names[1:] and _fold(cells[0]) == _fold(names[0]))
 
 
 def _misfit(cells: int, columns: int, delimiter: str) -> str:
@@ -151,7 +155,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _fold(name: str) -> str:
-    return name.strip().strip('"').casefold()
+    return name.strip().strip('\ufeff"').casefold()
 
 
 def _find_columns(source: Source, names: list[str]) -> dict[str, int]:

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
+import msgspec
 import numpy as np
-import orjson
 
 from tokenmill_worker import _core
 from tokenmill_worker.batches import TextBatch
@@ -65,8 +65,9 @@ def _read_rows(source: Source, block: lines.Block) -> Records:
     number = source.lines_read
     for number, line in enumerate(block.lines(), source.lines_read + 1):
         try:
-            row = orjson.loads(line)
-        except orjson.JSONDecodeError:
+            # Not orjson, which rounds an integer past 64 bits to a float.
+            row = msgspec.json.decode(line)
+        except (msgspec.DecodeError, ValueError, RecursionError):
             _add_leniently(batch, number, line)
         else:
             batch.add(number, row)

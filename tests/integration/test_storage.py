@@ -1,0 +1,155 @@
+"""What holds on disk and on S3 alike, and then what is particular to each."""
+
+import errno
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support.http import Reply, WebServer
+from tokenmill import storage
+from tokenmill.errors import InputError, NotFoundError, PassingError, StorageError, UsageError
+from tokenmill.storage import remote
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request: pytest.FixtureRequest, tmp_path: Path) -> str:
+    return str(tmp_path) if request.param == "disk" else f"{request.getfixturevalue('bucket')}/some folder"
+
+
+def test_a_file_from_writing_to_removal(folder: str) -> None:
+    location = storage.join(folder, "new", "é [1] 100%20+#?.bin")
+    with storage.create(location) as file:
+        file.write(b"....data")
+        file.seek(0)
+        file.write(b"head")
+        assert list(storage.walk(folder)) == []
+    entry = storage.stat(location)
+    assert list(storage.walk(folder)) == [entry]
+    assert storage.read(location) == storage.read(entry) == storage.map_file(location)[:] == b"headdata"
+    assert [storage.read_range(entry, at, 3) for at in (2, 6, 8, 99)] == [b"add", b"ta", b"", b""]
+    assert not storage.exists(storage.join(folder, "new"))
+    storage.remove(location)
+    storage.remove(location)
+    with pytest.raises(NotFoundError, match="does not exist"):
+        storage.read(location)
+
+
+@pytest.mark.parametrize("size", [0, 20 << 20])
+def test_empty_and_large_files(folder: str, size: int) -> None:
+    data, location = random.Random(0).randbytes(size), f"{folder}/a"
+    storage.write(location, data)
+    with storage.open_read(location) as file:
+        assert b"".join(iter(lambda: file.read(300_000), b"")) == data
+        file.seek(size // 2)
+        assert file.read() == data[size // 2 :]
+
+
+def test_a_failed_write_leaves_the_old_file(folder: str) -> None:
+    storage.write(f"{folder}/a", b"old")
+    with pytest.raises(KeyboardInterrupt), storage.create(f"{folder}/a") as file:
+        file.write(b"new")
+        raise KeyboardInterrupt
+    assert storage.read(f"{folder}/a") == b"old"
+    assert storage.is_remote(folder) or os.listdir(folder) == ["a"]
+
+
+def test_one_exclusive_writer_wins(folder: str) -> None:
+    assert not storage.exists(f"{folder}/plan")
+    with ThreadPoolExecutor(8) as pool:
+        won = list(pool.map(lambda n: storage.write(f"{folder}/plan", b"%d" % n, exclusive=True), range(8)))
+    assert sum(won) == 1 and storage.read(f"{folder}/plan") == b"%d" % won.index(True)
+
+
+def test_listings_are_sorted_and_pruned_alike(folder: str) -> None:
+    names = ["a-b", "a.txt", "a/b.txt", "a/c/d.txt", "a0", "b/e.txt"]
+    for name in reversed(names):
+        storage.write(f"{folder}/{name}", b"x")
+
+    def listed(entries) -> list[str]:
+        return [entry.location.removeprefix(f"{folder}/") for entry in entries]
+
+    assert listed(storage.walk(folder)) == names
+    assert listed(storage.walk(f"{folder}/a")) == ["a/b.txt", "a/c/d.txt"]
+    assert listed(storage.walk(f"{folder}/none")) == []
+    assert listed(storage.glob(f"{folder}/*/?.txt")) == ["a/b.txt", "b/e.txt"]
+    assert listed(storage.glob(f"{folder}/a/**/*.txt")) == ["a/b.txt", "a/c/d.txt"]
+    assert listed(storage.walk(folder, skip=lambda _, is_folder: is_folder)) == ["a-b", "a.txt", "a0"]
+
+
+def test_a_change_in_the_middle_of_reading_is_an_error(folder: str) -> None:
+    location = f"{folder}/a"
+    storage.write(location, bytes(200_000))
+    with storage.open_read(location) as file:
+        file.read(100_000)
+        if storage.is_remote(location):
+            storage.write(location, b"\1" * 200_000)
+        else:
+            os.truncate(location, 150_000)
+        with pytest.raises(InputError, match="/a changed"):
+            file.read(100_000)
+
+
+def test_it_works_on_both_sides_of_a_fork(folder: str) -> None:
+    storage.write(f"{folder}/a", b"x")
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert pool.map_async(storage.read, [f"{folder}/a"] * 4).get(60) == [b"x"] * 4
+    assert storage.read(f"{folder}/a") == b"x"
+
+
+def test_only_a_dead_writers_temporary_file_is_cleared(tmp_path: Path) -> None:
+    script = "import os, sys; from tokenmill import storage\nwith storage.create(sys.argv[1]): os._exit(0)"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "dead"], check=True)
+    with storage.create(str(tmp_path / "alive")):
+        assert len(os.listdir(tmp_path)) == 2
+        storage.clear_temporary(str(tmp_path))
+    assert os.listdir(tmp_path) == ["alive"]
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "message"),
+    [(errno.ENOSPC, StorageError, "Free some space"), (errno.EIO, PassingError, "Input/output error")],
+)
+def test_a_failing_disk(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, code: int, kind: type, message: str) -> None:
+    def fail(descriptor: int) -> None:
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(StorageError, match=f"Cannot write {tmp_path}/a: .*{message}") as caught:
+        storage.write(str(tmp_path / "a"), b"x")
+    assert type(caught.value) is kind and os.listdir(tmp_path) == []
+
+
+def test_s3_listings_go_on_past_a_page_and_past_a_skipped_folder(bucket: str) -> None:
+    names = [f"big/{number:04}" for number in range(1005)] + ["last"]
+    for name in names:
+        storage.write(f"{bucket}/{name}", b"")
+    assert [entry.location for entry in storage.walk(bucket)] == [f"{bucket}/{name}" for name in names]
+    assert [entry.location for entry in storage.glob(f"{bucket}/l*")] == [f"{bucket}/last"]
+
+
+def test_s3_mistakes_are_final_and_show_no_key(bucket: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    with pytest.raises(StorageError, match="Check the bucket's name"):
+        storage.write("s3://no-such-bucket/a", b"")
+    with pytest.raises(UsageError, match=r"^s3://bucket/a has no valid bucket"):
+        storage.stat("s3://key:hunter2@bucket/a")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    with pytest.raises(StorageError, match="Access is denied") as caught:
+        storage.read(f"{bucket}/a")
+    assert type(caught.value) is StorageError and "hunter2" not in str(caught.value)
+
+
+def test_s3_waits_when_told_to_slow_down(web: WebServer, monkeypatch: pytest.MonkeyPatch) -> None:
+    pauses: list[float] = []
+    monkeypatch.setattr(remote.time, "sleep", pauses.append)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
+    (web.folder / "bucket").mkdir()
+    (web.folder / "bucket/a").write_bytes(b"data")
+    web.replies = [Reply(503, {"Retry-After": "40"}, b"<Error><Code>SlowDown</Code></Error>")] * 2
+    assert storage.read("s3://bucket/a") == b"data"
+    assert 40 <= max(pauses) < 41

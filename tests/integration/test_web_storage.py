@@ -1,0 +1,160 @@
+import random
+import ssl
+import subprocess
+import time
+from email.utils import formatdate
+from pathlib import Path
+
+import pytest
+
+from tests.support.http import Hub, Reply, WebServer, serving
+from tests.support.inputs import WRITERS, as_jsonl, read, saved
+from tests.support.programs import program
+from tokenmill import storage
+from tokenmill.errors import InputError, NotFoundError, PassingError, StorageError, UsageError
+from tokenmill.storage import remote
+from tokenmill_worker import readers
+
+DATA = random.Random(0).randbytes(3_000_000)
+ROWS = [{"text": f"document {number}"} for number in range(30)]
+TEXTS = [row["text"] for row in ROWS]
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch: pytest.MonkeyPatch) -> list[float]:
+    seen: list[float] = []
+    monkeypatch.setattr(remote.time, "sleep", seen.append)
+    return seen
+
+
+@pytest.fixture
+def url(web: WebServer) -> str:
+    saved(web.folder, "a.bin", DATA)
+    return f"{web.url}/a.bin"
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_every_format_reads_as_from_disk(web: WebServer, ranges: bool) -> None:
+    web.ranges = ranges
+    for name, write in WRITERS.items():
+        saved(web.folder, name, write(ROWS))
+        assert read(f"{web.url}/{name}?download=true", shard_size=300).texts == TEXTS, name
+    assert len(read(f"{web.url}/lines.jsonl", shard_size=300).shards) == (3 if ranges else 1)
+    saved(web.folder, "empty.txt", "")
+    assert read(f"{web.url}/empty.txt").texts == [""]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_little_more_is_fetched_than_is_read(web: WebServer, url: str, ranges: bool) -> None:
+    web.ranges = ranges
+    assert storage.read_range(storage.stat(url), 100_000, 50_000) == DATA[100_000:150_000]
+    assert web.sent < (100_000 if ranges else 2_000_000)
+
+
+def test_a_dropped_connection_goes_on_where_it_stopped(web: WebServer, url: str) -> None:
+    web.drop_after = 300_000
+    assert storage.read(url) == DATA
+    assert web.sent < 1.5 * len(DATA)
+
+
+def test_rate_limits_are_honoured(web: WebServer, url: str, pauses: list[float]) -> None:
+    web.replies = [
+        Reply(429, {"Retry-After": "30"}),
+        Reply(503, {"Retry-After": formatdate(time.time() + 200, usegmt=True)}),
+        Reply(429, {"RateLimit": '"resolvers";r=0;t=90'}),
+        Reply(502),
+    ]
+    assert storage.read(url) == DATA
+    assert pauses == [pytest.approx(30, abs=1), pytest.approx(170, abs=32), pytest.approx(90, abs=2), pauses[3]]
+    assert 0 < pauses[3] <= 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind", "requests"),
+    [
+        (Reply(500), PassingError, remote.ATTEMPTS),
+        (Reply(429, {"Retry-After": "86400"}), PassingError, 1),
+        (Reply(404), NotFoundError, 1),
+        (Reply(403), StorageError, 1),
+    ],
+)
+def test_failures_show_no_secret(web: WebServer, reply: Reply, kind: type, requests: int) -> None:
+    web.replies = [reply] * 20
+    with pytest.raises(StorageError, match=f"{web.url}/a.*{reply.status}") as caught:
+        storage.stat(web.url.replace("//", "//me:hunter2@") + "/a?signature=hunter2")
+    assert (type(caught.value), len(web.requests)) == (kind, requests)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_changed_file_is_an_error(web: WebServer, url: str) -> None:
+    entry = storage.stat(url)
+    saved(web.folder, "a.bin", DATA[::-1])
+    with pytest.raises(InputError, match=r"a\.bin changed"):
+        storage.read(entry)
+
+
+def test_a_plan_holds_no_secret_and_the_job_supplies_it(web: WebServer) -> None:
+    saved(web.folder, "a.jsonl", as_jsonl(ROWS))
+    url = web.url.replace("//", "//me:hunter2@") + "/a.jsonl?signature=hunter2"
+    result = read(url)
+    assert result.texts == TEXTS and "hunter2" not in str(result.shards[0].to_json())
+    assert {(each.path, each.headers["Authorization"]) for each in web.requests} == {
+        ("/a.jsonl?signature=hunter2", "Basic bWU6aHVudGVyMg==")
+    }
+    with pytest.raises(InputError, match="but for a password or query"):
+        read(url, f"{web.url}/a.jsonl?page=2")
+
+
+def test_https_needs_a_trusted_certificate(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    site = WebServer(saved(tmp_path, "web/a", "data").parent)
+    with serving(site, tls=tls):
+        with pytest.raises(StorageError, match="certificate is not trusted"):
+            storage.read(f"{site.url}/a")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+        assert storage.read(f"{site.url}/a") == b"data"
+
+
+def test_what_cannot_be_done_with_an_address() -> None:
+    with pytest.raises(UsageError, match="Results go to a folder or to s3://"):
+        storage.write("hf://datasets/owner/name/a", b"")
+    with pytest.raises(UsageError, match="gs:// is not supported"):
+        storage.stat("gs://bucket/a")
+
+
+def test_a_hub_dataset_is_listed_across_pages(hub: Hub) -> None:
+    files = {f"data/part {number}#.jsonl": as_jsonl(ROWS[number * 5 : number * 5 + 5]) for number in range(6)}
+    commit = hub.commit("datasets/owner/name", {**files, "README.md": b"#", ".gitattributes": b"*"})
+    for path in ("", "/data", "/**/*.jsonl", f"@{commit}/data/part ?#.jsonl"):
+        assert read(f"hf://datasets/owner/name{path}").texts == TEXTS
+    assert sorted(map(storage.name, read("hf://datasets/owner/name").skipped)) == [".gitattributes", "README.md"]
+    with pytest.raises(NotFoundError, match="starts with hf://datasets/"):
+        read("hf://owner/name")
+
+
+@pytest.mark.parametrize("path", ["", "/a.txt"])
+def test_a_plan_reads_its_commit_after_the_branch_has_moved(hub: Hub, path: str) -> None:
+    commit, options = hub.commit("owner/name", {"a.txt": b"old"}), readers.ReadOptions()
+    entries = readers.find_inputs([f"hf://owner/name{path}"], out=None, skipped=print)
+    [shard] = readers.cut_shards(entries, options, 1000)
+    hub.commit("owner/name", {"a.txt": b"new"})
+    [batch] = readers.read_shard(shard, options)
+    assert (shard.slices[0].version, batch.texts.text(0)) == (commit, b"old")
+
+
+def test_the_token_goes_to_the_hub_alone(hub: Hub, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    hub.commit("owner/name", {"a.txt": b"private"})
+    hub.token = "hf_dummy"
+    with pytest.raises(StorageError, match="set HF_TOKEN"):
+        storage.read("hf://owner/name/a.txt")
+    (tmp_path / "token").write_text("hf_dummy\n")
+    assert storage.read("hf://owner/name/a.txt") == b"private"
+    (tmp_path / "token").unlink()
+    monkeypatch.setenv("HF_TOKEN", "hf_dummy")
+    assert read("hf://owner/name").texts == ["private"]
+    assert hub.downloads.requests and not any("Authorization" in each.headers for each in hub.downloads.requests)

@@ -1,0 +1,90 @@
+import gzip
+import io
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.inputs import read, saved
+from tokenmill.errors import InputError, UsageError
+
+POEM = "\ufeff one \r\ntwo\fstill two\r\n\r\n \t\r\nthree"
+
+
+def test_a_file_is_one_document_less_only_its_byte_order_mark(tmp_path: Path) -> None:
+    for name, data in {"a.txt": POEM.encode(), "b.txt": b"", "c.md.gz": gzip.compress(b"x\n" * 9000)}.items():
+        saved(tmp_path, name, data)
+    result = read(tmp_path)
+    assert (result.texts, result.lines) == ([POEM[1:], "", "x\n" * 9000], [1, 1, 1])
+
+
+@pytest.mark.parametrize("shard_size", [1, 5, 1000])
+def test_splitting(tmp_path: Path, shard_size: int) -> None:
+    path = saved(tmp_path, "a.txt", POEM)
+    lines, paragraphs = (read(path, split_text=way, shard_size=shard_size) for way in ("line", "paragraph"))
+    assert (lines.texts, lines.lines) == ([" one ", "two\fstill two", "three"], [1, 2, 5])
+    assert (paragraphs.texts, paragraphs.lines) == ([" one \ntwo\fstill two", "three"], [1, 5])
+
+
+@pytest.mark.parametrize(
+    ("split_text", "texts", "rejected"),
+    [(None, [], [1]), ("line", ["a", "123456", "123456", "b", "c"], [7]), ("paragraph", ["a", "c"], [3, 6])],
+)
+def test_the_size_limit(tmp_path: Path, split_text: str | None, texts: list[str], rejected: list[int]) -> None:
+    path = saved(tmp_path, "a.txt", f"a\n\n123456\n123456\n\nb\n{'x' * 50}\n\nc\n")
+    result = read(path, split_text=split_text, max_record_size=10)
+    assert (result.texts, list(result.rejects)) == (texts, rejected)
+
+
+@pytest.mark.parametrize("split_text", [None, "line", "paragraph"])
+def test_a_record_too_long_to_hold_at_once_comes_back_whole(tmp_path: Path, split_text: str | None) -> None:
+    text = "0123456789" * 2_000_000
+    assert read(saved(tmp_path, "a.txt", text), split_text=split_text).texts == [text]
+
+
+@pytest.mark.parametrize("split_text", [None, "line", "paragraph"])
+def test_other_bytes_name_the_line_and_the_option(tmp_path: Path, split_text: str | None) -> None:
+    [(line, reason)] = read(saved(tmp_path, "a.txt", b"a\nb\ncaf\xe9\n"), split_text=split_text).rejects.items()
+    assert line == 3 and "--encoding" in reason
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-32", "utf-8-sig"])
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.txt", "café €"),
+        ("a.csv", "text\ncafé €"),
+        ("a.jsonl", '{"text": "café €"}'),
+        ("a.json", '[{"text": "café €"}]'),
+    ],
+)
+def test_encodings(tmp_path: Path, encoding: str, name: str, data: str) -> None:
+    path = saved(tmp_path, name, data.encode(encoding))
+    assert read(path, encoding=encoding, shard_size=4).texts == ["café €"]
+    if encoding.startswith(("utf-16", "utf-32")):
+        with pytest.raises(InputError, match=f"{name}, line 1: .* Use --encoding {encoding}"):
+            read(path)
+
+
+def test_a_wrong_encoding_names_the_line(tmp_path: Path) -> None:
+    with pytest.raises(InputError, match=r"a\.txt, line 600001: the text is not cp1252"):
+        read(saved(tmp_path, "a.txt", b"a\n" * 600_000 + b"\x81\n\n"), encoding="cp1252")
+    for encoding in ("klingon", "zlib"):
+        with pytest.raises(UsageError, match="is unknown"):
+            read(tmp_path, encoding=encoding)
+
+
+def test_what_is_not_text_is_not_taken_for_it(tmp_path: Path) -> None:
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        tar.addfile(tarfile.TarInfo("a.txt"))
+    for name, data, message in [
+        ("a.tar.gz", archive.getvalue(), "an archive"),
+        ("a.jsonl", gzip.compress(b"{}"), "compressed data"),
+        ("part-0001", b'{"text": "a"}\n{"text": "b"}\n', "looks like JSON"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read(saved(tmp_path, name, data))
+    assert read(saved(tmp_path, "a.txt", '{"text": "a"}\n')).texts == ['{"text": "a"}\n']
+    with pytest.raises(InputError, match="no fields, which --keep needs"):
+        read(tmp_path / "a.txt", keep=["id"])
