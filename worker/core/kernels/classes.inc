@@ -10,6 +10,9 @@ inline uint64_t after(uint64_t mask, uint64_t earlier) { return mask << 1 | earl
 // Each run of `runs` from its seed to its end.
 inline uint64_t spread(uint64_t seeds, uint64_t runs) { return ((runs + (seeds & runs)) ^ runs) & runs; }
 
+// The same where a run may have many seeds.
+inline uint64_t fill(uint64_t seeds, uint64_t runs) { return spread(seeds, runs) | (seeds & runs); }
+
 inline uint8_t flags_at(const char* text) { return unicode::flags(utf8::decode_valid(text).code); }
 
 struct Classes {
@@ -17,6 +20,8 @@ struct Classes {
     uint64_t space = 0, newline = 0, apostrophe = 0;
     // Bytes of characters beyond ASCII, and those among them that are not a character's first.
     uint64_t high = 0, continuation = 0;
+
+    uint64_t blank() const { return whitespace & ~newline; }
 };
 
 template <uint8_t kLetters>
@@ -50,6 +55,16 @@ template <uint8_t kLetters>
     }
     now.other = ~(now.letter | now.number | now.whitespace);
     return now;
+}
+
+// Those characters in `among` that lie beyond ASCII and have one of `kFlags`; `earlier` is the block before's answer.
+template <uint8_t kFlags>
+[[gnu::always_inline]] inline uint64_t with_flags(const char* text, const Classes& now, uint64_t among, uint64_t earlier) {
+    uint64_t leads = 0;
+    for (uint64_t rest = among & now.high & ~now.continuation; rest; rest &= rest - 1) {
+        leads |= rest & -rest & -uint64_t{(flags_at(text + lowest(rest)) & kFlags) != 0};
+    }
+    return leads | spread(after(leads, earlier), now.continuation);
 }
 
 // The first bytes of those characters in `among` that are followed by a character with none of `kFlags`.

@@ -56,59 +56,78 @@ inline uint32_t count_characters(const char* begin, const char* end) {
     return count;
 }
 
+// Writes out the words of Llama 3's pattern and its relatives, adding what they share: digits go alone or in threes,
+// and whitespace is cut after its last newline.
+template <bool kGroupDigits>
+class WordStarts {
+public:
+    WordStarts(std::string_view view, Buffer<uint32_t>& ends) : view_(view), first_(ends.room(view.size() + 65)) {}
+
+    // `taken` has the newlines that belong to the punctuation before them.
+    [[gnu::always_inline]] void add(uint32_t base, const Classes& now, const Classes& earlier, uint64_t starts, uint64_t taken) {
+        if constexpr (kGroupDigits) {
+            const bool goes_on = now.number & earlier.number >> 63;
+            const uint32_t open = goes_on ? count_characters(view_.data() + (to_ == first_ ? 0 : to_[-1]), view_.data() + base) : 0;
+            starts |= groups_of_three(now, now.number & ~after(now.number, earlier.number), open);
+        } else {
+            starts |= now.number & ~now.continuation;
+        }
+
+        const uint64_t loose = now.whitespace & ~taken;
+        const uint64_t loose_starts = loose & ~after(loose, std::exchange(earlier_loose_, loose));
+        // A blank after a newline starts a word, unless another newline follows in the same run.
+        const uint64_t tentative = now.blank() & after(now.newline, earlier.newline) & ~loose_starts;
+        starts |= loose_starts | tentative;
+        for (uint64_t late = now.newline & after(now.blank(), earlier.blank()); late; late &= late - 1) [[unlikely]] {
+            if (const uint64_t before = starts & ((late & -late) - 1)) {
+                starts &= ~(bit(highest(before)) & tentative);
+            } else {
+                to_ -= std::exchange(last_is_tentative_, false);
+            }
+        }
+        starts &= inner_bytes(base, view_.size());
+        if (starts) last_is_tentative_ = tentative >> highest(starts) & 1;
+        to_ = append_positions(to_, base, starts);
+    }
+
+    void finish(Buffer<uint32_t>& ends) {
+        *to_ = static_cast<uint32_t>(view_.size());
+        ends.end_at(to_ + 1);
+    }
+
+private:
+    const std::string_view view_;
+    uint32_t* const first_;
+    uint32_t* to_ = first_;
+    uint64_t earlier_loose_ = 0;
+    bool last_is_tentative_ = false;
+};
+
 // Llama 3, and Qwen with single digits: letters take any one character in front, punctuation takes a space in front
-// and the newlines behind, and whitespace is cut after its last newline and before its last character.
+// and the newlines behind, and whitespace is cut before its last character.
 template <uint8_t kLetters, bool kGroupDigits>
 void scan_llama3(std::string_view view, Buffer<uint32_t>& ends) {
-    uint32_t* const first = ends.room(view.size() + 65);
-    uint32_t* to = first;
     Classes earlier;
     Contractions<true> contractions;
-    uint64_t earlier_leader = 0, earlier_loose = 0, earlier_taken = 0;
-    bool last_is_tentative = false;
+    WordStarts<kGroupDigits> words(view, ends);
+    uint64_t earlier_leader = 0, earlier_taken = 0;
     for (uint32_t base = 0; base < view.size(); base += 64) {
         const char* text = view.data() + base;
         const Classes now = classify<kLetters>(text, earlier);
         const uint64_t after_other = after(now.other, earlier.other);
-        const uint64_t blank = now.whitespace & ~now.newline;
-        const uint64_t after_blank = after(blank, earlier.whitespace & ~earlier.newline);
-
         const uint64_t other_starts = now.other & ~after_other & ~after(now.space, earlier.space);
         const uint64_t leader = other_starts | spread(after(other_starts, earlier_leader), now.continuation);
-        const uint64_t letter_starts =
-            now.letter & ~after(now.letter, earlier.letter) & ~after_blank & ~after(leader, earlier_leader);
-
-        uint64_t number_starts = now.number & ~now.continuation;
-        if constexpr (kGroupDigits) {
-            const uint32_t open = now.number & earlier.number >> 63 ? count_characters(view.data() + (to == first ? 0 : to[-1]), text) : 0;
-            number_starts = groups_of_three(now, now.number & ~after(now.number, earlier.number), open);
-        }
-
+        const uint64_t letter_starts = now.letter & ~after(now.letter | now.blank(), earlier.letter | earlier.blank()) &
+                                       ~after(leader, earlier_leader);
         const uint64_t taken = spread(after_other | earlier_taken >> 63, now.newline);
-        const uint64_t loose = now.whitespace & ~taken;
-        const uint64_t loose_starts = loose & ~after(loose, earlier_loose);
-        const uint64_t last_blanks = followed_by_other<unicode::Whitespace>(text, now, blank, now.whitespace);
-        // A blank after a newline starts a word, unless another newline follows in the same run.
-        const uint64_t tentative = blank & after(now.newline, earlier.newline) & ~loose_starts;
-
-        uint64_t starts = other_starts | letter_starts | number_starts | loose_starts | last_blanks | tentative;
-        for (uint64_t late = now.newline & after_blank; late; late &= late - 1) [[unlikely]] {
-            if (const uint64_t before = starts & ((late & -late) - 1)) {
-                starts &= ~(bit(highest(before)) & tentative);
-            } else {
-                to -= std::exchange(last_is_tentative, false);
-            }
-        }
-        starts = contractions.apply(text, other_starts & now.apostrophe, starts) & inner_bytes(base, view.size());
-        if (starts) last_is_tentative = tentative >> highest(starts) & 1;
-        to = append_positions(to, base, starts);
+        const uint64_t last_blanks = followed_by_other<unicode::Whitespace>(text, now, now.blank(), now.whitespace);
+        const uint64_t starts = other_starts | letter_starts | last_blanks;
+        words.add(base, now, earlier, contractions.apply(text, other_starts & now.apostrophe, starts), taken);
         earlier = now;
         earlier_leader = leader;
-        earlier_loose = loose;
         earlier_taken = taken;
     }
-    *to++ = static_cast<uint32_t>(view.size());
-    ends.end_at(to);
+    words.finish(ends);
 }
 
 // GPT-2: a run of one class takes a space in front. With `kLoneDigits`, each digit was cut out beforehand.
@@ -163,15 +182,4 @@ void scan_junctions(std::string_view view, const Junctions& junctions, Buffer<ui
     }
     *to++ = static_cast<uint32_t>(view.size());
     ends.end_at(to);
-}
-
-Scan scan_for(Scanner scanner) {
-    switch (scanner) {
-        case Scanner::Llama3: return scan_llama3<unicode::Letter, true>;
-        case Scanner::Qwen2: return scan_llama3<unicode::Letter, false>;
-        case Scanner::Qwen35: return scan_llama3<unicode::Letter | unicode::Mark, false>;
-        case Scanner::Gpt2: return scan_gpt2<false>;
-        case Scanner::DigitsGpt2: return scan_gpt2<true>;
-        default: return nullptr;
-    }
 }

@@ -42,14 +42,13 @@ public:
         out.with_spans ? add_whole(text, out) : add_cut(text, cuts_, out);
     }
 
-    bool can_fail() const override { return true; }
+    bool can_fail() const override { return unknown_ == kNoToken; }
 
 private:
     void encode(std::string_view text, Buffer<Token>& ids, Buffer<Span>* spans) override {
         for (size_t at = 0; at < text.size();) {
             Trie::Match match = trie_.longest(text.substr(at));
-            // llama.cpp never returns from a place where a token starts but none ends.
-            if (!match.size) match = {trie_.agreement(text.substr(at, 1)) ? kNoToken : unknown_, 1};
+            if (!match.size) match = {unknown_, 1};
             ids.push_back(match.token);
             if (spans) spans->push_back(span_of(at, match.size));
             at += match.size;

@@ -154,7 +154,7 @@ std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, std::string_view
             recipe.rules->junctions.set_joins('\n', static_cast<char>(byte), false);
         }
     } else if (general || !(recipe.scan = kernels.scan_for(pre->scanner))) {
-        recipe.splitter = make_splitter(*pre, general);
+        recipe.splitter = make_splitter(*pre);
     }
     return std::make_unique<MergeEncoder>(vocabulary, std::move(recipe), kernels);
 }

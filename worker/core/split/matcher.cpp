@@ -2,55 +2,54 @@
 // two passes. The first runs backwards, and records at every character which nodes of the pattern can go on from there
 // to a match; that settles every lookahead too. The second runs forwards, and takes the first choice that can. Both are
 // finite automata, whose tables fill as the text asks for entries.
-#include "split/matcher.h"
-
 #include <algorithm>
 #include <map>
 #include <stdexcept>
 
 #include "memory.h"
 #include "split/pattern.h"
+#include "split/splitter.h"
 #include "unicode.h"
 #include "utf8.h"
 
 namespace tokenmill {
 namespace {
 
-using State = int16_t;
-constexpr State kUnlearned = -1;
+using State = uint16_t;
+constexpr State kUnlearned = UINT16_MAX;
 
-// Runs an automaton, so that states[i] = step(the state before, i), from the first index or, backwards, the last.
-// A step is a load that waits for the one before it, so several lanes run at once, each from the initial state.
+// Runs an automaton from state 0: states[i] = step(the state before, inputs[i]), in the order that `kStride` gives.
+// A step is a load that waits for the one before it, so several lanes run at once, each as if the text began there.
 // Then each lane's start is redone from the true state, until that meets the guess: usually within a word.
-template <bool backwards, typename Step>
-void run(State* states, size_t count, State initial, Step step) {
-    constexpr size_t lanes = 4;
-    const auto index = [count](size_t i) { return backwards ? count - 1 - i : i; };
-    const size_t length = count < 16 * lanes ? 0 : count / lanes;
-    int state[lanes] = {initial, initial, initial, initial};
-    for (size_t i = 0; i < length; ++i) {
+template <ptrdiff_t kStride, class Input, class Step>
+[[gnu::noinline]] void run(const Input* inputs, State* states, ptrdiff_t count, Step step) {
+    constexpr int kLanes = 4;
+    const ptrdiff_t length = count < 16 * kLanes ? 0 : count / kLanes * kStride;
+    size_t state[kLanes] = {};
+    for (ptrdiff_t i = 0; i != length; i += kStride) {
 #pragma GCC unroll 4
-        for (size_t lane = 0; lane < lanes; ++lane) {
-            const size_t at = index(lane * length + i);
-            states[at] = static_cast<State>(state[lane] = step(state[lane], at));
+        for (int lane = 0; lane < kLanes; ++lane) {
+            states[lane * length + i] = static_cast<State>(state[lane] = step(state[lane], inputs[lane * length + i]));
         }
     }
-    int truth = state[0];
-    for (size_t lane = 1; lane < lanes; ++lane) {
-        for (size_t i = lane * length; i < (lane + 1) * length; ++i) {
-            truth = step(truth, index(i));
-            if (truth == states[index(i)]) {
+    size_t truth = state[0];
+#pragma GCC unroll 4
+    for (int lane = 1; lane < kLanes; ++lane) {
+        for (ptrdiff_t i = lane * length; i != (lane + 1) * length; i += kStride) {
+            truth = step(truth, inputs[i]);
+            if (std::exchange(states[i], static_cast<State>(truth)) == truth) {
                 truth = state[lane];
                 break;
             }
-            states[index(i)] = static_cast<State>(truth);
         }
     }
-    for (size_t i = lanes * length; i < count; ++i) states[index(i)] = static_cast<State>(truth = step(truth, index(i)));
+    for (ptrdiff_t i = kLanes * length; i != count * kStride; i += kStride) {
+        states[i] = static_cast<State>(truth = step(truth, inputs[i]));
+    }
 }
 
-// Characters that no pattern tells apart share a class. Classes are even, which leaves a bit for a cut.
-constexpr size_t kClassLimit = 128;
+// Characters that no pattern tells apart share a class. A symbol is twice a class, plus one at the end of a piece.
+constexpr size_t kSymbols = 128;
 
 // One pattern's two automata.
 class Stage {
@@ -61,19 +60,21 @@ public:
 
     const std::vector<CharacterSet>& sets() const { return pattern_.sets; }
 
-    // cursors[i] is odd where a piece starts at character i. This adds the pattern's cuts to those already there.
-    void cut(const uint8_t* classes, const char32_t* examples, State* outlooks, State* cursors, size_t count) {
-        run<true>(outlooks, count, 0, [=, this](int after, size_t i) -> int {
-            const size_t symbol = classes[i] + (cursors[i + 1] & 1);
-            const size_t entry = after * kClassLimit + symbol;
-            if (backward_[entry] == kUnlearned) [[unlikely]] learn_backward(entry, after, examples[symbol / 2], symbol & 1);
-            return backward_[entry];
+    // Marks in `symbols` the ends of the pieces that this pattern cuts. `examples` has a character of each class.
+    void cut(std::span<uint8_t> symbols, const std::vector<char32_t>& examples, State* outlooks, State* cursors) {
+        const size_t last = symbols.size() - 1;
+        run<-1>(&symbols[last], outlooks + last, last + 1, [&, table = backward_.data()](size_t after, size_t symbol) mutable {
+            const size_t next = table[after * kSymbols + symbol];
+            if (next != kUnlearned) [[likely]] return next;
+            table = learn_backward(after, symbol, examples[symbol / 2]);
+            return size_t{table[after * kSymbols + symbol]};
         });
-        run<false>(cursors, count, 2 * Pattern::kAccept, [=, this, width = cursor_count()](int cursor, size_t i) -> int {
-            const size_t entry = outlooks[i] * width + cursor;
-            if (forward_[entry] == kUnlearned) [[unlikely]] learn_forward(entry, cursor, outlooks[i]);
-            return forward_[entry];
+        run<1>(outlooks, cursors, last + 1, [this, table = forward_.data(), width = cursor_count()](size_t cursor, size_t outlook) {
+            const size_t next = table[outlook * width + cursor];
+            return next != kUnlearned ? next : learn_forward(cursor, outlook);
         });
+        uint8_t* const marked = symbols.data();
+        for (size_t i = 0; i < last; ++i) marked[i] |= cursors[i + 1] & 1;
     }
 
 private:
@@ -111,7 +112,8 @@ private:
         }
     }
 
-    [[gnu::cold, gnu::noinline]] void learn_backward(size_t entry, int after, char32_t point, bool last) {
+    [[gnu::cold, gnu::noinline]] State* learn_backward(size_t after, size_t symbol, char32_t point) {
+        const bool last = symbol & 1;
         const Live& ahead = outlooks_[last ? 0 : after].live;
         Live live(ahead.size());
         for (size_t i = 0; i < live.size(); ++i) {
@@ -119,12 +121,14 @@ private:
             live[i] = step == Step::Character && pattern_.sets[set].contains(point) && succeeds(next, ahead);
         }
         const State state = intern({live, last});
-        backward_[entry] = state;
+        backward_[after * kSymbols + symbol] = state;
+        return backward_.data();
     }
 
-    [[gnu::cold, gnu::noinline]] void learn_forward(size_t entry, int cursor, int outlook) {
+    [[gnu::cold, gnu::noinline]] size_t learn_forward(size_t cursor, size_t outlook) {
         const auto& [live, last] = outlooks_[outlook];
-        int node = cursor / 2 == gap_ ? gap_ : follow(cursor / 2, live);
+        int node = static_cast<int>(cursor / 2);
+        if (node != gap_) node = follow(node, live);
         bool cut = false;
         if (node == gap_ || node == Pattern::kAccept) {
             const bool matches = succeeds(pattern_.start, live);
@@ -133,14 +137,14 @@ private:
         }
         // After no match, or an empty one, the character is in a gap.
         const int next = last ? Pattern::kAccept : node == Pattern::kAccept ? gap_ : pattern_.nodes[node].next;
-        forward_[entry] = static_cast<State>(2 * next + cut);
+        return forward_[outlook * cursor_count() + cursor] = static_cast<State>(2 * next + cut);
     }
 
     State intern(const Outlook& outlook) {
         const auto [found, added] = numbers_.try_emplace(outlook, outlooks_.size());
         if (added) {
             outlooks_.push_back(outlook);
-            backward_.resize(outlooks_.size() * kClassLimit, kUnlearned);
+            backward_.resize(outlooks_.size() * kSymbols, kUnlearned);
             forward_.resize(outlooks_.size() * cursor_count(), kUnlearned);
         }
         return found->second;
@@ -150,7 +154,7 @@ private:
     int gap_;  // stands for a node while the text is between matches
     std::vector<Outlook> outlooks_;
     std::map<Outlook, State> numbers_;
-    std::vector<State> backward_;  // by outlook, then class and cut
+    std::vector<State> backward_;  // by outlook, then symbol
     std::vector<State> forward_;   // by outlook, then cursor
 };
 
@@ -163,50 +167,52 @@ public:
     }
 
     void split(std::string_view text, std::vector<uint32_t>& ends) override {
-        if (classes_.size() < text.size()) {
-            classes_.resize(text.size());
-            widths_.resize(text.size());
-            outlooks_.resize(text.size());
+        if (text.empty()) return;
+        const std::span symbols = classify(text);
+        symbols.back() |= 1;
+        for (Stage& stage : stages_) {
+            stage.cut(symbols, examples_, outlooks_.room(symbols.size()), cursors_.room(symbols.size()));
         }
-        const size_t count = classify(text);
-        cursors_.assign(count + 1, 0);
-        cursors_[count] = 1;
-        for (Stage& stage : stages_) stage.cut(classes_.data(), examples_.data(), outlooks_.data(), cursors_.data(), count);
-        collect(count, ends);
+        outlooks_.reset();
+        cursors_.reset();
+        collect(symbols, widths_.data(), ends);
+        symbols_.reset();
+        widths_.reset();
     }
 
 private:
-    size_t classify(std::string_view text) {
-        const uint8_t* const class_of = class_of_.data();
-        uint8_t* const classes = classes_.data();
-        uint8_t* const widths = widths_.data();
+    std::span<uint8_t> classify(std::string_view text) {
+        const uint8_t* const symbol_of = symbol_of_.data();
+        uint8_t* const symbols = symbols_.room(text.size());
+        uint8_t* const widths = widths_.room(text.size());
         std::fill_n(widths, text.size(), 1);
         size_t count = 0;
         for (size_t at = 0; at < text.size(); ++count) {
             for (; at + 8 <= text.size() && is_ascii(text.data() + at); at += 8, count += 8) {
 #pragma GCC unroll 8
-                for (size_t i = 0; i < 8; ++i) classes[count + i] = class_of[static_cast<uint8_t>(text[at + i])];
+                for (size_t i = 0; i < 8; ++i) symbols[count + i] = symbol_of[static_cast<uint8_t>(text[at + i])];
             }
             if (at == text.size()) break;
             const auto [point, width] = utf8::decode_valid(text.data() + at);
-            if (!class_of[point]) [[unlikely]] learn_class(point);
-            classes[count] = class_of[point];
+            if (!symbol_of[point]) [[unlikely]] learn_class(point);
+            symbols[count] = symbol_of[point];
             widths[count] = static_cast<uint8_t>(width);
             at += width;
         }
-        return count;
+        return {symbols, count};
     }
 
-    void collect(size_t count, std::vector<uint32_t>& ends) const {
-        constexpr size_t block = 1024;
-        uint32_t found[block];
+    static void collect(std::span<const uint8_t> symbols, const uint8_t* widths, std::vector<uint32_t>& ends) {
+        constexpr size_t kBlock = 1024;
+        uint32_t found[kBlock];
         uint32_t end = 0;
-        for (size_t first = 0; first < count; first += block) {
+        for (size_t first = 0; first < symbols.size(); first += kBlock) {
+            const size_t stop = std::min(symbols.size(), first + kBlock);
             size_t size = 0;
 #pragma GCC unroll 4
-            for (size_t i = first, stop = std::min(count, first + block); i < stop; ++i) {
-                found[size] = end += widths_[i];
-                size += cursors_[i + 1] & 1;
+            for (size_t i = first; i < stop; ++i) {
+                found[size] = end += widths[i];
+                size += symbols[i] & 1;
             }
             ends.insert(ends.end(), found, found + size);
         }
@@ -221,24 +227,22 @@ private:
         }
         const auto [found, added] = class_numbers_.try_emplace(memberships, 2 * examples_.size());
         if (added) examples_.push_back(seen);
-        if (found->second >= kClassLimit) throw std::logic_error("split patterns tell too many characters apart");
-        class_of_[point] = static_cast<uint8_t>(found->second);
+        if (found->second >= kSymbols) throw std::logic_error("split patterns tell too many characters apart");
+        symbol_of_[point] = static_cast<uint8_t>(found->second);
     }
 
     std::vector<Stage> stages_;
-    std::vector<uint8_t> class_of_ = std::vector<uint8_t>(unicode::kCodePoints);  // zero until first seen
+    std::vector<uint8_t> symbol_of_ = std::vector<uint8_t>(unicode::kCodePoints);  // zero until first seen
     std::map<std::vector<bool>, size_t> class_numbers_;
     std::vector<char32_t> examples_{0};  // a character of each class
 
     // An entry for each character of the text.
-    std::vector<uint8_t> classes_, widths_;
-    std::vector<State> outlooks_, cursors_;
+    Buffer<uint8_t> symbols_, widths_;
+    Buffer<State> outlooks_, cursors_;
 };
 
 }  // namespace
 
-std::unique_ptr<Splitter> make_matcher(std::span<const std::string> patterns) {
-    return std::make_unique<Matcher>(patterns);
-}
+std::unique_ptr<Splitter> make_splitter(const PreTokenizer& pre) { return std::make_unique<Matcher>(pre.patterns); }
 
 }  // namespace tokenmill

@@ -9,7 +9,7 @@
 
 namespace tokenmill {
 
-// A tuned loop that gives the same words as the patterns do.
+// A tuned loop in kernels/ that gives the same words as the patterns do.
 enum class Scanner { None, Llama3, Qwen2, Qwen35, Gpt2, DigitsGpt2, Gpt4o, Tekken, DeepSeek3 };
 
 // What a name does to the text, apart from splitting it.
@@ -43,7 +43,7 @@ public:
     virtual void split(std::string_view text, std::vector<uint32_t>& ends) = 0;
 };
 
-// `general_only` gives the general matcher even where there is a tuned loop, for tests.
-std::unique_ptr<Splitter> make_splitter(const PreTokenizer& pre, bool general_only);
+// The general matcher: it applies any list of patterns, in time linear in the text.
+std::unique_ptr<Splitter> make_splitter(const PreTokenizer& pre);
 
 }  // namespace tokenmill
