@@ -13,7 +13,7 @@ from tokenmill.errors import GGUFError
 from tokenmill.gguf import read_metadata
 from tokenmill.gguf.parser import MAX_NESTING, parse
 
-STRING, ARRAY = 8, 9
+STRING, ARRAY, FLOAT64 = 8, 9, 12
 KEY = struct.pack("<Q", 1) + b"k"
 
 
@@ -70,8 +70,10 @@ def test_nesting_up_to_the_limit_is_read():
         start() + KEY + struct.pack("<IQ", STRING, 10**10),
         start() + KEY + struct.pack("<IIQ", ARRAY, STRING, 10**9),
         start() + KEY + struct.pack("<IIQ", ARRAY, ARRAY, 10**7),
+        start(keys=2) + KEY + struct.pack("<IQ", STRING, 10**8),
+        start(keys=2) + KEY + struct.pack("<IIQ", ARRAY, FLOAT64, 10**7),
     ],
-    ids=["keys", "name", "string", "strings", "arrays"],
+    ids=["keys", "name", "string", "strings", "arrays", "string below the limit", "numbers below the limit"],
 )
 def test_a_wrong_count_that_fits_in_a_huge_file_is_refused_in_little_memory(tmp_path, data):
     path = tmp_path / "model.gguf"
@@ -79,7 +81,7 @@ def test_a_wrong_count_that_fits_in_a_huge_file_is_refused_in_little_memory(tmp_
     os.truncate(path, 40 * 10**9)
     tracemalloc.start()
     try:
-        with pytest.raises(GGUFError, match="the limit of"):
+        with pytest.raises(GGUFError, match=r"the limit of|key 2 is empty"):
             read_metadata(path)
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from functools import cache
 from mmap import mmap
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill.errors import GGUFError
 from tokenmill.gguf.arrays import StoredArray, decode_string
@@ -34,6 +34,12 @@ _LOOKALIKES = {
     rb"lmgg|fmgg|tjgg|algg": "this is the old GGML format. Convert it with llama.cpp's convert_llama_ggml_to_gguf.py.",
     rb'(?s).{4}\0{4}\{"': "this is a safetensors file. Convert the model with llama.cpp's convert_hf_to_gguf.py.",
 }
+
+
+class _FlatArray(NamedTuple):
+    element_type: str
+    length: int
+    place: slice
 
 
 def parse(data: bytes | mmap, name: str) -> Metadata:
@@ -68,7 +74,7 @@ class Parser:
             name = self._new_name("tensor", tensors)
             tensors[name] = self._tensor(name)
         return Metadata(
-            values,
+            {key: self._copy(value) for key, value in values.items()},
             types=types,
             tensors=list(tensors.values()),
             version=version,
@@ -94,7 +100,7 @@ class Parser:
     def _new_name(self, kind: str, seen: dict[str, Any]) -> str:
         self._within = f"the name of {kind} {len(seen) + 1}"
         start = self._position
-        name = decode_string(self._take(self._count("bytes", 1, MAX_NAME_SIZE)))
+        name: str | bytes = self._copy(self._skip(self._count("bytes", 1, MAX_NAME_SIZE)))
         if not name or isinstance(name, bytes):
             raise self._error(start, f"{self._within} is {'not UTF-8' if name else 'empty'}")
         self._within = f"{kind} {name[:100]!r}"
@@ -112,18 +118,17 @@ class Parser:
         if type_name == "array":
             return self._array(depth=1)
         if type_name == "string":
-            return decode_string(self._take(self._count("bytes", 1))), type_name
+            return self._skip(self._count("bytes", 1)), type_name
         return self._number(type_name), type_name
 
-    def _array(self, depth: int) -> tuple[StoredArray | list[Any], str]:
+    def _array(self, depth: int) -> tuple[_FlatArray | list[Any], str]:
         if depth > MAX_NESTING:
             raise self._error(self._position, f"{self._within} nests arrays past the limit of {MAX_NESTING} levels")
         element_type = self._type()
         element_size = _SMALLEST_SIZE[element_type]
         if element_type == "array":
             inner = [self._array(depth + 1) for _ in range(self._entry_count("arrays", element_size))]
-            values = [value.decode() if isinstance(value, StoredArray) else value for value, _ in inner]
-            return values, nested_type([name for _, name in inner])
+            return [value for value, _ in inner], nested_type([name for _, name in inner])
 
         length = self._count("elements", element_size, MAX_ARRAY_LENGTH)
         start = self._position
@@ -131,8 +136,17 @@ class Parser:
             self._skip_strings(length)
         else:
             self._skip(length * element_size)
-        array = StoredArray(element_type, length, self._data[start : self._position], self._byte_order)
-        return array, f"array[{element_type}]"
+        return _FlatArray(element_type, length, slice(start, self._position)), f"array[{element_type}]"
+
+    def _copy(self, value: Any) -> Any:
+        """Strings and arrays stay in place until the header has proved sound, so a wrong length costs no memory."""
+        if isinstance(value, slice):
+            return decode_string(self._data[value])
+        if isinstance(value, _FlatArray):
+            return StoredArray(value.element_type, value.length, self._data[value.place], self._byte_order)
+        if isinstance(value, list):
+            return [inner.decode() if isinstance(inner, StoredArray) else inner for inner in map(self._copy, value)]
+        return value
 
     def _skip_strings(self, length: int) -> None:
         for left in range(length, 0, -_RUN):
@@ -175,15 +189,10 @@ class Parser:
         raise self._error(self._position - 8, f"{self._within} claims {count:,} {unit}, {problem}")
 
     def _number(self, type_name: str) -> Any:
-        start = self._position
-        self._skip(_SMALLEST_SIZE[type_name])
+        start = self._skip(_SMALLEST_SIZE[type_name]).start
         return struct.unpack_from(STRUCT_PREFIX[self._byte_order] + STRUCT_LETTER[type_name], self._data, start)[0]
 
-    def _take(self, size: int) -> bytes:
-        self._skip(size)
-        return self._data[self._position - size : self._position]
-
-    def _skip(self, size: int) -> None:
+    def _skip(self, size: int) -> slice:
         end = self._position + size
         if end > self._size:
             raise self._error(self._position, f"the file is cut short in {self._within}, at {self._size:,} bytes")
@@ -192,6 +201,7 @@ class Parser:
         if end > len(self._data):
             self._data = self._load(end)
         self._position = end
+        return slice(end - size, end)
 
     def _error(self, offset: int, cause: str) -> GGUFError:
         return GGUFError(f"{self._name}, offset {offset}: {cause}. {_FETCH_AGAIN}")
