@@ -101,6 +101,7 @@ class Client:
 
     def tokenize(
         self,
+        /,
         documents: Iterable[Any],
         *,
         model: Location,
@@ -112,7 +113,7 @@ class Client:
         options |= {"add_special": add_special, "parse_special": parse_special}
         return self.submit(_build(jobs.TokenizeSpec, documents=documents, model=model, **options))
 
-    def submit_count(self, documents: Iterable[Any], *, model: Location, **options: Any) -> Job[list[int]]:
+    def submit_count(self, /, documents: Iterable[Any], *, model: Location, **options: Any) -> Job[list[int]]:
         """`count` as a job, for a caller who wants a timeout or the job's status."""
         return self.submit(_build(jobs.CountSpec, documents=documents, model=model, **options))
 
@@ -133,7 +134,9 @@ class Client:
 
     def metadata(self, model: Location, *, out: Location | None = None) -> "Job[Metadata]":
         """The metadata of a served model, or else of the GGUF file at that location."""
-        field = "model" if model in self.models() else "location"
+        from tokenmill.gguf.folders import is_served_name
+
+        field = "model" if not self.is_local and is_served_name(str(model), self.models()) else "location"
         return self.submit(_build(jobs.MetadataSpec, out=out, **{field: model}))
 
     def metadata_folder(self, sources: Iterable[Location], *, out: Location) -> Job[dict[str, Any]]:
@@ -141,12 +144,12 @@ class Client:
         return self.submit(_build(jobs.MetadataFolderSpec, sources=sources, out=out))
 
     def tokenize_dataset(
-        self, inputs: Iterable[Location], *, model: Location, out: Location | None = None, **options: Any
+        self, /, inputs: Iterable[Location], *, model: Location, out: Location | None = None, **options: Any
     ) -> Job[dict[str, Any]]:
         """Tokenize files into `out`, and give the manifest. `options` are the fields of `jobs.DatasetSpec`."""
         return self.submit(_build(jobs.DatasetSpec, inputs=inputs, model=model, out=out, **options))
 
-    def export(self, source: Location, *, out: Location, format: jobs.Format, **options: Any) -> Job[dict[str, Any]]:
+    def export(self, /, source: Location, *, out: Location, format: jobs.Format, **options: Any) -> Job[dict[str, Any]]:
         """Convert a finished dataset. `options` are the fields of `jobs.ExportSpec`."""
         return self.submit(_build(jobs.ExportSpec, source=source, out=out, format=format, **options))
 

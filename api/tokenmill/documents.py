@@ -40,7 +40,7 @@ def check_documents(documents: Iterable[Any]) -> list[Document]:
 
 
 def check_ids(documents: Iterable[Any]) -> list[list[int]]:
-    rows = list(documents) if _is_list(documents) else [None]
+    rows: list[Any] = list(documents) if _is_list(documents) else [None]
     if all(map(_is_list, rows)):
         rows = [list(row) for row in rows]
         if all(_is_id(item) for row in rows for item in row):

@@ -1,6 +1,7 @@
 """The `tokenmill` command. A command is a module with `add_arguments(parser)` and `run(args) -> int`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -35,9 +36,14 @@ WORKER_COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         parser = build_parser(argv[:1])
-        args = parser.parse_args(argv or ["--help"])
+        if not argv:
+            parser.print_help(sys.stderr)
+            return 2
+        args = parser.parse_args(argv)
         code: int = args.run(args)
         sys.stdout.flush()
         return code

@@ -3,13 +3,15 @@
 import argparse
 import os
 import sys
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokenmill.cli import options
 from tokenmill.cli.terminal import escape, format_duration, format_size, note, print_json
-from tokenmill.errors import JobTimeoutError, QueueError
+from tokenmill.errors import JobTimeoutError, TokenmillError
 
 if TYPE_CHECKING:
     from tokenmill.client import Job
@@ -20,6 +22,7 @@ Result = TypeVar("Result")
 
 REDRAW_SECONDS = 0.25
 LINE_SECONDS = 10
+FAREWELL_SECONDS = 2
 BAR_WIDTH = 20
 RESUME = "Run the same command again to resume."
 
@@ -48,8 +51,7 @@ def ask(args: argparse.Namespace, spec: "SmallSpec") -> Any:
         try:
             return watch(job)
         finally:
-            with suppress(QueueError):
-                job.forget()
+            _briefly(job.forget)
 
 
 def follow(job: "Job[Result]", *, resume: str = RESUME) -> Result:
@@ -57,8 +59,10 @@ def follow(job: "Job[Result]", *, resume: str = RESUME) -> Result:
     try:
         return watch(job)
     except KeyboardInterrupt:
-        job.cancel()
-        note(f"Stopped. {resume}".rstrip())
+        if _briefly(job.cancel):
+            note(f"Stopped. {resume}".rstrip())
+        else:
+            note(f"Redis did not answer, so the job may go on. `tokenmill cancel {job.id}` stops it. {resume}".rstrip())
         raise
 
 
@@ -73,6 +77,21 @@ def watch(job: "Job[Result]") -> Result:
                 display.show(job.status())
     finally:
         display.clear()
+
+
+def _briefly(request: Callable[[], None]) -> bool:
+    """Whether it succeeded at once. A client outwaits a Redis restart, and someone who pressed Ctrl-C should not."""
+    done = threading.Event()
+
+    def attempt() -> None:
+        with suppress(TokenmillError):
+            request()
+            done.set()
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(FAREWELL_SECONDS)
+    return done.is_set()
 
 
 def describe(status: "JobStatus", rate: float = 0) -> str:

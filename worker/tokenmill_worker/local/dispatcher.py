@@ -59,9 +59,10 @@ class LocalDispatcher:
     def result(self, job_id: str, timeout: float | None) -> bytes:
         with self._lock:
             job = self._find(job_id)
-            if not self._lock.wait_for(lambda: job.ended, timeout):
+            if not self._lock.wait_for(lambda: job.ended, timeout and min(timeout, threading.TIMEOUT_MAX)):
                 raise JobTimeoutError(f"Job {job_id} has not ended in time. It goes on.")
-            if not job.staged and self._unread.pop(job_id, None):
+            if not job.staged and job_id in self._unread:
+                del self._unread[job_id]
                 self._read[job_id] = time.monotonic() + READ_SECONDS
                 self._read_size += _weight(job)
         if isinstance(job.outcome, TokenmillError):

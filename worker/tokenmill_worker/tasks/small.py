@@ -62,7 +62,7 @@ class SmallJobs:
 
             return run_metadata(spec, None if spec.model is None else self._context.model)
         if isinstance(spec, DecodeSpec):
-            return msgspec.msgpack.encode([self._context.model.vocabulary.decode(ids) for ids in spec.documents])
+            return msgspec.msgpack.encode(_for_each(spec.documents, self._context.model.vocabulary.decode))
         return self._answer(spec, self._encode(spec))
 
     def _encode(self, spec: TokenizeSpec) -> TokenBatch:
@@ -74,12 +74,21 @@ class SmallJobs:
         variables = msgspec.json.encode(spec.template_vars)
         encoder = self._chat_encoder(spec.chat_template, variables, time.strftime("%Y-%m-%d"))
         encoded = encoder.encode(
-            self._engine(spec.engine), list(chats.values()), training=False, add_special=spec.add_special
+            self._engine(spec.engine),
+            list(chats.values()),
+            training=False,
+            add_special=spec.add_special,
+            masks=not isinstance(spec, CountSpec),
         )
         return _interleave(texts, encoded.tokens, list(chats))
 
     def _encode_texts(self, spec: TokenizeSpec, documents: list[Any]) -> TokenBatch:
-        batch = engines.pack(documents, self._context.model.vocabulary)
+        vocabulary = self._context.model.vocabulary
+        try:
+            batch = engines.pack(documents, vocabulary)
+        except InputError:
+            _for_each(documents, lambda document: engines.pack([document], vocabulary))
+            raise
         return self._engine(spec.engine).encode(batch, add_special=spec.add_special, parse_special=spec.parse_special)
 
     def _engine(self, choice: EngineChoice) -> engines.Engine:
@@ -120,10 +129,10 @@ class SmallJobs:
         return msgspec.msgpack.encode(packed)
 
     def _store(self, spec: TokenizeSpec, tokens: TokenBatch) -> None:
-        from tokenmill_worker.tasks.dataset import store
+        from tokenmill_worker.tasks.dataset import write_documents
 
         size = sum(len(text.encode()) for text in _texts(spec, trusted=True))
-        store(spec, tokens, model=self._context.model, engine=self._engine(spec.engine).name, text_bytes=size)
+        write_documents(spec, self._context.model, self._engine(spec.engine).name, tokens, text_bytes=size)
 
     def _spelled_controls(self, spec: TokenizeSpec) -> list[str]:
         spelled = self._context.model.vocabulary.spelled_controls
@@ -142,6 +151,17 @@ def _attempt(run: Callable[..., bytes], *arguments: Any) -> Outcome:
             f"The result is {len(result):,} bytes, over the limit of {limits.MAX_RESULT_SIZE:,}. {limits.USE_A_DATASET}"
         )
     return result
+
+
+def _for_each(documents: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
+    """Convert each document, and name the one that cannot be."""
+    converted = []
+    for index, document in enumerate(documents):
+        try:
+            converted.append(convert(document))
+        except InputError as error:
+            raise InputError(f"Document {index}: {error}") from None
+    return converted
 
 
 def _slice(tokens: TokenBatch, start: int, stop: int) -> TokenBatch:

@@ -1,0 +1,26 @@
+import pytest
+
+from tokenmill_worker import cpus
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quotas"),
+    [
+        ("0::/", {"cpu.max": "250000 100000\n"}, [2.5]),
+        ("0::/", {"cpu.max": "max 100000\n"}, []),
+        ("0::/pod/app", {"pod/app/cpu.max": "max 100000", "pod/cpu.max": "50000 100000"}, [0.5]),
+        ("3:cpuset:/\n2:cpu,cpuacct:/docker/1", {"cpu/cpu.cfs_quota_us": "300\n", "cpu/cpu.cfs_period_us": "100"}, [3]),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, []),
+        ("0::/", {}, []),
+    ],
+)
+def test_quotas_of_both_cgroup_versions(tmp_path, membership, files, quotas):
+    for name, text in (files | {"cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(cpus.cpu_quotas(tmp_path, tmp_path / "cgroup")) == quotas
+
+
+def test_half_a_core_is_one_worker(monkeypatch):
+    monkeypatch.setattr(cpus, "cpu_quotas", lambda: [8.0, 0.5])
+    assert cpus.usable_cores() == 1
