@@ -68,6 +68,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     **{f"llama_vocab_get_add_{role}": (c_bool, c_void_p) for role in ("bos", "eos")},
 }
 _errors: list[str] = []
+_stack_size_lock = threading.Lock()  # the size is a setting of the whole process
 
 
 class LoadError(ModelError):
@@ -119,13 +120,14 @@ def on_large_stack(work: Callable[[], T]) -> T:
             failures.append(error)
 
     thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
-    usual_size = threading.stack_size(STACK_SIZE)
-    try:
-        thread.start()
-    except RuntimeError:
-        raise ModelError("No room for llama.cpp's 1 GiB stack. Raise the address space limit (ulimit -v).") from None
-    finally:
-        threading.stack_size(usual_size)
+    with _stack_size_lock:
+        usual_size = threading.stack_size(STACK_SIZE)
+        try:
+            thread.start()
+        except RuntimeError:
+            raise ModelError("No room for llama.cpp's thread and its 1 GiB stack. Raise ulimit -v and -u.") from None
+        finally:
+            threading.stack_size(usual_size)
     thread.join()
     if failures:
         raise failures[0]

@@ -114,7 +114,7 @@ class Model:
         self.keys.check(texts)
         vocabulary = resolve(self.keys, texts, self._llama)
         arrays = [self.keys.array(name) for name in ("tokens", "merges", "precompiled_charsmap")]
-        facts = [vocabulary.bos, vocabulary.eos, vocabulary.eot, vocabulary.prefix, vocabulary.suffix]
+        facts: list[object] = [vocabulary.bos, vocabulary.eos, vocabulary.eot, vocabulary.prefix, vocabulary.suffix]
         facts += [vocabulary.end_of_generation, vocabulary.attribute_data]
         content = msgpack.encode([self.keys.scalars, arrays, self.keys.scores().tobytes(), facts])
         return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32])

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ from xxhash import xxh3_128
 
 from tokenmill import __version__
 from tokenmill.cache import cache_folder
+from tokenmill_worker import _core
 from tokenmill_worker.llama import library_path
 
 T = TypeVar("T")
@@ -43,10 +43,10 @@ def _seal(name: str, content: bytes) -> bytes:
 @cache
 def _build() -> str:
     """Changes with tokenmill's version, and whenever the core, llama.cpp or the code that fills the cache does."""
-    here, core = Path(__file__).parent, find_spec("tokenmill_worker._core")
-    files = [library_path(), here / "vocabulary.py", here / "tokenizer_keys.py", here / "engines" / "certify.py"]
+    here = Path(__file__).parent
+    sources = [here / name for name in ("model.py", "vocabulary.py", "tokenizer_keys.py", "engines/certify.py")]
     stamps = []
-    for file in (*files, core.origin if core and core.origin else here):
+    for file in (library_path(), Path(_core.__file__), *sources):
         with suppress(OSError):
             status = os.stat(file)
             stamps.append((status.st_size, status.st_mtime_ns))

@@ -27,6 +27,7 @@ _ARRAY_TYPES = {
     "precompiled_charsmap": ("array[uint8]", "array[int8]"),
 }
 _BYTE_TYPE = 6
+_VOCABULARY_FAULT = "error loading model vocabulary: "
 
 
 class TokenizerKeys:
@@ -77,17 +78,16 @@ class TokenizerKeys:
 
     def load(self) -> Llama:
         """Call `check` first, unless these keys have passed it before."""
-        try:
+        # llama.cpp looks at the architecture first, though only a few that it knows matter to the vocabulary.
+        for architecture in (None, "llama"):
             try:
-                return Llama.from_header(self.header())
+                return Llama.from_header(self.header(architecture=architecture))
             except LoadError as error:
-                if "model vocabulary" in str(error):
-                    raise
-                return Llama.from_header(self.header(architecture="llama"))
-        except LoadError as error:
-            raise self.error(
-                f"llama.cpp refuses it ({str(error).removeprefix('error loading model vocabulary: ')})"
-            ) from None
+                cause = str(error)
+                if cause.startswith(_VOCABULARY_FAULT):
+                    break
+        cause = f"llama.cpp refuses it ({cause.removeprefix(_VOCABULARY_FAULT)})"
+        raise self.error(cause, "It may need a newer tokenmill.") if "(unknown " in cause else self.error(cause)
 
     def check(self, texts: list[bytes]) -> None:
         """Refuse what would abort or hang llama.cpp, where it has no error of its own."""
@@ -107,8 +107,8 @@ class TokenizerKeys:
         if self.kind == "t5" and not _is_sound_charsmap(self.array("precompiled_charsmap")):
             raise self.error(f"{_PREFIX}precompiled_charsmap is damaged")
 
-    def error(self, cause: str) -> ModelError:
-        return ModelError(f"{self._location}: the vocabulary cannot be used: {cause}. Convert the model again.")
+    def error(self, cause: str, advice: str = "Convert the model again.") -> ModelError:
+        return ModelError(f"{self._location}: the vocabulary cannot be used: {cause}. {advice}")
 
     def _little_endian(self, name: str) -> StoredArray:
         key = _PREFIX + name

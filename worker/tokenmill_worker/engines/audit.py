@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SHORT = 1024  # bytes: llama.cpp needs about half a millisecond for these
 TIME_SHARE = 0.015  # of the engine's time, which is itself only part of a worker's
-_CANDIDATES = 8
+_CANDIDATES = 6
 
 
 class MismatchError(AuditError):
