@@ -1,7 +1,10 @@
 """Real `tokenmill worker` daemons."""
 
+import gzip
+import hashlib
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -17,6 +20,34 @@ import pytest
 
 from tests.support.redis import RedisServer, eventually
 from tools.llama_source import vocabulary
+
+
+def site_environment(folder: Path, module: str) -> dict[str, str]:
+    """Settings under which every Python process first calls `install()` of a module of the tests."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "sitecustomize.py").write_text(f"import {module}\n{module}.install()\n")
+    return {"PYTHONPATH": os.pathsep.join([str(folder), str(Path(__file__).parents[2])])}
+
+
+def write_corpus(folder: Path, *, files: int, documents: int) -> None:
+    """Seeded JSONL, with every third file compressed."""
+    folder.mkdir(parents=True)
+    chance = random.Random(0)
+    words = ["".join(chance.choices("etaoinshrdlué語", k=chance.randint(1, 9))) for _ in range(2000)]
+    for number in range(files):
+        texts = (" ".join(chance.choices(words, k=chance.randrange(80))) for _ in range(documents))
+        data = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
+        if number % 3 == 2:
+            (folder / f"{number}.jsonl.gz").write_bytes(gzip.compress(data))
+        else:
+            (folder / f"{number}.jsonl").write_bytes(data)
+
+
+def arrays(out: Path) -> dict[str, str]:
+    """A hash of each array file of a dataset, by name."""
+    found = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in out.glob("shards/*.npy")}
+    assert found, f"{out} holds no arrays"
+    return found
 
 
 class Daemon:

@@ -36,6 +36,7 @@ class FleetDispatcher:
         self._patience = patience
         self._down_since: float | None = None
         self._reached = False
+        self._accepted_models: set[str] = set()
         self._unread: dict[str, Submission] = {}
         self._unread_size = 0
         self._last_seen: dict[str, float] = {}
@@ -48,7 +49,7 @@ class FleetDispatcher:
         sent: list[Submission] = []
         try:
             for batch in _batches(submissions):
-                self._patiently(producer.submit, batch)
+                self._patiently(self._send, batch)
                 sent += batch
         except UnreachableError:
             raise
@@ -145,11 +146,15 @@ class FleetDispatcher:
             raise error
         time.sleep(_PAUSE)
 
+    def _send(self, connection: Connection, batch: Sequence[Submission]) -> None:
+        producer.submit(connection, batch, accepted_before=batch[0].model in self._accepted_models)
+        self._accepted_models.add(batch[0].model)
+
     def _restore(self, connection: Connection, job_id: str) -> bool:
         job = self._unread.get(job_id)
         if job is None or time.monotonic() - self._last_seen.get(job_id, 0) > _RECENT:
             return False
-        producer.submit(connection, [job], declare=True)
+        self._send(connection, [job])
         return True
 
     def _note_seen(self, job_ids: Collection[str]) -> None:

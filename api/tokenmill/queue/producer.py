@@ -49,8 +49,8 @@ def _staged_id(spec: jobs.StagedSpec) -> str:
     return hashlib.sha256(msgspec.json.encode(options, order="sorted")).hexdigest()[:16]
 
 
-def submit(connection: Connection, batch: Sequence[Submission], *, declare: bool = False) -> None:
-    """Queue small jobs of one kind and model, or one staged job. `declare` restores a name that Redis has lost."""
+def submit(connection: Connection, batch: Sequence[Submission], *, accepted_before: bool) -> None:
+    """Queue small jobs of one kind and model, or one staged job."""
     first = batch[0]
     if first.token is None:
         refusal = connection.run(
@@ -60,7 +60,7 @@ def submit(connection: Connection, batch: Sequence[Submission], *, declare: bool
             model=first.model,
             kind=first.kind,
             fields=records.small_fields(first.model, first.kind),
-            declare=declare,
+            accepted_before=accepted_before,
             max_jobs=limits.MAX_QUEUED_JOBS,
             max_bytes=MAX_QUEUED_SIZE,
         )
@@ -73,7 +73,7 @@ def submit(connection: Connection, batch: Sequence[Submission], *, declare: bool
             model=first.model,
             kind=first.kind,
             fields=orjson.dumps(records.step_fields(first.model, first.id)).decode(),
-            declare=declare,
+            accepted_before=accepted_before,
             revision=first.token,
             max_rejects=first.max_rejects,
             max_jobs=MAX_STAGED_JOBS,

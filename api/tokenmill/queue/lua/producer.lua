@@ -1,12 +1,20 @@
 -- What clients ask for. Each operation may be repeated after a lost reply.
 
+-- A client that was served under a name restores it if Redis lost it, but not if it was removed on purpose.
 local function refuse_unknown(model)
-  if args.declare then call('SADD', 'tokenmill:models', model) end
-  return model ~= NO_MODEL and call('SISMEMBER', 'tokenmill:models', model) == 0
+  if model == NO_MODEL or call('SISMEMBER', 'tokenmill:models', model) == 1 then return false end
+  local lost = args.accepted_before and call('SISMEMBER', RQ.queues, RQ.queue .. queue_of(model, 'small')) == 0
+  if lost then call('SADD', 'tokenmill:models', model) end
+  return not lost
+end
+
+-- A Redis that is out of memory refuses even an SADD that adds nothing.
+local function include(set, member)
+  if call('SISMEMBER', set, member) == 0 then call('SADD', set, member) end
 end
 
 local function register_queues(model)
-  call('SADD', RQ.queues, RQ.queue .. queue_of(model, 'small'), RQ.queue .. queue_of(model, 'steps'))
+  for _, lane in ipairs(LANES) do include(RQ.queues, RQ.queue .. queue_of(model, lane)) end
 end
 
 -- A job's model, lane and hash, or nothing if Redis does not know it.
@@ -24,7 +32,7 @@ end
 
 function operations.declare()
   for _, model in ipairs(args.models) do
-    if model ~= NO_MODEL then call('SADD', 'tokenmill:models', model) end
+    if model ~= NO_MODEL then include('tokenmill:models', model) end
     register_queues(model)
   end
 end

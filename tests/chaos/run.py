@@ -1,0 +1,94 @@
+"""Clients submit work without pause while faults strike. No job may fail, and no result may differ."""
+
+import itertools
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.chaos.faults import FAULTS, Victim
+from tests.support.fleet import arrays, write_corpus
+from tests.support.redis import eventually
+from tokenmill import Client
+from tools.llama_source import vocabulary
+
+_OPTIONS: dict[str, Any] = {"shard_size": 30_000}
+_TOTALS = ("documents", "tokens", "rejected")
+_TIMEOUT = 600
+
+
+@dataclass(frozen=True)
+class Outcome:
+    faults: Counter[str]
+    datasets: int
+    small_jobs: int
+
+
+def schedule(seed: int, count: int) -> list[str]:
+    """Every kind once, then more by their shares."""
+    chance = random.Random(seed)
+    shares = [name for name, (_, share) in FAULTS.items() for _ in range(share)]
+    names = list(itertools.islice(itertools.chain(FAULTS, itertools.cycle(shares)), count))
+    chance.shuffle(names)
+    return names
+
+
+def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> Outcome:
+    model, data = vocabulary("gpt-2"), folder / "data"
+    write_corpus(data / "corpus", files=4, documents=400)
+    texts = [f"Small job number {number}." for number in range(50)]
+    with Client(workers=1) as local:
+        manifest = local.tokenize_dataset([data / "corpus"], model=model, out=folder / "calm", **_OPTIONS).result()
+        ids = local.tokenize(texts, model=model).result()
+    expected, calm = arrays(folder / "calm"), threading.Event()
+
+    def run_datasets(client: Client, name: str) -> list[Path]:
+        outs: list[Path] = []
+        while not calm.is_set():
+            outs.append(data / f"{name}-{len(outs)}")
+            found = client.tokenize_dataset([data / "corpus"], model="m", out=outs[-1], **_OPTIONS).result(_TIMEOUT)
+            assert [found[total] for total in _TOTALS] == [manifest[total] for total in _TOTALS], outs[-1]
+        return outs
+
+    def run_small_jobs(client: Client) -> int:
+        for count in itertools.count(1):
+            index = count % len(texts)
+            assert client.tokenize([texts[index]], model="m").result(_TIMEOUT)[0].tolist() == ids[index].tolist()
+            if calm.wait(0.1):
+                break
+        return count
+
+    with ThreadPoolExecutor() as pool, ExitStack() as cleanup:
+        cleanup.callback(calm.set)
+        victim = Victim(folder, model, seed, cleanup)
+        client = cleanup.enter_context(Client(victim.proxy.url))
+        client.count(texts, model="m")
+        datasets = [pool.submit(run_datasets, client, name) for name in "ab"]
+        small_jobs = pool.submit(run_small_jobs, client)
+        clients, pauses, struck = [*datasets, small_jobs], random.Random(seed), Counter[str]()
+
+        for number, name in enumerate(schedule(seed, faults), 1):
+            for ended in (future for future in clients if future.done()):
+                ended.result()
+            FAULTS[name][0](victim)
+            struck[name] += 1
+            say(f"{number:4} {name}")
+            time.sleep(pauses.uniform(0.1, 0.8))
+        calm.set()
+        eventually(lambda: victim.revive() or all(future.done() for future in clients), "the last jobs", _TIMEOUT)
+        outs = [out for future in datasets for out in future.result()]
+        redis = cleanup.enter_context(victim.redis.client())
+        eventually(lambda: victim.revive() or not redis.exists("tokenmill:backlog:m"), "an empty backlog")
+
+    # Only now, so that a late worker has had every chance to do harm.
+    for out in outs:
+        assert arrays(out) == expected, f"{out} differs from the undisturbed run"
+    for daemon in victim.all_daemons:
+        assert "Traceback" not in daemon.log(), daemon.log()
+    return Outcome(struck, len(outs), small_jobs.result())

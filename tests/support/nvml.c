@@ -1,0 +1,41 @@
+/* A stand-in for libnvidia-ml.so.1 with three GPUs, loaded by the real nvidia-ml-py.
+   NVML_CORES holds each GPU's nearest core, such as "0 1 0". A core of -1 means that NVML does not know. */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, DRIVER_NOT_LOADED = 9, COUNT = 3 };
+
+static int cores[COUNT];
+
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    const char *text = getenv("NVML_CORES");
+    return text && sscanf(text, "%d %d %d", &cores[0], &cores[1], &cores[2]) == COUNT ? SUCCESS : DRIVER_NOT_LOADED;
+}
+
+int nvmlShutdown(void) { return SUCCESS; }
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    *count = COUNT;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **device) {
+    if (index >= COUNT) return INVALID_ARGUMENT;
+    *device = &cores[index];
+    return SUCCESS;
+}
+
+int nvmlDeviceGetUUID(int *device, char *uuid, unsigned length) {
+    snprintf(uuid, length, "GPU-%d%d-stand-in", (int)(device - cores), (int)(device - cores));
+    return SUCCESS;
+}
+
+int nvmlDeviceGetCpuAffinity(int *device, unsigned words, unsigned long *mask) {
+    if (*device < 0) return NOT_SUPPORTED;
+    memset(mask, 0, words * sizeof *mask);
+    if ((unsigned)*device / 64 < words) mask[*device / 64] = 1UL << *device % 64;
+    return SUCCESS;
+}
