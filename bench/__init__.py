@@ -1,0 +1,1 @@
+"""Benchmarks. Each compares results before it times anything."""
