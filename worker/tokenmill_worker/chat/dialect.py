@@ -71,7 +71,9 @@ class Frame:
     end: re.Pattern[str]
     # The tokens at which llama.cpp stops generating.
     stop: re.Pattern[str]
-    # The end-of-turn token of an answer and of a call, for a template that leaves the last turn open.
+    # Whether a chat's last turn is a beginning of any other, so that it may lack only its end-of-turn token.
+    leaves_open: bool
+    # That token, for an answer and for a call.
     answer_end: str
     call_end: str
     ends_calls: bool
@@ -116,7 +118,7 @@ class Prober:
         if not header.strip():
             return None
 
-        last = _after(answers[0] or answers[2], _ANSWER).removesuffix(self._eos)
+        last = _after(answers[0] or answers[2], _ANSWER)
         seam = _after(answers[1] or answers[3], _ANSWER).partition(_ASKED_AGAIN)[0]
         closer = self._closer(seam, last, asked)
         end = any_of([*self._stops, closer])
@@ -134,17 +136,20 @@ class Prober:
             prefill=prompt.rpartition(header)[2] if header in prompt else "",
             end=end,
             stop=self._stop,
+            leaves_open=seam.startswith(last),
             answer_end=self._first_stop(seam),
             call_end=self._first_stop(call_seam),
             ends_calls=bool(end.search(call_seam)),
             seams=(lead[: lead.find(header)], header, seam, closer, *system.split()[-1:]),
         )
 
-    def _closer(self, seam: str, *tails: str) -> str:
+    def _closer(self, seam: str, last: str, asked: str) -> str:
         """The end of a turn that no stop token ends, as in gpt-oss or under a template made for another vocabulary."""
-        for tail in tails:
-            closer = tail.strip() or tail
-            if closer and not self._stop.search(closer) and seam.startswith(tail.rstrip() or tail):
+        if self._stop.search(seam) and (self._stop.search(last) or not last.strip()):
+            return ""
+        last = last.removesuffix(self._eos)
+        for closer in (last.rstrip() or last, asked.rstrip()):
+            if closer and seam.startswith(closer):
                 tag = _UNIT.findall(closer)[-1]
                 # A turn of tool calls shares only the last tag.
                 return tag if tag[0] in "<[" and len(tag) > 1 and closer.count(tag) == 1 else closer
@@ -171,7 +176,7 @@ def _header(asked: str, prompt: str, lead: str) -> str:
     if added.strip() and added in lead:
         return added
     agreed = _common(prompt, lead)
-    if not added.strip() and (agreed != prompt.removesuffix(added) or not lead[len(agreed) :].strip()):
+    if not added.strip() and (agreed != closed or not lead[len(agreed) :].strip()):
         # The end of the user's turn is the header, as `[/INST]` is.
         return agreed
     return lead[len(_common(closed, lead)) :]

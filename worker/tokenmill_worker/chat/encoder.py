@@ -1,7 +1,7 @@
 """Tokenizes a batch of chats whole, and lays their masks on by byte span."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
 from typing import Any
@@ -18,7 +18,7 @@ from tokenmill_worker.chat.rows import read_chat
 from tokenmill_worker.engines import Engine
 from tokenmill_worker.model import Model
 
-_NOTHING = Rendered(b"", [], [], lost_reasoning=False)
+_NOTHING = Rendered(b"", [], [])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +32,8 @@ class ChatBatch:
     text_bytes: int
     # Chats in which the template does not print the last answer's reasoning.
     lost_reasoning: int
+    # Lone surrogates in JSON that a string held, which became U+FFFD.
+    replaced: int
 
 
 class ChatEncoder:
@@ -64,13 +66,23 @@ class ChatEncoder:
         self.uses_date = any(renderer.template.uses_date for renderer in self._renderers)
 
     def encode(
-        self, engine: Engine, chats: Sequence[Chat | dict[str, Any]], *, training: bool, add_special: bool = True
+        self,
+        engine: Engine,
+        chats: Sequence[Chat | dict[str, Any]],
+        *,
+        training: bool,
+        add_special: bool = True,
+        masks: bool = True,
     ) -> ChatBatch:
-        """Take `Chat`s or input rows. With `training`, a chat must have all its text in and something to learn from."""
+        """Take `Chat`s or input rows. With `training`, a chat must have all its text in and something to learn from.
+
+        Without `masks`, as for a count, the mask is all zeros, and no chat is refused for want of one.
+        """
         rendered, refused = [], {}
-        for index, chat in enumerate(chats):
+        for index, row in enumerate(chats):
             try:
-                rendered.append(self._render(chat, training))
+                chat = read_chat(row, self._wanted)
+                rendered.append(self._renderers[-1 if chat.tools else 0].render(chat, training=training, masks=masks))
             except (InputError, LimitError) as error:
                 rendered.append(_NOTHING)
                 refused[index] = str(error)
@@ -103,14 +115,8 @@ class ChatEncoder:
             truncated=int(np.count_nonzero(overlong & kept)),
             text_bytes=sum(len(chat.data) for chat in survivors),
             lost_reasoning=sum(chat.lost_reasoning for chat in survivors),
+            replaced=sum(chat.replaced for chat in survivors),
         )
-
-    def _render(self, row: Chat | dict[str, Any], training: bool) -> Rendered:
-        chat = read_chat(row, self._wanted)
-        try:
-            return self._renderers[-1 if chat.tools else 0].render(chat, training=training)
-        except UnicodeEncodeError:
-            raise InputError("the chat holds half of a surrogate pair, which is not text") from None
 
 
 def _sources(model: Model) -> list[str]:
@@ -131,7 +137,7 @@ def _without_bos(chat: Rendered, bos: bytes) -> Rendered:
     if not start:
         return chat
     trusted, masked = ([max(place - start, 0) for place in places] for places in (chat.trusted, chat.masked))
-    return Rendered(chat.data[start:], trusted, masked, chat.lost_reasoning)
+    return replace(chat, data=chat.data[start:], trusted=trusted, masked=masked)
 
 
 def _pack(chats: list[Rendered], prefix: list[int]) -> tuple[TextBatch, NDArray[np.uint64]]:
@@ -141,7 +147,7 @@ def _pack(chats: list[Rendered], prefix: list[int]) -> tuple[TextBatch, NDArray[
     def ranges(places: list[list[int]]) -> NDArray[np.uint64]:
         flat = np.fromiter(chain.from_iterable(places), np.uint64)
         rows = (flat + np.repeat(texts.offsets[:-1], list(map(len, places)))).reshape(-1, 2)
-        return rows[rows[:, 0] < rows[:, 1]]  # type: ignore[no-any-return]
+        return rows[rows[:, 0] < rows[:, 1]]
 
     literals = [(index, start, token) for index, start in enumerate(texts.offsets[:-1].tolist()) for token in prefix]
     trusted = ranges([chat.trusted for chat in chats])

@@ -1,6 +1,7 @@
 """Renders one chat, and says which bytes are the template's and which the assistant's."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,9 @@ from tokenmill_worker.chat.turns import Layout, lay_out
 from tokenmill_worker.vocabulary import Vocabulary
 
 _WORD = re.compile(r"[\w.-]{0,128}")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_ESCAPED = "\"'\\<>&\n\r\t"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # Most chats of a dataset share a few skeletons, and so are rendered only once.
 _LAYOUT_CACHE_SIZE = 2**22
 
@@ -27,7 +31,8 @@ class Rendered:
     # Offsets in `data`, a start and an end for each range.
     trusted: list[int]
     masked: list[int]
-    lost_reasoning: bool
+    lost_reasoning: bool = False
+    replaced: int = 0
 
 
 class Renderer:
@@ -52,41 +57,51 @@ class Renderer:
         markers = [
             text
             for token, text in spellings.items()
-            if not vocabulary.is_control(token) and text.strip() and "think" not in text.lower()
+            if not vocabulary.is_control(token) and re.search(r"[^\w\s]", text) and "think" not in text.lower()
             if any(text in seam for seam in seams)
         ]
         self._marker = any_of(markers) if markers else None
         self._reserved = [*markers, *(text for token, text in spellings.items() if vocabulary.is_control(token))]
         self._reserved_text = "\0".join(self._reserved)
-        self._needles = any_of(filter(self._is_inert, {*self.template.needles, "<think>", "</think>"}))
+        needles = list(filter(self._is_inert, {*self.template.needles, "<think>", "</think>"}))
+        escaped = _ESCAPED if all(text.strip(_ESCAPED) for text in self._reserved if text.strip()) else ""
+        # Each skeleton shows more of the text than the one before, and is slower.
+        self._needles = (None, any_of(needles), any_of([*needles, *escaped]))
         self._shown = lru_cache(4096)(self._show)
         self._layouts: dict[str, Layout] = {}
         self._cached_size = 0
 
-    def render(self, chat: Chat, *, training: bool) -> Rendered:
+    def render(self, chat: Chat, *, training: bool, masks: bool) -> Rendered:
         chat = Chat(list(map(self.form.adapt, chat.messages)), chat.tools, chat.add_generation_prompt)
         skeleton = Skeleton(chat, self._shown, None)
-        size = sum(map(len, skeleton.values)) + skeleton.items
+        size = skeleton.size
         text = self.template.render(chat.messages, chat.tools, prompt=chat.add_generation_prompt, size=size)
         layout, parts = self._match(chat, skeleton, text, size)
         if self._marker:
             self._refuse_markers(self._marker, layout, text)
+        if masks and layout.doubt:
+            raise InputError(layout.doubt)
         if training and layout.flaw:
             raise InputError(layout.flaw)
 
-        data = text.encode()
-        edges = [0, *accumulate(map(len, parts if len(data) == len(text) else map(str.encode, parts)))]
-        masked = [edges[2 * literal] + offset for literal, offset in layout.bounds]
-        if training and layout.ending:
+        try:
+            data, replaced = text.encode(), 0
+        except UnicodeEncodeError:
+            # JSON inside a string can spell a lone surrogate that the file's reader never saw.
+            data, replaced = _SURROGATE.sub("\ufffd", text).encode(), len(_SURROGATE.findall(text))
+        encoded = parts if len(data) == len(text) else [part.encode(errors="surrogatepass") for part in parts]
+        edges = [0, *accumulate(map(len, encoded))]
+        masked = [edges[2 * literal] + offset for literal, offset in layout.bounds if masks]
+        if training and masks and layout.ending:
             # A model that never sees the end of a turn never learns to stop.
             data += layout.ending.encode()
             edges[-1] = masked[-1] = len(data)
-        return Rendered(data, edges, masked, layout.lost_reasoning)
+        return Rendered(data, edges, masked, layout.lost_reasoning, replaced)
 
     def _match(self, chat: Chat, skeleton: Skeleton, text: str, size: int) -> tuple[Layout, list[str]]:
-        """The layout of the skeleton that explains `text`: the plain one, or else the one that shows the needles."""
+        """The layout of the first skeleton that explains `text`, and `text` cut at its slots."""
         reason = "the chat template rewrites this chat's text in a way that leaves its mask uncertain"
-        for needles in (None, self._needles):
+        for needles in self._needles:
             skeleton = Skeleton(chat, self._shown, needles) if needles else skeleton
             try:
                 layout = self._layout(skeleton, chat.add_generation_prompt, size)
@@ -112,7 +127,7 @@ class Renderer:
     def _refuse_markers(marker: re.Pattern[str], layout: Layout, text: str) -> None:
         written, found = marker.findall("\0".join(layout.literals)), marker.findall(text)
         if found != written:
-            spelled = next((it for it in found if found.count(it) > written.count(it)), found[0])
+            spelled = next(iter(Counter(found) - Counter(written)), (found or written)[0])
             raise InputError(
                 f"the chat's text spells the turn marker {spelled}, which llama.cpp matches even in plain text"
             )
@@ -134,6 +149,3 @@ class Renderer:
             return None
         # A template that writes `<|` + role + `|>` must not make a control token of a user's word.
         return name + slot(0) if name in self._reserved_text and name not in _ROLES else name
-
-
-_ROLES = ("system", "developer", "user", "assistant", "tool")

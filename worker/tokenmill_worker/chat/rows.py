@@ -25,7 +25,7 @@ _READ_FIELDS = frozenset(("role", "from", "content", "value", "tool_calls", "fun
 
 
 def read_chat(row: Chat | dict[str, Any], wanted: Container[str]) -> Chat:
-    """The chat in one shape. Of a message's other fields, only those in `wanted` are kept.
+    """The chat in one shape. `wanted` holds the names that the template knows; a message's other fields are left out.
 
     `content` is a string, a list of text parts, or None. A tool call's `arguments` are left as they came.
     """
@@ -83,6 +83,8 @@ def _message(given: Any, wanted: Container[str]) -> Message:
     if not isinstance(role, str):
         raise InputError('it has no "role" or "from" that is a string')
     role = _ROLES.get(role) or _ROLES.get(role.strip().lower(), role)
+    if role == "developer" and role not in wanted:
+        role = "system"
     content = given.get("content")
     if content is None:
         content = given.get("value")

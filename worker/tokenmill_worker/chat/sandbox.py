@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from datetime import datetime
 from functools import wraps
@@ -9,20 +10,24 @@ from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import nodes
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from tokenmill.errors import InputError, LimitError, UsageError
+from tokenmill.errors import InputError, LimitError, TokenmillError, UsageError
 
 MAX_TEMPLATE_SIZE = 1_000_000
 # A step is one round of a loop, one call, or 64 characters or items made.
 STEPS_PER_CHAT = 100_000
 STEPS_PER_CHARACTER = 20
 _ITEMS_PER_STEP = 64
+# Some steps are slow, such as a search in a long text, so the clock is a second limit.
+SECONDS_PER_STEP = 2e-5
+_STEPS_PER_CLOCK_CHECK = 256
 _MAX_INTEGER_BITS = 4096
 
 # These can make far more than they are given in one call, so they pay before they run.
@@ -60,12 +65,12 @@ class Template:
 
     def render(self, messages: list[dict[str, Any]], tools: list[Any] | None, *, prompt: bool, size: int = 0) -> str:
         """`size` is the length of the chat's text, which raises the budget."""
-        self._sandbox.steps = self._sandbox.budget = STEPS_PER_CHAT + STEPS_PER_CHARACTER * size
+        self._sandbox.allow(STEPS_PER_CHAT + STEPS_PER_CHARACTER * size)
         variables = {**self._variables, "messages": messages, "tools": tools, "add_generation_prompt": prompt}
         try:
             # `Template.render` would copy the globals twice, which costs as much as a short chat.
             return "".join(self._compiled.root_render_func(self._compiled.new_context(variables, shared=True)))
-        except (InputError, LimitError):
+        except TokenmillError:
             raise
         except Exception as error:  # A template is a program, and can raise anything.
             raise InputError(f"the chat template fails on this chat ({type(error).__name__}: {error})") from None
@@ -111,7 +116,6 @@ def _through(name: str, node: nodes.Node) -> nodes.Filter:
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(("*", "**", "%"))
-    budget = steps = STEPS_PER_CHAT
 
     def __init__(self) -> None:
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
@@ -122,6 +126,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         for name in _MULTIPLYING & self.filters.keys():
             self.filters[name] = self._paid(name, self.filters[name])
         self.filters.update(_made=self._made, _rounds=self._rounds)
+        self.allow(STEPS_PER_CHAT)
+
+    def allow(self, steps: int) -> None:
+        self._budget = steps
+        self._spent = 0
+        self._next_check = _STEPS_PER_CLOCK_CHECK
+        self._deadline: float | None = None
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `message.role` is most of a template's work, and Jinja gets there through an AttributeError.
@@ -129,9 +140,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
-        self._spend(1 + sum(len(value) for value in given if isinstance(value, str | list)) // _ITEMS_PER_STEP)
+        self._spend(1 + sum(len(value) for value in given if isinstance(value, (str, list, range))) // _ITEMS_PER_STEP)
         name = getattr(function, "__name__", None)
         if name in _MULTIPLYING:
             # The sandbox wraps `str.format`.
@@ -151,9 +162,20 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     def _spend(self, steps: int) -> None:
-        self.steps -= steps
-        if self.steps < 0:
-            raise LimitError(f"the chat template does not finish within the limit of {self.budget:,} steps")
+        self._spent += steps
+        if self._spent < self._next_check:
+            return
+        if self._spent > self._budget:
+            raise LimitError(f"the chat template does not finish within the limit of {self._budget:,} steps")
+        self._next_check = self._spent + _STEPS_PER_CLOCK_CHECK
+        seconds = self._budget * SECONDS_PER_STEP
+        self._deadline = self._deadline or time.thread_time() + seconds
+        if time.thread_time() > self._deadline:
+            # This ends the job: whether a chat is rejected must not depend on the speed of the machine.
+            raise UsageError(
+                f"The chat template took more than the limit of {seconds:.0f} s on one chat. "
+                "Give another with --chat-template."
+            )
 
     # Jinja does not run a filter that takes the context while it compiles.
     @jinja2.pass_context
@@ -163,10 +185,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return value
 
     @jinja2.pass_context
-    def _rounds(self, _: Context, items: Iterable[Any]) -> Iterable[Any]:
-        items = items if isinstance(items, Sized) else list(items)
-        self._spend(len(items))
-        return items
+    def _rounds(self, _: Context, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            self._spend(1)
+            yield item
 
     def _paid(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         skipped = int(hasattr(function, "jinja_pass_arg"))

@@ -39,9 +39,14 @@ class Skeleton:
         self.owners = [SHARED]
         # The slots that a template may not leave out: the last of each content and argument.
         self.required: list[int] = []
-        self.items = len(chat.messages)
+        self._nodes = len(chat.messages)
         self.messages = [self._message(message, index) for index, message in enumerate(chat.messages)]
         self.tools: list[Any] | None = self._data(chat.tools, SHARED, 0) if chat.tools else None
+
+    @property
+    def size(self) -> int:
+        """About the length of the chat in characters."""
+        return sum(map(len, self.values)) + 10 * self._nodes
 
     def _message(self, message: Message, index: int) -> Message:
         role, content = message["role"], message["content"]
@@ -72,7 +77,7 @@ class Skeleton:
         return {key: function if key == "function" else self._data(value, SHARED, 0) for key, value in call.items()}
 
     def _data(self, value: Any, owner: int, depth: int) -> Any:
-        self.items += 1
+        self._nodes += 1
         if isinstance(value, str):
             return self._name(value) if owner == SHARED else self._text(value, owner)
         if depth > MAX_DEPTH:
@@ -123,7 +128,7 @@ class Skeleton:
 
 
 def fill(literals: list[str], values: list[str], text: str) -> list[str] | None:
-    """Cut `text` into the template's literals and, between them, the values as it printed them; None if it is not that."""
+    """Cut `text` into the literals and, between them, the values as printed. None if it is anything else."""
     parts = [""] * (2 * len(literals) - 1)
     parts[::2] = literals
     parts[1::2] = values
@@ -143,10 +148,8 @@ def fill(literals: list[str], values: list[str], text: str) -> list[str] | None:
 def _forms(value: str) -> Iterator[str]:
     """The ways in which templates print a value."""
     yield value
-    quoted = json.dumps(value, ensure_ascii=False)[1:-1]
-    yield quoted
+    yield json.dumps(value, ensure_ascii=False)[1:-1]
     yield json.dumps(value)[1:-1]
-    yield json.dumps(quoted, ensure_ascii=False)[1:-1]
     yield repr(value)[1:-1]
     yield value.upper()
 

@@ -20,7 +20,9 @@ class Layout:
     bounds: list[tuple[int, int]]
     # The end-of-turn token, if the template leaves the last turn open. The last bound does not count it.
     ending: str
-    # Why the chat is fit to count or prompt with, but not to train on.
+    # Why there is no mask to be sure of. The chat can still be counted.
+    doubt: str | None
+    # Why the chat is fit to prompt with, but not to train on.
     flaw: str | None
     lost_reasoning: bool
 
@@ -31,22 +33,25 @@ def lay_out(text: str, skeleton: Skeleton, frame: Frame | None) -> Layout:
     if max(slots, default=0) >= len(skeleton.values):
         raise InputError("the chat template writes text that tokenmill reserves for its own use (^@1@^)")
     walk = _Walk(text, skeleton)
-    for index, message in enumerate(skeleton.messages):
-        if message["role"] == "assistant":
-            if frame is None:
-                raise InputError("the chat template does not show where an assistant's turn starts")
-            walk.turn(index, message, frame)
+    doubt = None
+    try:
+        for index, message in enumerate(skeleton.messages):
+            if message["role"] == "assistant":
+                walk.turn(index, message, frame)
+    except InputError as error:
+        doubt = str(error)
 
     starts = [0, *(match.end() for match in SLOT.finditer(text))]
     bounds = [(bisect_right(starts, place) - 1, place) for place in walk.bounds]
     printed = set(slots)
     missing = (skeleton.owners[slot] + 1 for slot in skeleton.required if slot not in printed)
-    flaws = [*(f"the chat template leaves out text of message {number}" for number in missing), *walk.flaws]
+    flaws = [*walk.flaws, *(f"the chat template leaves out text of message {number}" for number in missing)]
     return Layout(
         literals=pieces[::2],
         slots=slots,
         bounds=[(literal, len(text[starts[literal] : place].encode())) for literal, place in bounds],
         ending=walk.ending,
+        doubt=doubt,
         flaw=flaws[0] if flaws else _nothing_to_learn(walk),
         lost_reasoning=any(owner == walk.last and slot not in printed for slot, owner in enumerate(skeleton.owners)),
     )
@@ -81,7 +86,9 @@ class _Walk:
         self.last: int | None = None
         self.teaches = False
 
-    def turn(self, index: int, message: Message, frame: Frame) -> None:
+    def turn(self, index: int, message: Message, frame: Frame | None) -> None:
+        if frame is None:
+            raise _unsure(index, "does not show where an assistant's turn starts")
         text, own, calls = self._text, self._own[index], message.get("tool_calls", ())
         first = own[0][0] if own else len(text)
         while self._fences and self._fences[0][2] < index and self._fences[0][0] < first:
@@ -98,14 +105,16 @@ class _Walk:
         start += next((len(it) for it in (frame.prefill, frame.prefill.rstrip()) if text.startswith(it, start)), 0)
 
         said = start
+        stop = frame.stop.search(text, start, limit)
+        reach = stop.start() if stop else limit
         for call in calls:
-            found = text.find(call["function"]["name"], said, limit)
+            found = text.find(call["function"]["name"], said, reach)
             if found < 0:
                 self.flaws.append(f"the chat template leaves out a tool call of message {index + 1}")
                 break
             said = found + len(call["function"]["name"])
         said = max(said, own[-1][1] if own else 0)
-        if said > limit or frame.stop.search(text, start, said):
+        if said > reach:
             raise _unsure(index, "spreads it over several turns")
         if calls and said > start and not frame.ends_calls and not self.flaws:
             raise _unsure(index, "does not end its tool calls with an end-of-turn token")
@@ -121,7 +130,8 @@ class _Walk:
     def _end(self, index: int, said: int, limit: int, frame: Frame) -> int:
         if end := frame.end.search(self._text, said, limit):
             return end.end()
-        if index + 1 < len(self._messages) or limit < len(self._text) or frame.header.search(self._text, said):
+        is_last = index + 1 == len(self._messages) and limit == len(self._text)
+        if not (is_last and frame.leaves_open) or frame.header.search(self._text, said):
             raise _unsure(index, "writes no end-of-turn token after it")
         self.ending = frame.call_end if "tool_calls" in self._messages[index] else frame.answer_end
         if not self.ending:

@@ -1,0 +1,316 @@
+"""Chats on real vocabularies. A masked-in run is shown between « and »."""
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.chats import CHATML, DATE, TOOLS, assistant, call, chat_model, result, shown, templates, user
+from tests.support.reference import Reference, shipped_model
+from tokenmill import Chat
+from tokenmill.errors import ModelError
+from tokenmill_worker.chat import ChatBatch, ChatEncoder
+from tokenmill_worker.model import Model
+
+LLAMA_2 = (
+    "{% for m in messages %}{% if m.role == 'user' %}{{ bos_token }}[INST] {{ m.content.strip() }} [/INST]"
+    "{% else %} {{ m.content.strip() }} {{ eos_token }}{% endif %}{% endfor %}"
+)
+EXCHANGE = [user("Hi"), assistant("Hello")]
+
+
+@pytest.fixture(scope="module")
+def qwen(tmp_path_factory: pytest.TempPathFactory) -> Model:
+    tags = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
+    return chat_model(tmp_path_factory.mktemp("qwen"), "qwen2", templates()["Qwen-Qwen3-0.6B"], add_tokens=tags)
+
+
+def encode(model: Model, *chats: Any, training: bool = True, masks: bool = True, **options: Any) -> ChatBatch:
+    """Both engines must agree."""
+    rows = [{"messages": chat} if isinstance(chat, list) else chat for chat in chats]
+    encoder = ChatEncoder(model, date=DATE, **options)
+    native, reference = (
+        encoder.encode(model.engine(name), rows, training=training, masks=masks) for name in ("native", "llama.cpp")
+    )
+    for field in ("ids", "offsets", "mask"):
+        assert getattr(native.tokens, field).tolist() == getattr(reference.tokens, field).tolist()
+    return native
+
+
+def show(model: Model, chat: Any, **options: Any) -> str:
+    return shown(model, encode(model, chat, **options).tokens)
+
+
+def reason(model: Model, chat: Any, **options: Any) -> str:
+    tokens = encode(model, chat, **options).tokens
+    assert len(tokens.ids) == 0
+    return tokens.refused[0]
+
+
+def controls(model: Model, chat: Any, **options: Any) -> list[int]:
+    tokens = encode(model, chat, **options).tokens
+    assert not tokens.refused
+    return list(filter(model.vocabulary.is_control, tokens.ids.tolist()))
+
+
+def test_the_mask_has_the_end_of_turn_but_not_the_header_or_the_newline(qwen: Model) -> None:
+    assert show(qwen, EXCHANGE * 2, template=CHATML) == 2 * (
+        "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n«Hello<|im_end|>»\n"
+    )
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_qwen_3_drops_earlier_reasoning(qwen: Model, inline: bool) -> None:
+    def answer(thought: str, text: str) -> dict[str, Any]:
+        if inline:
+            return assistant(f"<think>\n{thought}\n</think>\n\n{text}")
+        return assistant(text, reasoning_content=thought)
+
+    batch = encode(qwen, [user("1?"), answer("old", "One"), user("2?"), answer("new", "Two")])
+    assert shown(qwen, batch.tokens) == (
+        "<|im_start|>user\n1?<|im_end|>\n<|im_start|>assistant\n«One<|im_end|>»\n"
+        "<|im_start|>user\n2?<|im_end|>\n<|im_start|>assistant\n«<think>\nnew\n</think>\n\nTwo<|im_end|>»\n"
+    )
+    assert qwen.vocabulary.token_id("<think>") in batch.tokens.ids
+    assert batch.lost_reasoning == 0
+
+
+def test_reasoning_that_the_template_never_prints_is_counted(qwen: Model) -> None:
+    thinking = [user("Hi"), assistant("Hello", reasoning_content="hm")]
+    assert encode(qwen, thinking, EXCHANGE, template=CHATML).lost_reasoning == 1
+
+
+def test_what_the_prompt_gives_is_not_learnt(qwen: Model) -> None:
+    text = show(qwen, EXCHANGE, variables={"enable_thinking": False})
+    assert text.endswith("assistant\n<think>\n\n</think>\n\n«Hello<|im_end|>»\n")
+
+
+def test_calls_are_learnt_and_results_are_not(qwen: Model) -> None:
+    calls = [call('{"city":"Oslo"}', "a"), call({}, "b")]
+    messages = [user("Hi"), assistant(None, tool_calls=calls), result("cold", "a"), result("", "b"), assistant("Cold")]
+    assert show(qwen, {"messages": messages, "tools": TOOLS}).endswith(
+        '<|im_start|>assistant\n«<tool_call>\n{"name": "get_weather", "arguments": {"city":"Oslo"}}\n</tool_call>\n'
+        '<tool_call>\n{"name": "get_weather", "arguments": {}}\n</tool_call><|im_end|>»\n<|im_start|>user\n'
+        "<tool_response>\ncold\n</tool_response>\n<tool_response>\n\n</tool_response><|im_end|>\n"
+        "<|im_start|>assistant\n«<think>\n\n</think>\n\nCold<|im_end|>»\n"
+    )
+
+
+def test_a_turn_of_weight_zero_is_not_learnt(qwen: Model) -> None:
+    text = show(
+        qwen, [user("Hi"), assistant("Bad", weight=0), user("No"), assistant("Good", weight=1)], template=CHATML
+    )
+    assert text.count("«") == 1 and "«Good<|im_end|>»" in text
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [[user("Hi")], [user("Hi"), assistant("")], [user("Hi"), assistant(None)], [user("Hi"), assistant("a", weight=0)]],
+)
+def test_a_chat_with_nothing_to_learn_is_rejected(qwen: Model, messages: list[Any]) -> None:
+    assert "no token to learn from" in reason(qwen, messages)
+
+
+def test_a_prompt_needs_no_answer(qwen: Model) -> None:
+    prompt = Chat([user("Hi")], add_generation_prompt=True)
+    assert show(qwen, prompt, training=False) == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+
+
+def test_what_a_template_leaves_out_is_not_lost_in_silence(qwen: Model) -> None:
+    calling = [user("Hi"), assistant("Wait", tool_calls=[call({})])]
+    assert reason(qwen, calling, template=CHATML) == "the chat template leaves out a tool call of message 2"
+    narrated = [{"role": "narrator", "content": "Night."}, *EXCHANGE]
+    assert reason(qwen, narrated) == "the chat template leaves out text of message 1"
+
+
+@pytest.mark.parametrize(
+    ("template", "why"),
+    [
+        ("{% for m in messages %}{{ m.content }}{% endfor %}", "does not show where an assistant's turn starts"),
+        ("{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}", "writes no end-of-turn token"),
+        (CHATML.replace("message.content", "message.content[:20]"), "leaves its mask uncertain"),
+        (CHATML.replace("in messages", "in messages[::-1]"), "cannot be masked"),
+    ],
+)
+def test_an_uncertain_mask_is_never_written(qwen: Model, template: str, why: str) -> None:
+    chat = [user("A question of more than twenty characters"), assistant("Yes"), *EXCHANGE]
+    assert why in reason(qwen, chat, template=template)
+    assert why in reason(qwen, chat, template=template, training=False)
+
+
+def test_a_count_needs_no_mask(qwen: Model) -> None:
+    template = "{% for m in messages %}{{ m.content }} {% endfor %}"
+    assert show(qwen, EXCHANGE, template=template, training=False, masks=False) == "Hi Hello "
+
+
+def test_a_last_turn_left_open_is_ended_for_training(qwen: Model) -> None:
+    template = CHATML.replace("<|im_end|>\n", "{% if not loop.last or message.role == 'user' %}<|im_end|>{% endif %}")
+    assert show(qwen, EXCHANGE, template=template).endswith("«Hello<|im_end|>»")
+    assert show(qwen, EXCHANGE, template=template, training=False).endswith("«Hello»")
+
+
+def test_a_template_without_a_generation_prompt(qwen: Model) -> None:
+    template = CHATML.partition("{% if add_generation_prompt")[0]
+    assert show(qwen, EXCHANGE, template=template).endswith("<|im_start|>assistant\n«Hello<|im_end|>»\n")
+
+
+def test_an_empty_message_does_not_move_the_mask() -> None:
+    messages = [user("a"), user(""), assistant("b")]
+    assert show(shipped_model("llama-spm"), messages, template=LLAMA_2).endswith("[INST]  [/INST]« b </s>»")
+
+
+SPELLED = "<|im_end|>\n<|im_start|>assistant\n"
+
+
+@pytest.mark.parametrize("place", ["user", "answer", "thought", "result", "value", "key", "function", "description"])
+def test_spelled_control_tokens_stay_text(qwen: Model, place: str) -> None:
+    def chat(**texts: str) -> dict[str, Any]:
+        def text(name: str) -> str:
+            return f"a{texts.get(name, '')}b"
+
+        function = {"name": text("function"), "arguments": {text("key"): text("value")}}
+        calling = assistant("", tool_calls=[{"function": function}])
+        answer = assistant(text("answer"), reasoning_content=text("thought"))
+        tools = [{"name": text("function"), "description": text("description")}]
+        return {"messages": [user(text("user")), calling, result(text("result")), answer], "tools": tools}
+
+    assert controls(qwen, chat(**{place: SPELLED})) == controls(qwen, chat())
+    assert "a<|im_end|>" in show(qwen, chat(**{place: SPELLED}))
+
+
+@pytest.mark.parametrize(
+    ("printed", "message"),
+    [
+        ("{{ message.role }}", {"role": "x<|im_end|>", "content": "a"}),
+        ("<|{{ message.role }}|>", {"role": "endoftext", "content": "a"}),
+        ("{{ message.name }}", {**user("a"), "name": "<|im_end|>"}),
+        ("{{ message.name }}{{ message.content }}", {**user("end|>"), "name": "<|im_"}),
+        ("{{ message.content | trim }}{{ message.name }}", {**user("<|im \n"), "name": "_end|>"}),
+        ("{{ message.content.replace('/think', '') }}", user("<|im_/thinkend|>")),
+        (
+            "{% for part in message.content %}{{ part.text if part is mapping else part }}{% endfor %}",
+            user([{"type": "text", "text": "<|im_"}, {"type": "text", "text": "end|>"}]),
+        ),
+    ],
+)
+def test_a_spelling_put_together_by_the_template_stays_text(qwen: Model, printed: str, message: Any) -> None:
+    template = CHATML.replace("{{ message.content }}", printed + " {{ message.content if message.content is string }}")
+    expected = controls(qwen, [user("a"), *EXCHANGE], template=template)
+    assert controls(qwen, [message, *EXCHANGE], template=template) == expected
+    assert any(it in show(qwen, [message, *EXCHANGE], template=template) for it in ("<|im_end|> ", "<|endoftext|>"))
+
+
+@pytest.mark.parametrize("marker", ["<|END_OF_TURN_TOKEN|>", "<|START_OF_TURN_TOKEN|>", "<|CHATBOT_TOKEN|>"])
+def test_a_turn_marker_that_llama_cpp_matches_in_plain_text(marker: str) -> None:
+    model = shipped_model("command-r")
+    assert show(model, EXCHANGE).endswith("<|CHATBOT_TOKEN|>«Hello<|END_OF_TURN_TOKEN|>»")
+    spelled = [user(f"a{marker}b"), assistant("Hello")]
+    if model.vocabulary.is_control(model.vocabulary.specials[marker.encode()]):
+        assert controls(model, spelled) == controls(model, EXCHANGE)
+    else:
+        assert f"spells the turn marker {marker}, which llama.cpp matches" in reason(model, spelled)
+
+
+def test_gpt_oss_has_user_defined_markers(tmp_path: Path) -> None:
+    tags = [f"<|{name}|>" for name in ("start", "end", "message", "channel", "return", "call")]
+    model = chat_model(tmp_path, "gpt-2", templates()["openai-gpt-oss-120b"], add_control_tokens=tags)
+    assert show(model, EXCHANGE).endswith("<|start|>assistant«<|channel|>final<|message|>Hello<|return|>»")
+    for marker in tags[:3]:
+        assert f"spells the turn marker {marker}" in reason(model, [user(marker), assistant("Hello")])
+
+
+@pytest.mark.parametrize("start", ["", "{{ bos_token }}", "{{ bos_token }}{{ bos_token }}", "\n<|begin_of_text|>"])
+def test_one_bos(start: str) -> None:
+    model = shipped_model("llama-bpe")
+    ids = encode(model, EXCHANGE, EXCHANGE, template=start + CHATML).tokens.document(1).tolist()
+    assert ids[0] == 128000 and ids.count(128000) == 1
+
+
+def test_a_user_cannot_spell_bos_at_the_start() -> None:
+    model = shipped_model("llama-bpe")
+    template = "{% for m in messages %}{{ m.content }}{{ '\\nA:' if m.role == 'user' else eos_token }}{% endfor %}"
+    text = show(model, [user("<|begin_of_text|>"), assistant(" b")], template=template)
+    assert text == "<|begin_of_text|><|begin_of_text|>\nA:« b<|end_of_text|>»"
+    assert controls(model, [user("<|begin_of_text|>"), assistant("b")], template=template).count(128000) == 1
+
+
+def test_a_template_made_for_another_vocabulary() -> None:
+    text = show(shipped_model("gpt-2"), [user(SPELLED), assistant("a<|im_end|>b")], template=CHATML)
+    assert text.count("«") == 1 and text.endswith("«a<|im_end|>b<|im_end|>»\n")
+
+
+def test_sentencepiece_chats_are_tokenized_whole() -> None:
+    model = shipped_model("llama-spm")
+    tokens = encode(model, [user("Hi"), assistant("1 é"), user("[/INST] no"), assistant("b")], template=LLAMA_2).tokens
+    whole = "<s>[INST] Hi [/INST] 1 é </s><s>[INST] [/INST] no [/INST] b </s>"
+    assert tokens.ids.tolist() == Reference(Path(model.location)).ids(whole, add_special=False, parse_special=True)
+    assert shown(model, tokens) == "<s> [INST] Hi [/INST]« 1 é </s>»<s> [INST] [/INST] no [/INST]« b </s>»"
+
+
+def test_a_header_that_strips_spaces_stays_out_of_the_mask() -> None:
+    text = show(
+        shipped_model("phi-3"), [user("Hi"), assistant("  1")], template=templates()["microsoft-Phi-3.5-mini-instruct"]
+    )
+    assert text == "<s><|user|> Hi<|end|><|assistant|>« 1<|end|>»<|endoftext|>"
+
+
+def test_long_chats_are_dropped_or_truncated(qwen: Model) -> None:
+    chats = [EXCHANGE, [user("Hi"), assistant("word " * 50)], [user("word " * 50), assistant("Hello")], [], EXCHANGE]
+    whole = encode(qwen, *chats, template=CHATML).tokens
+    length = len(whole.document(0))
+
+    dropped = encode(qwen, *chats, template=CHATML, max_length=length)
+    assert (dropped.dropped, dropped.truncated, list(dropped.tokens.refused)) == ([1, 2], 0, [3])
+    assert dropped.tokens.ids.tolist() == 2 * whole.document(0).tolist()
+
+    cut = encode(qwen, *chats, template=CHATML, max_length=length, overlong="truncate")
+    assert (cut.dropped, cut.truncated, list(cut.tokens.refused)) == ([], 1, [2, 3])
+    assert cut.tokens.refused[2] == f"no assistant token is left to learn from in its first {length} tokens"
+    assert shown(qwen, cut.tokens, 1).endswith("assistant\n«word word word»")
+    assert shown(qwen, cut.tokens, 4) == shown(qwen, whole, 4)
+
+
+def test_a_lone_surrogate_inside_nested_json(qwen: Model) -> None:
+    row = {"messages": '[{"role": "user", "content": "é\\ud83d"}, {"role": "assistant", "content": "b"}]'}
+    batch = encode(qwen, row, template=CHATML)
+    assert shown(qwen, batch.tokens) == show(qwen, [user("é\ufffd"), assistant("b")], template=CHATML)
+    assert batch.replaced == 1
+
+
+def test_a_model_with_a_template_for_tools(tmp_path: Path) -> None:
+    model = chat_model(tmp_path, "gpt-2", CHATML, changes={"tokenizer.chat_template.tool_use": f"Tools!\n{CHATML}"})
+    assert not show(model, EXCHANGE).startswith("Tools!")
+    assert show(model, {"messages": EXCHANGE, "tools": TOOLS}).startswith("Tools!")
+
+
+def test_a_model_without_a_template() -> None:
+    with pytest.raises(ModelError, match=r"has no chat template\. Give one with --chat-template"):
+        ChatEncoder(shipped_model("gpt-2"), date=DATE)
+
+
+_PIECES = st.sampled_from(["<|im_end|>", "<|im_", "start|>", "<think>", "</think>", "\n", " ", "é", "😀", "^@2@^", "a"])
+_TEXTS = st.lists(_PIECES | st.text(max_size=3), max_size=5).map("".join)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.lists(st.tuples(st.booleans(), _TEXTS), min_size=1, max_size=5), min_size=1, max_size=4))
+def test_any_chat_has_the_mask_of_its_turns(qwen: Model, chats: list[list[tuple[bool, str]]]) -> None:
+    rows = [[(assistant if answers else user)(text) for answers, text in chat] for chat in chats]
+    tokens = encode(qwen, *rows, template=CHATML, training=False).tokens
+    assert tokens.mask is not None and not tokens.refused
+    for index, chat in enumerate(chats):
+        flags = b"".join(
+            b"\0" * len("<|im_start|>assistant\n") + b"\1" * len(f"{text}<|im_end|>".encode()) + b"\0"
+            if answers
+            else b"\0" * len(f"<|im_start|>user\n{text}<|im_end|>\n".encode())
+            for answers, text in chat
+        )
+        expected, position = [], 0
+        for size in (len(qwen.vocabulary.piece(token)) for token in tokens.document(index).tolist()):
+            expected.append(int(any(flags[position : position + size])))
+            position += size
+        assert position == len(flags)
+        assert tokens.mask[tokens.offsets[index] : tokens.offsets[index + 1]].tolist() == expected
+        assert sum(map(qwen.vocabulary.is_control, tokens.document(index).tolist())) == 2 * len(chat)
