@@ -1,0 +1,130 @@
+"""Whole `tokenmill tokenize` runs beside other tokenizers. Prints Markdown tables; docs/performance.md has the method.
+
+    python -m bench.tokenizing [peers] [vocabularies] [workers] [--rounds 3] [--chart docs/speed.svg]
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import runs
+from bench.chart import draw_chart
+from bench.corpora import CORPORA, corpus
+from bench.tokenizer_json import write_tokenizer_json
+from tools.llama_source import DOWNLOADS, vocabulary
+
+MODELS = {"llama-bpe": "Llama 3", "qwen2": "Qwen 2", "gpt-2": "GPT-2", "llama-spm": "Llama 2"}
+FAST_PEERS = ("gigatoken", "fastokens", "tokenizers")
+# llama.cpp needs minutes for a whole corpus, and has no cache to warm, so it gets a sample.
+SAMPLE_BYTES = 4_000_000
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def one_line(scratch: Path) -> Path:
+    path = scratch / "line.jsonl"
+    path.write_text('{"text": "The quick brown fox jumped over the lazy dog."}\n')
+    return path
+
+
+def steady_speeds(
+    model: Path, source: Path, tokenizers: dict[str, Path], scratch: Path, rounds: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """MB/s and start-up seconds for tokenmill, llama.cpp and the given peers, once their ids have been compared."""
+    sample = runs.sample(source, SAMPLE_BYTES, scratch / "sample.jsonl")
+    ours = runs.tokenmill_ids(model, sample, scratch)
+    tokenizers = tokenizers | {"llama.cpp": model}
+    for name, tokenizer in tokenizers.items():
+        if differing := ours.differing_documents(runs.peer_ids(name, tokenizer, sample, scratch)):
+            message = f"{model.name}, {source.name}: {name} differs on {differing} of {len(ours.lengths)} documents"
+            if name == "llama.cpp":
+                raise SystemExit(message)
+            print(message, file=sys.stderr)
+
+    inputs = dict.fromkeys(["tokenmill", *tokenizers], source) | {"llama.cpp": sample}
+    commands = {
+        (name, size): runs.peer(name, tokenizers[name], path) if name in tokenizers else runs.tokenmill(model, path, scratch)
+        for name, whole in inputs.items()
+        for size, path in (("whole", whole), ("line", one_line(scratch)))
+    }
+    seconds = runs.in_turns(commands, rounds)
+    speeds = {name: path.stat().st_size / 1e6 / (seconds[name, "whole"] - seconds[name, "line"]) for name, path in inputs.items()}
+    return speeds, {name: seconds[name, "line"] for name in inputs}
+
+
+def peers(args: argparse.Namespace, scratch: Path) -> None:
+    header("Vocabulary", "Corpus", "tokenmill", *FAST_PEERS, "llama.cpp", "× fastest peer", "× llama.cpp")
+    table, starts = {}, {}
+    for name in args.models or MODELS:
+        write_tokenizer_json(vocabulary(name), config := scratch / "tokenizer.json")
+        for kind in args.corpora:
+            tokenizers = dict.fromkeys(FAST_PEERS, config)
+            speeds, starts[name] = steady_speeds(vocabulary(name), corpus(kind), tokenizers, scratch, args.rounds)
+            table[MODELS[name], kind] = speeds
+            ours, best = speeds["tokenmill"], max(speeds[peer] for peer in FAST_PEERS)
+            figures = (f"{speed:.1f}" if speed < 10 else f"{speed:.0f}" for speed in speeds.values())
+            row(MODELS[name], kind, *figures, f"{ours / best:.2f}", f"{ours / speeds['llama.cpp']:.0f}")
+    header("One-line job, seconds", "tokenmill", *FAST_PEERS, "llama.cpp")
+    for name, seconds in starts.items():
+        row(MODELS[name], *(f"{value:.2f}" for value in seconds.values()))
+    if args.chart:
+        draw_chart(table, args.chart)
+
+
+def vocabularies(args: argparse.Namespace, scratch: Path) -> None:
+    header("Vocabulary", "tokenmill", "llama.cpp", "× llama.cpp")
+    shipped = sorted(path.stem.removeprefix("ggml-vocab-") for path in vocabulary("gpt-2").parent.glob("*.gguf"))
+    for name in args.models or shipped:
+        speeds, _ = steady_speeds(vocabulary(name), corpus("prose"), {}, scratch, args.rounds)
+        ours, theirs = speeds.values()
+        row(name, f"{ours:.0f}", f"{theirs:.1f}", f"{ours / theirs:.0f}")
+
+
+def workers(args: argparse.Namespace, scratch: Path) -> None:
+    """All corpora as one job, so that there are shards enough to share."""
+    everything = scratch / "everything"
+    everything.mkdir()
+    for kind in args.corpora:
+        os.link(corpus(kind), everything / f"{kind}.jsonl")
+    size = sum(path.stat().st_size for path in everything.iterdir()) / 1e6
+    inputs = {"whole": everything, "line": one_line(scratch)}
+    commands = {
+        (count, name): runs.tokenmill(vocabulary("llama-bpe"), path, scratch, count)
+        for count in (1, 2)
+        for name, path in inputs.items()
+    }
+    seconds = runs.in_turns(commands, args.rounds)
+    speeds = {count: size / (seconds[count, "whole"] - seconds[count, "line"]) for count in (1, 2)}
+    header(f"Workers, on {size:.0f} MB", "MB/s", "× one")
+    for count, speed in speeds.items():
+        row(count, f"{speed:.0f}", f"{speed / speeds[1]:.2f}")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (peers, vocabularies, workers)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
+    parser.add_argument("--models", nargs="+", help="names of llama.cpp's vocabularies")
+    parser.add_argument("--corpora", nargs="+", default=list(CORPORA), choices=list(CORPORA))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--chart", type=Path)
+    args = parser.parse_args()
+    DOWNLOADS.mkdir(parents=True, exist_ok=True)
+    # Not the system's temporary folder, which may be in memory: the files must reach a disk.
+    with tempfile.TemporaryDirectory(dir=DOWNLOADS) as scratch:
+        for name in args.parts or parts:
+            parts[name](args, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
