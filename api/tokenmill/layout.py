@@ -21,6 +21,7 @@ MANIFEST = "manifest.json"
 REJECTED = "rejected.jsonl"
 # Its presence voids every part that the native core wrote.
 AUDIT_FAILURE = "audit-failure.json"
+EXPORT = "export.json"
 PARTS_FOLDER = "shards"
 PAGES_FOLDER = "pages"
 
@@ -178,6 +179,13 @@ def read_marker(folder: str, name: str) -> Marker:
 def read_manifest(folder: str) -> Json | None:
     try:
         return _load(storage.join(folder, MANIFEST), {"plan", "documents", "tokens", "dtype", "engine", "parts"})
+    except NotFoundError:
+        return None
+
+
+def read_export(folder: str) -> Json | None:
+    try:
+        return _load(storage.join(folder, EXPORT), {"id", "dataset", "export_format", "finished"})
     except NotFoundError:
         return None
 

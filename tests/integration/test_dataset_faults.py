@@ -19,13 +19,11 @@ from tests.support.datasets import (
     contents,
     documents,
     jsonl,
-    out,  # noqa: F401
     saved,
     sentences,
     tokenize,
 )
 from tests.support.reference import reference, shipped_model
-from tests.support.s3 import bucket, s3_server  # noqa: F401
 from tokenmill import layout, open_dataset, storage
 from tokenmill.dataset.verify import find_faults
 from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, StorageError
@@ -114,7 +112,7 @@ def test_a_compressed_file_resumes_after_its_last_part(tmp_path, out):
 
     with pytest.raises(Stopped):
         begin(path, out, shard_size=1500).shard(0, stop_halfway)
-    written = {entry for entry in storage.walk(f"{out}/shards")}
+    written = set(storage.walk(f"{out}/shards"))
     assert 2 < len(contents(out, layout.TOKENS)) < len(contents(tmp_path / "undisturbed", layout.TOKENS))
     job = begin(path, out, shard_size=1500, engine="llama.cpp")
     assert job.shard(0).documents == 120

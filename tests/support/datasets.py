@@ -54,8 +54,8 @@ class Steps:
         self.spec, self.model = spec, model
         self._stages = import_module(STAGED[spec.kind])
 
-    def begin(self) -> "Steps":
-        self.work = self._stages.begin(self.spec, Context(lambda: self.model))
+    def begin(self, tick: Callable[[Counts], None] = lambda counts: None) -> "Steps":
+        self.work = self._stages.begin(self.spec, Context(lambda: self.model, tick))
         # A dispatcher carries the state as JSON.
         self._state = json.loads(json.dumps(self.work.state))
         return self
@@ -82,6 +82,10 @@ def tokenize(
     inputs: str | list[str], out: Path | str | None, model: str | Model = "gpt-2", **options: Any
 ) -> dict[str, Any]:
     return begin(inputs, out, model, **options).complete()
+
+
+def export(source: Path | str, out: Path | str, name: Any, **options: Any) -> dict[str, Any]:
+    return Steps(ExportSpec(source=str(source), out=str(out), format=name, **options)).begin().complete()
 
 
 def documents(out: Path | str) -> list[list[int]]:

@@ -8,11 +8,10 @@ from typing import Any
 
 from tokenmill.cli import options
 from tokenmill.cli.dataset_text import summary_rows
+from tokenmill.cli.export import FORMATS, print_export
 from tokenmill.cli.progress import RESUME, run_job
 from tokenmill.cli.terminal import format_duration, format_size, print_json, print_table
 from tokenmill.errors import UsageError
-
-FORMATS = ("npy", "megatron", "parquet", "datatrove", "llmc", "raw")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -109,7 +108,11 @@ def _report(args: argparse.Namespace, manifest: dict[str, Any], seconds: float) 
     rows.append(("speed", f"{format_size(read)} in {format_duration(seconds)}, {format_size(read / seconds)}/s"))
     if folder:
         rows.append(("dataset", folder))
-    print_table(rows, file=sys.stderr if args.json else sys.stdout)
+    file = sys.stderr if args.json else sys.stdout
+    print_table(rows, file=file)
+    if "export" in manifest:
+        print(file=file)
+        print_export(manifest["export"], file)
     if args.json:
         print_json(manifest)
 

@@ -66,7 +66,10 @@ class Parts(Sequence[Part]):
     def locate(self, document: int) -> tuple[int, int]:
         """The part that holds a document, and the document's index in it."""
         part = int(self._ends.searchsorted(document, side="right"))
-        return part, document - (int(self._ends[part - 1]) if part else 0)
+        return part, document - self.first_document(part)
+
+    def first_document(self, part: int) -> int:
+        return int(self._ends[part - 1]) if part else 0
 
 
 class Dataset:

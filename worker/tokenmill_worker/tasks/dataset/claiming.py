@@ -68,7 +68,10 @@ def claim(location: str, draft: Draft, *, overwrite: bool, tick: Callable[[], No
         # Another run got there first.
         return claim(location, draft, overwrite=overwrite, tick=tick)
     if overwrite:
+        from tokenmill_worker.tasks.export_folder import remove_stale_exports
+
         folder.sweep()
+        remove_stale_exports(location, plan.id)
         storage.remove(storage.join(location, layout.AUDIT_FAILURE))
     return folder, plan
 

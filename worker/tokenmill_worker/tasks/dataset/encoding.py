@@ -27,7 +27,7 @@ class Encoder:
         self.chats = _chat_encoder(spec, model, date) if spec.chat else None
         self.prefix = model.vocabulary.prefix if spec.add_special else []
         own_suffix = model.vocabulary.suffix if spec.add_special and not spec.chat else []
-        self.eos = _end_token(spec, model) if spec.append_eos else None
+        self.eos = end_token(spec, model) if spec.append_eos else None
         self._appended = [] if self.eos is None or own_suffix[-1:] == [self.eos] else [self.eos]
         self.suffix = own_suffix + self._appended
         if spec.max_length is not None and spec.max_length <= len(self.prefix + self.suffix):
@@ -56,7 +56,11 @@ class Encoder:
         batch = chats.encode(self.engine, records.rows or [], training=True, add_special=self._spec.add_special)
         encoded = _place(batch.tokens, records, batch.text_bytes).without([*batch.tokens.refused, *batch.dropped])
         return replace(
-            encoded, dropped=len(batch.dropped), truncated=batch.truncated, lost_reasoning=batch.lost_reasoning
+            encoded,
+            replaced=records.replaced + batch.replaced,
+            dropped=len(batch.dropped),
+            truncated=batch.truncated,
+            lost_reasoning=batch.lost_reasoning,
         )
 
 
@@ -88,7 +92,7 @@ def _chat_encoder(spec: DatasetSpec, model: Model, date: str) -> "ChatEncoder":
     )
 
 
-def _end_token(spec: DatasetSpec, model: Model) -> int:
+def end_token(spec: DatasetSpec, model: Model) -> int:
     if spec.eos_token is None:
         if model.vocabulary.eos is None:
             raise ModelError("The model has no EOS token to append. Name a token with --eos-token TEXT.")

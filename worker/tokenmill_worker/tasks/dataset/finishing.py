@@ -10,7 +10,7 @@ import orjson
 
 from tokenmill import layout, storage
 from tokenmill.errors import DatasetError
-from tokenmill.jobs import DatasetSpec
+from tokenmill.jobs import DatasetSpec, ExportSpec
 from tokenmill.layout import Json, Marker
 from tokenmill_worker.readers import Reject
 from tokenmill_worker.tasks import Context
@@ -22,7 +22,7 @@ from tokenmill_worker.tasks.dataset.streams import Stream
 
 
 def finish(spec: DatasetSpec, state: Json, context: Context) -> Json:
-    """Returns the manifest. Under "job" it has what is true of this run only."""
+    """Returns the manifest. Under "job" it has what is true of this run only, and under "export" any export."""
     folder = Folder(state["folder"], state["plan"], context.tick)
     job: Json = {"resumed_bytes": state["resumed"]}
     if spec.count:
@@ -30,7 +30,18 @@ def finish(spec: DatasetSpec, state: Json, context: Context) -> Json:
             return {"format": layout.FORMAT, **_gather(folder, spec), **state["facts"], "parts": [], "job": job}
         finally:
             folder.discard()
-    return {**write_manifest(folder, state["facts"], spec), "job": job}
+    result = write_manifest(folder, state["facts"], spec) | {"job": job}
+    if spec.format != "npy":
+        from tokenmill_worker.tasks.export import run_whole
+
+        out = storage.join(folder.location, spec.format)
+        # With `--append-eos` the manifest names the token.
+        token = None if spec.append_eos else spec.eos_token
+        export = ExportSpec(
+            source=folder.location, out=out, format=spec.format, eos_token=token, overwrite=spec.overwrite
+        )
+        result["export"] = run_whole(export, context)
+    return result
 
 
 def write_manifest(folder: Folder, facts: Json, spec: DatasetSpec | None = None) -> Json:

@@ -1,19 +1,16 @@
 """One plan's view of an output folder, which other runs and late workers may be writing to as well."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import groupby, islice
-from typing import TypeVar
+from itertools import groupby
 
 from tokenmill import layout, storage
 from tokenmill.errors import AuditError, DatasetError, NotFoundError
 from tokenmill.layout import Marker
+from tokenmill_worker.tasks.requests import map_requests
 
 RESUME_WITH_LLAMA = "Every part that the native core wrote is void. Run the command again with --engine llama.cpp."
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,14 +115,14 @@ class Folder:
                     yield entry.location, plan
 
     def _remove(self, locations: list[str]) -> None:
-        deque(self._map(storage.remove, locations), maxlen=0)
+        deque(map_requests(storage.remove, locations, self.location, self.tick), maxlen=0)
 
     def _trusted(self) -> Callable[[Marker], bool]:
         failed = layout.read_audit_failure(self.location, self.plan) is not None
         return lambda marker: marker.engine == "llama.cpp" or not failed
 
     def _whole_parts(self) -> Iterator[Marker]:
-        return filter(None, self._map(self._whole_part, self._listed_parts()))
+        return filter(None, map_requests(self._whole_part, self._listed_parts(), self.location, self.tick))
 
     def _listed_parts(self) -> Iterator[tuple[str, dict[str, int]]]:
         """Each part's name, with the size of each of its files."""
@@ -143,20 +140,6 @@ class Folder:
             # A part that was damaged or just removed is written again.
             return None
         return marker if marker and _is_whole(marker, sizes) else None
-
-    def _map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-        """Like `map`, with many requests at once if the folder is remote."""
-        items = iter(items)
-        while chunk := list(islice(items, 256)):
-            self.tick()
-            if storage.is_remote(self.location):
-                from concurrent.futures import ThreadPoolExecutor
-
-                with ThreadPoolExecutor(32) as pool:
-                    results = list(pool.map(function, chunk))
-                yield from results
-            else:
-                yield from map(function, chunk)
 
 
 def _is_whole(marker: Marker, sizes: dict[str, int]) -> bool:

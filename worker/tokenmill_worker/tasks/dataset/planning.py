@@ -17,7 +17,7 @@ from tokenmill_worker.model import OUTPUT_VERSION, Model
 from tokenmill_worker.tasks import Context, Counts, Work
 from tokenmill_worker.tasks.dataset import inputs
 from tokenmill_worker.tasks.dataset.claiming import Draft, claim
-from tokenmill_worker.tasks.dataset.encoding import Encoder
+from tokenmill_worker.tasks.dataset.encoding import Encoder, end_token
 from tokenmill_worker.tasks.dataset.folder import Folder
 from tokenmill_worker.tasks.dataset.pages import Pager
 from tokenmill_worker.tasks.dataset.shard import count_parts
@@ -34,6 +34,9 @@ def begin(spec: DatasetSpec, context: Context) -> Work:
         context.expect(shards.count)
         model = context.model
         encoder = Encoder(spec, model, today)
+        if spec.eos_token is not None:
+            # A token that only the export needs is checked now too, before the long work.
+            end_token(spec, model)
         draft = Draft(
             options=_plan_options(spec, encoder),
             fingerprint=model.fingerprint,
@@ -98,6 +101,10 @@ def _check_options(spec: DatasetSpec) -> None:
         raise UsageError("--eos-token needs --append-eos, or a --format that puts a delimiter between documents.")
     if spec.count and spec.format != "npy":
         raise UsageError("--count writes no tokens, so it takes no --format.")
+    if spec.format != "npy":
+        from tokenmill_worker.tasks.export_folder import check_format
+
+        check_format(spec.format, has_mask=spec.chat)
 
 
 def _cut_shards(spec: DatasetSpec, shards: Pager, context: Context) -> tuple[int, Json]:

@@ -1,0 +1,25 @@
+"""Flat ids and nothing else, as nanoGPT maps them."""
+
+from collections.abc import Iterable, Iterator
+
+from tokenmill_worker.exporters.base import Exporter, Rows, Target, Written
+
+
+def write(target: Target, batches: Iterable[Rows]) -> None:
+    file = target.open(".bin")
+    for rows in batches:
+        file.write(rows.ids.data)
+
+
+def settings(written: Written) -> Iterator[str]:
+    dtype = written.record["dtype"]
+    for split, parts in written.parts.items():
+        yield f"{split} = np.memmap({next(iter(parts)) + '.bin'!r}, dtype=np.{dtype}, mode='r')"
+    yield f"vocab_size = {written.manifest['vocabulary']['size']}"
+    if "validation" in written.parts:
+        yield "# nanoGPT looks for train.bin and val.bin, so rename validation.bin for it."
+    if dtype != "uint16":
+        yield f"# The ids take 4 bytes each. nanoGPT assumes 2: change np.uint16 to np.{dtype} in its get_batch."
+
+
+EXPORTER = Exporter(write=write, settings=settings, suffixes=(".bin",), delimiter="after")
