@@ -89,10 +89,15 @@ def small(server: RedisServer, folder: Path) -> None:
         print(f"One job on an idle worker: {median(waits):.2f} ms median, {quantiles(waits, n=100)[98]:.2f} ms p99")
 
 
+class PlainWorker(SimpleWorker):
+    def subscribe(self) -> None:
+        """It listens for no commands, since stopping that thread can take a minute."""
+
+
 def rq(server: RedisServer, folder: Path) -> None:
     queue = Queue(connection=server.client())
     queue.enqueue_many([Queue.prepare_data("os.getpid") for _ in range(RQ_JOBS)])
-    took = seconds(lambda: SimpleWorker([queue]).work(burst=True, logging_level="ERROR"))
+    took = seconds(lambda: PlainWorker([queue]).work(burst=True, logging_level="ERROR"))
     assert queue.finished_job_registry.count == RQ_JOBS
     print(f"Plain RQ's SimpleWorker, on jobs that do nothing: {RQ_JOBS / took:,.0f} a second")
 

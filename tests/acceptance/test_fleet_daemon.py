@@ -61,6 +61,14 @@ def test_one_bad_job_in_a_batch_fails_alone(fleet: Fleet) -> None:
             bad.result(120)
 
 
+def test_a_small_job_of_another_release_waits_for_another_worker(fleet: Fleet) -> None:
+    queue = Queue("tokenmill.llama3.small", fleet.redis.client(), serializer=JSONSerializer)
+    with Client(fleet.url) as client:
+        job = client.job(queue.enqueue("tokenmill.small_job", '{"version": 99, "spec": {}}').id)
+        assert "payload version 99" in eventually(lambda: job.status().waiting, "the reason")
+        job.forget()
+
+
 def test_a_job_queued_by_hand_calls_nothing_that_it_names(fleet: Fleet, web: WebServer, tmp_path: Path) -> None:
     redis, marker = fleet.redis.client(), str(tmp_path / "called")
     small, steps = (Queue(f"tokenmill.llama3.{lane}", redis, serializer=JSONSerializer) for lane in ("small", "steps"))

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import psutil
 import pytest
 
 from tests.support import bad_disk
@@ -14,7 +15,7 @@ from tests.support.fleet import Daemon, Fleet, arrays, site_environment, write_c
 from tests.support.http import WebServer
 from tests.support.redis import RedisServer, eventually
 from tokenmill import Client, open_dataset, storage
-from tokenmill.errors import InputError, StorageError, TokenmillError
+from tokenmill.errors import DatasetError, InputError, StorageError, TokenmillError
 from tokenmill.jobs import DatasetSpec, MetadataSpec, TokenizeSpec
 from tools.llama_source import vocabulary
 
@@ -101,6 +102,31 @@ def test_a_full_disk_fails_the_job_and_it_resumes_from_storage(
         assert again.status().size_resumed > 0
     assert first.stat().st_mtime_ns == written
     assert arrays(out) == arrays(local)
+
+
+def test_two_runs_and_a_late_worker_of_an_overwritten_plan_leave_a_right_dataset(
+    redis_server: RedisServer, corpus: Path, local: Path, tmp_path: Path
+) -> None:
+    out = tmp_path / "data/out"
+    env = site_environment(tmp_path / "site", bad_disk.__name__) | bad_disk.prepare(tmp_path)
+    flags = (redis_server.url, {"m": MODEL}, f"--root={corpus}", "--lease=600", "--backoff=0.05")
+    with Daemon(*flags, root=tmp_path, env=env | {"BAD_DISK_DELAY": "0.2"}), Client(redis_server.url) as client:
+        old = client.tokenize_dataset([corpus], model="m", out=out, append_eos=True, **OPTIONS)
+        eventually(lambda: list(out.glob("shards/*.npy")), "the old plan's first file")
+        [late] = [psutil.Process(worker.pid) for worker in client.fleet().workers if worker.model]
+        late.suspend()
+        with Daemon(*flags, root=tmp_path, workers=2):
+            options = {"model": "m", "out": out, **OPTIONS}
+            new = client.tokenize_dataset([corpus], overwrite=True, **options)
+            eventually(lambda: new.status().shards_total, "the new plan")
+            twin = client.tokenize_dataset([corpus], max_rejects=1, **options)
+            assert new.result(120)["tokens"] == twin.result(120)["tokens"]
+            late.resume()
+            with pytest.raises(DatasetError, match="overwritten"):
+                old.result(120)
+            eventually(lambda: not any(worker.task for worker in client.fleet().workers), "the late worker")
+    assert arrays(local).items() <= arrays(out).items()
+    assert [ids.tolist() for ids in open_dataset(out)] == [ids.tolist() for ids in open_dataset(local)]
 
 
 def test_a_daemon_with_a_model_url_and_an_s3_root_keeps_nothing_on_its_disk(

@@ -90,20 +90,19 @@ class FleetDispatcher:
 
     def result(self, job_id: str, timeout: float | None) -> bytes:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        while self.wait([job_id], deadline - time.monotonic()):
-            result = self._patiently(producer.collect, job_id)
-            if result is None:
-                # Unknown, which this raises, or started again since the wait ended.
-                self.status(job_id)
-                continue
-            self._drop(job_id)
-            if isinstance(result, TokenmillError):
-                raise result
-            return result
-        waiting = None if self._down_since else self.status(job_id).waiting
-        raise JobTimeoutError(
-            f"Job {job_id} did not end within {timeout:g} s{f' ({waiting})' if waiting else ''}. It goes on."
-        )
+        ended = False
+        while (result := self._collect(job_id)) is None:
+            if ended:
+                self.status(job_id)  # raises if the wait ended because the job is unknown
+            ended = bool(self.wait([job_id], deadline - time.monotonic()))
+            if not ended:
+                waiting = None if self._down_since else self.status(job_id).waiting
+                remark = f" ({waiting})" if waiting else ""
+                raise JobTimeoutError(f"Job {job_id} did not end within {timeout:g} s{remark}. It goes on.")
+        self._drop(job_id)
+        if isinstance(result, TokenmillError):
+            raise result
+        return result
 
     def forget(self, job_id: str) -> None:
         self._drop(job_id)
@@ -145,6 +144,15 @@ class FleetDispatcher:
         if not self._reached or time.monotonic() - since >= self._patience:
             raise error
         time.sleep(_PAUSE)
+
+    def _collect(self, job_id: str) -> bytes | TokenmillError | None:
+        try:
+            result = producer.collect(self._connection, job_id)
+        except UnreachableError as error:
+            self._endure(error)
+            return None
+        self._note_reached()
+        return result
 
     def _send(self, connection: Connection, batch: Sequence[Submission]) -> None:
         producer.submit(connection, batch, accepted_before=batch[0].model in self._accepted_models)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import msgspec
 
 from tokenmill import limits
-from tokenmill.errors import JobError, PassingError, TokenmillError
+from tokenmill.errors import JobError, TokenmillError
 from tokenmill.queue import records
 from tokenmill.queue.connection import Connection
 from tokenmill.queue.records import LANES, Lane
@@ -151,9 +151,9 @@ class Consumer:
         """Requeue tasks that are not at fault. `waiting` is what their job's status then says."""
         self._give_back(leases, waiting=waiting)
 
-    def retry_later(self, leases: Collection[Lease], error: PassingError, *, backoff: float) -> None:
+    def retry_later(self, leases: Collection[Lease], error: TokenmillError, *, backoff: float) -> None:
         """Count an attempt, and requeue after a delay that doubles each time. The last attempt fails with `error`."""
-        give_up = records.failure(PassingError(f"{error} Gave up after {self._attempts} attempts."))
+        give_up = records.failure(error, f" Gave up after {self._attempts} attempts.")
         waiting = f"trying again after: {records.failure(error)['message']}"
         self._give_back(leases, give_up=give_up, waiting=waiting, backoff=backoff, max_backoff=MAX_BACKOFF)
 

@@ -150,9 +150,9 @@ def success(worker: str) -> dict[str, Any]:
     return {"status": JobStatus.FINISHED, "entry": _flatten(result.serialize())}
 
 
-def failure(error: TokenmillError) -> dict[str, Any]:
+def failure(error: TokenmillError, remark: str = "") -> dict[str, Any]:
     # A file name that is not UTF-8 reaches a message as lone surrogates, which JSON cannot carry.
-    message = str(error).encode(errors="backslashreplace").decode()
+    message = f"{error}{remark}".encode(errors="backslashreplace").decode()
     result = Result("", Result.Type.FAILED, _UNCONNECTED, exc_string=message, serializer=JSONSerializer)
     kind = next(kind for kind in type(error).__mro__ if kind.__module__ == TokenmillError.__module__)
     return {

@@ -175,7 +175,8 @@ class Worker:
     def _settle(self, results: Mapping[Lease, bytes | TokenmillError]) -> None:
         ended = {}
         for lease, result in results.items():
-            if isinstance(result, PassingError):
+            # A small job of another release may find its worker while a rolling update goes on.
+            if isinstance(result, PassingError | IncompatibleWorkerError):
                 log.warning("A passing error: %s", result, extra={"task": lease.task})
                 self._pulse.tally["retried"] += 1
                 self._insist(self._consumer.retry_later, [lease], result, backoff=self._backoff)
