@@ -90,7 +90,9 @@ def _is_id(item: Any) -> bool:
 
 
 def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Mapping | set | frozenset)
+    # A table iterates over its columns or their names, and a set has no order.
+    other = isinstance(value, str | bytes | bytearray | Mapping | set | frozenset) or hasattr(value, "columns")
+    return isinstance(value, Iterable) and not other
 
 
 def _wrong_type(index: int, verb: str, item: Any) -> UsageError:

@@ -77,12 +77,25 @@ def test_a_mistake_gets_a_message_and_an_exit_code(arguments, code, message):
     assert run.output == b""
 
 
-def test_a_closed_pipe_is_quiet():
+@pytest.fixture
+def closed_pipe():
     read, write = os.pipe()
     os.close(read)
-    done = subprocess.run([SCRIPT, "encode", "a", "--model", SPM], stdout=write, stderr=subprocess.PIPE)
+    yield write
     os.close(write)
-    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_is_quiet_and_is_no_success(closed_pipe, unbuffered):
+    command, env = [SCRIPT, "encode", "a", "--model", SPM], os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    done = subprocess.run(command, stdout=closed_pipe, stderr=subprocess.PIPE, env=env)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_closed_stderr_does_not_stop_the_work(closed_pipe):
+    command, env = [SCRIPT, "encode", "</s>", "--model", SPM], os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=closed_pipe, env=env)
+    assert (done.returncode, done.stdout) == (0, b"1 1533 29879 29958\n")
 
 
 def test_a_terminal_that_is_not_utf8_gets_escapes():

@@ -165,6 +165,17 @@ def test_closing_ends_even_a_stuck_worker(client, tmp_path):
         client.count(["a"], model=SPM)
 
 
+def test_a_frozen_workers_task_runs_again(client, tmp_path):
+    assert start(client, tmp_path, 1, {0: "freeze"}).result() == {"shards": 1}
+    assert not psutil.pid_exists(attempts(tmp_path, 0)[0])
+
+
+def test_a_worker_that_cannot_start_fails_the_job(client, tiny, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/nonesuch")
+    with pytest.raises(JobError, match="cannot be started"):
+        client.metadata(tiny).result()
+
+
 def test_a_dead_nursery_is_replaced(client, tmp_path):
     start(client, tmp_path / "a", 1).result()
     nursery = psutil.Process(attempts(tmp_path / "a", 0)[0]).parent()

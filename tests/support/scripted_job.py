@@ -13,6 +13,7 @@ from typing import Any
 
 from tokenmill.errors import InputError, PassingError
 from tokenmill.jobs import ExportSpec
+from tokenmill_worker.local import brood
 from tokenmill_worker.runner import Runner
 from tokenmill_worker.tasks import STAGED, Context, Counts, Work
 
@@ -43,6 +44,8 @@ def _act(spec: ExportSpec, stage: str, context: Context) -> None:
     match script[attempt] if attempt < len(script) else "work":
         case "die":
             os.kill(os.getpid(), signal.SIGUSR1)
+        case "freeze":
+            os.kill(os.getpid(), signal.SIGSTOP)
         case "stumble":
             raise PassingError("The bucket is busy.")
         case "fail":
@@ -65,4 +68,5 @@ def _run_small_or_die(runner: Runner, specs: Sequence[Any], run_small: Any = Run
 
 # A nursery imports the module of a worker's first task, so this reaches every worker that it forks afterwards.
 STAGED["export"] = __name__
+brood.FROZEN_SECONDS = 0.5
 Runner.run_small = _run_small_or_die

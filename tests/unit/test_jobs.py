@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -101,6 +102,7 @@ def test_numpy_values_and_tuples_become_plain():
         ("one text", r"list of documents, not a str\. For one, pass \[document\]"),
         (Chat([]), "not a Chat"),
         ({"a", "b"}, "not a set"),
+        (pyarrow.table({"text": ["a"]}), "not a Table"),
         (["a", None], "Document 1 is a value of type NoneType"),
         (["a", float("nan")], "Document 1 is a value of type float"),
         ([b"a"], "type bytes"),

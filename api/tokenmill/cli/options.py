@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from tokenmill import limits
+from tokenmill.cli.terminal import note
 from tokenmill.errors import LimitError, UsageError
 
 if TYPE_CHECKING:
@@ -99,4 +100,7 @@ def connect(args: argparse.Namespace) -> "Client":
     """The client that `--redis` and `--workers` ask for. Use it in a `with` block."""
     from tokenmill.client import Client
 
-    return Client(args.redis or None, workers=getattr(args, "workers", None))
+    workers = getattr(args, "workers", None)
+    if args.redis and workers:
+        note("--workers has no effect with --redis: the job runs on the fleet's workers.")
+    return Client(args.redis) if args.redis else Client(workers=workers)

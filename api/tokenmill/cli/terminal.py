@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TextIO
 
 # C0 and C1 controls, line separators, and the marks that reorder what a reader sees.
@@ -18,8 +19,9 @@ def escape(text: str | bytes, *, keep_lines: bool = False) -> str:
 
 
 def note(message: str) -> None:
-    """Tell the user something, on stderr."""
-    print(escape(message, keep_lines=True), file=sys.stderr, flush=True)
+    """Tell the user something, on stderr. That nobody listens is no reason to stop a job."""
+    with suppress(OSError):
+        print(escape(message, keep_lines=True), file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:

@@ -6,5 +6,7 @@ import sys
 
 from tokenmill_worker.local.nursery import serve
 
+# Pipes that the client inherited must not stay open for as long as its workers live.
+os.closerange(3, os.sysconf("SC_OPEN_MAX"))
 serve(socket.socket(fileno=os.dup(0)), int(sys.argv[1]))
 os._exit(0)

@@ -18,6 +18,7 @@ from typing import NoReturn
 
 import msgspec
 
+from tokenmill_worker.local.brood import POLL_SECONDS, Brood
 from tokenmill_worker.local.messages import Channel
 
 
@@ -48,7 +49,6 @@ class Nursery:
                     self._connection.close()
                     _run_and_exit(lambda: serve(theirs, parent))
             else:
-                # The copy at 0 is the one descriptor that the new interpreter inherits.
                 self._pid = os.posix_spawn(
                     sys.executable,
                     [sys.executable, "-P", "-m", "tokenmill_worker.local", str(parent)],
@@ -100,25 +100,25 @@ def serve(connection: socket.socket, parent: int) -> None:
     channel = _channel(connection)
     poller = select.poll()
     poller.register(connection, select.POLLIN)
-    workers: set[int] = set()
+    brood = Brood()
     try:
         # A fork of the client may keep the socket open after the client has died.
         while os.getppid() == parent:
-            if not poller.poll(250):
+            if not poller.poll(POLL_SECONDS * 1000):
+                brood.kill_frozen()
                 continue
             request = channel.receive()
             if isinstance(request, Reap):
-                workers.remove(request.pid)
-                connection.sendall(_kill([request.pid])[0].to_bytes(8, signed=True))
+                connection.sendall(brood.reap(request.pid).to_bytes(8, signed=True))
             else:
                 pid, to_worker = _fork_worker(request, connection)
-                workers.add(pid)
+                brood.add(pid)
                 with to_worker:
                     socket.send_fds(connection, [pid.to_bytes(8)], [to_worker.fileno()])
     except ConnectionError:
         pass
     finally:
-        _kill(list(workers))
+        brood.kill_all()
 
 
 def _channel(connection: socket.socket) -> Channel[Spawn | Reap]:
@@ -151,13 +151,6 @@ def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.
             gc.enable()
             _run_and_exit(lambda: Worker(theirs, request.model).run(warm=request.warm))
     return pid, ours
-
-
-def _kill(pids: list[int]) -> list[int]:
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
 
 
 def _run_and_exit(main: Callable[[], None]) -> NoReturn:

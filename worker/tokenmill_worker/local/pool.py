@@ -61,6 +61,13 @@ class Pool:
         self._on_end(job)
 
     def schedule(self) -> None:
+        try:
+            self._schedule()
+        except OSError as error:
+            for job in [*self.staged, *(task.job for queue in self.small.values() for task in queue)]:
+                self.end(job, "failed", JobError(f"A local worker cannot be started: {error}."))
+
+    def _schedule(self) -> None:
         for key, queue in list(self.small.items()):
             self._schedule_small(key, queue)
             if not queue:
