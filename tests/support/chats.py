@@ -55,6 +55,29 @@ def templates() -> dict[str, str]:
     return {path.stem: path.read_text(encoding="utf-8") for path in paths}
 
 
+def marked(source: str) -> str:
+    """SmolLM2's or Qwen 3's template, with the `{% generation %}` marks that transformers needs for a mask."""
+    if "<think>" in source:
+        edits = {
+            """== "assistant" %}""": """== "assistant" %}{{- '<|im_start|>assistant\\n' }}{%- generation %}""",
+            """'<|im_start|>' + message.role + '\\n<think>""": "'<think>",
+            """'<|im_start|>' + message.role + '\\n' + content""": "content",
+            """\\n' }}\n    {%- elif message.role == "tool\"""": (
+                """' }}{%- endgeneration %}{{- '\\n' }}{%- elif message.role == "tool\""""
+            ),
+        }
+    else:
+        turn = "message['content'] + '<|im_end|>'"
+        edits = {
+            f" + {turn} + ": " }}{% if message['role'] == 'assistant' %}{% generation %}{{ TURN }}{% endgeneration %}"
+            "{% else %}{{ TURN }}{% endif %}{{ ".replace("TURN", turn)
+        }
+    for old, new in edits.items():
+        assert old in source, old
+        source = source.replace(old, new)
+    return source
+
+
 def chat_model(folder: Path, name: str, template: str, **additions: Any) -> Model:
     """A shipped vocabulary with a template, and with tokens or keys added as `write_vocabulary` takes them."""
     changes = {"tokenizer.chat_template": template, **additions.pop("changes", {})}

@@ -128,11 +128,12 @@ class Prober:
         call_seam = _after(results[0] or results[1], _ARGUMENT).partition(_RESULT)[0]
         resumed = _common(*(_lead(text, _RESULT) for text in results if _ANSWER in text))
         resumed = re.split(f"{_CALL_ID}|{_FUNCTION}", resumed)[-1]
+        resumed = resumed if resumed.strip() and header not in resumed else ""
 
         system = self._render({"role": "system", "content": _SYSTEM}, _USER).rpartition(_SYSTEM)[0]
         return Frame(
             header=any_of([header]),
-            header_after_tool=any_of([header, resumed if resumed.strip() and header not in resumed else ""]),
+            header_after_tool=any_of([header, resumed]),
             prefill=prompt.rpartition(header)[2] if header in prompt else "",
             end=end,
             stop=self._stop,
@@ -140,7 +141,7 @@ class Prober:
             answer_end=self._first_stop(seam),
             call_end=self._first_stop(call_seam),
             ends_calls=bool(end.search(call_seam)),
-            seams=(lead[: lead.find(header)], header, seam, closer, *system.split()[-1:]),
+            seams=(lead[: lead.find(header)], header, resumed, seam, closer, *system.split()[-1:]),
         )
 
     def _closer(self, seam: str, last: str, asked: str) -> str:

@@ -53,7 +53,7 @@ class Renderer:
             raise UsageError(f"On a short chat, {error}. Give another with --chat-template.") from None
 
         # llama.cpp finds user-defined tokens in any text. `<think>` may follow a header, but belongs in answers too.
-        seams = (*stops, *(self._frame.seams if self._frame else ()))
+        seams = (*stops, *(self._frame.seams if self._frame else [source]))
         markers = [
             text
             for token, text in spellings.items()

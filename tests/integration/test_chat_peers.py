@@ -1,0 +1,115 @@
+"""SmolLM2's chats beside llama-server and transformers."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import httpx
+import pytest
+
+from tests.support.chats import DATE, TOOLS, assistant, call, marked, result, shown, templates, user
+from tests.support.models import SMOLLM2, original, smollm2
+from tests.support.programs import free_port, program
+from tests.support.redis import eventually
+from tokenmill import Chat
+from tokenmill_worker.batches import TokenBatch
+from tokenmill_worker.chat import ChatEncoder
+from tokenmill_worker.model import Model
+
+pytestmark = pytest.mark.extended
+
+SYSTEM = {"role": "system", "content": "Answer in French."}
+PLAIN = [
+    [user("Hi"), assistant("Hello!")],
+    [SYSTEM, user("What is 12 × 34?"), assistant("408."), user("And 東京?"), assistant("Une ville 🗼")],
+    [user("  padded \n"), assistant("\n\n  def f():\n\treturn 1\n"), user(""), assistant("?")],
+]
+WITH_TOOLS = [
+    [user("Oslo?"), assistant("", tool_calls=[call({"city": "Oslo"})]), result("cold"), assistant("Cold.")],
+    [SYSTEM, user("Köln?"), assistant("Wait.", tool_calls=[call('{"city":"Köln"}')])],
+    [
+        *(user("Hi"), assistant("Hello", reasoning_content="Greet."), user("Both?")),
+        assistant("", reasoning_content="Two calls.", tool_calls=[call({"city": 'a "b"\n'}, "a"), call({}, "b")]),
+        *(result('{"t": 1}', "a"), result("<b>2</b>", "b"), assistant("<think>\nSum.\n</think>\n\n3")),
+    ],
+]
+
+
+@pytest.fixture(scope="module")
+def model() -> Model:
+    return Model.open(str(smollm2()))
+
+
+@pytest.fixture(scope="module")
+def tokenizer() -> Any:
+    # `AutoTokenizer` leaves out the step of tokenizer.json that splits digits, which llama.cpp has.
+    from transformers import PreTrainedTokenizerFast
+
+    return PreTrainedTokenizerFast.from_pretrained(original(SMOLLM2))
+
+
+@pytest.fixture(scope="module")
+def server() -> Iterator[httpx.Client]:
+    port = free_port()
+    # Without the last flag, a final assistant message is taken for the start of an answer.
+    flags = ["--host", "127.0.0.1", "--port", str(port), "-c", "512", "--jinja", "--no-prefill-assistant"]
+    command = [program("llama-server"), "-m", smollm2(), *flags]
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
+    ):
+
+        def ready() -> bool:
+            with suppress(httpx.TransportError):
+                return client.get("/health").is_success
+            return False
+
+        try:
+            eventually(ready)
+            yield client
+        finally:
+            process.terminate()
+
+
+def encode(model: Model, chat: Any, *, training: bool, template: str | None = None) -> TokenBatch:
+    tokens = ChatEncoder(model, template=template, date=DATE).encode(model.engine(), [chat], training=training).tokens
+    assert not tokens.refused
+    return tokens
+
+
+PARTS = [user([{"type": "text", "text": "One"}, {"type": "text", "text": "two"}]), assistant("Three")]
+
+
+@pytest.mark.parametrize("prompt", [False, True])
+@pytest.mark.parametrize("messages", [*PLAIN, PARTS, [{**SYSTEM, "role": "developer"}, *PLAIN[0]]])
+def test_ids_equal_llama_servers(model: Model, server: httpx.Client, messages: list[Any], prompt: bool) -> None:
+    messages = messages[:-1] if prompt else messages
+    text = server.post("/apply-template", json={"messages": messages, "add_generation_prompt": prompt}).json()["prompt"]
+    expected = server.post("/tokenize", json={"content": text, "add_special": True}).json()["tokens"]
+    assert encode(model, Chat(messages, add_generation_prompt=prompt), training=not prompt).ids.tolist() == expected
+
+
+@pytest.mark.parametrize("messages", PLAIN)
+def test_masks_equal_transformers(model: Model, tokenizer: Any, messages: list[Any]) -> None:
+    expected = tokenizer.apply_chat_template(
+        messages, chat_template=marked(tokenizer.chat_template), return_dict=True, return_assistant_tokens_mask=True
+    )
+    assert expected["input_ids"] == tokenizer.apply_chat_template(messages, return_dict=False)
+    tokens = encode(model, {"messages": messages}, training=True)
+    assert tokens.ids.tolist() == expected["input_ids"]
+    assert tokens.mask is not None and tokens.mask.tolist() == expected["assistant_masks"]
+
+
+@pytest.mark.parametrize("messages", WITH_TOOLS)
+def test_qwen_3_tool_calls_render_as_in_transformers(model: Model, tokenizer: Any, messages: list[Any]) -> None:
+    source = templates()["Qwen-Qwen3-0.6B"]
+    tokens = encode(model, {"messages": messages, "tools": json.dumps(TOOLS)}, training=True, template=source)
+    text = tokenizer.apply_chat_template(messages, tools=TOOLS, chat_template=source, tokenize=False)
+    assert shown(model, tokens).replace("«", "").replace("»", "") == text
+    expected = tokenizer.apply_chat_template(
+        messages, tools=TOOLS, chat_template=marked(source), return_dict=True, return_assistant_tokens_mask=True
+    )
+    assert tokens.ids.tolist() == expected["input_ids"]
+    assert tokens.mask is not None and tokens.mask.tolist() == expected["assistant_masks"]
