@@ -5,10 +5,11 @@ All that this module reads or writes is a promise to users, described in docs/fo
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
-import orjson
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill import storage
@@ -37,32 +38,17 @@ REJECTS = ".rejects.jsonl"
 # The header has a fixed size, so that ids can be streamed before their number is known.
 NPY_HEADER_SIZE = 128
 
-# What a marker counts, and the manifest sums.
-COUNTS = (
-    "documents",
-    "tokens",
-    "learned",
-    "text_bytes",
-    "rejected",
-    "replaced",
-    "dropped",
-    "truncated",
-    "lost_reasoning",
-    "audited",
-    "audit_skipped",
-)
-
+_Value = TypeVar("_Value")
 Json = dict[str, Any]
 # A list of rows, or `{"pages": [{"name", "rows", "xxh3"}, ...]}` when it is long.
 Paged = list[Json] | Json
 
 _SUFFIXES = "|".join(map(re.escape, (MARKER, TOKENS, OFFSETS, MASK, SOURCES, KEPT, REJECTS)))
 _PART_FILE = re.compile(r"(?P<name>(?P<plan>[0-9a-f]{16})-[a-z]?\d{6,}-[a-z]?\d{3,})" + f"(?P<suffix>{_SUFFIXES})")
-_OTHER_FILE = re.compile(r"(?P<plan>[0-9a-f]{16})(-(shards|parts)-\d{6,}\.json|\.pieces)")
+_OTHER_FILE = re.compile(r"(?P<plan>[0-9a-f]{16})(-(shards|parts)-\d{6,}\.json|\.pieces|\.failed)")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
+class Plan(Struct, frozen=True, kw_only=True):
     """`plan.json`. The id is a hash of `options`, `fingerprint`, `output_version`, `date` and the shards."""
 
     id: str
@@ -77,8 +63,27 @@ class Plan:
     shards: Paged
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Marker:
+class _Counts(Struct, frozen=True, kw_only=True):
+    """What a marker counts, and the manifest sums."""
+
+    documents: int
+    tokens: int
+    # Tokens that are masked in.
+    learned: int
+    text_bytes: int
+    rejected: int
+    replaced: int
+    dropped: int
+    truncated: int
+    lost_reasoning: int
+    audited: int
+    audit_skipped: int
+
+
+COUNTS = _Counts.__struct_fields__
+
+
+class Marker(_Counts, frozen=True, kw_only=True):
     """A part's `.json` file. It is written last, and says that the part is done."""
 
     plan: str
@@ -86,22 +91,10 @@ class Marker:
     number: int
     # Whether the shard ends with this part.
     last: bool
-    documents: int
-    tokens: int
-    text_bytes: int
-    # Tokens that are masked in.
-    learned: int
-    rejected: int
-    replaced: int
-    dropped: int
-    truncated: int
-    lost_reasoning: int
     engine: str
     fallback_reason: str | None
-    audited: int
-    audit_skipped: int
     # The slice and line of the first document.
-    first_source: list[int]
+    first_source: tuple[int, int]
     # Lines in the shard's last slice, once the shard has ended.
     lines: int
     lengths: Json
@@ -113,8 +106,35 @@ class Marker:
         return part_name(self.plan, self.shard, self.number)
 
 
-@dataclass(frozen=True, slots=True)
-class PartFile:
+class AuditFailure(Struct, frozen=True):
+    plan: str
+    message: str
+
+
+class _Manifest(_Counts, frozen=True, kw_only=True):
+    """What reading a dataset relies on. Users get the manifest as a plain dict."""
+
+    plan: str
+    dtype: Literal["uint16", "uint32"]
+    engine: str
+    prefix: list[int]
+    suffix: list[int]
+    mask: bool
+    kept: list[str]
+    lengths: Json
+    vocabulary: Json
+    files: dict[str, Json]
+    parts: Paged
+
+
+class _Export(Struct, frozen=True):
+    id: str
+    dataset: str
+    export_format: str
+    finished: bool
+
+
+class PartFile(NamedTuple):
     """What a file's name says about it."""
 
     name: str
@@ -139,6 +159,11 @@ def pieces_path(plan: str) -> str:
     return f"{PARTS_FOLDER}/{plan}.pieces"
 
 
+def failed_path(plan: str) -> str:
+    """An empty file which says that the plan's last run stopped at bad input."""
+    return f"{PARTS_FOLDER}/{plan}.failed"
+
+
 def parse_part_file(filename: str) -> PartFile | None:
     if not (found := _PART_FILE.fullmatch(filename)):
         return None
@@ -157,46 +182,38 @@ def npy_header(descr: str, shape: tuple[int, ...]) -> bytes:
     return (start + description.encode()).ljust(NPY_HEADER_SIZE - 1) + b"\n"
 
 
-def dump(value: Plan | Marker | Json) -> bytes:
+def dump(value: Plan | Marker | AuditFailure | Json) -> bytes:
     """A file's bytes, with the format's number first."""
-    members = value if isinstance(value, dict) else {each.name: getattr(value, each.name) for each in fields(value)}
-    indent = 0 if isinstance(value, Marker) else orjson.OPT_INDENT_2
-    return orjson.dumps({"format": FORMAT, **members}, option=indent | orjson.OPT_APPEND_NEWLINE)
+    data = msgspec.json.encode({"format": FORMAT, **(value if isinstance(value, dict) else asdict(value))})
+    return (data if isinstance(value, Marker) else msgspec.json.format(data)) + b"\n"
 
 
 def read_plan(folder: str) -> Plan | None:
-    location = storage.join(folder, PLAN)
-    try:
-        return _build(Plan, location)
-    except NotFoundError:
-        return None
+    return _load_if_there(folder, PLAN, Plan)[0]
 
 
 def read_marker(folder: str, name: str) -> Marker:
-    return _build(Marker, part_location(folder, name, MARKER))
+    return _load(part_location(folder, name, MARKER), Marker)[0]
 
 
 def read_manifest(folder: str) -> Json | None:
-    try:
-        return _load(storage.join(folder, MANIFEST), {"plan", "documents", "tokens", "dtype", "engine", "parts"})
-    except NotFoundError:
-        return None
+    return _load_if_there(folder, MANIFEST, _Manifest)[1]
 
 
 def read_export(folder: str) -> Json | None:
-    try:
-        return _load(storage.join(folder, EXPORT), {"id", "dataset", "export_format", "finished"})
-    except NotFoundError:
-        return None
+    return _load_if_there(folder, EXPORT, _Export)[1]
 
 
 def read_audit_failure(folder: str, plan: str) -> str | None:
     """What the audit said when it voided this plan's native parts, if it did."""
-    try:
-        failure = _load(storage.join(folder, AUDIT_FAILURE), {"plan", "message"})
-    except NotFoundError:
-        return None
-    return str(failure["message"]) if failure["plan"] == plan else None
+    failure = _load_if_there(folder, AUDIT_FAILURE, AuditFailure)[0]
+    return failure.message if failure and failure.plan == plan else None
+
+
+def not_ours(location: str) -> DatasetError:
+    return DatasetError(
+        f"{storage.redact(location)} is damaged, or was not written by tokenmill. Move it away, or use another folder."
+    )
 
 
 def count_rows(paged: Paged) -> int:
@@ -219,7 +236,7 @@ def _read_page(folder: str, page: Json) -> list[Json]:
     data = storage.read(location)
     if xxh3_64_hexdigest(data) != page["xxh3"]:
         raise DatasetError(f"{storage.redact(location)} is damaged. Copy it again, or tokenize with --overwrite.")
-    rows: list[Json] = orjson.loads(data)
+    rows: list[Json] = msgspec.json.decode(data)
     return rows
 
 
@@ -230,30 +247,25 @@ def _sortable(number: int, width: int) -> str:
     return chr(ord("a") + extra - 1) + digits if extra else digits
 
 
-_Value = TypeVar("_Value", Plan, Marker)
-
-
-def _build(kind: type[_Value], location: str) -> _Value:
-    names = {each.name for each in fields(kind)}
-    members = _load(location, names)
-    # Other keys are ignored, so that a later release can add some within this format.
-    return kind(**{name: members[name] for name in names})
-
-
-def _load(location: str, required: set[str]) -> Json:
+def _load(location: str, kind: type[_Value]) -> tuple[_Value, Json]:
+    """A file as `kind`, and as it is. A later release may add keys within this format, so others are ignored."""
     try:
-        members = orjson.loads(storage.read(location))
-    except orjson.JSONDecodeError:
-        members = None
-    number = members.get("format") if isinstance(members, dict) else None
-    if isinstance(number, int) and number > FORMAT:
+        members = msgspec.json.decode(storage.read(location), type=dict)
+        number = msgspec.convert(members.get("format"), int)
+        if number == FORMAT:
+            return msgspec.convert(members, kind), members
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        number = 0
+    if number > FORMAT:
         raise DatasetError(
             f"{storage.redact(location)} has format {number}, and this tokenmill reads format {FORMAT}. "
             "Upgrade tokenmill."
         )
-    if number != FORMAT or not required <= members.keys():
-        raise DatasetError(
-            f"{storage.redact(location)} is damaged, or was not written by tokenmill. "
-            "Move it away, or use another folder."
-        )
-    return dict(members)
+    raise not_ours(location)
+
+
+def _load_if_there(folder: str, name: str, kind: type[_Value]) -> tuple[_Value, Json] | tuple[None, None]:
+    try:
+        return _load(storage.join(folder, name), kind)
+    except NotFoundError:
+        return None, None

@@ -53,6 +53,11 @@ def test_a_count_needs_no_folder(corpus, tmp_path, fleet):
     assert "--out" in tokenmill("tokenize", corpus, "--model", "any", code=2).stderr
 
 
+def test_a_list_of_files_may_come_from_stdin(corpus):
+    command = ("tokenize", "--files-from", "-", "--model", vocabulary("gpt-2"), "--count", "--json")
+    assert json.loads(tokenmill(*command, stdin=b"./b.jsonl.gz\n", cwd=corpus).stdout)["documents"] == 100
+
+
 def test_the_summary_tells_all_that_was_left_out_or_changed(tmp_path):
     saved(tmp_path / "in/a.jsonl", b'{"text":"a\\ud83d"}\nbroken\n' + jsonl(["long " * 50]))
     saved(tmp_path / "in/README.md", b"About")

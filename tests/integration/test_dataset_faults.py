@@ -204,6 +204,28 @@ def test_overwrite_starts_again_but_only_once_for_a_job(corpus, out):
     assert job.begin().work.done == [0]
 
 
+def test_a_run_that_stored_nothing_can_be_mended_without_overwrite(corpus, out):
+    with pytest.raises(InputError, match="--text-field"):
+        tokenize(corpus, out, text_field="content")
+    plan = tokenize(corpus, out)["plan"]
+    assert all(plan in name for name in contents(f"{out}/shards"))
+    assert_sound(out)
+
+
+def test_a_failed_run_that_stored_a_part_or_runs_again_is_not_replaced(tmp_path):
+    path = saved(tmp_path / "a.jsonl", jsonl([*TEXTS, {}]))
+    for stored in ([], [0]):
+        job = begin(path, tmp_path / "out", **SMALL)
+        for index in stored:
+            job.shard(index)
+        with pytest.raises(InputError):
+            job.shard(job.work.shards - 1)
+        if not stored:
+            job.begin()
+        with pytest.raises(DatasetError, match="another plan"):
+            begin(path, tmp_path / "out")
+
+
 def test_a_mistake_with_overwrite_loses_nothing(corpus, tmp_path):
     tokenize(corpus, tmp_path / "out")
     with pytest.raises(InputError):
@@ -217,6 +239,12 @@ def test_somebody_elses_file_with_our_name_is_never_replaced(corpus, tmp_path, n
     with pytest.raises(DatasetError, match=f"{name}.*Move it away"):
         begin(corpus, tmp_path / "out", overwrite=True)
     assert contents(tmp_path / "out") == {name: b'{"mine": true}'}
+
+
+def test_a_folder_in_the_plans_place_is_named(corpus, tmp_path):
+    (tmp_path / "out" / layout.PLAN).mkdir(parents=True)
+    with pytest.raises(DatasetError, match=r"plan\.json.*Move it away"):
+        begin(corpus, tmp_path / "out")
 
 
 @pytest.mark.parametrize("frozen_at", ["-000.json", layout.MANIFEST])

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_reading(group: Any) -> None:
-    group.add_argument("--files-from", metavar="LIST", help="a file that names more inputs, one on each line")
+    group.add_argument("--files-from", metavar="LIST", help="a file, or - for stdin, with an input on each line")
     group.add_argument("--text-field", metavar="NAME", help="the field or column, or a path like a.b (default: text)")
     group.add_argument("--keep", metavar="COLUMN", action="append", help="carry a column along; may be repeated")
     group.add_argument("--encoding", metavar="NAME", help="of text, JSON and CSV files (default: utf-8)")
@@ -87,13 +87,23 @@ def run(args: argparse.Namespace) -> int:
     resume = "Run the command again without --overwrite to resume." if args.overwrite else RESUME
     with ExitStack() as stack:
         if args.count and not args.redis:
-            from tempfile import TemporaryDirectory
-
-            given["out"] = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+            given["out"] = _scratch(stack)
+        if args.files_from == "-":
+            if args.redis:
+                raise UsageError("A fleet's workers cannot read your stdin. Save the list to a file that they can.")
+            given["files_from"] = f"{_scratch(stack)}/stdin"
+            with open(given["files_from"], "wb") as copy:
+                copy.write(options.read_stdin())
         manifest = run_job(args, DatasetSpec(**given), resume="" if args.count else resume)
     if manifest is not None:
         _report(args, manifest, time.perf_counter() - started)
     return 0
+
+
+def _scratch(stack: ExitStack) -> str:
+    from tempfile import TemporaryDirectory
+
+    return stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
 
 
 def _report(args: argparse.Namespace, manifest: dict[str, Any], seconds: float) -> None:

@@ -37,14 +37,15 @@ class ExportFolder:
                 f"{shown} holds another export: its {name.replace('_', ' ')} differs. "
                 "Use another --out, or give --overwrite."
             )
-        if foreign := set(self._files(record["export_format"])) - set(self._files(old["export_format"]) if old else ()):
-            if self.read() == old:
-                raise DatasetError(f"{min(foreign)} was not written by tokenmill. Move it away, or use another --out.")
-        else:
+        foreign = set(self._files(record["export_format"])) - set(self._files(old["export_format"]) if old else ())
+        if not foreign:
             if old:
                 self.remove(old)
             if self.write(record, exclusive=True):
                 return record
+        if self.read() == old:
+            taken = storage.redact(min(foreign, default=storage.join(self.location, layout.EXPORT)))
+            raise DatasetError(f"{taken} was not written by tokenmill. Move it away, or use another --out.")
         # Another run got there first.
         return self.claim(record, overwrite=overwrite)
 
@@ -80,11 +81,11 @@ class ExportFolder:
         return [entry.location for entry in storage.walk(self.location, skip=skip)]
 
 
-def remove_stale_exports(out: str, plan: str) -> None:
-    """Remove what `tokenize --format` exported from the dataset that `plan` has overwritten."""
+def remove_exports(out: str, plan: str) -> None:
+    """Remove what `tokenize --format` exported from a plan's dataset, which is being overwritten."""
     for name in EXPORTERS:
         folder = ExportFolder(storage.join(out, name))
-        if (record := folder.read()) and record["dataset"] != plan:
+        if (record := folder.read()) and record["dataset"] == plan:
             folder.remove(record)
 
 

@@ -45,7 +45,11 @@ def claim(location: str, draft: Draft, *, overwrite: bool, tick: Callable[[], No
     elif draft.matches(old) and (not overwrite or old.run == draft.run):
         folder = Folder(location, old.id, tick)
         draft.shards.write(folder, "shards")
+        folder.set_failed(False)
         return folder, old
+    elif Folder(location, old.id).is_false_start():
+        # The user has mended an option or the input, as the error told them to.
+        overwrite = True
     elif not overwrite:
         raise DatasetError(
             f"{storage.redact(location)} holds another plan: {_difference(location, old, draft)}. "
@@ -54,6 +58,10 @@ def claim(location: str, draft: Draft, *, overwrite: bool, tick: Callable[[], No
     folder = Folder(location, draft.id(draft.date), tick)
     if overwrite:
         folder.remove_files()
+    if old:
+        from tokenmill_worker.tasks.export_folder import remove_exports
+
+        remove_exports(location, old.id)
     plan = Plan(
         id=folder.plan,
         options=draft.options,
@@ -65,13 +73,12 @@ def claim(location: str, draft: Draft, *, overwrite: bool, tick: Callable[[], No
         shards=draft.shards.write(folder, "shards"),
     )
     if not storage.write(storage.join(location, layout.PLAN), layout.dump(plan), exclusive=old is None):
+        if layout.read_plan(location) is None:
+            raise layout.not_ours(storage.join(location, layout.PLAN))
         # Another run got there first.
         return claim(location, draft, overwrite=overwrite, tick=tick)
     if overwrite:
-        from tokenmill_worker.tasks.export_folder import remove_stale_exports
-
         folder.sweep()
-        remove_stale_exports(location, plan.id)
         storage.remove(storage.join(location, layout.AUDIT_FAILURE))
     return folder, plan
 

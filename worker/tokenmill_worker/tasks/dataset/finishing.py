@@ -26,10 +26,9 @@ def finish(spec: DatasetSpec, state: Json, context: Context) -> Json:
     folder = Folder(state["folder"], state["plan"], context.tick)
     job: Json = {"resumed_bytes": state["resumed"]}
     if spec.count:
-        try:
-            return {"format": layout.FORMAT, **_gather(folder, spec), **state["facts"], "parts": [], "job": job}
-        finally:
-            folder.discard()
+        totals = _gather(folder, spec)
+        folder.discard()
+        return {"format": layout.FORMAT, **totals, **state["facts"], "parts": [], "job": job}
     result = write_manifest(folder, state["facts"], spec) | {"job": job}
     if spec.format != "npy":
         from tokenmill_worker.tasks.export import run_whole

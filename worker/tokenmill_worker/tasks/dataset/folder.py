@@ -37,12 +37,24 @@ class Folder:
     def void(self, failure: str) -> None:
         """Record a failed audit. From then on no native part counts as done, even one that lands later."""
         self.read_plan()
-        record = layout.dump({"plan": self.plan, "message": failure})
+        record = layout.dump(layout.AuditFailure(self.plan, failure))
         storage.write(storage.join(self.location, layout.AUDIT_FAILURE), record)
         self.reopen()
         for marker in self._whole_parts():
             if marker.engine != "llama.cpp":
                 self.remove_part(marker)
+
+    def set_failed(self, failed: bool) -> None:
+        flag = storage.join(self.location, layout.failed_path(self.plan))
+        if failed:
+            storage.write(flag, b"")
+        elif storage.exists(flag):
+            storage.remove(flag)
+
+    def is_false_start(self) -> bool:
+        """Whether the plan stopped at bad input before it stored a part, so that replacing it loses nothing."""
+        failed = storage.exists(storage.join(self.location, layout.failed_path(self.plan)))
+        return failed and not any(self._listed_parts())
 
     def done_shards(self) -> Iterator[list[Marker]]:
         """The parts of each shard that is done, in order."""

@@ -1,6 +1,7 @@
 """A job's inputs: how they are listed and read, and how a message points into them."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 
 from tokenmill import storage
@@ -47,10 +48,16 @@ def _listed(location: str, cwd: str) -> Iterator[str]:
 
 def load_shard(spec: DatasetSpec, row: Json) -> Shard:
     """A plan holds no password or signature, so a remote shard takes them from the job."""
-    if not any(storage.is_remote(each["location"]) for each in row["slices"]):
-        return Shard.from_json(row)
-    wanted = {each["location"] for each in row["slices"]}
-    return Shard.from_json(row, inputs=(each for each in patterns(spec) if storage.redact(each) in wanted))
+    remote = [each["location"] for each in row["slices"] if storage.is_remote(each["location"])]
+    secret = _with_secrets(spec.run, spec.inputs, spec.files_from, spec.cwd) if remote else {}
+    return Shard.from_json(row, inputs=[secret[location] for location in remote if location in secret])
+
+
+@lru_cache(4)
+def _with_secrets(run: str, inputs: tuple[str, ...], files_from: str | None, cwd: str) -> dict[str, str]:
+    """Kept for a `run`, so that a long list is not read again for every shard."""
+    given = chain(inputs, _listed(files_from, cwd) if files_from else ())
+    return {shown: location for location in given if (shown := storage.redact(location)) != location}
 
 
 def place(spec: DatasetSpec, shard: Shard, slice_index: int, line: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tokenmill import layout, storage
-from tokenmill.errors import AuditError, IncompatibleWorkerError
+from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError
 from tokenmill.jobs import DatasetSpec
 from tokenmill.layout import Json, Marker
 from tokenmill_worker import readers
@@ -28,7 +28,11 @@ def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> C
     if not (parts and parts[-1].last):
         encoder = Encoder(spec, context.model, plan.date or state["date"])
         folder.check_engine(encoder.engine.name)
-        _ShardRun(spec, folder, shard, index, encoder, context).write(parts)
+        try:
+            _ShardRun(spec, folder, shard, index, encoder, context).write(parts)
+        except InputError:
+            folder.set_failed(True)
+            raise
     return count_parts(parts, shard.size)
 
 

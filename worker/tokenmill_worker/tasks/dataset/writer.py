@@ -62,7 +62,7 @@ class PartWriter:
             last=last,
             engine=engine,
             fallback_reason=fallback_reason,
-            first_source=list(self._first_source),
+            first_source=self._first_source,
             lines=lines,
             lengths=self._lengths.to_json(),
             files={suffix: stream.finish() for suffix, stream in self._streams.items()},
