@@ -6,7 +6,7 @@ from tests.support.reference import Reference, reference, shipped_model
 from tests.support.texts import listed, tiny, variant
 from tokenmill.errors import ModelError
 from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.engines import Audited
+from tokenmill_worker.engines import Audited, pack
 from tokenmill_worker.engines.hazards import MAX_DOCUMENT_SIZE, MAX_SLOW_RUN, MAX_SPECIAL_TOKENS, MAX_UNBROKEN
 from tokenmill_worker.model import Model
 
@@ -33,9 +33,11 @@ def test_runs_that_overflow_an_ordinary_stack(name, tmp_path):
         assert listed(encode(model.engine(engine), *texts)) == expected
 
 
-def test_the_longest_match_that_llama_cpp_is_given_fits_its_stack(tmp_path):
+@pytest.mark.parametrize(
+    "text", ["a" * 2**14, "-" * (MAX_UNBROKEN - 1) + "\n/" * (MAX_UNBROKEN // 2)], ids=["short stack", "long stack"]
+)
+def test_the_longest_match_that_llama_cpp_is_given_fits_its_stack(tmp_path, text):
     model = Model.open(variant("gpt-2", tmp_path, pre="tekken"))
-    text = "-" * (MAX_UNBROKEN - 1) + "\n/" * (MAX_UNBROKEN // 2)
     tokens = encode(model.engine("llama.cpp"), text)
     assert not tokens.refused
     assert listed(tokens) == listed(encode(model.engine("native"), text))
@@ -92,6 +94,22 @@ def test_spm_without_byte_tokens(tmp_path, engine):
     result = encode(Model.open(path).engine(engine), "a b", "a z", "é</s>", "è", parse_special=True)
     assert listed(result) == [[6, 3, 5], [], [3, 8, 9, 2], []]
     assert sorted(result.refused) == [1, 3]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_rwkv_without_an_unknown_token(tmp_path, engine):
+    model = Model.open(tiny(tmp_path / "rwkv.gguf", "rwkv", ["\\n", "a", "b", "ab"]))
+    result = encode(model.engine(engine), "aab\n", "az")
+    assert listed(result) == [[1, 3, 0], []] and list(result.refused) == [1]
+
+
+def test_a_space_that_only_the_first_stretch_gets(tmp_path):
+    path = variant("gpt-2", tmp_path, **{"metaspace.prepend_scheme": "first"})
+    model = Model.open(path)
+    batch = pack(["a<|endoftext|>b", ["a", 50256], ["a", 50256, "b"]], model.vocabulary)
+    tokens = model.engine("llama.cpp").encode(batch, add_special=False, parse_special=True)
+    assert listed(tokens) == [*Reference(path).many(["a<|endoftext|>b", "a<|endoftext|>"], parse_special=True), []]
+    assert "metaspace" in tokens.refused[2]
 
 
 def test_the_whitespace_splitter_on_another_kind(tmp_path):

@@ -23,9 +23,9 @@ from tokenmill.errors import ModelError
 
 T = TypeVar("T")
 
-# std::regex recurses once for each character of a match. Only the pages that are touched cost memory.
-STACK_SIZE = 2**30
-_THREAD_NAME = "llama.cpp"
+# std::regex recurses once for each character of a match, at up to 600 bytes. Only touched pages cost memory, but
+# clusters limit address space too, so only a long text gets the whole stack.
+_SHORT_TEXT, _SHORT_STACK, _LONG_STACK = 2**14, 2**25, 2**30
 _LOG_LEVEL_ERROR = 4
 _LOAD_MODE_MMAP = 1
 
@@ -68,6 +68,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     **{f"llama_vocab_get_add_{role}": (c_bool, c_void_p) for role in ("bos", "eos")},
 }
 _errors: list[str] = []
+_this_thread = threading.local()
 _stack_size_lock = threading.Lock()  # the size is a setting of the whole process
 
 
@@ -106,26 +107,28 @@ def can_offload() -> bool:
     return bool(_library().llama_supports_gpu_offload())
 
 
-def on_large_stack(work: Callable[[], T]) -> T:
-    """Run `work` on a thread of its own. Signals still reach the caller, and the stack's pages go back afterwards."""
-    if threading.current_thread().name == _THREAD_NAME:
+def on_large_stack(work: Callable[[], T], *, text_size: int = 0) -> T:
+    """Run `work` on a new thread, unless this is one with room enough. Signals still reach the waiting caller."""
+    stack_size = _SHORT_STACK if text_size <= _SHORT_TEXT else _LONG_STACK
+    if getattr(_this_thread, "stack_size", 0) >= stack_size:
         return work()
     results: list[T] = []
     failures: list[BaseException] = []
 
     def run() -> None:
+        _this_thread.stack_size = stack_size
         try:
             results.append(work())
         except BaseException as error:
             failures.append(error)
 
-    thread = threading.Thread(target=run, name=_THREAD_NAME, daemon=True)
+    thread = threading.Thread(target=run, name="llama.cpp", daemon=True)
     with _stack_size_lock:
-        usual_size = threading.stack_size(STACK_SIZE)
+        usual_size = threading.stack_size(stack_size)
         try:
             thread.start()
         except RuntimeError:
-            raise ModelError("No room for llama.cpp's thread and its 1 GiB stack. Raise ulimit -v and -u.") from None
+            raise ModelError(f"No room for llama.cpp's stack of {stack_size >> 20} MiB. Raise ulimit -v.") from None
         finally:
             threading.stack_size(usual_size)
     thread.join()
@@ -181,7 +184,7 @@ class Llama:
             count = self._library.llama_tokenize(self._vocab, *arguments)
             return ids[:count] if count >= 0 else fill(-count)
 
-        return on_large_stack(lambda: fill(len(text) + 8))
+        return on_large_stack(lambda: fill(len(text) + 8), text_size=len(text))
 
     def token(self, role: Literal["bos", "eos", "sep", "eot"]) -> int | None:
         token: int = getattr(self._library, f"llama_vocab_{role}")(self._vocab)
