@@ -178,9 +178,12 @@ def test_a_waiting_client_sends_its_job_again_when_redis_lost_it(queues: Queues,
     assert results == [b"ids"]
 
 
-def test_a_client_gives_up_on_a_redis_that_stays_away(queues: Queues, redis_server: RedisServer) -> None:
+def test_a_client_gives_up_on_a_redis_that_stays_away(
+    queues: Queues, redis_server: RedisServer, caplog: pytest.LogCaptureFixture
+) -> None:
     client = FleetDispatcher(queues.url, patience=0.3)
     job = client.submit(small())
     redis_server.kill()
     with pytest.raises(QueueError, match=f"Redis at {queues.url} cannot be reached"):
         client.result(job, None)
+    assert caplog.messages == [f"Redis at {queues.url} does not answer. Waiting up to 0.3 s."]

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from tests.support.tasks import INFO, SHARD, Queues, dataset, take
-from tokenmill.dispatch import fleet
-from tokenmill.errors import InputError, JobError, PassingError
+from tests.support.tasks import INFO, SHARD, Queues, dataset, small, take
+from tokenmill.errors import IncompatibleWorkerError, InputError, JobError, PassingError
+from tokenmill.queue import unread
 from tokenmill.queue.consumer import Consumer, Step
 from tokenmill.queue.records import WINDOW
 from tokenmill_worker.tasks import Counts, Work
@@ -76,7 +76,7 @@ def test_a_worker_passes_over_a_job_that_it_handed_back_and_status_says_why(queu
     unfit, fit = queues.plan(9, "/unfit"), queues.plan(1, "/fit")
     worker = queues.worker(attempts=1)
     worker.heartbeat({}, INFO, done=0, failed=0)
-    worker.hand_back([take(worker).lease], waiting="another fingerprint")
+    worker.hand_back([take(worker).lease], because=IncompatibleWorkerError("another fingerprint"))
     assert queues.client.status(unfit).waiting == "another fingerprint"
     assert take(worker, [unfit]).job == fit
     assert worker.take_step([unfit]) is None
@@ -108,9 +108,26 @@ def test_a_job_that_was_not_watched_lately_is_not_sent_again(queues: Queues, mon
     queues.redis.flushall()
     assert queues.client.status(job).state == "queued"
     queues.redis.flushall()
-    monkeypatch.setattr(fleet, "_RECENT", -1)
+    monkeypatch.setattr(unread, "RECENT", 0)
     with pytest.raises(JobError, match="resumes from its output folder"):
         queues.client.status(job)
+
+
+def test_a_client_keeps_a_bounded_memory_of_jobs_and_its_dataset_in_it(
+    queues: Queues, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(unread, "MAX_SIZE", 20_000)
+    job = queues.client.submit(dataset())
+    oldest, *_, newest = queues.client.submit_many([small()] * 200)
+    queues.redis.flushall()
+    assert queues.client.wait([job, oldest, newest], 0) == {oldest}
+
+
+def test_an_id_that_spells_another_key_is_unknown(queues: Queues) -> None:
+    job = queues.plan(9)
+    for request in (queues.client.status, queues.client.cancel, queues.client.retry):
+        with pytest.raises(JobError, match="knows no job"):
+            request(f"{job}:todo")
 
 
 def test_100000_shards_cost_little_memory(queues: Queues) -> None:

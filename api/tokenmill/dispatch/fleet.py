@@ -1,6 +1,7 @@
 """The dispatcher that sends jobs through Redis."""
 
 import itertools
+import logging
 import math
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,24 +13,21 @@ from tokenmill.jobs import Spec
 from tokenmill.queue import overview, producer
 from tokenmill.queue.connection import Connection, UnreachableError
 from tokenmill.queue.producer import Submission
+from tokenmill.queue.unread import UnreadJobs
 from tokenmill.status import FleetStatus, JobStatus
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 # How long a client that has reached Redis waits for it to come back.
 PATIENCE = 120.0
-# Unread jobs are kept, up to about this many bytes, to be sent again if Redis loses them.
-MEMORY = 128_000_000
-_OVERHEAD = 400
-# A job last seen longer ago may have ended and expired, and sending it again could overwrite newer work.
-_RECENT = 600.0
 # Redis is asked this often whether it still knows a job that is waited for.
 _LONGEST_BLOCK = 1.0
 _PAUSE = 0.2
 
 
 class FleetDispatcher:
-    """Implements `Dispatcher`. It holds no lock, so a fork at any moment is safe."""
+    """Implements `Dispatcher`."""
 
     def __init__(self, url: str, *, patience: float = PATIENCE) -> None:
         self._connection = Connection(url)
@@ -37,9 +35,7 @@ class FleetDispatcher:
         self._down_since: float | None = None
         self._reached = False
         self._accepted_models: set[str] = set()
-        self._unread: dict[str, Submission] = {}
-        self._unread_size = 0
-        self._last_seen: dict[str, float] = {}
+        self._unread = UnreadJobs()
 
     def submit(self, spec: Spec) -> str:
         return self.submit_many([spec])[0]
@@ -59,7 +55,7 @@ class FleetDispatcher:
                 self.forget(job.id)
             raise
         for job in sent:
-            self._remember(job)
+            self._unread.add(job)
         return [job.id for job in sent]
 
     def status(self, job_id: str) -> JobStatus:
@@ -67,7 +63,7 @@ class FleetDispatcher:
             if not self._patiently(self._restore, job_id):
                 raise producer.unknown_job(self._connection, job_id)
         if not status.ended:
-            self._note_seen([job_id])
+            self._unread.note_pending([job_id])
         return status
 
     def wait(self, job_ids: Collection[str], timeout: float) -> set[str]:
@@ -77,7 +73,7 @@ class FleetDispatcher:
                 ended, unknown = producer.find_ended(self._connection, job_ids)
                 self._note_reached()
                 ended.update(job_id for job_id in unknown if not self._restore(self._connection, job_id))
-                self._note_seen(set(job_ids) - ended)
+                self._unread.note_pending(set(job_ids) - ended)
                 left = deadline - time.monotonic()
                 if ended or left <= 0:
                     return ended
@@ -98,22 +94,22 @@ class FleetDispatcher:
             if not ended:
                 waiting = None if self._down_since else self.status(job_id).waiting
                 remark = f" ({waiting})" if waiting else ""
-                raise JobTimeoutError(f"Job {job_id} did not end within {timeout:g} s{remark}. It goes on.")
-        self._drop(job_id)
+                raise JobTimeoutError(f"Job {job_id} did not end in time{remark}. It goes on.")
+        self._unread.drop(job_id)
         if isinstance(result, TokenmillError):
             raise result
         return result
 
     def forget(self, job_id: str) -> None:
-        self._drop(job_id)
+        self._unread.drop(job_id)
         producer.forget(self._connection, job_id)
 
     def cancel(self, job_id: str) -> None:
-        self._drop(job_id)
-        self._patiently(producer.cancel, job_id)
+        self._unread.drop(job_id)
+        producer.cancel(self._connection, job_id)
 
     def retry(self, job_id: str) -> None:
-        self._patiently(producer.retry, job_id)
+        producer.retry(self._connection, job_id)
 
     def fleet(self) -> FleetStatus:
         return overview.fleet_status(self._connection)
@@ -140,9 +136,12 @@ class FleetDispatcher:
 
     def _endure(self, error: UnreachableError) -> None:
         """Pause, or raise. A Redis that has never answered is more likely a wrong URL than a restart."""
+        began = self._down_since is None
         since = self._down_since = self._down_since or time.monotonic()
         if not self._reached or time.monotonic() - since >= self._patience:
             raise error
+        if began:
+            log.warning("Redis at %s does not answer. Waiting up to %g s.", self._connection.address, self._patience)
         time.sleep(_PAUSE)
 
     def _collect(self, job_id: str) -> bytes | TokenmillError | None:
@@ -159,29 +158,9 @@ class FleetDispatcher:
         self._accepted_models.add(batch[0].model)
 
     def _restore(self, connection: Connection, job_id: str) -> bool:
-        job = self._unread.get(job_id)
-        if job is None or time.monotonic() - self._last_seen.get(job_id, 0) > _RECENT:
-            return False
-        self._send(connection, [job])
-        return True
-
-    def _note_seen(self, job_ids: Collection[str]) -> None:
-        self._last_seen.update((job_id, time.monotonic()) for job_id in job_ids if job_id in self._unread)
-
-    def _remember(self, job: Submission) -> None:
-        self._drop(job.id)
-        self._unread[job.id] = job
-        self._note_seen([job.id])
-        self._unread_size += len(job.payload) + _OVERHEAD
-        if self._unread_size > MEMORY:
-            small = [old.id for old in list(self._unread.values()) if old.token is None]
-            for job_id in small[: len(small) // 2 + 1]:
-                self._drop(job_id)
-
-    def _drop(self, job_id: str) -> None:
-        self._last_seen.pop(job_id, None)
-        if job := self._unread.pop(job_id, None):
-            self._unread_size -= len(job.payload) + _OVERHEAD
+        if job := self._unread.find(job_id):
+            self._send(connection, [job])
+        return job is not None
 
 
 def _batches(submissions: Sequence[Submission]) -> Iterator[list[Submission]]:

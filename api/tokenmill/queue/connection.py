@@ -8,7 +8,7 @@ import orjson
 import redis
 from redis.sentinel import MasterNotFoundError
 
-from tokenmill.errors import QueueError
+from tokenmill.errors import QueueError, UsageError
 from tokenmill.queue import records
 from tokenmill.queue.address import open_client
 
@@ -37,7 +37,10 @@ class Connection:
     def run(self, operation: str, blobs: Sequence[bytes] = (), /, **arguments: object) -> Any:
         """Run an operation of `lua/`. Blobs travel beside the JSON arguments, from ARGV[2] on."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        request = orjson.dumps({"operation": operation, "stamp": records.stamp(), **given})
+        try:
+            request = orjson.dumps({"operation": operation, "stamp": records.stamp(), **given})
+        except orjson.JSONEncodeError as error:
+            raise UsageError(f"A job's id or name cannot be sent to Redis: {error}.") from None
         with self.client():
             return self._script(args=[request, *blobs])
 

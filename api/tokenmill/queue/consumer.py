@@ -147,14 +147,14 @@ class Consumer:
     def complete_shard(self, lease: Lease, counts: object) -> None:
         self._run("complete", lane="steps", outcomes=[{"lease": lease.name, "counts": msgspec.to_builtins(counts)}])
 
-    def hand_back(self, leases: Collection[Lease], *, waiting: str | None = None) -> None:
-        """Requeue tasks that are not at fault. `waiting` is what their job's status then says."""
-        self._give_back(leases, waiting=waiting)
+    def hand_back(self, leases: Collection[Lease], *, because: TokenmillError | None = None) -> None:
+        """Requeue tasks that are not at fault. Their job's status shows `because`."""
+        self._give_back(leases, waiting=because and records.describe(because))
 
     def retry_later(self, leases: Collection[Lease], error: TokenmillError, *, backoff: float) -> None:
         """Count an attempt, and requeue after a delay that doubles each time. The last attempt fails with `error`."""
         give_up = records.failure(error, f" Gave up after {self._attempts} attempts.")
-        waiting = f"trying again after: {records.failure(error)['message']}"
+        waiting = f"trying again after: {records.describe(error)}"
         self._give_back(leases, give_up=give_up, waiting=waiting, backoff=backoff, max_backoff=MAX_BACKOFF)
 
     def blame(self, leases: Collection[Lease], reason: str) -> None:

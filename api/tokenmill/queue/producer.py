@@ -75,7 +75,7 @@ def submit(connection: Connection, batch: Sequence[Submission], *, accepted_befo
             fields=orjson.dumps(records.step_fields(first.model, first.id)).decode(),
             accepted_before=accepted_before,
             revision=first.token,
-            max_rejects=first.max_rejects,
+            max_rejects=None if first.max_rejects is None else str(first.max_rejects),
             max_jobs=MAX_STAGED_JOBS,
         )
         full = f"{MAX_STAGED_JOBS:,} unfinished long jobs. Wait for some, or give one dataset job many inputs."

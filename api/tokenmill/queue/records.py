@@ -52,7 +52,7 @@ KEYS = {
 }
 
 # RQ's classes insist on a connection even to format a record. This one is never used.
-_UNCONNECTED = Redis()
+_UNCONNECTED = Redis(unix_socket_path="/dev/null")
 
 
 @cache
@@ -150,9 +150,13 @@ def success(worker: str) -> dict[str, Any]:
     return {"status": JobStatus.FINISHED, "entry": _flatten(result.serialize())}
 
 
+def describe(error: TokenmillError) -> str:
+    """A file name that is not UTF-8 reaches a message as lone surrogates, which JSON cannot carry."""
+    return str(error).encode(errors="backslashreplace").decode()
+
+
 def failure(error: TokenmillError, remark: str = "") -> dict[str, Any]:
-    # A file name that is not UTF-8 reaches a message as lone surrogates, which JSON cannot carry.
-    message = f"{error}{remark}".encode(errors="backslashreplace").decode()
+    message = describe(error) + remark
     result = Result("", Result.Type.FAILED, _UNCONNECTED, exc_string=message, serializer=JSONSerializer)
     kind = next(kind for kind in type(error).__mro__ if kind.__module__ == TokenmillError.__module__)
     return {

@@ -70,6 +70,6 @@ def _recover_lapsed(model: str, consumer: Consumer) -> None:
         held = [lease for lease in leases if lease.worker == worker]
         lapsed = [lease for lease in held if leases[lease]]
         suspects = _suspects(held)
-        log.warning("Leases lapsed, so %d tasks move.", len(lapsed), extra={"model": model, "worker": worker})
+        log.warning("The worker let its leases lapse, so its tasks move.", extra={"model": model, "worker": worker})
         consumer.hand_back([lease for lease in lapsed if lease not in suspects])
         consumer.blame([lease for lease in lapsed if lease in suspects], "its worker stopped answering")

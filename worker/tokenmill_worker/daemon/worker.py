@@ -49,7 +49,9 @@ class Pulse:
 
 
 class Worker:
-    def __init__(self, consumer: Consumer, runner: Runner, heartbeat: Heartbeat, pulse: Pulse, *, backoff: float):
+    def __init__(
+        self, consumer: Consumer, runner: Runner, heartbeat: Heartbeat, pulse: Pulse, *, backoff: float
+    ) -> None:
         self._consumer = consumer
         self._runner = runner
         self._heartbeat = heartbeat
@@ -129,7 +131,7 @@ class Worker:
             except IncompatibleWorkerError as error:
                 log.warning("Handed back: %s", error, extra={"task": lease.task})
                 self._avoid[step.job] = time.monotonic() + _AVOID_FOR
-                self._insist(self._consumer.hand_back, [lease], waiting=str(error))
+                self._insist(self._consumer.hand_back, [lease], because=error)
             except QueueError:
                 raise
             except Exception as error:
@@ -142,9 +144,7 @@ class Worker:
         if step.stage == "begin":
             work = self._runner.begin(spec, tick)
             self._insist(self._consumer.complete_plan, lease, work)
-            log.info(
-                "Planned %d shards, of which %d are done.", work.shards, len(work.done), extra={"task": lease.task}
-            )
+            log.info("Planned. Shards done: %d of %d.", len(work.done), work.shards, extra={"task": lease.task})
         elif step.stage == "finish":
             self._insist(self._consumer.complete, {lease: msgspec.json.encode(self._runner.finish(spec, state, tick))})
             log.info("Finished the job.", extra={"task": lease.task})

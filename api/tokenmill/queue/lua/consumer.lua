@@ -1,6 +1,6 @@
 -- What workers and daemons ask for. Taking a task and leasing it are one step.
 
-local function exists(id) return string.match(id, '^[%w_-]+$') and call('EXISTS', RQ.job .. id) == 1 end
+local function exists(id) return is_id(id) and call('EXISTS', RQ.job .. id) == 1 end
 
 local function hush(model)
   if call('EXISTS', RQ.queue .. queue_of(model, 'small'), RQ.queue .. queue_of(model, 'steps')) == 0 then

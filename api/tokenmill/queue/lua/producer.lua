@@ -19,6 +19,7 @@ end
 
 -- A job's model, lane and hash, or nothing if Redis does not know it.
 local function locate(id)
+  if not is_id(id) then return nil end
   local model = call('HGET', record(id), 'model')
   if model then return model, 'steps', record(id) end
   model = string.match(call('HGET', RQ.job .. id, 'origin') or '', '^tokenmill%.(.+)%.small$')

@@ -15,6 +15,7 @@ local MAX_RINGS = 1000
 
 local function key(kind, name) return 'tokenmill:' .. kind .. ':' .. name end
 local function queue_of(model, lane) return 'tokenmill.' .. model .. '.' .. lane end
+local function is_id(text) return string.match(text, '^[%w_-]+$') end
 local function task_of(lease) return string.match(lease, '^[^:]+') end
 
 local function push_all(list, values)
