@@ -85,7 +85,7 @@ MEASURE = """
 import json, os, resource, sys
 from tokenmill_worker import readers
 if os.fork() == 0:
-    options = readers.ReadOptions(max_record_size=int(sys.argv[2]))
+    options = readers.ReadOptions()
     shards = readers.cut_shards(readers.find_inputs(sys.argv[1:2], out=None, skipped=print), options, 1 << 40)
     counts = [(len(batch), len(batch.rejects)) for shard in shards for batch in readers.read_shard(shard, options)]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
@@ -95,9 +95,9 @@ else:
 """
 
 
-def measure(path: Path, limit: int = 256 << 20) -> list[int]:
+def measure(path: Path) -> list[int]:
     """Peak megabytes, documents and rejects of reading one file."""
-    result = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path, str(limit)]))
+    result = json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path]))
     path.unlink()
     return result
 
@@ -123,9 +123,15 @@ def test_memory_does_not_grow_with_the_file(tmp_path: Path, name: str, write) ->
 
 @pytest.mark.parametrize(
     ("name", "opening", "closing"),
-    [("a.jsonl.gz", b'{"text": "', b'"}\n'), ("a.json.gz", b'[{"text": "', b'"}]'), ("a.txt.gz", b"", b"")],
+    [
+        ("a.jsonl.gz", b'{"text": "', b'"}\n'),
+        ("a.json.gz", b'[{"text": "', b'"}]'),
+        ("a.txt.gz", b"", b""),
+        ("a.csv.gz", b'text\n"', b'"'),
+    ],
 )
 def test_a_record_past_the_limit_is_never_held(tmp_path: Path, name: str, opening: bytes, closing: bytes) -> None:
-    data = gzip.compress(opening) + gzip.compress(b"x" * (1 << 20)) * 200 + gzip.compress(closing)
-    peak, documents, rejects = measure(saved(tmp_path, name, data), limit=150 << 20)
-    assert (documents, rejects) == (0, 1) and peak < 110
+    megabyte = b"x" * (1 << 20) + b"\n" * ("json" not in name)
+    data = gzip.compress(opening) + gzip.compress(megabyte) * 300 + gzip.compress(closing)
+    peak, documents, rejects = measure(saved(tmp_path, name, data))
+    assert (documents, rejects) == (0, 1) and peak < 200

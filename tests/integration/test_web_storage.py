@@ -1,3 +1,4 @@
+import gzip
 import random
 import ssl
 import subprocess
@@ -49,6 +50,12 @@ def test_little_more_is_fetched_than_is_read(web: WebServer, url: str, ranges: b
     web.ranges = ranges
     assert storage.read_range(storage.stat(url), 100_000, 50_000) == DATA[100_000:150_000]
     assert web.sent < (100_000 if ranges else 2_000_000)
+
+
+def test_a_compressed_file_takes_one_request_to_read(web: WebServer) -> None:
+    saved(web.folder, "a.txt.gz", gzip.compress(DATA.hex().encode(), 1))
+    assert read(f"{web.url}/a.txt.gz").texts == [DATA.hex()]
+    assert len(web.requests) == 2
 
 
 def test_a_dropped_connection_goes_on_where_it_stopped(web: WebServer, url: str) -> None:

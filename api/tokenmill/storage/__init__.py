@@ -121,11 +121,11 @@ def read_range(entry: Entry, start: int, length: int) -> bytes:
         return file.read(max(0, min(length, entry.size - start)))
 
 
-def open_read(source: str | Entry) -> io.BufferedReader:
-    """A seekable file. A remote one is fetched by ranges as it is read."""
+def open_read(source: str | Entry, *, until: int = 0) -> io.BufferedReader:
+    """A seekable file. A remote one is fetched by ranges as it is read, and up to byte `until` in one request."""
     entry = source if isinstance(source, Entry) else stat(source)
     backend = _backend(entry.location)
-    raw = remote.RemoteFile(entry, backend.fetch) if is_remote(entry.location) else local.PinnedFile(entry)
+    raw = remote.RemoteFile(entry, backend.fetch, until) if is_remote(entry.location) else local.PinnedFile(entry)
     return io.BufferedReader(raw, _BUFFER_SIZE)
 
 

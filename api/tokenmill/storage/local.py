@@ -15,6 +15,7 @@ from tokenmill.storage import roots
 from tokenmill.storage.locations import Entry, Skip
 
 TEMPORARY_SUFFIX = ".tokenmill-tmp"
+_LARGE_READ = 1 << 16
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENFILE, errno.ENOTCONN}
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
 
@@ -94,6 +95,9 @@ class PinnedFile(io.FileIO):
         try:
             count = super().readinto(buffer)
             status = os.fstat(self.fileno())
+            if count and count >= _LARGE_READ and hasattr(os, "posix_fadvise"):
+                # The disk fetches what comes next while the caller works on this.
+                os.posix_fadvise(self.fileno(), self.tell(), 2 * count, os.POSIX_FADV_WILLNEED)
         except OSError as error:
             raise explain(error, "read", self._entry.location) from error
         if status.st_size != self._entry.size or str(status.st_mtime_ns) != self._entry.version:

@@ -36,7 +36,7 @@ class Entry:
 
 def scheme(location: str) -> str:
     """A URL's scheme in lower case, or "" for a path."""
-    match = _SCHEME.match(location)
+    match = None if location[:1] == "/" else _SCHEME.match(location)
     return match[1].lower() if match else ""
 
 

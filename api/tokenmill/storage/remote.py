@@ -90,8 +90,9 @@ class RemoteFile(io.RawIOBase):
     `fetch(entry, start, stop)` yields the bytes from `start`, and may go on past `stop`.
     """
 
-    def __init__(self, entry: Entry, fetch: Callable[[Entry, int, int], Chunks]) -> None:
+    def __init__(self, entry: Entry, fetch: Callable[[Entry, int, int], Chunks], until: int) -> None:
         self._entry = entry
+        self._until = until
         self._fetch = fetch
         self._position = self._run_start = 0
         self._chunks: Chunks | None = None
@@ -139,7 +140,9 @@ class RemoteFile(io.RawIOBase):
         if self._chunks and (chunk := next(self._chunks, b"")):
             return chunk
         run = self._position - self._run_start
-        window = max(wanted, min(run // 2, _MAX_WINDOW) if run >= _READ_AHEAD_AFTER else 0)
+        window = max(
+            wanted, self._until - self._position, min(run // 2, _MAX_WINDOW) if run >= _READ_AHEAD_AFTER else 0
+        )
         self._chunks = self._fetch(self._entry, self._position, min(self._position + window, self._entry.size))
         if chunk := next(self._chunks, b""):
             return chunk

@@ -40,6 +40,18 @@ def test_no_rows_and_wrong_types(tmp_path: Path, name: str, write) -> None:
         read(saved(tmp_path, f"{name}.gz", gzip.compress(write([{"text": "a"}]))))
 
 
+@both_formats
+def test_a_chat_does_not_gain_the_fields_of_other_rows(tmp_path: Path, name: str, write) -> None:
+    rows = [{"messages": [{"arguments": {"city": "Oslo"}}]}, {"messages": [{"arguments": {"unit": "C"}}, {"a": 1}]}]
+    assert read(saved(tmp_path, name, write(rows)), chat=True).rows == rows
+
+
+def test_a_huge_record_is_refused_from_the_footer(tmp_path: Path) -> None:
+    path = saved(tmp_path, "a.parquet", as_parquet([{"text": "a"}, {"text": "x" * 20_000_000}], row_group_size=1))
+    with pytest.raises(InputError, match="in row group 2, a record is larger than 1,000 bytes"):
+        read(path, max_record_size=1000)
+
+
 def test_row_groups_are_grouped_up_to_the_shard_size(tmp_path: Path) -> None:
     rows = [{"text": f"{number:01000}"} for number in range(100)]
     path = saved(tmp_path, "a.parquet", as_parquet(rows, row_group_size=10, compression="none", write_statistics=False))

@@ -14,6 +14,7 @@ from tokenmill.errors import InputError
         'id,text\r1,"a, b"\r2,007\r',
         "id;text\n1;a, b\n2;007\n",
         "sep=;\nid;text\n1;a, b\n2;007\n",
+        'id, text\n1, "a, b"\n2, 007\n',
         "id|text\n1|a, b\n2|007\n",
         "id\ttext\n1\ta, b\n2\t007\n",
         ' ID , Text \n1,"a, b"\n2,007\n',
@@ -28,10 +29,23 @@ def test_files_as_people_save_them(tmp_path: Path, data: str) -> None:
     assert (result.texts, result.kept, result.rejects) == (["a, b", "007"], [{"id": "1"}, {"id": "2"}], {})
 
 
+def test_a_padded_header_trims_no_text(tmp_path: Path) -> None:
+    assert read(saved(tmp_path, "a.csv", "id, text\n1, a \n2,b\n")).texts == [" a ", "b"]
+
+
 def test_a_10_mb_cell_with_line_breaks(tmp_path: Path) -> None:
     texts = ['a "line",\r\n' * 1_000_000, "after"]
     result = read(saved(tmp_path, "a.csv", as_csv([{"text": text} for text in texts])))
     assert (result.texts, result.lines) == (texts, [2, 1_000_003])
+
+
+@pytest.mark.parametrize("limit", [17 << 20, 64 << 20])
+def test_a_cell_too_long_to_hold_at_once(tmp_path: Path, limit: int) -> None:
+    long = f'{"x" * 1000}"\n' * 20_000
+    rows = [{"text": long, "more": "a\nb"}, {"text": "after", "more": ""}]
+    result = read(saved(tmp_path, "a.csv", as_csv(rows)), max_record_size=limit)
+    assert result.texts == ([long, "after"] if limit > len(long) else ["after"])
+    assert (result.lines[-1], len(result.rejects)) == (20_004, limit < len(long))
 
 
 def test_with_one_column_empty_and_blank_cells_are_documents(tmp_path: Path) -> None:

@@ -120,6 +120,13 @@ def test_every_member_is_read(tmp_path: Path, suffix: str) -> None:
         assert read(saved(tmp_path, f"a.jsonl.{suffix}", between.join([*members, b""]))).texts == TEXTS * 5
 
 
+def test_zstd_with_skippable_frames_and_a_long_window(tmp_path: Path) -> None:
+    skippable, data = b"\x50\x2a\x4d\x18\2\0\0\0..", b'{"text": "a"}\n'
+    # A frame with a window of 2 GiB and one raw block.
+    frame = b"\x28\xb5\x2f\xfd\0" + bytes([21 << 3, len(data) << 3 | 1, 0, 0]) + data
+    assert read(saved(tmp_path, "a.jsonl.zst", skippable + frame + skippable + frame + skippable)).texts == ["a", "a"]
+
+
 @pytest.mark.parametrize("suffix", COMPRESSORS)
 @pytest.mark.parametrize("damage", [lambda member: b"?" + member[1:], lambda member: member[:2], lambda _: b"junk"])
 def test_a_damaged_later_member_is_no_shorter_dataset(tmp_path: Path, suffix: str, damage) -> None:

@@ -15,7 +15,7 @@ RECORD = '{"text": "a"}\n'
 
 def make(folder: Path, *names: str) -> None:
     for name in names:
-        saved(folder, name, RECORD if name.lower().endswith(".jsonl") else "a")
+        saved(folder, name, RECORD if ".json" in name.lower() else "a")
 
 
 def names(folder: Path, locations) -> list[str]:
@@ -23,8 +23,19 @@ def names(folder: Path, locations) -> list[str]:
 
 
 def test_a_folder_gives_its_data_and_reports_the_rest(tmp_path: Path) -> None:
-    data = ["B.JSONL", "a.txt", "a/z.jsonl", "license.jsonl", "readme_pairs.jsonl", "shards/b.jsonl"]
-    make(tmp_path, *data, "README.md", "LICENSE", "dataset_info.json", ".git/a.txt", "._a.txt", "a.png", "out/x.txt")
+    data = ["B.JSONL", "a.txt", "a/state.json", "a/z.jsonl", "license.jsonl", "readme_pairs.jsonl", "shards/b.jsonl"]
+    make(
+        tmp_path,
+        *data,
+        "README.md",
+        "LICENSE",
+        "dataset_info.json",
+        "state.json",
+        ".git/a.txt",
+        "._a.txt",
+        "a.png",
+        "out/x.txt",
+    )
     make(tmp_path, "old/manifest.json", "old/rejected.jsonl", "old/shards/a.json", "old/parquet/a.parquet")
     make(tmp_path, "exported/a.parquet")
     saved(tmp_path, "old/plan.json", layout.dump({"id": "0"}))
@@ -32,7 +43,7 @@ def test_a_folder_gives_its_data_and_reports_the_rest(tmp_path: Path) -> None:
     result = read(tmp_path, out=str(tmp_path / "out"))
     assert names(tmp_path, result.files) == data
     assert dict(zip(names(tmp_path, result.skipped), result.skipped.values(), strict=True)) == {
-        **dict.fromkeys(["README.md", "LICENSE", "dataset_info.json"], "a description, not data"),
+        **dict.fromkeys(["README.md", "LICENSE", "dataset_info.json", "state.json"], "a description, not data"),
         **dict.fromkeys([".git", "._a.txt"], "hidden"),
         **dict.fromkeys(["out", "exported", "old/plan.json", "old/manifest.json"], "tokenmill's output"),
         **dict.fromkeys(["old/rejected.jsonl", "old/shards", "old/parquet"], "tokenmill's output"),
@@ -119,5 +130,5 @@ def test_only_a_first_slice_continues_and_compressed_files_stay_whole(tmp_path: 
         saved(tmp_path, name, data)
     saved(tmp_path, "d.jsonl.gz", gzip.compress(RECORD.encode() * 9000))
     shards = read(tmp_path, shard_size=50).shards
-    assert [[piece.start for piece in shard.slices] for shard in shards] == [[0], [0], [50], [100, 0], [0]]
+    assert [[piece.start for piece in shard.slices] for shard in shards] == [[0], [0], [38], [76, 0], [0]]
     assert [shard.splittable for shard in shards] == [True, True, True, True, False]

@@ -50,7 +50,7 @@ def test_lone_surrogates_are_replaced_and_counted(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        (b'{"text": "cut', "not valid JSON (unterminated string at character 10)"),
+        (b'{"text": "cut', r'not valid JSON (unterminated string at character 10, near "{\"text\": \"cut")'),
         (b'{"text": "a"} {"text": "b"}', "not valid JSON (extra data"),
         (b'{"text": null}', 'the field "text" is null, not a string'),
         (b'{"text": 7}', "is a number, not a string"),

@@ -80,7 +80,7 @@ def test_what_is_not_text_is_not_taken_for_it(tmp_path: Path) -> None:
         tar.addfile(tarfile.TarInfo("a.txt"))
     for name, data, message in [
         ("a.tar.gz", archive.getvalue(), "an archive"),
-        ("a.jsonl", gzip.compress(b"{}"), "compressed data"),
+        ("a.jsonl", gzip.compress(b"{}"), "is compressed"),
         ("part-0001", b'{"text": "a"}\n{"text": "b"}\n', "looks like JSON"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from tokenmill_worker import _core
 from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.readers.records import Records
+from tokenmill_worker.readers.records import BATCH_SIZE, Records
 from tokenmill_worker.readers.rows import RowBatch, no_text, quoted
 from tokenmill_worker.readers.source import Source
 
+# A batch is sized by the one before it, so this bounds the harm when rows suddenly grow.
+_MAX_ROWS = 4096
 _OFFSET_TYPES = {pa.string(): np.int32, pa.binary(): np.int32, pa.large_string(): np.int64, pa.large_binary(): np.int64}
 _VIEW_TYPES = (pa.string_view(), pa.binary_view())
 
@@ -78,6 +80,12 @@ def _column(batch: pa.RecordBatch, path: str) -> pa.Array | None:
     return column
 
 
+def next_rows(rows: int, batch: pa.RecordBatch, records: Records) -> int:
+    """How many rows to ask for next, when asking for `rows` gave this batch."""
+    fitting = batch.num_rows * BATCH_SIZE // max(records.size, batch.nbytes, 1)
+    return int(max(1, min(fitting, rows * 8, _MAX_ROWS)))
+
+
 def read_batch(source: Source, batch: pa.RecordBatch, *, position: int) -> Records:
     options = source.options
     first, last = source.lines_read + 1, source.lines_read + batch.num_rows
@@ -91,7 +99,8 @@ def read_batch(source: Source, batch: pa.RecordBatch, *, position: int) -> Recor
         return source.records(numbers, texts=texts, kept=kept, lines_read=last, size=size, position=position)
     rows = RowBatch(source, keep=False)
     if column is None:
-        used = [_add_row(source, rows, first + index, row, batch) for index, row in enumerate(batch.to_pylist())]
+        values = batch.to_pylist(maps_as_pydicts="lossy")
+        used = [_add_row(source, rows, number, row, batch) for number, row in enumerate(values, first)]
     else:
         # As bytes, so that one text that is not UTF-8 costs one record.
         values = column.cast(pa.large_binary())
@@ -105,7 +114,14 @@ def _add_row(source: Source, rows: RowBatch, number: int, row: object, batch: pa
     if batch.get_total_buffer_size() > limit and batch.slice(number - source.lines_read - 1, 1).nbytes > limit:
         rows.reject(number, source.options.too_large)
         return False
-    return rows.add(number, row)
+    return rows.add(number, _without_nulls(row) if source.options.chat else row)
+
+
+def _without_nulls(value: object) -> object:
+    """A struct has the fields of every row, so a tool call would gain the arguments of all the others."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(item) for name, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _add_text(source: Source, rows: RowBatch, number: int, value: pa.Scalar) -> bool:

@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 from tokenmill import storage
 from tokenmill.errors import InputError
@@ -27,7 +27,7 @@ class _Decompressor(Protocol):
 def _gzip() -> tuple[_Decompressor, type[Exception]]:
     from isal import igzip_lib
 
-    return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
+    return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), cast(type[Exception], igzip_lib.IsalError)
 
 
 def _zstd() -> tuple[_Decompressor, type[Exception]]:

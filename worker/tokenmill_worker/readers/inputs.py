@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import get_args
 
 from xxhash import xxh3_128_intdigest
@@ -15,8 +15,8 @@ from tokenmill_worker.readers.formats import FORMATS, suffix_of
 
 # Files that come with a dataset and describe it.
 _DESCRIPTION = re.compile(
-    r"(read_?me([-_. ]\w{1,8})?|licen[cs]e(-[\w.-]+)?|copying|notice|changelog|citation|checksums|(md5|sha\d+)sums?)"
-    r"(\.(txt|md|markdown|rst))?(?<!\.jsonl)(?<!\.json)(?<!\.[ct]sv)|(dataset_infos?|dataset_dict|state)\.json",
+    r"(read_?me([-_]\w{1,8}|\.[a-z]{2}(?=\.))?|licen[cs]e(-[\w-]+)?|copying|notice|changelog|citation|checksums|(md5|sha\d+)sums?)"
+    r"(\.(txt|md|markdown|rst))?|(dataset_infos?|dataset_dict)\.json",
     re.IGNORECASE,
 )
 _OUTPUT_NAMES = {
@@ -88,10 +88,10 @@ class _Finder:
     def _list(self, pattern: str) -> Iterator[Entry]:
         self._last_skip = ""
         entry = None
-        for entry in storage.walk(pattern, skip=lambda *child: self._skip(*child, "")):
+        for entry in storage.walk(pattern, skip=partial(self._skip, "")):
             yield entry
         if entry is None and not self._last_skip and storage.is_pattern(pattern):
-            for entry in storage.glob(pattern, skip=lambda *child: self._skip(*child, pattern)):
+            for entry in storage.glob(pattern, skip=partial(self._skip, pattern)):
                 yield entry
         if entry is not None or (pattern == self._out and len(self._given) > 1):
             return
@@ -102,7 +102,7 @@ class _Finder:
             raise InputError(f"No file matches {shown}. Check the folder and the suffix.")
         raise InputError(f"{shown} does not exist, or is an empty folder. Check the path.")
 
-    def _skip(self, location: str, is_folder: bool, pattern: str) -> bool:
+    def _skip(self, pattern: str, location: str, is_folder: bool) -> bool:
         if reason := self._reason(location, is_folder, pattern):
             self._last_skip = f"{storage.name(location)}: {reason}"
             self._skipped(storage.redact(location), reason)
@@ -110,14 +110,14 @@ class _Finder:
 
     def _reason(self, location: str, is_folder: bool, pattern: str) -> str:
         """Why to leave something out of a listing. A pattern gets what it spells: a dot, a README or a suffix."""
-        name, wanted = storage.name(location), storage.name(pattern)
+        name, wanted = storage.name(location), pattern.rpartition("/")[2]
         if name.startswith(".") and not any(part[:1] == "." and fnmatchcase(name, part) for part in pattern.split("/")):
             return "hidden"
         if is_folder:
             # On a remote store, the look for an export would cost a request for every folder.
-            is_export = not storage.is_remote(location) and _is_ours(storage.join(location, "export.json"))
+            is_export = not storage.is_remote(location) and _is_ours(storage.join(location, layout.EXPORT))
             return _OUTPUT if location == self._out or is_export or self._is_output(location) else ""
-        is_wanted = fnmatchcase(name, wanted)
+        is_wanted = bool(wanted) and fnmatchcase(name, wanted)
         if is_wanted and not storage.is_pattern(wanted):
             return ""
         if reason := self._not_data(location):
@@ -126,7 +126,9 @@ class _Finder:
         return "" if is_known else "not a known data format"
 
     def _not_data(self, location: str) -> str:
-        if _DESCRIPTION.fullmatch(storage.name(location)):
+        name = storage.name(location)
+        is_state = name == "state.json" and storage.exists(storage.join(_parent(location), "dataset_info.json"))
+        if is_state or _DESCRIPTION.fullmatch(name):
             return "a description, not data"
         return _OUTPUT if self._is_output(location) else ""
 

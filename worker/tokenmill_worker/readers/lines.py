@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tokenmill.errors import StorageError
-from tokenmill_worker.readers.records import BATCH_SIZE
+from tokenmill_worker.readers.records import BATCH_SIZE, HELD_SIZE
 from tokenmill_worker.readers.source import Source
 
 # The JSON parser may read this far past the data.
 _PADDING = bytes(64)
-# A longer record waits on disk until it is known to be within the limit.
-_HELD_SIZE = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +25,8 @@ class Block:
 
 def cuts(source: Source, shard_size: int) -> Sequence[int]:
     """A file of plain lines can be cut at any byte, since a line belongs to the slice in which it begins."""
-    return range(shard_size, source.slice.size, shard_size) if source.is_plain else ()
+    step = source.even_size(shard_size)
+    return range(step, source.slice.size, step) if source.is_plain else ()
 
 
 def count_lines(source: Source) -> int:
@@ -107,7 +106,7 @@ class Gatherer:
         self.size += len(chunk)
         if self.size <= self._limit:
             self._chunks.append(chunk)
-            if self.size > _HELD_SIZE:
+            if self.size > HELD_SIZE:
                 self._spill(self._chunks)
                 self._chunks.clear()
 
@@ -119,6 +118,10 @@ class Gatherer:
             self._spill([padding])
             self._spool.seek(0)
             return self._spool.read(self.size + len(padding)) if self.size <= self._limit else None
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
 
     def _spill(self, chunks: Iterable[bytes]) -> None:
         import tempfile

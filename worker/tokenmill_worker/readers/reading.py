@@ -34,8 +34,9 @@ def read_shard(shard: Shard, options: ReadOptions) -> Iterator[Records]:
 def _batches(shard: Shard, options: ReadOptions) -> Iterator[Records]:
     before = 0
     for index, piece in enumerate(shard.slices):
-        with Source(piece, options, index=index, before=before) as source:
-            yield from format_of(piece.location).read(source)
+        form = format_of(piece.location)
+        with Source(piece, options, index=index, before=before, in_order=form.in_order) as source:
+            yield from form.read(source)
             before += piece.stop - piece.start
             if not source.batches or (index == len(shard.slices) - 1 and source.progress < before):
                 yield RowBatch(source).finish(source.lines_read, size=0, position=piece.stop)
@@ -45,5 +46,6 @@ def first_line(piece: Slice, options: ReadOptions) -> int:
     """The line of its file on which a slice starts. This reads all that comes before it."""
     if not piece.continues:
         return 1
-    with Source(replace(piece, start=0, stop=piece.start), options) as source:
-        return 1 + format_of(piece.location).count_lines(source)
+    form = format_of(piece.location)
+    with Source(replace(piece, start=0, stop=piece.start), options, in_order=form.in_order) as source:
+        return 1 + form.count_lines(source)

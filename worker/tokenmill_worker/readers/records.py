@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pyarrow
 
 BATCH_SIZE = 1 << 20
+# A longer record waits on disk until it is known to be within the limit.
+HELD_SIZE = 16 << 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,7 +26,7 @@ class ReadOptions:
     encoding: str = "utf-8"
     split_text: str | None = None
     chat: bool = False
-    max_record_size: int = 256 << 20
+    max_record_size: int = 256_000_000
 
     def __post_init__(self) -> None:
         try:
@@ -38,7 +40,7 @@ class ReadOptions:
 
     @property
     def too_large(self) -> str:
-        return f"the record is larger than {self.max_record_size:,} bytes. Raise --max-record-size to read it."
+        return f"a record is larger than {self.max_record_size:,} bytes. Raise --max-record-size to read it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +101,6 @@ def merge(batches: Sequence[Records]) -> Records:
 
 
 def _join(batches: Sequence[TextBatch]) -> TextBatch:
-    data = b"".join(memoryview(batch.data)[batch.offsets[0] : batch.offsets[-1]] for batch in batches)
+    data = b"".join(cast(bytes, batch.data)[batch.offsets[0] : batch.offsets[-1]] for batch in batches)
     lengths = [batch.offsets[1:] - batch.offsets[:-1] for batch in batches]
     return TextBatch(data, np.concatenate([np.zeros(1, np.uint64), *lengths]).cumsum())

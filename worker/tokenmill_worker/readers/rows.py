@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -46,9 +46,10 @@ def quoted(names: Iterable[str]) -> str:
 
 
 def no_text(noun: str, wanted: str, found: list[str], texts: list[str]) -> str:
-    """Why there is no text, and what to try. `texts` are the found names that may hold it, likeliest first."""
-    named = {name.strip().casefold(): name for name in texts}
-    guess = next((named[name] for name in (wanted.casefold(), *_TEXT_NAMES) if name in named), next(iter(texts), ""))
+    """Why there is no text, and what to try. `texts` are the found names that may hold it."""
+    named = {name.rpartition(".")[2].strip().casefold(): name for name in reversed(texts)}
+    likely = [named[name] for name in (wanted.casefold(), *_TEXT_NAMES) if name in named]
+    guess = likely[0] if likely else texts[0] if len(texts) == 1 else ""
     if {"messages", "conversations"} & set(found):
         advice = "Use --chat."
     elif re.fullmatch(r"[\w.-]{1,60}", guess):
@@ -62,15 +63,12 @@ def _kind(value: Any) -> str:
     return _KINDS.get(type(value), "an object" if isinstance(value, dict) else type(value).__name__)
 
 
-def _strings(row: dict[str, Any], depth: int = 3) -> dict[str, int]:
-    """The length of each string in a row, by its path."""
-    lengths = {}
+def _string_paths(row: dict[str, Any], depth: int = 3) -> Iterator[str]:
     for name, value in row.items():
         if isinstance(value, str):
-            lengths[name] = len(value)
+            yield name
         elif isinstance(value, dict) and depth:
-            lengths |= {f"{name}.{path}": length for path, length in _strings(value, depth - 1).items()}
-    return lengths
+            yield from (f"{name}.{path}" for path in _string_paths(value, depth - 1))
 
 
 class RowBatch:
@@ -102,7 +100,8 @@ class RowBatch:
     def add(self, line: int, row: Any, *, surrogates: bool = False) -> bool:
         """Add a row, or reject it and return False. With `surrogates`, its strings may hold lone ones."""
         if not isinstance(row, dict):
-            self.reject(line, f"the record is {_kind(row)}, not an object with fields.")
+            advice = " If the whole file is one array, name it .json." if isinstance(row, list) else ""
+            self.reject(line, f"the record is {_kind(row)}, not an object with fields.{advice}")
             return False
         if self._options.chat:
             self._lines.append(line)
@@ -120,8 +119,7 @@ class RowBatch:
     def _add_value(self, line: int, text: Any, row: dict[str, Any]) -> str | None:
         wanted = self._options.text_field
         if text is MISSING:
-            lengths = _strings(row)
-            return no_text("field", wanted, list(row), sorted(lengths, key=lambda name: -lengths[name]))
+            return no_text("field", wanted, list(row), list(_string_paths(row)))
         if not isinstance(text, str | bytes):
             return f"the field {quoted([wanted])} is {_kind(text)}, not a string."
         data = text.encode() if isinstance(text, str) else text

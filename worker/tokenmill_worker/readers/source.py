@@ -2,9 +2,11 @@
 
 import codecs
 import io
+import math
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -20,28 +22,27 @@ NOT_UTF8 = "the text is not UTF-8. Name the file's encoding with --encoding, suc
 _GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # Openings that would otherwise be tokenized as if they were text, or get a message that misleads.
 _NOT_TEXT = {
-    re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff"): "the text is not UTF-8. Use --encoding utf-32.",
-    re.compile(rb"\xff\xfe|\xfe\xff"): "the text is not UTF-8. Use --encoding utf-16.",
-    re.compile(rb"(?:[^\0]\0){4}"): "the text is not UTF-8. Use --encoding utf-16-le.",
-    re.compile(rb"(?:\0[^\0]){4}"): "the text is not UTF-8. Use --encoding utf-16-be.",
-    re.compile(rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ"): (
-        "this is compressed data. End the file's name with .gz, .zst, .bz2 or .xz, as fits."
-    ),
-    re.compile(rb"PK\x03\x04|(?s:.{257})ustar(?:\0|  \0)"): (
-        "this is an archive or an office document. Unpack it, or save it as CSV or text."
-    ),
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": "the text is not UTF-8. Use --encoding utf-32.",
+    rb"\xff\xfe|\xfe\xff": "the text is not UTF-8. Use --encoding utf-16.",
+    rb"(?:[^\0]\0){4}": "the text is not UTF-8. Use --encoding utf-16-le.",
+    rb"(?:\0[^\0]){4}": "the text is not UTF-8. Use --encoding utf-16-be.",
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ": "this is compressed. Add .gz, .zst, .bz2 or .xz to its name.",
+    rb"PK\x03\x04|.{257}ustar *\0": "this is an archive or an office document. Unpack it, or save it as CSV or text.",
 }
+_NOT_TEXT_OPENING = re.compile(b"|".join(b"(%s)" % pattern for pattern in _NOT_TEXT), re.DOTALL)
 
 
 class Source:
-    def __init__(self, piece: Slice, options: ReadOptions, *, index: int = 0, before: int = 0) -> None:
+    def __init__(
+        self, piece: Slice, options: ReadOptions, *, index: int = 0, before: int = 0, in_order: bool = False
+    ) -> None:
         """`index` is the slice's place in its shard, and `before` the size of the slices ahead of it."""
         self.slice = piece
         self.options = options
         self.index = index
         self.name = storage.redact(piece.location)
         self.compression = compression_of(piece.location)
-        self.file = storage.open_read(piece.entry)
+        self.file = storage.open_read(piece.entry, until=piece.stop if in_order else 0)
         self.batches = 0
         self.lines_read = 0
         self.progress = self._before = before
@@ -69,9 +70,8 @@ class Source:
         if not self.options.is_utf8:
             stream = stream_of(self._transcode(stream))
         opening = stream.peek()
-        for pattern, reason in _NOT_TEXT.items():
-            if pattern.match(opening):
-                raise self.error(reason, line=1)
+        if found := _NOT_TEXT_OPENING.match(opening):
+            raise self.error(next(compress(_NOT_TEXT.values(), found.groups())), line=1)
         if opening.startswith(codecs.BOM_UTF8):
             stream.read(len(codecs.BOM_UTF8))
         return stream
@@ -95,6 +95,10 @@ class Source:
             yield chunk
             if not data:
                 return
+
+    def even_size(self, shard_size: int) -> int:
+        """The size that cuts the file into as few pieces as `shard_size` does, but equal, so workers end together."""
+        return math.ceil(self.slice.size / math.ceil(self.slice.size / shard_size))
 
     def error(self, reason: str, *, line: int | None = None) -> InputError:
         return InputError(f"{self.name}, line {line}: {reason}" if line else f"{self.name}: {reason}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 
 from tokenmill import storage
@@ -39,6 +40,8 @@ class Format:
     cuts: Callable[[Source, int], Sequence[int]] | None = None
     # How many lines begin in a slice that such a cut has ended.
     count_lines: Callable[[Source], int] = lines.count_lines
+    # Whether a slice is read from its start to its end, so that one request can fetch it.
+    in_order: bool = True
 
 
 def suffix_of(location: str) -> str:
@@ -50,5 +53,10 @@ def suffix_of(location: str) -> str:
 
 
 def format_of(location: str) -> Format:
-    found: Format = import_module(f"{__name__}.{FORMATS.get(suffix_of(location), 'text')}").FORMAT
+    return _load(FORMATS.get(suffix_of(location), "text"))
+
+
+@cache
+def _load(module: str) -> Format:
+    found: Format = import_module(f"{__name__}.{module}").FORMAT
     return found

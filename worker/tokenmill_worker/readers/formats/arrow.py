@@ -8,32 +8,34 @@ import pyarrow as pa
 from tokenmill import storage
 from tokenmill_worker.readers import columns
 from tokenmill_worker.readers.formats import Format
-from tokenmill_worker.readers.records import BATCH_SIZE, Records
+from tokenmill_worker.readers.records import Records
 from tokenmill_worker.readers.source import Source
 
 _END_OF_STREAM = bytes(4)
-_MAX_ROWS = 16384
 
 
 def read(source: Source) -> Iterator[Records]:
     entry = source.slice.entry
     # A record batch may be as large as the file. Mapped, only the rows at hand take memory.
     mapping = None if storage.is_remote(entry.location) else storage.map_file(entry.location)
+    rows, begin = 1, 0
     with columns.explained(source, "Arrow"):
-        for batch, position in _record_batches(source, source.file if mapping is None else pa.BufferReader(mapping)):
+        file = pa.PythonFile(source.file, "r") if mapping is None else pa.BufferReader(mapping)
+        for batch, end in _record_batches(source, file):
             batch.validate()
-            start, rows = 0, 1
-            while start < batch.num_rows:
-                piece = batch.slice(start, rows)
+            done = 0
+            while done < batch.num_rows:
+                piece = batch.slice(done, rows)
                 _check_offsets(piece)
-                records = columns.read_batch(source, piece, position=position)
+                done += piece.num_rows
+                records = columns.read_batch(source, piece, position=begin + (end - begin) * done // batch.num_rows)
+                rows = columns.next_rows(rows, piece, records)
                 yield records
                 if isinstance(mapping, mmap.mmap):
                     mapping.madvise(mmap.MADV_DONTNEED)
                     if storage.stat(entry.location) != entry:
                         raise entry.changed()
-                start += rows
-                rows = max(1, min(rows * BATCH_SIZE // max(records.size, 1), rows * 8, _MAX_ROWS))
+            begin = end
 
 
 def _check_offsets(batch: pa.RecordBatch) -> None:
@@ -43,7 +45,7 @@ def _check_offsets(batch: pa.RecordBatch) -> None:
         (column.view(binary[column.type]) if column.type in binary else column).validate(full=True)
 
 
-def _record_batches(source: Source, file: object) -> Iterator[tuple[pa.RecordBatch, int]]:
+def _record_batches(source: Source, file: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch, int]]:
     """The needed columns of each record batch, and about how far into the file it ends."""
     size = source.slice.size
     is_file = source.file.read(6) == b"ARROW1"
@@ -52,9 +54,8 @@ def _record_batches(source: Source, file: object) -> Iterator[tuple[pa.RecordBat
     if not is_file and source.file.read() != _END_OF_STREAM:
         raise pa.ArrowInvalid("no end-of-stream marker")
     source.file.seek(0)
-    stream = pa.PythonFile(file, "r") if file is source.file else file
     reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(
-        stream, options=pa.ipc.IpcReadOptions(use_threads=False)
+        file, options=pa.ipc.IpcReadOptions(use_threads=False)
     )
     names = columns.needed_columns(source, reader.schema)
     wanted = [n for n in reader.schema.names if names is None or any(f"{path}.".startswith(f"{n}.") for path in names)]
@@ -63,7 +64,7 @@ def _record_batches(source: Source, file: object) -> Iterator[tuple[pa.RecordBat
             yield reader.get_batch(index).select(wanted), size * (index + 1) // count
     else:
         for batch in reader:
-            yield batch.select(wanted), stream.tell()
+            yield batch.select(wanted), file.tell()
 
 
-FORMAT = Format(read)
+FORMAT = Format(read, in_order=False)

@@ -2,19 +2,21 @@
 
 import csv
 import io
+import re
 import sys
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import Self
 
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.formats import Format, suffix_of
-from tokenmill_worker.readers.records import Records
+from tokenmill_worker.readers.records import HELD_SIZE, Records
 from tokenmill_worker.readers.rows import RowBatch, no_text, quoted
 from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
-# How much of a tab-separated file is tried to learn whether it quotes its cells.
+# How much of a file shows how it quotes and separates its cells.
 _SAMPLE_SIZE = 4 << 20
 _CHAT_COLUMNS = ("messages", "conversations")
 
@@ -27,11 +29,17 @@ def read(source: Source) -> Iterator[Records]:
     if not (header := _find_header(source, text)):
         return
     delimiter, names = header
+    text.delimiter = delimiter
     columns = _find_columns(source, names)
     # Spreadsheets pad rows with empty cells.
     width = max(index for index, name in enumerate(names) if name.strip()) + 1
-    quoting = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(text.peek(_SAMPLE_SIZE)) else csv.QUOTE_MINIMAL
-    rows = csv.reader(text, delimiter=delimiter, quoting=quoting, strict=True)
+    rows = csv.reader(
+        text,
+        delimiter=delimiter,
+        quotechar=None if delimiter == "\t" and _is_unquoted(text.peek()) else '"',
+        skipinitialspace=all(name[:1] == " " for name in names[1:] or [""]) and _is_spaced(text.peek(), delimiter),
+        strict=True,
+    )
     batch = RowBatch(source)
     while True:
         line = text.start_record()
@@ -81,15 +89,14 @@ class _Lines:
 
     def __init__(self, source: Source) -> None:
         self.number = self.record_size = self.bad_line = 0
+        self.delimiter = ","
         self._source = source
         self._first = 1
         self._lines = self._read()
-        # The parser cannot pass over a record, so past this size the job fails instead of rejecting one.
-        self._max_held = max(source.options.max_record_size, 16 << 20)
 
     def _read(self) -> Iterator[bytes | None]:
         # As in `csv`, a lone "\r" ends a line too: Excel for Mac writes them.
-        for block in lines.blocks(self._source.text, self._max_held):
+        for block in lines.blocks(self._source.text, max(self._source.options.max_record_size, HELD_SIZE)):
             yield from bytes(block.data[: block.length]).splitlines(keepends=True) if block else [None]
 
     def start_record(self) -> int:
@@ -97,30 +104,46 @@ class _Lines:
         self._first = self.number + 1
         return self._first
 
-    def peek(self, size: int) -> list[str]:
-        ahead = []
+    def peek(self) -> list[str]:
+        ahead, size = [], 0
         for line in self._lines:
             ahead.append(line)
-            size -= len(line) if line is not None else size
-            if size <= 0:
+            if line is None or (size := size + len(line)) >= _SAMPLE_SIZE:
                 break
         self._lines = chain(ahead, self._lines)
-        return [line.decode(errors="surrogateescape") for line in ahead if line is not None]
+        return [line.decode(errors="replace") for line in ahead if line is not None]
 
-    def __iter__(self) -> "_Lines":
+    def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> str:
-        line = next(self._lines)
-        self.number += 1
-        self.record_size += len(line or b"")
-        if line is None or self.record_size > self._max_held + 1:
-            raise self._source.error(self._source.options.too_large, line=self._first)
+        line = self._next_line() if self.record_size < HELD_SIZE else self._rest_of_record()
         try:
             return line.decode()
         except UnicodeDecodeError:
             self.bad_line = self.bad_line or self.number
             return line.decode(errors="replace")
+
+    def _next_line(self) -> bytes:
+        if (line := next(self._lines)) is None:
+            # Nothing tells whether that line left a quote open, so no later row can be trusted.
+            raise self._source.error(self._source.options.too_large, line=self._first)
+        self.number += 1
+        self.record_size += len(line)
+        return line
+
+    def _rest_of_record(self) -> bytes:
+        """From inside a quoted cell to the record's end; or, if that is past the limit, just a closing quote."""
+        rest = lines.Gatherer(self._source.options.max_record_size - self.record_size)
+        try:
+            while True:
+                rest.add(line := self._next_line())
+                if b'"' in line:
+                    probe = csv.reader(['"' + line.decode(errors="replace"), ""], delimiter=self.delimiter)
+                    if next(probe) and probe.line_num == 1:
+                        return rest.take() or b'"'
+        finally:
+            rest.close()
 
 
 def _find_header(source: Source, text: _Lines) -> tuple[str, list[str]] | None:
@@ -131,6 +154,7 @@ def _find_header(source: Source, text: _Lines) -> tuple[str, list[str]] | None:
     for line in islice((line for line in text if line.strip()), _MAX_TITLE_LINES + 1):
         if text.bad_line:
             raise source.error(NOT_UTF8, line=text.bad_line)
+        text.start_record()
         for delimiter in delimiters:
             cells = _cells(line, delimiter)
             if wanted & set(map(_fold, cells)) and not any(_is_row(_cells(each, delimiter), cells) for each in above):
@@ -180,6 +204,11 @@ def _is_unquoted(sample: list[str]) -> bool:
     except csv.Error as error:
         return "end of data" not in str(error) and len({line.count("\t") for line in sample if line.strip()}) == 1
     return False
+
+
+def _is_spaced(sample: list[str], delimiter: str) -> bool:
+    """Whether a space follows every delimiter outside quotes, and so is a part of it."""
+    return not re.search(rf"{re.escape(delimiter)}[^ \r\n]", re.sub('"[^"]*"?', '"', "".join(sample)))
 
 
 FORMAT = Format(read)

@@ -13,7 +13,7 @@ from tokenmill_worker.batches import TextBatch
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.records import Records
-from tokenmill_worker.readers.rows import RowBatch
+from tokenmill_worker.readers.rows import RowBatch, quoted
 from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 # Takes NaN, lone surrogates and raw control characters in strings.
@@ -94,9 +94,8 @@ def _explain(error: json.JSONDecodeError) -> str:
     if error.doc.strip() in ("[", "{", "[{"):
         return "a record of JSONL must be on one line. If the file is a JSON array or is indented, name it .json."
     problem = error.msg.removesuffix(" at").removesuffix(" starting")
-    return (
-        f"not valid JSON ({problem[0].lower()}{problem[1:]} at character {error.pos + 1}). Mend or remove the record."
-    )
+    near = quoted([error.doc[max(0, error.pos - 12) : error.pos + 12].strip()])
+    return f"not valid JSON ({problem[0].lower()}{problem[1:]} at character {error.pos + 1}, near {near}). Mend it."
 
 
 FORMAT = Format(read, lines.cuts)

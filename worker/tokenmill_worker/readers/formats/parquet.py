@@ -7,11 +7,8 @@ import pyarrow.parquet as pq
 
 from tokenmill_worker.readers import columns
 from tokenmill_worker.readers.formats import Format
-from tokenmill_worker.readers.records import BATCH_SIZE, Records
+from tokenmill_worker.readers.records import BATCH_SIZE, HELD_SIZE, Records
 from tokenmill_worker.readers.source import Source
-
-# A batch is sized by the one before it, so this bounds the harm when rows suddenly grow.
-_MAX_ROWS = 4096
 
 
 def _open(source: Source) -> pq.ParquetFile:
@@ -38,25 +35,36 @@ def read(source: Source) -> Iterator[Records]:
         file = _open(source)
         names = columns.needed_columns(source, file.schema_arrow)
         groups = _groups(source, file)
+        _check_record_size(source, file, groups)
         total = sum(file.metadata.row_group(index).num_rows for index in groups)
         piece, rows = source.slice, 1
         for batch in file.iter_batches(rows, groups, names, use_threads=False) if total else ():
             position = piece.start + (piece.stop - piece.start) * (source.lines_read + batch.num_rows) // total
             records = columns.read_batch(source, batch, position=position)
-            fitting = batch.num_rows * BATCH_SIZE // max(records.size, batch.nbytes, 1)
-            rows = max(1, min(fitting, rows * 8, _MAX_ROWS))
+            rows = columns.next_rows(rows, batch, records)
             file.reader.set_batch_size(rows)
             yield records
         if source.lines_read != total:
             raise source.error(f"it is damaged: it gave {source.lines_read:,} of {total:,} rows. Fetch it again.")
 
 
+def _check_record_size(source: Source, file: pq.ParquetFile, groups: list[int]) -> None:
+    """A page is decompressed whole, so stop before one that the footer shows to hold a huge record."""
+    limit = max(source.options.max_record_size, HELD_SIZE)
+    for index in groups:
+        group = file.metadata.row_group(index)
+        for column in map(group.column, range(group.num_columns)):
+            is_text = column.path_in_schema == source.options.text_field
+            if is_text and column.total_uncompressed_size > (limit + BATCH_SIZE) * max(group.num_rows, 1):
+                raise source.error(f"in row group {index + 1}, {source.options.too_large}")
+
+
 def cuts(source: Source, shard_size: int) -> Sequence[int]:
     with columns.explained(source, "Parquet"):
         starts = _starts(source, _open(source))
-    found = [0]
+    found, even = [0], source.even_size(shard_size)
     for start, stop in pairwise((*starts, source.slice.size)):
-        if start > found[-1] and stop - found[-1] > shard_size:
+        if start > found[-1] and (start - found[-1] >= even or stop - found[-1] > shard_size):
             found.append(start)
     return found[1:]
 
@@ -67,4 +75,4 @@ def count_lines(source: Source) -> int:
         return sum(file.metadata.row_group(index).num_rows for index in _groups(source, file))
 
 
-FORMAT = Format(read, cuts, count_lines)
+FORMAT = Format(read, cuts, count_lines, in_order=False)
