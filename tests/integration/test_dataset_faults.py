@@ -3,6 +3,7 @@
 import errno
 import gzip
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
@@ -26,7 +27,7 @@ from tests.support.datasets import (
 from tests.support.reference import reference, shipped_model
 from tokenmill import layout, open_dataset, storage
 from tokenmill.dataset.verify import find_faults
-from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, StorageError
+from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, PassingError, StorageError
 from tokenmill_worker.engines.native import NativeEngine
 from tokenmill_worker.model import Model
 
@@ -303,6 +304,19 @@ def test_a_full_disk_leaves_the_job_resumable(corpus, tmp_path, monkeypatch, syn
     assert not list(tmp_path.rglob(".*"))
     tokenize(corpus, tmp_path / "out", shard_size=2000)
     assert_sound(tmp_path / "out")
+
+
+def test_an_error_in_a_background_sync_fails_the_part(corpus, tmp_path, monkeypatch):
+    def sync(descriptor):
+        if threading.current_thread() is not threading.main_thread():
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    job = begin(corpus, tmp_path / "out")
+    monkeypatch.setattr("tokenmill_worker.tasks.dataset.streams.SYNC_SIZE", 1000)
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(PassingError, match="Input/output error"):
+        job.shard(0)
+    assert not contents(tmp_path / "out", ".npy")
 
 
 @pytest.fixture
