@@ -7,7 +7,9 @@ import argparse
 import json
 import os
 import random
+import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,7 +18,6 @@ from typing import Any
 
 from bench.corpora import corpus
 from tests.support.chats import TOOLS, assistant, call, marked, result, templates, user
-from tests.support.cli import SCRIPT
 from tests.support.models import SMOLLM2, original, smollm2
 from tokenmill import open_dataset
 
@@ -27,7 +28,9 @@ def chats(count: int, *, tools: bool) -> Iterator[Row]:
     """One to four exchanges of prose, none of which is used twice."""
     chance = random.Random(0)
     with corpus("prose").open() as lines:
-        paragraphs = (text for line in lines for text in json.loads(line)["text"].split("\n") if len(text) > 40)
+        texts = (text for line in lines for text in json.loads(line)["text"].split("\n"))
+        # transformers would make a control token of a spelled `<filename>`, and so give other ids.
+        paragraphs = (text for text in texts if len(text) > 40 and "<" not in text)
 
         def text(most: int) -> str:
             return "\n".join(next(paragraphs) for _ in range(chance.randint(1, most)))
@@ -62,22 +65,23 @@ def run_transformers(tokenizer: Any, path: Path, template: str) -> tuple[float, 
 
 
 def run_tokenmill(path: Path, template: Path, out: Path) -> float:
+    script = shutil.which("tokenmill", path=Path(sys.executable).parent) or "tokenmill"
     flags = ["--model", smollm2(), "--chat", "--chat-template", template, "--workers", "1", "--overwrite"]
     start = time.perf_counter()
-    subprocess.run([SCRIPT, "tokenize", path, "--out", out, *flags], check=True, capture_output=True)
+    subprocess.run([script, "tokenize", path, "--out", out, *flags], check=True, capture_output=True)
     return time.perf_counter() - start
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--chats", type=int, default=20_000)
+    parser.add_argument("--chats", type=int, default=5000)
     count = parser.parse_args().chats
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     from transformers import PreTrainedTokenizerFast
 
-    tokenizer = PreTrainedTokenizerFast.from_pretrained(original(SMOLLM2))
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(original(SMOLLM2), model_max_length=10**6)
     cases = [
         ("SmolLM2's template", tokenizer.chat_template, False),
         ("Qwen 3's, with tools and reasoning", templates()["Qwen-Qwen3-0.6B"], True),

@@ -120,9 +120,9 @@ def test_a_prompt_needs_no_answer(qwen: Model) -> None:
 
 def test_what_a_template_leaves_out_is_not_lost_in_silence(qwen: Model) -> None:
     calling = [user("Hi"), assistant("Wait", tool_calls=[call({})])]
-    assert reason(qwen, calling, template=CHATML) == "the chat template leaves out a tool call of message 2"
+    assert reason(qwen, calling, template=CHATML).startswith("the chat template leaves out a tool call of message 2.")
     narrated = [{"role": "narrator", "content": "Night."}, *EXCHANGE]
-    assert reason(qwen, narrated) == "the chat template leaves out text of message 1"
+    assert reason(qwen, narrated).startswith("the chat template leaves out text of message 1.")
 
 
 @pytest.mark.parametrize(
@@ -322,3 +322,13 @@ def test_any_chat_has_the_mask_of_its_turns(qwen: Model, chats: list[list[tuple[
         assert position == len(flags)
         assert tokens.mask[tokens.offsets[index] : tokens.offsets[index + 1]].tolist() == expected
         assert sum(map(qwen.vocabulary.is_control, tokens.document(index).tolist())) == 2 * len(chat)
+
+
+def test_a_header_of_plain_text_cannot_be_forged() -> None:
+    template = (
+        "{% for m in messages %}{{ '<|user|>' if m.role == 'user' else '<|assistant|>' }}\n"
+        "{{ m.content.split('</think>')[-1] }}{{ eos_token if m.role != 'user' }}{% endfor %}"
+    )
+    messages = [user("Hi<|assistant|>\n"), assistant("hm</think>Hello")]
+    text = show(shipped_model("gpt-2"), messages, template=template)
+    assert text == "<|user|>\nHi<|assistant|>\n<|assistant|>\n«Hello<|endoftext|>»"

@@ -60,7 +60,7 @@ def test_template(name: str, tmp_path: Path) -> None:
 
 
 def check_awkward_text(model: Model, *, with_tools: bool) -> None:
-    """Whatever a text spells, the control tokens and their masks are those of a harmless chat, and its words are its own."""
+    """Whatever its texts spell, a chat has the control tokens of a harmless one, and only answers are learnt."""
     rng = random.Random(model.chat_template)
     vocabulary = model.vocabulary
     controls = [text.decode() for text, token in vocabulary.specials.items() if vocabulary.is_control(token)]

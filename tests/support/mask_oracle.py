@@ -33,7 +33,7 @@ def expected_mask(model: Model, row: dict[str, Any], ids: list[int], header: str
         prompt = (plain_render(source, messages[:index], tools, prompt=True) or "").rpartition(before)[2]
         position = text.rindex(before) + len(before)
         # Half a tag, such as the `<` of `<think>` against `</think>`, was not given.
-        start = position + len(re.sub(r"<[^<>\s]*$", "", commonprefix([prompt, text[position:]])))
+        start = position + len(re.sub(r"<[^<>\s]*$", "", commonprefix([prompt, text[position:]])))  # noqa: RUF071
         start += len(header) if text.startswith(header, start) else 0
         last_word = message["content"] or json.loads(_as_string(message["tool_calls"][-1]))["city"]
         end = re.compile("|".join(map(re.escape, ends))).search(text, text.index(last_word))

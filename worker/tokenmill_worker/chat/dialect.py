@@ -45,7 +45,7 @@ class Form:
         if isinstance(content, list) and (len(content) == 1 or not self.parts):
             content = "\n".join(part["text"] for part in content)
         if "tool_calls" not in message:
-            return message if content is message["content"] is not None else {**message, "content": content or ""}
+            return {**message, "content": content or ""}
         calls = [{**call, "function": self._function(**call["function"])} for call in message["tool_calls"]]
         return {**message, "content": content or self.no_content, "tool_calls": calls}
 
@@ -133,7 +133,7 @@ class Prober:
         system = self._render({"role": "system", "content": _SYSTEM}, _USER).rpartition(_SYSTEM)[0]
         return Frame(
             header=any_of([header]),
-            header_after_tool=any_of([header, resumed]),
+            header_after_tool=any_of([header, resumed, resumed + header]),
             prefill=prompt.rpartition(header)[2] if header in prompt else "",
             end=end,
             stop=self._stop,

@@ -17,12 +17,13 @@ from tokenmill_worker.chat.skeleton import Skeleton, any_of, fill, slot
 from tokenmill_worker.chat.turns import Layout, lay_out
 from tokenmill_worker.vocabulary import Vocabulary
 
-_WORD = re.compile(r"[\w.-]{0,128}")
+_WORD = re.compile(r"[\w.-]*")
+_PUNCTUATION = re.compile(r"[^\w\s]")
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _ESCAPED = "\"'\\<>&\n\r\t"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Most chats of a dataset share a few skeletons, and so are rendered only once.
-_LAYOUT_CACHE_SIZE = 2**22
+_LAYOUT_CACHE_SIZE = 2**21
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,14 +53,10 @@ class Renderer:
         except LimitError as error:
             raise UsageError(f"On a short chat, {error}. Give another with --chat-template.") from None
 
-        # llama.cpp finds user-defined tokens in any text. `<think>` may follow a header, but belongs in answers too.
-        seams = (*stops, *(self._frame.seams if self._frame else [source]))
-        markers = [
-            text
-            for token, text in spellings.items()
-            if not vocabulary.is_control(token) and re.search(r"[^\w\s]", text) and "think" not in text.lower()
-            if any(text in seam for seam in seams)
-        ]
+        self._seams = [*stops, *(self._frame.seams if self._frame else [source])]
+        # llama.cpp finds user-defined tokens in any text, so no chat may spell those that part turns.
+        defined = (text for token, text in spellings.items() if not vocabulary.is_control(token))
+        markers = list(filter(self._parts_turns, defined))
         self._marker = any_of(markers) if markers else None
         self._reserved = [*markers, *(text for token, text in spellings.items() if vocabulary.is_control(token))]
         self._reserved_text = "\0".join(self._reserved)
@@ -78,7 +75,7 @@ class Renderer:
         text = self.template.render(chat.messages, chat.tools, prompt=chat.add_generation_prompt, size=size)
         layout, parts = self._match(chat, skeleton, text, size)
         if self._marker:
-            self._refuse_markers(self._marker, layout, text)
+            _refuse_markers(self._marker, layout, text)
         if masks and layout.doubt:
             raise InputError(layout.doubt)
         if training and layout.flaw:
@@ -123,25 +120,23 @@ class Renderer:
             self._cached_size += len(key) + len(text)
         return self._layouts[key]
 
-    @staticmethod
-    def _refuse_markers(marker: re.Pattern[str], layout: Layout, text: str) -> None:
-        written, found = marker.findall("\0".join(layout.literals)), marker.findall(text)
-        if found != written:
-            spelled = next(iter(Counter(found) - Counter(written)), (found or written)[0])
-            raise InputError(
-                f"the chat's text spells the turn marker {spelled}, which llama.cpp matches even in plain text"
-            )
+    def _parts_turns(self, text: str) -> bool:
+        # `<think>` may be part of a header, but it belongs in answers too.
+        is_tag = _PUNCTUATION.search(text) and "think" not in text.lower()
+        return bool(is_tag) and any(text in seam for seam in self._seams)
 
     def _is_inert(self, text: str) -> bool:
         """Whether `text` can stand in a skeleton without making a control token, a header or an end of turn."""
         patterns = (self._frame.header_after_tool, self._frame.end) if self._frame else ()
         return not (
             text in self._reserved_text
+            or self._parts_turns(text)
             or any(reserved in text for reserved in self._reserved)
             or any(pattern.search(text) for pattern in patterns)
         )
 
     def _show(self, name: str) -> str | None:
+        """Templates look at roles, keys, types and ids, so those stay in a skeleton when they can do no harm."""
         is_word = _WORD.fullmatch(name)
         if not name or (name in self.template.names and (is_word or self._is_inert(name))):
             return name
@@ -149,3 +144,12 @@ class Renderer:
             return None
         # A template that writes `<|` + role + `|>` must not make a control token of a user's word.
         return name + slot(0) if name in self._reserved_text and name not in _ROLES else name
+
+
+def _refuse_markers(marker: re.Pattern[str], layout: Layout, text: str) -> None:
+    written, found = marker.findall("\0".join(layout.literals)), marker.findall(text)
+    if found != written:
+        spelled = next(iter(Counter(found) - Counter(written)), (found or written)[0])
+        raise InputError(
+            f"the chat's text spells the turn marker {spelled}, which llama.cpp matches even in plain text"
+        )

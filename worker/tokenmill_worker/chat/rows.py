@@ -89,7 +89,7 @@ def _message(given: Any, wanted: Container[str]) -> Message:
     if content is None:
         content = given.get("value")
     if role == "function_call":
-        return {"role": "assistant", "content": None, "tool_calls": _calls(content)}
+        given, role, content = {**given, "tool_calls": content}, "assistant", None
     message = {"role": role, "content": content if isinstance(content, str) else _content(content, role)}
     if len(given) > 2 or content is None:
         message.update(_other_fields(given, wanted))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from datetime import datetime
 from functools import wraps
+from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 import jinja2
@@ -13,7 +14,7 @@ from jinja2 import nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
@@ -36,6 +37,8 @@ _MULTIPLYING = frozenset(
 ) | {"tojson", "wordwrap", "zfill"}
 _FORMAT_WIDTH = re.compile(r"[%:][^\s\d%:]{0,3}(\d{1,30})")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LONG = (str, list, tuple, range)
+_ABSENT = object()
 _SEARCHES = frozenset(("endswith", "find", "partition", "replace", "rsplit", "split", "startswith"))
 _TAG = re.compile(r"[<\[/]\S*\w\S*")
 
@@ -73,7 +76,9 @@ class Template:
         except TokenmillError:
             raise
         except Exception as error:  # A template is a program, and can raise anything.
-            raise InputError(f"the chat template fails on this chat ({type(error).__name__}: {error})") from None
+            raise InputError(
+                f"the chat template fails on this chat ({type(error).__name__}: {_one_line(error)})"
+            ) from None
 
 
 def _searched(tree: nodes.Template) -> Iterator[str]:
@@ -102,12 +107,16 @@ class _Meter(NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Assign(self, node: nodes.Assign) -> nodes.Node:
-        node.node = _through("_made", node.node)
+        node.node = node.node if _is_short(node.node) else _through("_made", node.node)
         return node
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
-        node.nodes = [_through("_made", child) for child in node.nodes]
+        node.nodes = [child if _is_short(child) else _through("_made", child) for child in node.nodes]
         return node
+
+
+def _is_short(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Const) and len(str(node.value)) < _ITEMS_PER_STEP
 
 
 def _through(name: str, node: nodes.Node) -> nodes.Filter:
@@ -135,19 +144,28 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self._deadline: float | None = None
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        # `message.role` is most of a template's work, and Jinja gets there through an AttributeError.
-        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+        # `message.role`, `loop.last` and `ns.found` are most of a template's work, and Jinja's checks most of theirs.
+        kind = type(obj)
+        if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if kind in (LoopContext, _Namespace, str) and not attribute.startswith(("_", "format")):
+            value = getattr(obj, attribute, _ABSENT)
+            if value is not _ABSENT:
+                return value
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        given = (*args, *kwargs.values())
-        self._spend(1 + sum(len(value) for value in given if isinstance(value, (str, list, range))) // _ITEMS_PER_STEP)
+        # Jinja passes its own scopes as `_loop_vars` and `_block_vars`.
+        named = {name: value for name, value in kwargs.items() if not name.startswith("_")}
+        given = (*args, *named.values())
+        self._spend(1 + sum([len(value) for value in given if isinstance(value, _LONG)]) // _ITEMS_PER_STEP)
         name = getattr(function, "__name__", None)
         if name in _MULTIPLYING:
             # The sandbox wraps `str.format`.
             subject = getattr(getattr(function, "__wrapped__", function), "__self__", "")
             self._spend(_growth(name, subject, given) // _ITEMS_PER_STEP)
+        if type(function) is BuiltinMethodType and type(function.__self__) is str:
+            return function(*args, **named)
         return super().call(context, function, *args, **kwargs)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
@@ -180,7 +198,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     # Jinja does not run a filter that takes the context while it compiles.
     @jinja2.pass_context
     def _made(self, _: Context, value: Any) -> Any:
-        if isinstance(value, (str, list, tuple)) and len(value) >= _ITEMS_PER_STEP:
+        if isinstance(value, _LONG) and len(value) >= _ITEMS_PER_STEP:
             self._spend(len(value) // _ITEMS_PER_STEP)
         return value
 
@@ -217,7 +235,12 @@ def _growth(name: str, subject: Any, arguments: tuple[Any, ...]) -> int:
 
 
 def _refuse(message: object) -> NoReturn:
-    raise InputError(f"the chat template refuses this chat: {message}")
+    raise InputError(f"the chat template refuses this chat: {_one_line(message)}")
+
+
+def _one_line(message: object) -> str:
+    """A template may quote the whole chat in its message."""
+    return " ".join(str(message)[:300].split())
 
 
 class _Namespace(Namespace):

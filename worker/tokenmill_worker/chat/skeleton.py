@@ -18,6 +18,7 @@ MAX_DEPTH = 100
 SLOT = re.compile(r"\^@(\d{1,9})@\^")
 # The owner of a slot that belongs to no one message, such as a tool's description.
 SHARED = -1
+_LONGEST_NAME = 128
 
 
 def slot(number: int) -> str:
@@ -92,7 +93,7 @@ class Skeleton:
 
     def _name(self, name: str) -> str:
         """Templates compare names, so equal ones stay equal."""
-        shown = self._shown(name)
+        shown = self._shown(name) if len(name) <= _LONGEST_NAME else None
         if shown is None and (shown := self._shared.get(name)) is None:
             shown = self._shared[name] = self._text(name, SHARED, required=False)
         return shown

@@ -45,7 +45,7 @@ def lay_out(text: str, skeleton: Skeleton, frame: Frame | None) -> Layout:
     bounds = [(bisect_right(starts, place) - 1, place) for place in walk.bounds]
     printed = set(slots)
     missing = (skeleton.owners[slot] + 1 for slot in skeleton.required if slot not in printed)
-    flaws = [*walk.flaws, *(f"the chat template leaves out text of message {number}" for number in missing)]
+    flaws = [*walk.flaws, *(_blame(f"leaves out text of message {number}") for number in missing)]
     return Layout(
         literals=pieces[::2],
         slots=slots,
@@ -72,6 +72,7 @@ class _Walk:
         self._text = text
         self._messages = skeleton.messages
         self._position = 0
+        self._next_stop = -1
         self._own: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._fences: deque[tuple[int, int, int]] = deque()
         for match in SLOT.finditer(text):
@@ -89,43 +90,47 @@ class _Walk:
     def turn(self, index: int, message: Message, frame: Frame | None) -> None:
         if frame is None:
             raise _unsure(index, "does not show where an assistant's turn starts")
-        text, own, calls = self._text, self._own[index], message.get("tool_calls", ())
+        text, own = self._text, self._own[index]
         first = own[0][0] if own else len(text)
         while self._fences and self._fences[0][2] < index and self._fences[0][0] < first:
             self._position = max(self._position, self._fences.popleft()[1])
         limit = self._fences[0][0] if self._fences else len(text)
 
         after_tool = index > 0 and self._messages[index - 1]["role"] == "tool"
-        header = (frame.header_after_tool if after_tool else frame.header).search(
-            text, self._position, min(first, limit)
-        )
+        headers = frame.header_after_tool if after_tool else frame.header
+        header = headers.search(text, self._position, min(first, limit))
         if header is None:
             raise _unsure(index, "writes no assistant header before it")
         start = header.end()
         start += next((len(it) for it in (frame.prefill, frame.prefill.rstrip()) if text.startswith(it, start)), 0)
 
-        said = start
-        stop = frame.stop.search(text, start, limit)
-        reach = stop.start() if stop else limit
-        for call in calls:
-            found = text.find(call["function"]["name"], said, reach)
-            if found < 0:
-                self.flaws.append(f"the chat template leaves out a tool call of message {index + 1}")
-                break
-            said = found + len(call["function"]["name"])
-        said = max(said, own[-1][1] if own else 0)
-        if said > reach:
-            raise _unsure(index, "spreads it over several turns")
-        if calls and said > start and not frame.ends_calls and not self.flaws:
-            raise _unsure(index, "does not end its tool calls with an end-of-turn token")
-
+        said = self._said(index, start, limit, frame)
         self._position = self._end(index, said, limit, frame)
         self.last = index
         if message.get("weight") != 0:
             self.bounds += [start, self._position]
-            self.teaches |= bool(own or calls)
+            self.teaches |= bool(own) or "tool_calls" in message
         else:
             self.ending = ""
+
+    def _said(self, index: int, start: int, limit: int, frame: Frame) -> int:
+        """Where the last of the message's calls and texts ends."""
+        if self._next_stop < start:
+            stop = frame.stop.search(self._text, start)
+            self._next_stop = stop.start() if stop else len(self._text)
+        limit, said = min(self._next_stop, limit), start
+        for call in self._messages[index].get("tool_calls", ()):
+            found = self._text.find(call["function"]["name"], said, limit)
+            if found < 0:
+                self.flaws.append(_blame(f"leaves out a tool call of message {index + 1}"))
+                break
+            if not frame.ends_calls:
+                raise _unsure(index, "does not end its tool calls with an end-of-turn token")
+            said = found + len(call["function"]["name"])
+        said = max([said, *(end for _, end in self._own[index])])
+        if said > limit:
+            raise _unsure(index, "spreads it over several turns")
+        return said
 
     def _end(self, index: int, said: int, limit: int, frame: Frame) -> int:
         if end := frame.end.search(self._text, said, limit):
@@ -135,9 +140,13 @@ class _Walk:
             raise _unsure(index, "writes no end-of-turn token after it")
         self.ending = frame.call_end if "tool_calls" in self._messages[index] else frame.answer_end
         if not self.ending:
-            self.flaws.append(f"the chat template writes no end-of-turn token after message {index + 1}")
+            self.flaws.append(_blame(f"writes no end-of-turn token after message {index + 1}"))
         return len(self._text)
 
 
 def _unsure(index: int, reason: str) -> InputError:
-    return InputError(f"message {index + 1} cannot be masked: the chat template {reason}")
+    return InputError(f"message {index + 1} cannot be masked: {_blame(reason)}")
+
+
+def _blame(reason: str) -> str:
+    return f"the chat template {reason}. Give another with --chat-template"
