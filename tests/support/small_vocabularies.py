@@ -54,9 +54,7 @@ def runs_of(atoms: Sequence[str | bytes], chance: random.Random, count: int) -> 
     encoded = [atom.encode() if isinstance(atom, str) else atom for atom in atoms]
     texts = []
     for _ in range(count):
-        few = [
-            atom.encode() if isinstance(atom, str) else atom for atom in chance.choices(atoms, k=chance.randint(2, 9))
-        ]
+        few = chance.choices(encoded, k=chance.randint(2, 9))
         repeats = chance.choices((1, 3, 70), (300, 20, 1), k=chance.choice((1, 4, 12, 60, 120)))
         texts.append(b"".join(chance.choice(few) * times for times in repeats))
     return texts
