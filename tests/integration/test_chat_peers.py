@@ -1,18 +1,15 @@
 """SmolLM2's chats beside llama-server and transformers."""
 
 import json
-import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import httpx
 import pytest
 
 from tests.support.chats import DATE, TOOLS, assistant, call, marked, result, shown, templates, user
+from tests.support.llama_server import llama_server
 from tests.support.models import SMOLLM2, original, smollm2
-from tests.support.programs import free_port, program
-from tests.support.redis import eventually
 from tokenmill import Chat
 from tokenmill_worker.batches import TokenBatch
 from tokenmill_worker.chat import ChatEncoder
@@ -52,25 +49,9 @@ def tokenizer() -> Any:
 
 @pytest.fixture(scope="module")
 def server() -> Iterator[httpx.Client]:
-    port = free_port()
     # Without the last flag, a final assistant message is taken for the start of an answer.
-    flags = ["--host", "127.0.0.1", "--port", str(port), "-c", "512", "--jinja", "--no-prefill-assistant"]
-    command = [program("llama-server"), "-m", smollm2(), *flags]
-    with (
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
-    ):
-
-        def ready() -> bool:
-            with suppress(httpx.TransportError):
-                return client.get("/health").is_success
-            return False
-
-        try:
-            eventually(ready)
-            yield client
-        finally:
-            process.terminate()
+    with llama_server(smollm2(), "--jinja", "--no-prefill-assistant") as client:
+        yield client
 
 
 def encode(model: Model, chat: Any, *, training: bool, template: str | None = None) -> TokenBatch:
