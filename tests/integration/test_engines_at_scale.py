@@ -7,12 +7,13 @@ import numpy as np
 import orjson
 import pytest
 
+from bench import corpora
 from tests.support.models import t5
 from tests.support.reference import VOCABULARIES, Reference, reference, shipped_model
 from tests.support.texts import hard_texts, listed
 from tokenmill_worker.batches import TextBatch
 from tokenmill_worker.model import Model
-from tools.llama_source import DOWNLOADS, vocabulary
+from tools.llama_source import vocabulary
 
 pytestmark = pytest.mark.extended
 
@@ -22,7 +23,7 @@ HUGE = 100_000_000
 
 def corpus(name, size):
     """About `size` bytes of documents, taken from all over the corpus."""
-    path = DOWNLOADS / "corpora" / f"{name}.jsonl"
+    path = corpora.corpus(name)
     stride, texts = max(1, path.stat().st_size // size // 2), []
     with path.open("rb") as lines:
         for number, line in enumerate(lines):

@@ -107,9 +107,10 @@ def test_a_fraction_is_that_share_of_the_documents(fraction, checked):
 def test_a_slice_of_a_long_document_keeps_its_trusted_parts_and_ids():
     model = Model.open(str(vocabulary("phi-3")))
     parts = [part for document in hard_documents(model.vocabulary, 300) for part in document]
-    for start in range(0, 400, 20):
+    for start in range(0, 400, 50):
         audited = Audited(model, model.engine("native"), None)
-        audited.encode(pack([parts[start:]], model.vocabulary), **OPTIONS)
+        batch = pack([parts[start:]], model.vocabulary)
+        assert listed(audited.encode(batch, **OPTIONS)) == listed(model.reference.encode(batch, **OPTIONS))
         assert audited.checked == 1
 
 
