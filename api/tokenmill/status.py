@@ -12,6 +12,8 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     kind: str
     model: str | None
     state: State
+    # Where a long job writes, without any credential.
+    out: str | None = None
     shards_done: int = 0
     # 0 until the job is planned.
     shards_total: int = 0

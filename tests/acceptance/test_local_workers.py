@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.support.redis import eventually
-from tokenmill import Client, gguf, limits
+from tokenmill import Client, TokenmillError, gguf, limits, storage
 from tokenmill.errors import (
     InputError,
     JobCancelledError,
@@ -174,6 +174,15 @@ def test_a_worker_that_cannot_start_fails_the_job(client, tiny, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/nonesuch")
     with pytest.raises(JobError, match="cannot be started"):
         client.metadata(tiny).result()
+
+
+def test_workers_keep_to_their_clients_roots(client, tiny, tmp_path):
+    storage.confine([str(tmp_path / "elsewhere")])
+    try:
+        with pytest.raises(TokenmillError, match="elsewhere"):
+            client.metadata(tiny).result()
+    finally:
+        storage.confine(None)
 
 
 def test_a_dead_nursery_is_replaced(client, tmp_path):

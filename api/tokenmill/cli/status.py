@@ -40,6 +40,7 @@ def _print_job(job: "JobStatus") -> None:
         "job": job.id,
         "kind": job.kind,
         "model": job.model,
+        "out": job.out,
         "state": job.state,
         "progress": job.shards_total and describe(job).lstrip(),
         "documents": job.documents and f"{job.documents:,}",

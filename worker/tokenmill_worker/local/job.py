@@ -6,7 +6,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from tokenmill import jobs
+from tokenmill import jobs, storage
 from tokenmill.errors import TokenmillError
 from tokenmill.status import JobStatus, State
 from tokenmill_worker.local.messages import Planned, ShardDone, Step
@@ -50,6 +50,7 @@ class LocalJob:
         self.kind = spec.kind
         self.staged = spec.kind in STAGED
         self.key = model_key(spec.model)
+        self.out = storage.redact(spec.out) if isinstance(spec, jobs.StagedSpec) and spec.out else None
         self.payload = jobs.encode(spec)
         self.state: State = "queued"
         self.outcome: bytes | TokenmillError = b""
@@ -109,6 +110,7 @@ class LocalJob:
             kind=self.kind,
             model=self.key[0],
             state=self.state,
+            out=self.out,
             shards_done=self._shards_done,
             shards_total=self._work.shards,
             size_done=counts.size,

@@ -11,15 +11,17 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
 import msgspec
 
+from tokenmill import storage
 from tokenmill_worker.local.brood import POLL_SECONDS, Brood
 from tokenmill_worker.local.messages import Channel
+from tokenmill_worker.local.worker import Worker
 
 
 class Spawn(msgspec.Struct, frozen=True, tag=True):
@@ -27,6 +29,8 @@ class Spawn(msgspec.Struct, frozen=True, tag=True):
     # The module of the worker's first task.
     module: str
     warm: bool
+    # A client that confines itself, such as `tokenmill serve`, confines its workers too.
+    roots: Sequence[str] | None
 
 
 class Reap(msgspec.Struct, frozen=True, tag=True):
@@ -135,8 +139,6 @@ def _detach() -> None:
 
 
 def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.socket]:
-    from tokenmill_worker.local.worker import Worker
-
     import_module(request.module)
     if request.model:
         import_module("tokenmill_worker.model")
@@ -149,8 +151,13 @@ def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.
             ours.close()
             to_client.close()
             gc.enable()
-            _run_and_exit(lambda: Worker(theirs, request.model).run(warm=request.warm))
+            _run_and_exit(lambda: _work(request, theirs))
     return pid, ours
+
+
+def _work(request: Spawn, connection: socket.socket) -> None:
+    storage.confine(request.roots)
+    Worker(connection, request.model).run(warm=request.warm)
 
 
 def _run_and_exit(main: Callable[[], None]) -> NoReturn:

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from tokenmill import limits
+from tokenmill import limits, storage
 from tokenmill.errors import JobError, PassingError, TokenmillError, revive
 from tokenmill.status import State
 from tokenmill_worker.local.job import LocalJob, ModelKey, Task
@@ -131,7 +131,8 @@ class Pool:
             self.nursery.close()
             self.nursery = None
         self.nursery = self.nursery or Nursery(fork=self._may_fork())
-        worker = WorkerProcess(key, self.nursery, Spawn(key[0], module, warm), self._on_reply, self._on_exit)
+        spawn = Spawn(key[0], module, warm, storage.current_roots())
+        worker = WorkerProcess(key, self.nursery, spawn, self._on_reply, self._on_exit)
         self.workers.append(worker)
         return worker
 
