@@ -28,7 +28,7 @@ def test_a_resumed_job_runs_only_the_missing_shards_and_then_its_last_step(queue
     assert [step.stage for step in drain(queues.worker())] == ["2", "3", "4", "6", "7", "finish"]
     status = queues.client.status(job)
     assert (status.state, status.shards_done, status.tokens, status.size_resumed) == ("done", 8, 240, 300)
-    assert queues.client.result(job, 0) == b"{}"
+    assert (queues.client.result(job, 0), status.out) == (b"{}", "/out")
     assert queues.lasting_keys() == set()
 
 

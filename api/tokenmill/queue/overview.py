@@ -86,6 +86,7 @@ def _read_status(reply: bytes) -> JobStatus:
         kind=job.get("kind", "small"),
         model=model,
         state=state,
+        out=job.get("out"),
         size_done=int(job.get("size", 0)),
         started=records.read_stamp(job.get("started_at")),
         finished=records.read_stamp(job.get("ended_at")),

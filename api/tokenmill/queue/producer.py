@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 import orjson
 
-from tokenmill import jobs, limits
+from tokenmill import jobs, limits, storage
 from tokenmill.errors import JobCancelledError, JobError, LimitError, TokenmillError, UnknownModelError, revive
 from tokenmill.queue import overview, records
 from tokenmill.queue.connection import Connection
@@ -29,15 +29,15 @@ class Submission:
     # Tells a staged job's new run from a request that is repeated after a lost reply. None for a small job.
     token: str | None = None
     max_rejects: int | None = None
+    out: str | None = None
 
     @classmethod
     def of(cls, spec: jobs.Spec) -> Self:
         model, payload = spec.model or records.NO_MODEL, jobs.encode(spec)
         if isinstance(spec, jobs.SmallSpec):
             return cls(secrets.token_hex(12), spec.kind, model, payload)
-        return cls(
-            _staged_id(spec), spec.kind, model, payload, secrets.token_hex(8), getattr(spec, "max_rejects", None)
-        )
+        max_rejects, out = getattr(spec, "max_rejects", None), spec.out and storage.redact(spec.out)
+        return cls(_staged_id(spec), spec.kind, model, payload, secrets.token_hex(8), max_rejects, out)
 
 
 def _staged_id(spec: jobs.StagedSpec) -> str:
@@ -75,6 +75,7 @@ def submit(connection: Connection, batch: Sequence[Submission], *, accepted_befo
             fields=orjson.dumps(records.step_fields(first.model, first.id)).decode(),
             accepted_before=accepted_before,
             revision=first.token,
+            out=first.out,
             max_rejects=None if first.max_rejects is None else str(first.max_rejects),
             max_jobs=MAX_STAGED_JOBS,
         )

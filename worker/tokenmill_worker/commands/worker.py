@@ -98,7 +98,7 @@ def _run_daemon(args: argparse.Namespace) -> None:
             raise UsageError(f"--{name} must be more than 0 seconds.")
     models = _read_models(args.model)
     flags = {name: getattr(args, name) for name in Settings.__struct_fields__ if name != "roots"}
-    settings = Settings(roots=_read_roots(args.root), **flags)
+    settings = Settings(roots=read_roots(args.root), **flags)
     gpus = pinning.place(args.gpus) if args.gpus is not None else []
     roles = assign_roles(models, gpus, workers=args.workers, gpu_layers=args.gpu_layers, cores=usable_cores())
 
@@ -128,11 +128,11 @@ def _read_models(pairs: list[str]) -> dict[str, str]:
     return models
 
 
-def _read_roots(given: list[str] | None) -> list[str]:
+def read_roots(given: list[str] | None) -> list[str]:
     from tokenmill import storage
 
     if not given and os.getcwd() == "/":
-        raise UsageError("Started in /, the daemon would let jobs reach every file. Choose folders with --root.")
+        raise UsageError("Started in /, jobs could reach every file. Choose folders with --root.")
     roots = [storage.absolute(root) for root in given or ["."]]
     for root in roots:
         if not storage.is_remote(root) and not os.path.isdir(root):

@@ -66,7 +66,9 @@ function operations.submit_staged()
   call('DEL', record(job))
   call('HSET', record(job), 'kind', args.kind, 'model', model, 'spec', ARGV[2], 'fields', args.fields,
     'submission', args.revision)
-  if args.max_rejects then call('HSET', record(job), 'max_rejects', args.max_rejects) end
+  for _, name in ipairs({'max_rejects', 'out'}) do
+    if args[name] then call('HSET', record(job), name, args[name]) end
+  end
   begin(model, job)
   count_backlog(model)
 end
@@ -75,7 +77,7 @@ local function describe(id)
   local model, _, hash = locate(id)
   if not model then return nil end
   local names = {'kind', 'status', 'started_at', 'ended_at', 'exc_info', 'waiting', 'shards_done', 'shards_total',
-    'size_total', 'size_resumed', unpack(COUNTS)}
+    'size_total', 'size_resumed', 'out', unpack(COUNTS)}
   local values = call('HMGET', hash, unpack(names))
   local job = {id = id, model = model, workers = call('ZCOUNT', key('workers', model), now, '+inf')}
   for index, name in ipairs(names) do job[name] = values[index] or nil end
