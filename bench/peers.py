@@ -79,5 +79,7 @@ if __name__ == "__main__":
     if save:
         import numpy as np
 
-        ids, lengths = (np.concatenate([np.asarray(part, np.uint32) for part in column]) for column in zip(*kept, strict=True))
+        ids, lengths = (
+            np.concatenate([np.asarray(part, np.uint32) for part in column]) for column in zip(*kept, strict=True)
+        )
         np.savez(save[0], ids=ids, lengths=lengths)

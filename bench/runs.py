@@ -59,7 +59,9 @@ class Ids:
 def tokenmill(model: Path, corpus: Path, scratch: Path, workers: int = 1) -> Command:
     program = Path(sys.executable).with_name("tokenmill")
     out = scratch / "out"
-    return Command([program, "tokenize", corpus, "--model", model, "--out", out, "--workers", str(workers)], workers, out)
+    return Command(
+        [program, "tokenize", corpus, "--model", model, "--out", out, "--workers", str(workers)], workers, out
+    )
 
 
 def tokenmill_ids(model: Path, corpus: Path, scratch: Path) -> Ids:

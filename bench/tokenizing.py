@@ -1,6 +1,6 @@
 """Whole `tokenmill tokenize` runs beside other tokenizers. Prints Markdown tables; docs/performance.md has the method.
 
-    python -m bench.tokenizing [peers] [vocabularies] [workers] [--rounds 3] [--chart docs/speed.svg]
+python -m bench.tokenizing [peers] [vocabularies] [workers] [--rounds 3] [--chart docs/speed.svg]
 """
 
 import argparse
@@ -53,12 +53,17 @@ def steady_speeds(
 
     inputs = dict.fromkeys(["tokenmill", *tokenizers], source) | {"llama.cpp": sample}
     commands = {
-        (name, size): runs.peer(name, tokenizers[name], path) if name in tokenizers else runs.tokenmill(model, path, scratch)
+        (name, size): runs.peer(name, tokenizers[name], path)
+        if name in tokenizers
+        else runs.tokenmill(model, path, scratch)
         for name, whole in inputs.items()
         for size, path in (("whole", whole), ("line", one_line(scratch)))
     }
     seconds = runs.in_turns(commands, rounds)
-    speeds = {name: path.stat().st_size / 1e6 / (seconds[name, "whole"] - seconds[name, "line"]) for name, path in inputs.items()}
+    speeds = {
+        name: path.stat().st_size / 1e6 / (seconds[name, "whole"] - seconds[name, "line"])
+        for name, path in inputs.items()
+    }
     return speeds, {name: seconds[name, "line"] for name in inputs}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = [f"tests.support.{name}" for name in ("datasets", "fleet", "http", "redis", "s3", "tasks")]
+pytest_plugins = [f"tests.support.{name}" for name in ("redis", "http", "s3", "datasets", "fleet", "tasks", "serve")]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]

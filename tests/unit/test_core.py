@@ -1,0 +1,109 @@
+"""What only the core's own interface can reach: malformed batches, a full word cache, and JSONL."""
+
+import json
+import random
+from typing import Any
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.reference import reference, shipped_model
+from tokenmill_worker import _core
+from tokenmill_worker.batches import TextBatch
+from tokenmill_worker.engines.native import NativeEngine
+
+
+def new_engine(name: str) -> NativeEngine:
+    model = shipped_model(name)
+    return NativeEngine(model.keys, model.vocabulary)
+
+
+def encode(engine: NativeEngine, texts: list[bytes]) -> list[list[int]]:
+    tokens = engine.encode(TextBatch.of(texts), add_special=False, parse_special=False)
+    return [tokens.document(index).tolist() for index in range(len(texts))]
+
+
+def numbers(values: Any) -> Any:
+    return np.array(values, np.uint64)
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        TextBatch(b"abc", numbers([])),
+        TextBatch(b"abc", numbers([0, 4])),
+        TextBatch(b"abc", numbers([2, 1])),
+        TextBatch(b"abc", numbers([0, 3]), literals=numbers([[1, 0, 5]])),
+        TextBatch(b"abc", numbers([0, 3]), literals=numbers([[0, 4, 5]])),
+        TextBatch(b"abc", numbers([0, 3]), literals=numbers([[0, 2, 5], [0, 1, 5]])),
+        TextBatch(b"abc", numbers([0, 3]), literals=numbers([[0, 1, 50257]])),
+        TextBatch(b"abc", numbers([0, 3]), trusted=numbers([[1, 3], [0, 1]])),
+    ],
+)
+def test_a_malformed_batch_is_refused(batch: TextBatch) -> None:
+    with pytest.raises(ValueError, match="must"):
+        new_engine("gpt-2").encode(batch, add_special=False, parse_special=False)
+
+
+@pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
+def test_ids_stay_right_while_the_word_cache_overflows(name: str) -> None:
+    """Millions of new words evict every entry and wrap the ring, while the same probes keep coming back."""
+    chance = np.random.default_rng(0)
+
+    def random_words(count: int, longest: int) -> bytes:
+        text = chance.integers(ord("a"), ord("z") + 1, count * longest // 2, np.uint8)
+        text[chance.integers(0, len(text), count)] = ord(" ")
+        return text.tobytes()
+
+    probes = [random_words(100, longest) for longest in (8, 30, 120)]
+    expected = reference(name).many(probes)
+    engine = new_engine(name)
+    for turn in range(40):
+        filler = TextBatch.of([random_words(60_000, 24)])
+        engine.encode(filler, add_special=False, parse_special=False)
+        # The growing gaps let the probes' records reach every age.
+        if turn in (0, 1, 3, 7, 15, 39):
+            assert encode(engine, probes) == expected
+
+
+@pytest.mark.parametrize("name", ["llama-bpe", "llama-spm"])
+def test_long_words_merge_alike_across_window_seams(name: str) -> None:
+    chance = random.Random(0)
+    alphabets = ["a", "ab", "abcdefgh", "-=", " ", "\n ", "аео", "のにはを語", "ᄀ가"]
+    words = ["".join(chance.choices(letters, k=size)).encode() for letters in alphabets for size in (65, 257, 1500)]
+    assert encode(new_engine(name), words) == reference(name).many(words)
+
+
+_VALUES = st.recursive(
+    st.none() | st.integers() | st.floats() | st.text(st.characters(), max_size=80),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["text", "id"]), inner),
+    max_leaves=5,
+)
+_ROWS = st.builds(
+    json.dumps, st.fixed_dictionaries({"id": _VALUES, "text": st.text()}) | _VALUES, ensure_ascii=st.booleans()
+)
+
+
+@given(st.lists(_ROWS | st.sampled_from(["", " \r", '{"text": "a", "text": "b"}', '{"text": "a"} x']), max_size=6))
+def test_json_lines_give_pythons_text_or_are_left_to_it(rows: list[str]) -> None:
+    data = "".join(f"{row}\n" for row in rows).encode(errors="surrogatepass")
+    texts, offsets, lines, doubtful, count = _core.JsonLines(["text"]).parse(data, len(data))
+    assert count == len(rows)
+    for index, line in enumerate(lines.tolist()):
+        assert TextBatch(texts, offsets).text(index).decode() == json.loads(rows[line])["text"]
+    for line, begin, end in doubtful.tolist():
+        assert data[begin:end].decode(errors="surrogatepass") == rows[line]
+    assert sorted([*lines.tolist(), *doubtful[:, 0].tolist()]) == [line for line, row in enumerate(rows) if row.strip()]
+
+
+def test_ordinary_json_lines_need_no_python() -> None:
+    data = b'{"id": 1, "meta": {"text": "caf\\u00e9\\n\\ud83e\\udd99"}}\r\n\n{"meta": {"text": ""}}'
+    texts, offsets, lines, doubtful, _ = _core.JsonLines(["meta", "text"]).parse(data, len(data))
+    assert (bytes(texts).decode(), offsets.tolist(), lines.tolist(), len(doubtful)) == (
+        "café\n🦙",
+        [0, 10, 10],
+        [0, 2],
+        0,
+    )
