@@ -24,6 +24,7 @@ class Packages:
 
 
 PROGRAMS = {
+    "actionlint": Packages(conda="actionlint", brew="actionlint"),
     "chromium": Packages(apt="chromium", brew="chromium"),
     "docker-compose": Packages(conda="docker-compose", apt="docker-compose", brew="docker-compose"),
     "etcd": Packages(conda="etcd", apt="etcd-server", brew="etcd"),

@@ -1,0 +1,4 @@
+nameReference:
+  - kind: Secret
+    fieldSpecs:
+      - {kind: TriggerAuthentication, path: spec/secretTargetRef/name}
