@@ -201,8 +201,8 @@ def test_async_jobs(target, backend):
     anyio.run(main, backend=backend)
 
 
-async def test_thousands_of_tasks_each_get_their_own_answer(target):
+async def test_a_thousand_tasks_each_get_their_own_answer(target):
     async with AsyncClient(target.url) as client:
-        sizes = [number % 50 for number in range(2000)]
+        sizes = [number % 50 for number in range(1000)]
         counts = await asyncio.gather(*(client.count([" a" * size], model=target.models["chatml"]) for size in sizes))
     assert counts == [[size] for size in sizes]

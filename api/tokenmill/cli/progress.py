@@ -80,7 +80,7 @@ def watch(job: "Job[Result]") -> Result:
 
 
 def _briefly(request: Callable[[], None]) -> bool:
-    """Whether it succeeded at once. A client outwaits a Redis restart, and someone who pressed Ctrl-C should not."""
+    """Whether it succeeded at once. Someone who pressed Ctrl-C should not wait for a Redis that hangs."""
     done = threading.Event()
 
     def attempt() -> None:
