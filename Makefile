@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+GROUP ?= dev
+FUZZ_SECONDS ?= 60
 TOKENMILL_DOWNLOADS ?= $(HOME)/.cache/tokenmill-dev
 export TOKENMILL_DOWNLOADS
 
@@ -9,8 +11,9 @@ LLAMA := $(shell grep '^llama-cpp-python==' requirements/dev.txt)
 INSTALL := -m pip install --quiet --disable-pip-version-check --find-links "$(WHEELS)"
 CORE := CMakeLists.txt pyproject.toml $(shell find worker/core -type f)
 EDITABLE := --editable . --config-settings build-dir=build/$(notdir $(VENV)) --config-settings cmake.define.TOKENMILL_WERROR=$(if $(CI),ON,OFF)
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group
 
-.PHONY: demo test lint format test-extended chaos fuzz bench wheels lock clean
+.PHONY: demo test lint format extended-environment test-extended chaos fuzz bench bench-chats wheels lock clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/python -m tools.demo
@@ -31,20 +34,25 @@ format: $(VENV)/.developing
 	$(BIN)/clang-format -i $$(git ls-files 'worker/core/*.cpp' 'worker/core/*.h' 'worker/core/kernels/*.inc')
 
 # The trainers' own readers need PyTorch, so they get an environment of their own.
-test-extended:
-	$(MAKE) VENV=.venv-extended REQUIREMENTS=extended .venv-extended/.developing
+extended-environment:
+	$(MAKE) VENV=.venv-extended GROUP=extended .venv-extended/.developing
+
+test-extended: extended-environment
 	.venv-extended/bin/python -m pytest -m extended $(ARGS)
+
+bench-chats: extended-environment
+	.venv-extended/bin/python -m bench.chats
 
 chaos: $(VENV)/.developing
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 fuzz: $(VENV)/.developing
-	$(BIN)/python $(INSTALL) --requirement requirements/fuzz.txt
-	$(BIN)/python -m tools.fuzz $(or $(SECONDS_EACH),60)
-	$(BIN)/python -m tests.fuzz_gguf -max_total_time=$(or $(SECONDS_EACH),60)
+	$(BIN)/python $(INSTALL) --constraint requirements/fuzz.txt --group fuzz
+	$(BIN)/python -m tools.fuzz $(FUZZ_SECONDS)
+	$(BIN)/python -m tests.fuzz_gguf -max_total_time=$(FUZZ_SECONDS)
 
 bench: $(VENV)/.developing
-	$(BIN)/python $(INSTALL) --requirement requirements/bench.txt
+	$(BIN)/python $(INSTALL) --constraint requirements/bench.txt --group bench
 	$(BIN)/python -m bench.corpora
 	$(BIN)/python -m bench.tokenizing
 	$(BIN)/python -m bench.inputs
@@ -53,20 +61,20 @@ bench: $(VENV)/.developing
 
 wheels: $(VENV)/.developing
 	$(BIN)/python -m build --outdir dist .
-	$(BIN)/python -m build --outdir dist api
+	$(BIN)/python -m build --outdir dist/api api
 
 lock: $(VENV)/.developing
-	for group in dev bench fuzz; do \
-	  $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-	    $$([ $$group = dev ] && echo pyproject.toml || echo --constraint requirements/dev.txt) \
-	    --group $$group --output-file requirements/$$group.txt || exit; \
-	done
+	$(LOCK) dev --output-file requirements/dev.txt pyproject.toml
+	$(LOCK) bench --output-file requirements/bench.txt --constraint requirements/dev.txt
+	$(LOCK) fuzz --output-file requirements/fuzz.txt --constraint requirements/dev.txt
+	$(LOCK) extended --output-file requirements/extended.txt pyproject.toml
 
 clean:
 	rm -rf .venv .venv-extended build dist demo
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check "pip>=25.1"
 
 # Built outside pip's cache, where other projects would pick up this trimmed build.
 $(WHEELS)/$(subst ==,-,$(LLAMA)).built: | $(BIN)/python
@@ -77,10 +85,10 @@ $(WHEELS)/$(subst ==,-,$(LLAMA)).built: | $(BIN)/python
 
 $(VENV)/.installed: $(CORE) $(WHEELS)/$(subst ==,-,$(LLAMA)).built | $(BIN)/python
 	@echo "Installing tokenmill into $(VENV) and compiling its core, which takes about a minute ..."
-	@$(BIN)/python $(INSTALL) --constraint requirements/$(or $(REQUIREMENTS),dev).txt $(EDITABLE)
+	@$(BIN)/python $(INSTALL) --constraint requirements/$(GROUP).txt $(EDITABLE)
 	@touch $@
 
-$(VENV)/.developing: $(VENV)/.installed requirements/$(or $(REQUIREMENTS),dev).txt
+$(VENV)/.developing: $(VENV)/.installed requirements/$(GROUP).txt
 	@echo "Installing the test tools ..."
-	@$(BIN)/python $(INSTALL) --requirement requirements/$(or $(REQUIREMENTS),dev).txt
+	@$(BIN)/python $(INSTALL) --constraint requirements/$(GROUP).txt --group $(GROUP)
 	@touch $@
