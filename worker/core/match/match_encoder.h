@@ -19,6 +19,11 @@ protected:
         std::array<bool, 1 << 16> by_pair{};
 
         bool& between(uint8_t left, uint8_t right) { return by_pair[left | right << 8]; }
+        bool operator()(const char* place) const { return by_pair[load<uint16_t>(place - 1)]; }
+
+        void keep_whole(std::string_view token) {
+            for (size_t at = 1; at < token.size(); ++at) between(token[at - 1], token[at]) = false;
+        }
     };
 
     // Appends the ids of `text` and, unless `spans` is null, their spans in it.
@@ -30,15 +35,25 @@ protected:
         encode(text, out.ids, out.with_spans ? &out.spans : nullptr);
     }
 
-    void add_cut(std::string_view text, const Cuts& cuts, Output& out) {
+    // `can_cut` gets a place in the text or the padding after it.
+    template <class CanCut>
+    void add_cut(std::string_view text, const CanCut& can_cut, Output& out) {
         const std::string_view staged = stage({}, text, out);
-        uint32_t* end = ends_.room(staged.size());
-#pragma GCC unroll 4
-        for (size_t at = 1; at < staged.size(); ++at) {
-            *end = static_cast<uint32_t>(at);
-            end += cuts.by_pair[load<uint16_t>(staged.data() + at - 1)];
+        const auto size = static_cast<uint32_t>(staged.size());
+        uint32_t* end = ends_.room(size + 16);
+        for (uint32_t base = 1; base < size; base += 16) {
+            // All loads come first: where speculation is restricted, a load waits for each earlier store's address.
+            uint32_t cuts = 0;
+#pragma GCC unroll 16
+            for (uint32_t i = 0; i < 16; ++i) cuts |= uint32_t{can_cut(staged.data() + base + i)} << i;
+            if (size - base < 16) cuts &= (1u << (size - base)) - 1;
+#pragma GCC unroll 16
+            for (uint32_t i = 0; i < 16; ++i) {
+                *end = base + i;
+                end += cuts >> i & 1;
+            }
         }
-        *end++ = static_cast<uint32_t>(staged.size());
+        *end++ = size;
         add_words(staged, {ends_.data(), end}, out);
         ends_.reset();
     }

@@ -27,12 +27,17 @@ Normalizer::Normalizer(const Vocabulary& vocabulary)
     user_defined_ = Trie(std::move(keys));
 
     for (int byte = 1; byte < 0x80; ++byte) {
-        for (int next = 0; next < 0x80; ++next) {
+        for (int next = 0; next < 0x100; ++next) {
             const char pair[] = {static_cast<char>(byte), static_cast<char>(next)};
             const auto rule = rule_for({pair, 2});
-            simple_[byte] = rule && rule->read < 2 && rule->replacement.size() == 1 ? rule->replacement[0] : 0;
-            if (!simple_[byte]) break;
+            if (rule && rule->read < 2 && rule->replacement.size() == 1) simple_[load<uint16_t>(pair)] = rule->replacement[0];
         }
+    }
+    for (char32_t point = 0x80; point < stays_.size(); ++point) {
+        std::string text;
+        utf8::append(text, point);
+        const auto rule = rule_for(text);
+        stays_[point] = rule && rule->read < text.size() && rule->replacement == text;
     }
 }
 
@@ -72,29 +77,23 @@ bool Normalizer::normalize(std::string_view text, bool with_origins, Normalized&
         out.text.append(bytes);
         while (with_origins && out.origins.size() < out.text.size()) out.origins.push_back(origin);
     };
-    const auto write_space = [&](Span origin) {
-        out.spaces.push_back(static_cast<uint32_t>(out.text.size()));
-        write(utf8::kEscapedSpace, origin);
-    };
 
     // A squeezed run of spaces is written when a word follows it. The first word gets one too, asked for or not.
     bool owes_prefix = add_prefix_ && !squeeze_;
     bool in_word = false;
     Span last_space{0, 0};
     for (size_t at = 0; at < text.size();) {
-        if (simple_[static_cast<uint8_t>(text[at])] && !with_origins && !owes_prefix) {
-            at = copy_ascii(text, at, in_word, out);
-        }
+        if (!with_origins && !owes_prefix) at = copy_simple(text, at, in_word, out);
         const auto rule = rule_for(text.substr(at));
         if (!rule) return false;
         const Span origin = span_of(at, rule->taken);
         for (const char& byte : rule->replacement) {
             if (byte == ' ') {
                 last_space = origin;
-                if (!squeeze_) write_space(origin);
+                if (!squeeze_) write(utf8::kEscapedSpace, origin);
             } else {
-                if (std::exchange(owes_prefix, false)) write_space(span_of(at, 0));
-                if (squeeze_ && !in_word) write_space(last_space);
+                if (std::exchange(owes_prefix, false)) write(utf8::kEscapedSpace, span_of(at, 0));
+                if (squeeze_ && !in_word) write(utf8::kEscapedSpace, last_space);
                 write({&byte, 1}, origin);
             }
             in_word = byte != ' ';
@@ -104,30 +103,35 @@ bool Normalizer::normalize(std::string_view text, bool with_origins, Normalized&
     return true;
 }
 
-// The loop of `normalize` for simple bytes, without a branch at each space. It leaves at least the last byte.
-size_t Normalizer::copy_ascii(std::string_view text, size_t at, bool& in_word, Normalized& out) const {
-    const size_t stop = std::min(text.size() - 1, at + 4096);
-    char* to = out.text.room(4 * (stop - at));
-    uint32_t* space = out.spaces.room(stop - at);
-    const char* const start = out.text.data();
+// The loop of `normalize` for characters that need no rule, without a branch at each space. It leaves the last bytes.
+size_t Normalizer::copy_simple(std::string_view text, size_t at, bool& in_word, Normalized& out) const {
+    if (text.size() - at <= 4) return at;
+    const size_t stop = std::min(text.size() - 4, at + 4096);
+    char* to = out.text.room(4 * (stop - at) + 4);
     const size_t squeeze = squeeze_;
     size_t after_word = in_word;
-    for (; at < stop; ++at) {
-        const char byte = simple_[static_cast<uint8_t>(text[at])];
-        if (!byte || text[at + 1] & 0x80) break;
-        const size_t word = byte != ' ';
-        const size_t escape = squeeze ? word & ~after_word : word ^ 1;
-        *space = static_cast<uint32_t>(to - start);
-        space += escape;
+    const auto open = [&](size_t word) {
         std::memcpy(to, utf8::kEscapedSpace.data(), 4);
-        to += 3 * escape;
-        *to = byte;
-        to += word;
+        to += 3 * (squeeze ? word & ~after_word : word ^ 1);
         after_word = word;
+    };
+    while (at < stop) {
+        if (const char byte = simple_[load<uint16_t>(&text[at])]) {
+            open(byte != ' ');
+            *to = byte;
+            to += after_word;
+            ++at;
+        } else if (const auto [point, size] = utf8::decode(text, at); size > 1 && size < 4 && stays_[point]) {
+            open(true);
+            std::memcpy(to, &text[at], 4);
+            to += size;
+            at += size;
+        } else {
+            break;
+        }
     }
     in_word = after_word;
     out.text.end_at(to);
-    out.spaces.end_at(space);
     return at;
 }
 

@@ -11,12 +11,10 @@ namespace tokenmill {
 
 struct Normalized {
     Buffer<char> text;
-    Buffer<uint32_t> spaces;  // where each escaped space starts
-    Buffer<Span> origins;     // of each byte of `text`, if asked for
+    Buffer<Span> origins;  // of each byte of `text`, if asked for
 
     void reset() {
         text.reset();
-        spaces.reset();
         origins.reset();
     }
 };
@@ -36,15 +34,17 @@ private:
     };
 
     std::optional<Rule> rule_for(std::string_view text) const;
-    size_t copy_ascii(std::string_view text, size_t at, bool& in_word, Normalized& out) const;
+    size_t copy_simple(std::string_view text, size_t at, bool& in_word, Normalized& out) const;
 
     const bool add_prefix_;
     const bool squeeze_;
     std::vector<uint32_t> units_;
     std::string_view replacements_;
     Trie user_defined_;
-    // What a byte becomes before any ASCII byte, if that is always one byte. Otherwise zero.
-    std::array<char, 256> simple_{};
+    // By an ASCII byte and the byte after it: what the first becomes, if that is surely one byte. Otherwise zero.
+    std::array<char, 0x10000> simple_{};
+    // Whether a character from U+0080 to U+FFFF stays as it is, whatever follows.
+    std::array<bool, 0x10000> stays_{};
 };
 
 }  // namespace tokenmill

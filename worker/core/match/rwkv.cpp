@@ -33,7 +33,7 @@ public:
         for (Token token = 0; token < vocabulary.size(); ++token) {
             const std::string& text = texts[token] = unescape(vocabulary.text(token));
             keys.push_back({text, token});
-            for (size_t at = 1; at < text.size(); ++at) cuts_.between(text[at - 1], text[at]) = false;
+            cuts_.keep_whole(text);
         }
         trie_ = Trie(std::move(keys));
     }

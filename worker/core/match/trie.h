@@ -24,23 +24,23 @@ public:
     // Of keys with equal text, the last counts. An empty key never matches.
     explicit Trie(std::vector<Key> keys = {});
 
-    // Calls `found(match)` for each key that starts `text`, shortest first.
-    // Returns how many bytes of `text` agree with some key, whole or not.
-    template <class Found>
-    size_t walk(std::string_view text, Found found) const {
+    // Calls `visit(match)` for each start of `text` that starts a key, shortest first, and returns how many there are.
+    // The token is kNoToken where no key ends.
+    template <class Visit>
+    size_t walk(std::string_view text, Visit visit) const {
         uint32_t at = 0;
         for (size_t size = 0; size < text.size(); ++size) {
             const uint32_t child = nodes_[at].base + static_cast<uint8_t>(text[size]);
             if (nodes_[child].parent != at) return size;
             at = child;
-            if (nodes_[at].token != kNoToken) found(Match{nodes_[at].token, size + 1});
+            visit(Match{nodes_[at].token, size + 1});
         }
         return text.size();
     }
 
     Match longest(std::string_view text) const {
         Match longest;
-        walk(text, [&](Match match) { longest = match; });
+        walk(text, [&](Match match) { longest = match.token == kNoToken ? longest : match; });
         return longest;
     }
 

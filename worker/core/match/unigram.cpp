@@ -36,6 +36,8 @@ public:
         std::vector<Trie::Key> keys;
         float lowest = FLT_MAX;
         size_t longest = 4;
+        cuts_.by_pair.fill(true);
+        cuts_before_space_.fill(true);
         for (Token token = 0; token < vocabulary.size(); ++token) {
             if (!is_matched(vocabulary, token)) continue;
             const std::string_view text = vocabulary.text(token);
@@ -46,17 +48,26 @@ public:
             if (vocabulary.attributes[token] & kNormal) lowest = std::min(lowest, score);
             if (!(vocabulary.attributes[token] & kUserDefined)) scores_[token] = score;
             for (size_t at = 0; (at = text.find(utf8::kEscapedSpace, at + 1)) != text.npos;) {
-                joins_space_[static_cast<uint8_t>(text[at - 1])] = any_joins_ = true;
+                cuts_before_space_[static_cast<uint8_t>(text[at - 1])] = false;
             }
+            cuts_.keep_whole(text);
         }
         trie_ = Trie(std::move(keys));
-        scores_.push_back(lowest - 10);
         sums_.resize(std::bit_ceil(longest + 1), -DBL_MAX);
 
-        // Runs of unknown tokens collapse, so a word can be cached only if it never starts with one.
-        const bool has_space = trie_.longest(utf8::kEscapedSpace).size == utf8::kEscapedSpace.size();
+        // A run of unknown characters is one token, so a cut needs a known character on one side.
+        const auto is_known = [&](std::string_view text) { return trie_.longest(text).size == text.size(); };
+        std::array<bool, 256> known{};
+        for (char byte = 1; byte < 0x7F; ++byte) known[byte] = is_known({&byte, 1});
+        for (int left = 0; left < 256; ++left) {
+            for (int right = 0; right < 256; ++right) cuts_.between(left, right) &= known[left] || known[right];
+        }
+        if (!is_known(utf8::kEscapedSpace)) cuts_before_space_.fill(false);
+
+        scores_.push_back(unknown_score_ = lowest - 10);
         const bool matches_unknown = vocabulary.unknown != kNoToken && is_matched(vocabulary, vocabulary.unknown);
-        cached_size_ = has_space && !matches_unknown ? exact_size(scores_) : 0;
+        cached_size_ = matches_unknown ? 0 : exact_size(scores_);
+        scores_.back() = -INFINITY;
     }
 
     void add_text(std::string_view raw, bool, Output& out) override {
@@ -71,12 +82,11 @@ public:
         if (text.empty()) return;
         // llama.cpp adds scores up over the whole text. Once a sum is rounded, a word's tokens depend on what came before.
         if (out.with_spans || text.size() > cached_size_ || !utf8::is_valid(text)) return add_whole(text, out);
-
-        Buffer<uint32_t>& ends = normalized_.spaces;
-        const auto is_joined = [&](uint32_t at) { return at && joins_space_[static_cast<uint8_t>(text[at - 1])]; };
-        if (any_joins_) ends.end_at(std::remove_if(ends.begin(), ends.end(), is_joined));
-        ends.push_back(static_cast<uint32_t>(text.size()));
-        add_words(stage({}, text, out), {ends.begin() + (ends[0] == 0), ends.end()}, out);
+        const auto can_cut = [this](const char* place) -> bool {
+            const bool at_space = load<uint32_t>(place) << 8 == load<uint32_t>(utf8::kEscapedSpace.data()) << 8;
+            return cuts_(place) | (at_space & cuts_before_space_[static_cast<uint8_t>(place[-1])]);
+        };
+        add_cut(text, can_cut, out);
     }
 
     void reset() override {
@@ -114,22 +124,23 @@ private:
         Token* const last = last_.room(text.size() + 1);
         double* const sums = sums_.data();
         const size_t mask = sums_.size() - 1;
+        const Token none = vocabulary_.size();
         sums[0] = 0;
         for (size_t at = 0; at < text.size();) {
             const double sum = sums[at & mask];
             const auto offer = [&](Token token, size_t size, float score) {
-                if (double& best = sums[(at + size) & mask]; sum + score > best) {
-                    best = sum + score;
-                    last[at + size] = token;
-                }
+                // Without a branch, since which spelling wins cannot be predicted.
+                double& best = sums[(at + size) & mask];
+                last[at + size] ^= (last[at + size] ^ token) & -Token{sum + score > best};
+                best = std::max(best, sum + score);
             };
             const size_t size = std::min<size_t>(utf8::announced_size(text[at]), text.size() - at);
             bool known = false;
             trie_.walk(text.substr(at), [&](Trie::Match match) {
-                known |= match.size == size;
-                offer(match.token, match.size, scores_[match.token]);
+                known |= (match.size == size) & (match.token != kNoToken);
+                offer(match.token, match.size, scores_[std::min(match.token, none)]);
             });
-            if (!known) offer(static_cast<Token>(kNoToken + size), size, scores_.back());
+            if (!known) offer(static_cast<Token>(kNoToken + size), size, unknown_score_);
             for (const size_t next = at + size; at < next; ++at) sums[at & mask] = -DBL_MAX;
         }
         sums[text.size() & mask] = -DBL_MAX;
@@ -138,10 +149,11 @@ private:
 
     const Vocabulary& vocabulary_;
     const Normalizer normalizer_;
-    std::vector<float> scores_;  // by token, and last an unknown character's
+    std::vector<float> scores_;  // by token, and last one that never wins
+    float unknown_score_;
     Trie trie_;
-    std::array<bool, 256> joins_space_{};  // whether some token has a space after this byte
-    bool any_joins_ = false;
+    Cuts cuts_;
+    std::array<bool, 256> cuts_before_space_;  // by the byte before it
     size_t cached_size_;
 
     Normalized normalized_;

@@ -183,9 +183,9 @@ public:
 private:
     std::span<uint8_t> classify(std::string_view text) {
         const uint8_t* const symbol_of = symbol_of_.data();
-        uint8_t* const symbols = symbols_.room(text.size());
-        uint8_t* const widths = widths_.room(text.size());
-        std::fill_n(widths, text.size(), 1);
+        uint8_t* const symbols = symbols_.room(text.size() + 8);
+        uint8_t* const widths = widths_.room(text.size() + 8);
+        std::fill_n(widths, text.size() + 8, 1);
         size_t count = 0;
         for (size_t at = 0; at < text.size(); ++count) {
             for (; at + 8 <= text.size() && is_ascii(text.data() + at); at += 8, count += 8) {
@@ -199,6 +199,7 @@ private:
             widths[count] = static_cast<uint8_t>(width);
             at += width;
         }
+        std::fill_n(symbols + count, 8, 0);
         return {symbols, count};
     }
 
@@ -209,10 +210,14 @@ private:
         for (size_t first = 0; first < symbols.size(); first += kBlock) {
             const size_t stop = std::min(symbols.size(), first + kBlock);
             size_t size = 0;
-#pragma GCC unroll 4
-            for (size_t i = first; i < stop; ++i) {
-                found[size] = end += widths[i];
-                size += symbols[i] & 1;
+            for (size_t i = first; i < stop; i += 8) {
+                // Eight at once: where speculation is restricted, a load waits for each earlier store's address.
+                const uint64_t cuts = load<uint64_t>(symbols.data() + i), steps = load<uint64_t>(widths + i);
+#pragma GCC unroll 8
+                for (int shift = 0; shift < 64; shift += 8) {
+                    found[size] = end += steps >> shift & 0xFF;
+                    size += cuts >> shift & 1;
+                }
             }
             ends.insert(ends.end(), found, found + size);
         }
