@@ -1,0 +1,4 @@
+"""`tokenmill serve`: an HTTP front for a client, and a dashboard.
+
+request ─► guard ─► app ─► an endpoint of `llama_server`, `batch`, `long_jobs` or `monitor` ─► service ─► workers
+"""

@@ -1,0 +1,129 @@
+"""Small jobs, each answered in its own request, with the defaults of the Python API."""
+
+from functools import cache
+from typing import Any
+
+import anyio
+from msgspec import field
+from msgspec.structs import asdict
+from starlette.responses import Response
+
+from tokenmill.documents import Document
+from tokenmill.errors import UsageError
+from tokenmill.jobs import CountSpec, DecodeSpec, MetadataSpec, TokenizeSpec
+from tokenmill.results import Tokens
+from tokenmill_worker.serve.endpoint import Endpoint, Fields
+from tokenmill_worker.serve.replies import JSON
+from tokenmill_worker.serve.service import Service, check_inside_roots
+
+Piece = str | list[int]
+
+
+class CountRequest(Fields, frozen=True, kw_only=True):
+    documents: list[Document]
+    model: str | None = None
+    add_special: bool = True
+    parse_special: bool = False
+    chat_template: str | None = None
+    template_vars: dict[str, Any] = field(default_factory=dict)
+
+
+class TokenizeRequest(CountRequest, frozen=True, kw_only=True):
+    pieces: bool = False
+    find_controls: bool = False
+
+
+class DecodeRequest(Fields, frozen=True, kw_only=True):
+    documents: list[list[int]]
+    model: str | None = None
+
+
+class MetadataQuery(Fields, frozen=True, kw_only=True):
+    model: str | None = None
+    location: str | None = None
+
+
+class TokenizedDocument(Fields, frozen=True):
+    tokens: list[int]
+    pieces: list[Piece] | None = None
+    mask: list[int] | None = None
+
+
+class Tokenized(Fields, frozen=True):
+    documents: list[TokenizedDocument]
+    controls: list[str] | None = None
+
+
+class Counted(Fields, frozen=True):
+    counts: list[int]
+
+
+class Decoded(Fields, frozen=True):
+    texts: list[str]
+
+
+async def tokenize(service: Service, body: TokenizeRequest) -> Tokenized:
+    """Tokenize documents.
+
+    A document is a text, a chat (`{"messages": [...]}`), or an array of texts, ids and trusted texts (`{"text": ...}`).
+    A chat gets a `mask`. A piece that is not UTF-8 is an array of bytes.
+    """
+    tokens: Tokens = await service.run(TokenizeSpec(**asdict(body) | {"model": await service.choose(body.model)}))
+    documents = await anyio.to_thread.run_sync(_documents, tokens, body.pieces)
+    return Tokenized(documents, tokens.controls if body.find_controls else None)
+
+
+async def count(service: Service, body: CountRequest) -> Counted:
+    """Count each document's tokens."""
+    return Counted(await service.run(CountSpec(**asdict(body) | {"model": await service.choose(body.model)})))
+
+
+async def decode(service: Service, body: DecodeRequest) -> Decoded:
+    """Turn lists of ids into texts, with control tokens spelled out."""
+    spec = DecodeSpec(model=await service.choose(body.model), documents=body.documents)
+    return Decoded(list(await service.run(spec)))
+
+
+async def metadata(service: Service, query: MetadataQuery) -> Response:
+    """Read all the metadata of a served model, or of the GGUF file at a location.
+
+    The reply is that of `tokenmill metadata --json`, with arrays whole.
+    """
+    if query.location is None:
+        spec = MetadataSpec(model=await service.choose(query.model))
+    elif query.model is None:
+        spec = MetadataSpec(location=query.location)
+        if service.client.is_local:
+            check_inside_roots(query.location)
+    else:
+        raise UsageError("Give either model or location, not both.")
+    found = await service.run(spec)
+    return Response(await anyio.to_thread.run_sync(found.to_json), media_type=JSON)
+
+
+def shown_piece(piece: bytes) -> Piece:
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return list(piece)
+
+
+def _documents(tokens: Tokens, with_pieces: bool) -> list[TokenizedDocument]:
+    shown = cache(shown_piece)
+    return [
+        TokenizedDocument(
+            tokens.ids(index),
+            list(map(shown, tokens.pieces(index))) if with_pieces else None,
+            None if (mask := tokens.mask(index)) is None else mask.tolist(),
+        )
+        for index in range(len(tokens))
+    ]
+
+
+_CHAT = {"messages": [{"role": "user", "content": "Hi"}], "add_generation_prompt": True}
+ENDPOINTS = [
+    Endpoint("POST", "/api/tokenize", tokenize, example={"documents": ["Hello world", "another"], "pieces": True}),
+    Endpoint("POST", "/api/count", count, example={"documents": ["how long is this?", _CHAT]}),
+    Endpoint("POST", "/api/decode", decode, example={"documents": [[9906, 1917]]}),
+    Endpoint("GET", "/api/metadata", metadata),
+]

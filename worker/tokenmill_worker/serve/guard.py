@@ -1,0 +1,78 @@
+"""Who may ask: the holder of the token, or without one this machine; and never a page from another origin."""
+
+import hmac
+from collections.abc import Collection
+from ipaddress import ip_address
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tokenmill_worker.serve.replies import Refusal, failure
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Guard:
+    """`pages` hold no data, so they need no token and any site may link to them. `probes` need only be reachable."""
+
+    def __init__(self, app: ASGIApp, *, token: bytes | None, pages: Collection[str], probes: Collection[str]) -> None:
+        self._app = app
+        self._token = token
+        self._pages = pages
+        self._probes = probes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        refusal = self._refusal(scope["path"], Headers(scope=scope))
+        await (failure(refusal) if refusal else self._app)(scope, receive, send_with_headers)
+
+    def _refusal(self, path: str, headers: Headers) -> Refusal | None:
+        # A site that points its own name at 127.0.0.1 is "same origin" to a browser, but it has no token.
+        if self._token is None and not is_loopback(_host_name(headers.get("host", ""))):
+            return Refusal(403, "Without a token this server answers only to localhost. Set TOKENMILL_SERVE_TOKEN.")
+        if path in self._pages:
+            return None
+        if _is_cross_origin(headers):
+            return Refusal(403, "A page from another origin may not use this server. Call it from a program.")
+        if self._token is None or path in self._probes or hmac.compare_digest(_given_token(headers), self._token):
+            return None
+        return Refusal(401, "The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`.")
+
+
+def _host_name(host: str) -> str:
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
+def _is_cross_origin(headers: Headers) -> bool:
+    # Sec-Fetch-Site comes first, since it stays true behind a proxy that changes Host.
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] not in ("same-origin", "none")
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+
+
+def _given_token(headers: Headers) -> bytes:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    # llama-server takes its key in either header.
+    return (token if scheme.lower() == "bearer" else headers.get("x-api-key", "")).strip().encode("latin-1")

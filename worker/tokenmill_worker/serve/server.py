@@ -1,0 +1,78 @@
+"""Listen, check the model, and run the application until a signal comes."""
+
+import logging
+import signal
+import socket
+from collections.abc import Sequence
+
+import uvicorn
+
+from tokenmill import storage
+from tokenmill.async_client import AsyncClient
+from tokenmill.errors import UsageError
+from tokenmill.jobs import CountSpec
+from tokenmill_worker.serve.app import create_app
+from tokenmill_worker.serve.guard import is_loopback
+from tokenmill_worker.serve.service import Service
+
+log = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 1000
+GRACE_SECONDS = 10
+
+
+def listen(host: str, port: int, *, has_token: bool) -> socket.socket:
+    try:
+        # IPv4 first, since "localhost" has both and some clients try only that.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        if not has_token and not is_loopback(str(address[0])):
+            raise UsageError(
+                f"--host {host} lets other machines in, so it needs a token. "
+                "Set TOKENMILL_SERVE_TOKEN, or give --token-file."
+            )
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"Cannot listen on {host} port {port} ({error}). Choose another --host or --port.") from None
+    # Connections inherit this. Without it, each reply's body waits 40 ms for the acknowledgement of its head.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def serve(
+    listener: socket.socket,
+    client: AsyncClient,
+    *,
+    model: str | None,
+    roots: Sequence[str],
+    token: bytes | None,
+    timeout: float,
+) -> None:
+    # Local workers inherit this.
+    storage.confine(roots)
+    async with client:
+        service = Service(client, model)
+        await service.models()
+        if client.is_local:
+            await service.run(CountSpec(model=await service.choose(None), documents=[]))
+            log.info("Jobs may read and write under %s.", ", ".join(map(storage.redact, roots)))
+        elif model:
+            await service.choose(model)
+        config = uvicorn.Config(
+            create_app(service, token=token, timeout=timeout),
+            log_config=None,
+            # A query may hold a signed URL.
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        server = uvicorn.Server(config)
+        # uvicorn raises the signal again once it has stopped, which would end the process before the client closes.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        host, port = listener.getsockname()[:2]
+        log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        await server.serve([listener])

@@ -1,0 +1,47 @@
+// Requests to the server. The token lives in this tab's storage and travels in a header, which no other site can send.
+
+import { element, problem, showDialog } from "./dom.js";
+
+const TOKEN = "tokenmill-token";
+let asking = null;
+
+/** The server's response, whatever its status. If it wants a token, ask the user for one first. */
+export async function send(path, options = {}) {
+  for (;;) {
+    const token = sessionStorage.getItem(TOKEN);
+    const headers = token ? { Authorization: `Bearer ${token}` } : {};
+    const response = await fetch(path, { ...options, headers }).catch(() => {
+      throw new Error("The server does not answer. Check that tokenmill serve is running.");
+    });
+    if (response.status !== 401) return response;
+    if (token === sessionStorage.getItem(TOKEN)) await (asking ??= askForToken(token !== null));
+  }
+}
+
+/** The text of a good reply. Any other throws the server's message. */
+export async function read(path, options) {
+  const response = await send(path, options);
+  if (response.ok) return response.text();
+  const body = await response.json().catch(() => null);
+  throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
+}
+
+export const get = async (path) => JSON.parse(await read(path));
+export const post = async (path, body) => JSON.parse(await read(path, { method: "POST", body: JSON.stringify(body) }));
+
+function askForToken(wasWrong) {
+  const input = element("input", { type: "password", required: true, pattern: " *[!-~]+ *", ariaLabel: "Token" });
+  const dialog = showDialog(
+    element("h2", "This server needs its token"),
+    wasWrong && problem(new Error("That token is wrong.")),
+    element("p.muted", "It is in the server's TOKENMILL_SERVE_TOKEN or --token-file. Only this tab keeps it."),
+    element("form.toolbar", { method: "dialog" }, input, element("button.primary", "Sign in")),
+  );
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      if (input.value && input.validity.valid) sessionStorage.setItem(TOKEN, input.value.trim());
+      asking = null;
+      resolve();
+    });
+  });
+}

@@ -1,0 +1,57 @@
+// Every string reaches the page as a text node or a property. Nothing is ever parsed as HTML.
+
+export const byId = (id) => document.getElementById(id);
+
+const present = (children) => children.flat().filter((child) => child != null && child !== false);
+
+/** `element("span.badge.done", {title: "…"}, "text", child)`. The properties may be left out. */
+export function element(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  if (children[0]?.constructor === Object) Object.assign(node, children.shift());
+  node.append(...present(children));
+  return node;
+}
+
+/** Replace a node's children unless they are the same, so that a refresh spares a selection. */
+export function fill(node, ...children) {
+  const next = node.cloneNode();
+  next.append(...present(children));
+  if (!next.isEqualNode(node)) node.replaceChildren(...next.childNodes);
+}
+
+/** `columns` maps each heading to the class of its cells, or to "". */
+export function table(columns, rows) {
+  const classes = Object.values(columns);
+  const row = (tag, cells) => element("tr", cells.map((cell, at) => element(tag, { className: classes[at] }, cell)));
+  return element("table", element("thead", row("th", Object.keys(columns))), element("tbody", rows.map((cells) => row("td", cells))));
+}
+
+export function pager(offset, size, total, go) {
+  const last = Math.min(offset + size, total);
+  return element(
+    "div.pager",
+    element("span.muted", `${(offset + 1).toLocaleString("en")}–${last.toLocaleString("en")} of ${total.toLocaleString("en")}`),
+    element("button", { disabled: offset === 0, onclick: () => go(offset - size) }, "Previous"),
+    element("button", { disabled: last === total, onclick: () => go(last) }, "Next"),
+  );
+}
+
+export const empty = (...children) => element("div.empty", ...children);
+export const problem = (error) => element("p.notice.error", { role: "alert" }, error.message);
+
+export function showDialog(...children) {
+  const dialog = element("dialog.card", { onclose: () => dialog.remove() }, ...children);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+export function debounced(call, milliseconds = 120) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(call, milliseconds);
+  };
+}
