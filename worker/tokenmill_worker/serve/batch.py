@@ -5,7 +5,6 @@ from typing import Any
 
 import anyio
 from msgspec import field
-from msgspec.structs import asdict
 from starlette.responses import Response
 
 from tokenmill.documents import Document
@@ -68,20 +67,19 @@ async def tokenize(service: Service, body: TokenizeRequest) -> Tokenized:
     A document is a text, a chat (`{"messages": [...]}`), or an array of texts, ids and trusted texts (`{"text": ...}`).
     A chat gets a `mask`. A piece that is not UTF-8 is an array of bytes.
     """
-    tokens: Tokens = await service.run(TokenizeSpec(**asdict(body) | {"model": await service.choose(body.model)}))
+    tokens: Tokens = await service.run(TokenizeSpec(**await service.options(body)))
     documents = await anyio.to_thread.run_sync(_documents, tokens, body.pieces)
     return Tokenized(documents, tokens.controls if body.find_controls else None)
 
 
 async def count(service: Service, body: CountRequest) -> Counted:
     """Count each document's tokens."""
-    return Counted(await service.run(CountSpec(**asdict(body) | {"model": await service.choose(body.model)})))
+    return Counted(await service.run(CountSpec(**await service.options(body))))
 
 
 async def decode(service: Service, body: DecodeRequest) -> Decoded:
     """Turn lists of ids into texts, with control tokens spelled out."""
-    spec = DecodeSpec(model=await service.choose(body.model), documents=body.documents)
-    return Decoded(list(await service.run(spec)))
+    return Decoded(list(await service.run(DecodeSpec(**await service.options(body)))))
 
 
 async def metadata(service: Service, query: MetadataQuery) -> Response:

@@ -20,7 +20,7 @@ from tokenmill_worker.serve.service import Service, check_inside_roots
 MAX_REJECTED_PAGE = 1000
 
 
-def _options(spec: type[msgspec.Struct]) -> list[tuple[str, Any, Any]]:
+def _open_fields(spec: type[msgspec.Struct]) -> list[tuple[str, Any, Any]]:
     """The fields of a spec that a request may set, so that a new option needs no change here."""
     return [
         (field.name, field.type, msgspec.field(default=field.default, default_factory=field.default_factory))
@@ -30,10 +30,14 @@ def _options(spec: type[msgspec.Struct]) -> list[tuple[str, Any, Any]]:
 
 
 DatasetRequest: Any = msgspec.defstruct(
-    "DatasetRequest", [*_options(DatasetSpec), ("model", str | None, None)], bases=(Fields,), kw_only=True, frozen=True
+    "DatasetRequest",
+    [*_open_fields(DatasetSpec), ("model", str | None, None)],
+    bases=(Fields,),
+    kw_only=True,
+    frozen=True,
 )
 ExportRequest: Any = msgspec.defstruct(
-    "ExportRequest", _options(ExportSpec), bases=(Fields,), kw_only=True, frozen=True
+    "ExportRequest", _open_fields(ExportSpec), bases=(Fields,), kw_only=True, frozen=True
 )
 
 
@@ -62,7 +66,7 @@ async def submit_dataset(service: Service, body: DatasetRequest) -> JobStatus:
 
     The fields are the flags of `tokenmill tokenize`. Sizes are in bytes. The same request resumes the dataset.
     """
-    spec = DatasetSpec(**asdict(body) | {"model": await service.choose(body.model)})
+    spec = DatasetSpec(**await service.options(body))
     return await _submit(service, spec, [*spec.inputs, spec.files_from, spec.out])
 
 
@@ -71,7 +75,7 @@ async def submit_export(service: Service, body: ExportRequest) -> JobStatus:
 
     The fields are the flags of `tokenmill export`.
     """
-    await service.models()
+    await service.check_queue()
     return await _submit(service, ExportSpec(**asdict(body)), [body.source, body.out])
 
 
@@ -134,7 +138,7 @@ async def _submit(service: Service, spec: DatasetSpec | ExportSpec, locations: l
 
 
 async def _find(service: Service, job_id: str) -> AsyncJob[Any]:
-    await service.models()
+    await service.check_queue()
     try:
         job = await service.client.job(job_id)
     except JobError:

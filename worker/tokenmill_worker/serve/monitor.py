@@ -53,7 +53,7 @@ async def ready(service: Service) -> Health:
     The status is 503 while Redis is away. A fleet with no worker is ready, since a request is what scales it from zero.
     """
     try:
-        await service.models()
+        await service.check_queue()
     except QueueError:
         # Anyone may ask, so the reply does not say where Redis is.
         raise QueueError("Redis cannot be reached. /api/status says why.") from None

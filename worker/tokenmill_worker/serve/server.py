@@ -51,7 +51,7 @@ async def serve(
     storage.confine(roots)
     async with client:
         service = Service(client, model)
-        await service.models()
+        await service.check_queue()
         if client.is_local:
             await service.run(CountSpec(model=await service.choose(None), documents=[]))
             log.info("Jobs may read and write under %s.", ", ".join(map(storage.redact, roots)))

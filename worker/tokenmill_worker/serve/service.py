@@ -4,7 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from tokenmill import storage
 from tokenmill.async_client import AsyncClient
@@ -24,8 +25,11 @@ class Service:
         self.default = storage.name(model) if model and client.is_local else model
 
     async def models(self) -> list[str]:
-        """Fails at once if Redis is away, where the client's other calls would wait for it."""
         return [str(self.default)] if self.client.is_local else await self.client.models()
+
+    async def check_queue(self) -> None:
+        """Fail at once if Redis is away. The client's calls for jobs would wait two minutes for it."""
+        await self.models()
 
     async def choose(self, name: str | None) -> str:
         """What a job calls the model that a request asks for."""
@@ -37,6 +41,12 @@ class Service:
         if name not in names:
             raise UnknownModelError(f'There is no model "{name}" (known: {known}). Use a known name.')
         return str(self._model) if self.client.is_local else name
+
+    async def options(self, body: Struct) -> dict[str, Any]:
+        """A request's fields as a spec takes them."""
+        options = asdict(body)
+        options["model"] = await self.choose(options["model"])
+        return options
 
     async def run(self, spec: SmallSpec) -> Any:
         """A small job's result. Nothing of the job stays, however the request ends."""

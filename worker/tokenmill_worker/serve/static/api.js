@@ -30,7 +30,13 @@ export const get = async (path) => JSON.parse(await read(path));
 export const post = async (path, body) => JSON.parse(await read(path, { method: "POST", body: JSON.stringify(body) }));
 
 function askForToken(wasWrong) {
-  const input = element("input", { type: "password", required: true, pattern: " *[!-~]+ *", ariaLabel: "Token" });
+  const input = element("input", {
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    pattern: " *[!-~]+ *",
+    ariaLabel: "Token",
+  });
   const dialog = showDialog(
     element("h2", "This server needs its token"),
     wasWrong && problem(new Error("That token is wrong.")),

@@ -19,7 +19,8 @@ function typeOf(schema) {
 
 /** The named schemas that this one uses, at any depth. */
 function namesIn(schema, names = new Set()) {
-  if (schema.$ref && !names.has(nameOf(schema))) namesIn(api.components.schemas[nameOf(schema)], names.add(nameOf(schema)));
+  if (schema.$ref && !names.has(nameOf(schema)))
+    namesIn(api.components.schemas[nameOf(schema)], names.add(nameOf(schema)));
   for (const inner of [schema.items, schema.anyOf, Object.values(schema.properties ?? {})].flat()) {
     if (inner) namesIn(inner, names);
   }
@@ -39,7 +40,9 @@ function fieldTables(heading, schema) {
 }
 
 function tryIt(method, path, { parameters = [], requestBody }) {
-  const inputs = parameters.map(({ name, required, schema }) => element("input", { name, required, placeholder: schema.default ?? "" }));
+  const inputs = parameters.map(({ name, required, schema }) =>
+    element("input", { name, required, placeholder: schema.default ?? "" }),
+  );
   const example = JSON.stringify(jsonOf(requestBody)?.example, null, 2);
   const body = requestBody && element("textarea", { value: example, spellcheck: false, ariaLabel: "Body" });
   const output = element("output");
@@ -62,17 +65,32 @@ function tryIt(method, path, { parameters = [], requestBody }) {
     }
   }
   const labelled = inputs.map((input) => element("label", input.name, input));
-  return element("form", { onsubmit }, element("h3", "Try it"), body, element("div.toolbar", labelled, element("button.primary", "Send")), output);
+  return element(
+    "form",
+    { onsubmit },
+    element("h3", "Try it"),
+    body,
+    element("div.toolbar", labelled, element("button.primary", "Send")),
+    output,
+  );
 }
 
 function operationView(method, path, operation) {
   const success = Object.values(operation.responses)[0];
   // Backquotes in a description mark code.
   const description = operation.description.split("`").map((text, at) => (at % 2 ? element("code", text) : text));
-  const fields = [...fieldTables("Request", jsonOf(operation.requestBody)?.schema), ...fieldTables("Reply", jsonOf(success)?.schema)];
+  const fields = [
+    ...fieldTables("Request", jsonOf(operation.requestBody)?.schema),
+    ...fieldTables("Reply", jsonOf(success)?.schema),
+  ];
   return element(
     "details.operation",
-    element("summary", element(`span.badge.${method}`, method.toUpperCase()), element("code", path), element("span.muted", operation.summary)),
+    element(
+      "summary",
+      element(`span.badge.${method}`, method.toUpperCase()),
+      element("code", path),
+      element("span.muted", operation.summary),
+    ),
     element("div.columns.even", element("div", element("p", description), fields), tryIt(method, path, operation)),
   );
 }

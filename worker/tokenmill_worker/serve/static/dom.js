@@ -24,15 +24,29 @@ export function fill(node, ...children) {
 /** `columns` maps each heading to the class of its cells, or to "". */
 export function table(columns, rows) {
   const classes = Object.values(columns);
-  const row = (tag, cells) => element("tr", cells.map((cell, at) => element(tag, { className: classes[at] }, cell)));
-  return element("table", element("thead", row("th", Object.keys(columns))), element("tbody", rows.map((cells) => row("td", cells))));
+  const row = (tag, cells) =>
+    element(
+      "tr",
+      cells.map((cell, at) => element(tag, { className: classes[at] }, cell)),
+    );
+  return element(
+    "table",
+    element("thead", row("th", Object.keys(columns))),
+    element(
+      "tbody",
+      rows.map((cells) => row("td", cells)),
+    ),
+  );
 }
 
 export function pager(offset, size, total, go) {
   const last = Math.min(offset + size, total);
   return element(
     "div.pager",
-    element("span.muted", `${(offset + 1).toLocaleString("en")}–${last.toLocaleString("en")} of ${total.toLocaleString("en")}`),
+    element(
+      "span.muted",
+      `${(offset + 1).toLocaleString("en")}–${last.toLocaleString("en")} of ${total.toLocaleString("en")}`,
+    ),
     element("button", { disabled: offset === 0, onclick: () => go(offset - size) }, "Previous"),
     element("button", { disabled: last === total, onclick: () => go(last) }, "Next"),
   );

@@ -10,7 +10,7 @@ const rows = new Map();
 
 export const isActive = (job) => job.state in STATE_ORDER;
 const elapsed = (job, now) => (job.started ? Math.max(0, (job.finished ?? now) - job.started) : 0);
-const lastName = (location) => location.slice(location.lastIndexOf("/") + 1);
+export const nameOf = (job) => visible(job.out?.split("/").pop() ?? job.kind);
 
 /** The mean since the job started, without what an earlier run did. */
 export function speedOf(job, now) {
@@ -54,7 +54,7 @@ function jobRow(id) {
     node.dataset.state = job.state;
     fill(
       title,
-      element("strong", { title: job.out ?? "" }, visible(job.out ? lastName(job.out) : job.kind)),
+      element("strong", { title: job.out ?? "" }, nameOf(job)),
       element(`span.badge.${job.state}`, job.state),
       element("div.muted", [job.kind, job.model].filter(Boolean).join(" · "), " · ", element("span.mono", id)),
     );
@@ -86,7 +86,7 @@ function progressOf(job, now) {
   const took = job.finished && job.started && `ran ${duration(elapsed(job, now))}`;
   return [
     element("progress", { value: share, ariaLabel: "Progress" }),
-    element("span", `${Math.floor(share * 100)}% `, element("span.muted", shards)),
+    element("span", `${Math.floor(share * 100)}% `, element("span.muted", shards && `· ${shards}`)),
     element("span.muted", left || took || ""),
   ];
 }
@@ -94,7 +94,11 @@ function progressOf(job, now) {
 function factsOf(job, now) {
   const { bytes } = speedOf(job, now);
   const fact = (value, name) => element("div", element("div", value), element("div.muted", name));
-  return [fact(bytes ? `${size(bytes)}/s` : "–", "speed"), fact(short(job.documents), "documents"), fact(short(job.tokens), "tokens")];
+  return [
+    fact(bytes ? `${size(bytes)}/s` : "–", "speed"),
+    fact(short(job.documents), "documents"),
+    fact(short(job.tokens), "tokens"),
+  ];
 }
 
 const closeButton = () => element("form.pager", { method: "dialog" }, element("button", "Close"));
@@ -105,7 +109,11 @@ function showRejected(id) {
   async function go(offset) {
     try {
       const { total, records } = await get(`api/jobs/${id}/rejected?offset=${offset}&limit=${REJECTED_PAGE}`);
-      const cells = records.map(({ file, line, reason }) => [element("span.mono", visible(file)), whole(line), visible(reason)]);
+      const cells = records.map(({ file, line, reason }) => [
+        element("span.mono", visible(file)),
+        whole(line),
+        visible(reason),
+      ]);
       const listed = element("div.scroll", table({ File: "wide", Line: "number", Reason: "wide" }, cells));
       content.replaceChildren(listed, pager(offset, REJECTED_PAGE, total, go));
     } catch (error) {

@@ -27,9 +27,13 @@ function chooseModel(name) {
 }
 
 function offerModels(status) {
-  if (String(models) === String(status.models) && models) return;
+  if (JSON.stringify(models) === JSON.stringify(status.models)) return;
   models = status.models;
-  for (const picker of pickers) fill(picker, models.map((name) => element("option", { value: name }, name)));
+  for (const picker of pickers)
+    fill(
+      picker,
+      models.map((name) => element("option", { value: name }, name)),
+    );
   chooseModel([model, status.default_model, ...models].find((name) => models.includes(name)) ?? null);
 }
 

@@ -25,7 +25,10 @@ export async function showMetadata(name) {
   } catch (error) {
     if (name !== model) return;
     model = undefined;
-    byId("keys").replaceChildren(problem(error), empty(element("button", { onclick: () => showMetadata(name) }, "Try again")));
+    byId("keys").replaceChildren(
+      problem(error),
+      empty(element("button", { onclick: () => showMetadata(name) }, "Try again")),
+    );
   }
 }
 
@@ -61,7 +64,9 @@ function textOf(value) {
 // Byte-level BPE spells a byte that is not a printable character as one from U+0100 on.
 const isPrintable = (byte) => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
 let unprintable = 0;
-const BYTE_LETTERS = Array.from({ length: 256 }, (_, byte) => String.fromCharCode(isPrintable(byte) ? byte : 256 + unprintable++));
+const BYTE_LETTERS = Array.from({ length: 256 }, (_, byte) =>
+  String.fromCharCode(isPrintable(byte) ? byte : 256 + unprintable++),
+);
 
 /** The query as it is, and as SentencePiece and byte-level BPE store it. */
 function spellings(query) {
@@ -76,7 +81,8 @@ function matchesIn({ items, folded }, query) {
   const first = /^\d+$/.test(query) && Number(query) < items.length ? [Number(query)] : [];
   const rest = [];
   folded.forEach((item, at) => {
-    if (at !== first[0] && loose.some((spelling) => item.includes(spelling))) (exact.includes(items[at]) ? first : rest).push(at);
+    if (at !== first[0] && loose.some((spelling) => item.includes(spelling)))
+      (exact.includes(items[at]) ? first : rest).push(at);
   });
   return first.concat(rest);
 }
@@ -108,11 +114,18 @@ function arrayView(items, places) {
   const page = element("div");
   function go(offset) {
     const shown = Array.from({ length: Math.min(PAGE, total - offset) }, (_, at) => places[offset + at] ?? offset + at);
-    const cells = shown.map((at) => element("li", element("span.muted", String(at)), element("span.value", visible(items[at]))));
+    const cells = shown.map((at) =>
+      element("li", element("span.muted", String(at)), element("span.value", visible(items[at]))),
+    );
     page.replaceChildren(element("ol.items.mono", cells), total > PAGE ? pager(offset, PAGE, total, go) : "");
   }
   go(0);
-  const preview = visible(items.slice(0, PREVIEW).join("  ").slice(0, LONG_TEXT / 2));
+  const preview = visible(
+    items
+      .slice(0, PREVIEW)
+      .join("  ")
+      .slice(0, LONG_TEXT / 2),
+  );
   const summary = places.length
     ? [`${whole(total)} of ${counted(items.length, "item")} match`]
     : [`${counted(total, "item")} `, element("span.muted.mono", preview)];

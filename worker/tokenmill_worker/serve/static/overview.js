@@ -2,7 +2,7 @@
 
 import { byId, element, empty, fill, table } from "./dom.js";
 import { counted, ranges, short, size, whole } from "./format.js";
-import { isActive, showJobs, speedOf } from "./jobs.js";
+import { isActive, nameOf, showJobs, speedOf } from "./jobs.js";
 
 const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 const modelName = (model) => model ?? element("span.muted", { title: "For exports and metadata" }, "no model");
@@ -10,7 +10,7 @@ const modelName = (model) => model ?? element("span.muted", { title: "For export
 export function showOverview(status) {
   showTotals(status);
   showJobs(status);
-  fill(byId("workers"), status.workers.length ? workerTable(status.workers) : noWorkers());
+  fill(byId("workers"), status.workers.length ? workerTable(status) : noWorkers());
   fill(byId("queues"), status.queues.length ? queueTable(status) : empty("Nothing waits."));
 }
 
@@ -29,15 +29,25 @@ function showTotals({ jobs, workers, queues, time }) {
   show("jobs", whole(jobs.filter(isActive).length), `${inState("done")} done, ${inState("failed")} failed lately`);
 
   const hosts = new Set(workers.map((worker) => worker.host)).size;
-  show("workers", whole(workers.length), `${whole(workers.filter((worker) => worker.task).length)} busy, on ${counted(hosts, "host")}`);
+  show(
+    "workers",
+    whole(workers.length),
+    `${whole(workers.filter((worker) => worker.task).length)} busy, on ${counted(hosts, "host")}`,
+  );
 
   const small = sum(queues, (queue) => queue.small);
   const tasks = sum(queues, (queue) => queue.tasks);
   show("backlog", whole(small + tasks), `${counted(tasks, "task")}, ${counted(small, "small job")}`);
 }
 
-function workerTable(workers) {
-  const columns = { Host: "", Model: "", Engine: "", GPU: "", Cores: "", Version: "", Doing: "wide" };
+function taskOf({ task }, jobs) {
+  if (!task) return element("span.muted", "idle");
+  const job = jobs.find(({ id }) => task.startsWith(id));
+  return element("span", { title: task }, job ? nameOf(job) : task);
+}
+
+function workerTable({ workers, jobs }) {
+  const columns = { Host: "", Model: "", Engine: "", GPU: "", Cores: "", Version: "", Task: "wide" };
   const rows = workers.map((worker) => [
     [worker.host, element("span.muted", ` ${worker.pid}`)],
     modelName(worker.model),
@@ -45,7 +55,7 @@ function workerTable(workers) {
     worker.gpu ?? "–",
     ranges(worker.cores) || "–",
     worker.version,
-    [element(worker.task ? "span.mono" : "span.muted", worker.task ?? "idle"), worker.note && element("div.warning", worker.note)],
+    [taskOf(worker, jobs), worker.note && element("div.warning", worker.note)],
   ]);
   return table(columns, rows);
 }
