@@ -93,6 +93,19 @@ def test_failures_show_no_secret(web: WebServer, reply: Reply, kind: type, reque
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.parametrize("name", ["zstd.parquet", "stream.arrow", "lines.jsonl.gz"])
+def test_an_outage_in_the_middle_of_a_file_is_not_taken_for_damage(web: WebServer, name: str) -> None:
+    text = DATA.hex()
+    saved(web.folder, name, WRITERS[name]([{"text": text[at : at + 1000]} for at in range(0, len(text), 1000)]))
+    web.drop_after = 1_500_000
+    entries, options = [storage.stat(f"{web.url}/{name}")], readers.ReadOptions()
+    batches = readers.read_shard(next(readers.cut_shards(entries, options, 1 << 30)), options)
+    next(batches)
+    web.replies = [Reply(503)] * 20
+    with pytest.raises(PassingError, match="HTTP 503"):
+        list(batches)
+
+
 def test_a_changed_file_is_an_error(web: WebServer, url: str) -> None:
     entry = storage.stat(url)
     saved(web.folder, "a.bin", DATA[::-1])

@@ -38,7 +38,7 @@ def test_any_text_survives(tmp_path_factory: pytest.TempPathFactory, name: str, 
 
 @every_format
 def test_records_larger_than_a_batch(tmp_path: Path, name: str) -> None:
-    texts = ["a", 'line "é"\\\n' * 150_000, "b", "c" * (1 << 20), "d"]
+    texts = ["a", 'line "é"\\\n' * 150_000, "b", "c" * (1 << 20), ("d" * (2 << 20) + "\n") * 2]
     assert read(saved(tmp_path, name, WRITERS[name]([{"text": text} for text in texts]))).texts == texts
 
 

@@ -71,6 +71,15 @@ def test_a_bad_line_is_rejected_alone(tmp_path: Path, line: bytes, reason: str, 
     assert reason in result.rejects[2]
 
 
+@pytest.mark.parametrize("options", [{"chat": True}, {"keep": ["x"]}])
+def test_nesting_near_the_limit_keeps_rows_and_lines_together(tmp_path: Path, options: dict) -> None:
+    depths = range(300, 1100, 3)
+    lines = [f'{{"text": "{n}", "y": NaN, "x": {"[" * depth}{"]" * depth}}}' for n, depth in enumerate(depths, 1)]
+    result = read(saved(tmp_path, "a.jsonl", "\n".join(lines)), **options)
+    assert (result.texts or [row["text"] for row in result.rows]) == list(map(str, result.lines)) != []
+    assert sorted([*result.lines, *result.rejects]) == list(range(1, len(lines) + 1))
+
+
 @given(sizes=st.lists(st.integers(0, 60), max_size=12), shard_size=st.integers(1, 150), limit=st.integers(12, 70))
 def test_cuts_and_limits_lose_and_repeat_nothing(
     tmp_path_factory: pytest.TempPathFactory, sizes: list[int], shard_size: int, limit: int

@@ -66,6 +66,11 @@ def test_encodings(tmp_path: Path, encoding: str, name: str, data: str) -> None:
             read(path)
 
 
+def test_splitting_needs_a_text_file(tmp_path: Path) -> None:
+    with pytest.raises(UsageError, match="--split-text is for text files"):
+        read(saved(tmp_path, "a.jsonl", '{"text": "a\\nb"}'), split_text="line")
+
+
 def test_a_wrong_encoding_names_the_line(tmp_path: Path) -> None:
     with pytest.raises(InputError, match=r"a\.txt, line 600001: the text is not cp1252"):
         read(saved(tmp_path, "a.txt", b"a\n" * 600_000 + b"\x81\n\n"), encoding="cp1252")

@@ -11,7 +11,7 @@ from xxhash import xxh3_128_intdigest
 from tokenmill import jobs, layout, storage
 from tokenmill.errors import InputError, NotFoundError
 from tokenmill.storage import Entry
-from tokenmill_worker.readers.formats import FORMATS, suffix_of
+from tokenmill_worker.readers.formats import FORMATS, is_text, suffix_of
 
 # Files that come with a dataset and describe it.
 _DESCRIPTION = re.compile(
@@ -67,7 +67,7 @@ class _Finder:
         self._out = out
         self._skipped = skipped
         self._given = given
-        self._record_folders = {_parent(name) for name in given if FORMATS.get(suffix_of(name), "text") != "text"}
+        self._record_folders = {_parent(name) for name in given if not is_text(name)}
         self._is_ours = lru_cache(64)(_is_ours)
         self._last_skip = ""
 

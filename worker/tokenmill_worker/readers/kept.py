@@ -10,7 +10,6 @@ _MISFITS = (pa.ArrowException, OverflowError)
 
 
 def table_of(columns: dict[str, list[Any]]) -> pa.Table:
-    """Strings, numbers and booleans keep their type. Lists and objects become JSON text."""
     return pa.table({name: _column(values) for name, values in columns.items()})
 
 

@@ -85,11 +85,11 @@ def _long_line(opening: bytes, stream: io.BufferedReader, limit: int) -> tuple[B
     """The line that starts with `opening`, and how many more bytes it took from the stream."""
     record = Gatherer(limit)
     record.add(opening)
-    taken = 0
+    taken, chunk = 0, b""
     for chunk in _rest_of_line(stream):
         record.add(chunk.removesuffix(b"\n"))
         taken += len(chunk)
-    data = record.take(_PADDING)
+    data = record.take(b"\n" * chunk.endswith(b"\n") + _PADDING)
     return None if data is None else Block(data, len(data) - len(_PADDING)), taken
 
 
@@ -109,6 +109,10 @@ class Gatherer:
             if self.size > HELD_SIZE:
                 self._spill(self._chunks)
                 self._chunks.clear()
+
+    def overflow(self) -> None:
+        """Note that the record is too large, without reading it."""
+        self.size = self._limit + 1
 
     def take(self, padding: bytes = b"") -> bytes | None:
         """The record and then `padding`, or None if it is too large."""

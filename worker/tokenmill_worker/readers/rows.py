@@ -13,6 +13,7 @@ from tokenmill_worker.readers.records import BATCH_SIZE, Records, Reject
 from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 MISSING: Any = object()
+TOO_DEEP = "the record is nested too deeply to read."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TEXT_NAMES = ("content", "body", "document", "raw_content", "markdown", "code", "sentence", "article")
 _KINDS = {
@@ -63,6 +64,11 @@ def _kind(value: Any) -> str:
     return _KINDS.get(type(value), "an object" if isinstance(value, dict) else type(value).__name__)
 
 
+def _flat(value: Any) -> Any:
+    """A kept list or object is JSON text, since its shape may differ in every record."""
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+
+
 def _string_paths(row: dict[str, Any], depth: int = 3) -> Iterator[str]:
     for name, value in row.items():
         if isinstance(value, str):
@@ -103,17 +109,22 @@ class RowBatch:
             advice = " If the whole file is one array, name it .json." if isinstance(row, list) else ""
             self.reject(line, f"the record is {_kind(row)}, not an object with fields.{advice}")
             return False
+        try:
+            document = row if self._options.chat else field(row, self._options.text_field)
+            kept = [_flat(field(row, name)) for name in self._kept]
+            if surrogates:
+                document, kept = self._mend(document), self._mend(kept)
+        except RecursionError:
+            self.reject(line, TOO_DEEP)
+            return False
         if self._options.chat:
             self._lines.append(line)
-            self._rows.append(self._mend(row) if surrogates else row)
-        else:
-            text = field(row, self._options.text_field)
-            if reason := self._add_value(line, self._mend(text) if surrogates and isinstance(text, str) else text, row):
-                self.reject(line, reason)
-                return False
-        for name, values in self._kept.items():
-            value = field(row, name)
-            values.append(self._mend(value) if surrogates else value)
+            self._rows.append(document)
+        elif reason := self._add_value(line, document, row):
+            self.reject(line, reason)
+            return False
+        for values, value in zip(self._kept.values(), kept, strict=True):
+            values.append(value)
         return True
 
     def _add_value(self, line: int, text: Any, row: dict[str, Any]) -> str | None:

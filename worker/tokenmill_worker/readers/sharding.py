@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from tokenmill.errors import UsageError
 from tokenmill.storage import Entry
 from tokenmill_worker.readers.compression import compression_of
-from tokenmill_worker.readers.formats import format_of
+from tokenmill_worker.readers.formats import format_of, is_text
 from tokenmill_worker.readers.records import ReadOptions
 from tokenmill_worker.readers.shards import Shard, Slice
 from tokenmill_worker.readers.source import Source
@@ -21,8 +22,9 @@ def cut_shards(entries: Iterable[Entry], options: ReadOptions, shard_size: int) 
     """
     slices: list[Slice] = []
     size = 0
-    compressed = False
+    compressed = has_text = False
     for entry in entries:
+        has_text = has_text or is_text(entry.location)
         is_compressed = compression_of(entry.location) is not None
         cuts = () if is_compressed else _cuts(entry, options, shard_size)
         for start, stop in pairwise((0, *cuts, entry.size)):
@@ -32,6 +34,8 @@ def cut_shards(entries: Iterable[Entry], options: ReadOptions, shard_size: int) 
             slices.append(Slice(entry.location, entry.size, entry.version, start, stop))
             size += stop - start
             compressed |= is_compressed
+    if slices and options.split_text and not has_text:
+        raise UsageError("--split-text is for text files, and no input is one. A record is always one document.")
     if slices:
         yield Shard(tuple(slices), splittable=size <= shard_size and not compressed)
 

@@ -52,6 +52,10 @@ def suffix_of(location: str) -> str:
     return suffixes[-1] if suffixes else ""
 
 
+def is_text(location: str) -> bool:
+    return FORMATS.get(suffix_of(location), "text") == "text"
+
+
 def format_of(location: str) -> Format:
     return _load(FORMATS.get(suffix_of(location), "text"))
 

@@ -13,7 +13,7 @@ from tokenmill_worker.batches import TextBatch
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.records import Records
-from tokenmill_worker.readers.rows import RowBatch, quoted
+from tokenmill_worker.readers.rows import TOO_DEEP, RowBatch, quoted
 from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 # Takes NaN, lone surrogates and raw control characters in strings.
@@ -85,7 +85,7 @@ def _add_leniently(batch: RowBatch, number: int, line: bytes | bytearray) -> Non
     except json.JSONDecodeError as error:
         batch.reject(number, _explain(error))
     except RecursionError:
-        batch.reject(number, "the record is nested too deeply to read.")
+        batch.reject(number, TOO_DEEP)
     except ValueError:
         batch.reject(number, "the record holds an integer of more than 4,300 digits. Put it in quotes.")
 

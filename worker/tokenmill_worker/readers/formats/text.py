@@ -37,6 +37,8 @@ def _add(source: Source, batch: RowBatch, line: int, text: bytes | None) -> None
 def _whole(source: Source) -> Iterator[Records]:
     limit = source.options.max_record_size
     record = lines.Gatherer(limit)
+    if source.is_plain and source.slice.size - source.text.tell() > limit:
+        record.overflow()
     while record.size <= limit and (chunk := source.text.read1(min(BATCH_SIZE, source.slice.size + 4096))):
         record.add(chunk)
     batch = RowBatch(source)
@@ -76,7 +78,7 @@ def _paragraphs(source: Source) -> Iterator[Records]:
             else:
                 paragraph, first = lines.Gatherer(limit), number
             if text is None:
-                paragraph.size += limit + 1
+                paragraph.overflow()
             else:
                 paragraph.add(text)
         yield batch.finish(number, size=block.length if block else 0)
