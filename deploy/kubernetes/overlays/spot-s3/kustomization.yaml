@@ -24,6 +24,10 @@ patches:
     path: on-spot.yaml
   - target: {kind: Deployment|StatefulSet, name: tokenmill-serve|tokenmill-redis}
     path: off-spot.yaml
+  # The first request may have to wait for a node.
+  - target: {kind: Deployment, name: tokenmill-serve}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --timeout=600}
 
 # KEDA's objects follow the secret's generated name, the model's name and the namespace.
 configurations: [keda-references.yaml]
