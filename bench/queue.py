@@ -26,6 +26,7 @@ BULK_JOBS = 20_000
 SINGLE_JOBS = 1_000
 RQ_JOBS = 1_000
 SHARDS = 100_000
+SAMPLE_SECONDS = 7
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
@@ -43,9 +44,12 @@ def start_daemon(server: RedisServer, folder: Path, *inputs: Path) -> Daemon:
     return Daemon(server.url, {"llama3": MODEL}, "--reconcile=2", *roots, root=folder)
 
 
-def redis_cpu(redis: Any) -> float:
-    used = redis.info("cpu")
-    return float(used["used_cpu_sys"] + used["used_cpu_user"])
+def redis_load(redis: Any) -> float:
+    """Milliseconds of Redis's CPU time a second, over the next few seconds."""
+    before = redis.info("cpu")
+    time.sleep(SAMPLE_SECONDS)
+    after = redis.info("cpu")
+    return float(sum(after[kind] - before[kind] for kind in ("used_cpu_sys", "used_cpu_user"))) * 1000 / SAMPLE_SECONDS
 
 
 def dataset(server: RedisServer, folder: Path) -> None:
@@ -105,20 +109,20 @@ def rq(server: RedisServer, folder: Path) -> None:
 def scale(server: RedisServer, folder: Path) -> None:
     """A real plan of tiny shards, which the worker starts on."""
     source, redis = corpus("prose"), server.client()
+    alone = redis_load(redis)
     with start_daemon(server, folder, source), Client(server.url) as client:
-        cpu = redis_cpu(redis)
-        time.sleep(10)
-        print(f"Redis CPU for an idle daemon and its two workers: {(redis_cpu(redis) - cpu) * 100:.2f} ms a second")
+        idle = redis_load(redis)
+        print(f"Redis CPU for an idle daemon and its two workers: {idle - alone:.2f} ms a second")
 
         memory = redis.info("memory")["used_memory"]
         job = client.tokenize_dataset([source], model="llama3", out=folder, shard_size=source.stat().st_size // SHARDS)
         shards = eventually(lambda: job.status().shards_total, "the plan")
-        before, cpu = job.status().shards_done, redis_cpu(redis)
-        time.sleep(5)
-        cpu, done = redis_cpu(redis) - cpu, job.status().shards_done - before
+        before = job.status().shards_done
+        cpu = (redis_load(redis) - idle) * SAMPLE_SECONDS
+        done = job.status().shards_done - before
         memory = redis.info("memory")["used_memory"] - memory
         print(f"{shards:,} shards planned: {memory / 1e6:.2f} MB of Redis memory in {redis.dbsize()} keys")
-        print(f"Redis CPU for a shard: {cpu / done * 1000:.2f} ms, over {done:,} shards")
+        print(f"Redis CPU for a shard: {cpu / done:.2f} ms, over {done:,} shards")
         for name, ask in [("The job's status", job.status), ("The fleet's status", client.fleet)]:
             print(f"{name}: {median(seconds(ask) for _ in range(200)) * 1000:.2f} ms")
         print(
