@@ -19,7 +19,7 @@ from tokenmill.gguf import write_gguf
 from tools.llama_source import vocabulary
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 """The HTTP API in front of a fleet."""
 
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support.cli import tokenmill
 from tests.support.fleet import Daemon, Fleet
-from tests.support.redis import RedisServer
+from tests.support.redis import RedisServer, eventually
 from tests.support.serve import Server, refusal, write_lines
 from tokenmill import Client
 from tools.llama_source import vocabulary
@@ -56,6 +58,19 @@ def test_with_no_worker_jobs_wait_and_requests_time_out(redis_server: RedisServe
         assert server.get("/api/status")["queues"][0] == {"model": "later", "small": 0, "tasks": 2}
         assert server.post(f"/api/jobs/{job['id']}/cancel")["state"] == "cancelled"
         assert server.post(f"/api/jobs/{job['id']}/retry")["state"] == "queued"
+
+
+def test_a_stop_answers_the_requests_that_wait_and_takes_their_jobs_back(
+    redis_server: RedisServer, tmp_path: Path
+) -> None:
+    tokenmill("declare", "later", "--redis", redis_server.url)
+    with Server("--redis", redis_server.url, cwd=tmp_path) as server, ThreadPoolExecutor() as threads:
+        response = threads.submit(server.http.post, "/tokenize", json={"content": "a"})
+        eventually(lambda: redis_server.client().keys("rq:job:*"), "the job")
+        server.process.send_signal(signal.SIGINT)
+        assert "stopping" in refusal(response.result(), 503)
+        assert server.process.wait() == 0
+    assert not redis_server.client().keys("rq:job:*")
 
 
 def test_an_outage_of_redis_is_reported_without_its_password_and_passes(tmp_path: Path) -> None:

@@ -1,5 +1,6 @@
 """The ASGI application: routes for the endpoints and pages, behind the guard."""
 
+import asyncio
 import logging
 import time
 from importlib.resources import files
@@ -62,6 +63,9 @@ def _route(endpoint: Endpoint, service: Service, timeout: float) -> Route:
         except TimeoutError:
             message = f"There was no answer in {timeout:g} s. /api/status shows whether a worker serves this model."
             response = failure(Refusal(504, message))
+        except asyncio.CancelledError:
+            # uvicorn cancels a request only once the grace has run out, and would log a traceback for it.
+            response = failure(Refusal(503, "The server is stopping. Send the request again."))
         except Exception:
             log.exception("%s %s failed.", endpoint.method, endpoint.path)
             response = failure(Refusal(500, "The server met a fault of its own. Its log has the details."))

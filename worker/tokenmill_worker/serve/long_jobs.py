@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import anyio
 import msgspec
-from msgspec import Meta
+from msgspec import NODEFAULT, Meta
 from msgspec.structs import asdict, fields
 
 from tokenmill import layout, storage
@@ -23,7 +23,7 @@ MAX_REJECTED_PAGE = 1000
 def _open_fields(spec: type[msgspec.Struct]) -> list[tuple[str, Any, Any]]:
     """The fields of a spec that a request may set, so that a new option needs no change here."""
     return [
-        (field.name, field.type, msgspec.field(default=field.default, default_factory=field.default_factory))
+        (field.name, field.type, field.default if field.default_factory is NODEFAULT else field.default_factory())
         for field in fields(spec)
         if field.name not in ("model", "cwd", "run")
     ]

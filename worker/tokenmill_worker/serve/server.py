@@ -1,5 +1,6 @@
 """Listen, check the model, and run the application until a signal comes."""
 
+import asyncio
 import logging
 import signal
 import socket
@@ -18,7 +19,7 @@ from tokenmill_worker.serve.service import Service
 log = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 1000
-GRACE_SECONDS = 10
+GRACE_SECONDS = 5
 
 
 def listen(host: str, port: int, *, has_token: bool) -> socket.socket:
@@ -76,3 +77,6 @@ async def serve(
         host, port = listener.getsockname()[:2]
         log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
         await server.serve([listener])
+        # Requests that were cut short still have to take their jobs back.
+        if unfinished := set(server.server_state.tasks):
+            await asyncio.wait(unfinished, timeout=GRACE_SECONDS)

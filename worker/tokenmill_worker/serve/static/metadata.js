@@ -123,12 +123,12 @@ function arrayView(items, places) {
   const preview = visible(
     items
       .slice(0, PREVIEW)
-      .join("  ")
+      .join(", ")
       .slice(0, LONG_TEXT / 2),
   );
   const summary = places.length
     ? [`${whole(total)} of ${counted(items.length, "item")} match`]
-    : [`${counted(total, "item")} `, element("span.muted.mono", preview)];
+    : [`${counted(total, "item")}: `, element("span.muted.mono", preview)];
   return element("details", { open: places.length > 0 }, element("summary", summary), page);
 }
 
