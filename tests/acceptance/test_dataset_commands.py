@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.chats import CHATML
 from tests.support.cli import SCRIPT, tokenmill
-from tests.support.datasets import CHATML, chat_row, contents, documents, jsonl, saved, sentences
+from tests.support.datasets import chat_row, contents, documents, jsonl, saved, sentences
 from tests.support.reference import reference
 from tests.support.texts import variant
 from tools.llama_source import vocabulary

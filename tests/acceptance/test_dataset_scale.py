@@ -75,6 +75,20 @@ def test_a_worker_takes_no_more_memory_for_a_corpus_ten_times_larger(tmp_path, m
 
 
 @pytest.mark.extended
+def test_500_000_tiny_files_take_no_more_memory_than_50_000(tmp_path, megabyte):
+    for number in range(1000):
+        saved(tmp_path / f"files/{number:03}.txt", b"one line")
+    (tmp_path / "in").mkdir()
+    peaks = []
+    for folders in (range(50), range(50, 500)):
+        for folder in folders:
+            (tmp_path / f"in/{folder:03}").symlink_to(tmp_path / "files")
+        peaks.append(peak(tokenizing(tmp_path / "in", tmp_path / "out", overwrite=True)))
+    assert open_dataset(tmp_path / "out").source(499_999) == (f"{tmp_path}/in/499/999.txt", 1)
+    assert peaks[1] < peaks[0] + 20
+
+
+@pytest.mark.extended
 def test_an_export_takes_no_more_memory_for_a_larger_dataset(tmp_path, megabyte):
     peaks = []
     for count in (150, 600):

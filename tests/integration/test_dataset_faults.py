@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.chats import CHATML
 from tests.support.datasets import (
-    CHATML,
     Steps,
     Stopped,
     begin,

@@ -10,12 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.datasets import CHATML, begin, chat_row, contents, documents, jsonl, saved, sentences, tokenize
+from tests.support.chats import CHATML
+from tests.support.datasets import begin, chat_row, contents, documents, jsonl, saved, sentences, tokenize
 from tests.support.reference import reference, shipped_model
 from tests.support.texts import variant
 from tokenmill import open_dataset
 from tokenmill.errors import InputError, ModelError, UsageError
 from tokenmill_worker.model import Model
+from tokenmill_worker.tasks.dataset import stored_rejects
 
 TEXTS = sentences(200)
 
@@ -95,6 +97,15 @@ def test_max_rejects_is_for_the_whole_dataset_and_may_change_between_runs(tmp_pa
     assert job.complete()["documents"] == 196
     with pytest.raises(InputError, match="line 50: "):
         tokenize(path, tmp_path / "out", shard_size=2000)
+
+
+def test_a_running_job_lists_the_rejects_whose_lines_are_known(tmp_path):
+    path, out = saved(tmp_path / "a.jsonl", b'{"other": "text"}\n' * 4), str(tmp_path / "out")
+    assert not list(stored_rejects(out))
+    job = begin(path, out, shard_size=18, max_rejects=4)
+    for index in (0, 1, 3):
+        job.shard(index)
+    assert [(row["file"], row["line"]) for row in stored_rejects(out)] == [(path, 1), (path, 2)]
 
 
 def test_a_document_that_the_engine_refuses_is_a_reject(tmp_path):

@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.support.datasets import CHATML, chat_row, contents, documents, jsonl, saved, sentences, tokenize
+from tests.support.chats import CHATML
+from tests.support.datasets import chat_row, contents, documents, jsonl, saved, sentences, tokenize
 from tests.support.reference import reference
 from tokenmill import open_dataset
 from tokenmill.dataset.reader import OPEN_PARTS

@@ -4,7 +4,8 @@ import shlex
 
 import pytest
 
-from tests.support.datasets import CHATML, chat_row, documents, export, jsonl, saved, sentences, tokenize
+from tests.support.chats import CHATML
+from tests.support.datasets import chat_row, documents, export, jsonl, saved, sentences, tokenize
 from tokenmill import open_dataset
 
 pytestmark = pytest.mark.extended

@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.chats import CHATML
 from tests.support.datasets import (
-    CHATML,
     Steps,
     Stopped,
     begin,

@@ -15,10 +15,6 @@ from tokenmill.jobs import DatasetSpec, ExportSpec
 from tokenmill_worker.model import Model
 from tokenmill_worker.tasks import STAGED, Context, Counts
 
-CHATML = (
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 _WORDS = ("the", "mill", "grinds", "slowly,", "Größe", "42", "世界", "tokens.\n", "🦙", "and", "x = 1;")
 
 

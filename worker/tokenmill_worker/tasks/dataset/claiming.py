@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, zip_longest
 
-import orjson
+import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
@@ -31,7 +31,7 @@ class Draft:
 
     def id(self, date: str | None) -> str:
         facts = [self.options, self.fingerprint, self.output_version, date, self.shards.hash.hexdigest()]
-        return xxh3_64_hexdigest(orjson.dumps(facts, option=orjson.OPT_SORT_KEYS))
+        return xxh3_64_hexdigest(msgspec.json.encode(facts))
 
     def matches(self, plan: Plan) -> bool:
         """A resume on a later day keeps the first day's date."""

@@ -64,6 +64,19 @@ def write_manifest(folder: Folder, facts: Json, spec: DatasetSpec | None = None)
     return manifest
 
 
+def stored_rejects(location: str) -> Iterator[Json]:
+    """The rows that `rejected.jsonl` will have, up to the first shard that is not done: later lines are unknown."""
+    if (plan := layout.read_plan(location)) is None:
+        return
+    folder, expected = Folder(location, plan.id), 0
+    for row, lines_before, marker in _parts(folder, plan):
+        if marker.shard != expected:
+            return
+        expected += marker.last
+        if marker.rejected:
+            yield from _placed_rejects(folder, row, lines_before, marker)
+
+
 def _gather(
     folder: Folder, spec: DatasetSpec | None, parts: Pager | None = None, rejected: "_RejectedFile | None" = None
 ) -> Json:
@@ -76,7 +89,7 @@ def _gather(
             raise inputs.too_many_rejects(spec, inputs.load_shard(spec, row), reject)
         tally.add(marker)
         if rejected and marker.rejected:
-            rejected.add(row, lines_before, _rejects(folder, marker))
+            rejected.add(_placed_rejects(folder, row, lines_before, marker))
         if parts and marker.documents:
             names = ("name", "shard", "number", "documents", "tokens")
             parts.add({name: getattr(marker, name) for name in names} | {"lines_before": lines_before})
@@ -110,6 +123,12 @@ def _rejects(folder: Folder, marker: Marker) -> Iterator[Reject]:
             yield Reject(**orjson.loads(line))
 
 
+def _placed_rejects(folder: Folder, shard: Json, lines_before: int, marker: Marker) -> Iterator[Json]:
+    for reject in _rejects(folder, marker):
+        line = reject.line + (lines_before if reject.slice == 0 else 0)
+        yield {"file": shard["slices"][reject.slice]["location"], "line": line, "reason": reject.reason}
+
+
 class _RejectedFile:
     """`rejected.jsonl`, which exists only if there is a reject."""
 
@@ -117,11 +136,9 @@ class _RejectedFile:
         self._open = partial(Stream, stack, storage.join(folder.location, layout.REJECTED))
         self._stream: Stream | None = None
 
-    def add(self, shard: Json, lines_before: int, rejects: Iterator[Reject]) -> None:
+    def add(self, rows: Iterator[Json]) -> None:
         self._stream = self._stream or self._open()
-        for reject in rejects:
-            line = reject.line + (lines_before if reject.slice == 0 else 0)
-            row = {"file": shard["slices"][reject.slice]["location"], "line": line, "reason": reject.reason}
+        for row in rows:
             self._stream.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
 
     def finish(self) -> Json:

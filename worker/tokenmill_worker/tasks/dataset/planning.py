@@ -144,7 +144,8 @@ def _plan_options(spec: DatasetSpec, encoder: Encoder) -> Json:
         "parse_special": spec.parse_special,
         "eos": encoder.eos,
         "chat_template": encoder.chats.template_text if encoder.chats else None,
-        "template_vars": spec.template_vars,
+        # The order of the flags changes nothing, but a template may print the order of keys within a value.
+        "template_vars": dict(sorted(spec.template_vars.items())),
         "max_length": spec.max_length,
         "overlong": spec.overlong,
         "max_record_size": spec.max_record_size,

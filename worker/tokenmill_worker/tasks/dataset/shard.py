@@ -22,7 +22,7 @@ from tokenmill_worker.tasks.dataset.writer import PartWriter
 def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> Counts:
     folder = Folder(state["folder"], state["plan"], context.tick)
     plan = folder.read_plan()
-    check_worker(plan, context.model)
+    _check_worker(plan, context.model)
     shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
     parts = folder.done_parts(index)
     if not (parts and parts[-1].last):
@@ -36,7 +36,7 @@ def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> C
     return count_parts(parts, shard.size)
 
 
-def check_worker(plan: layout.Plan, model: Model) -> None:
+def _check_worker(plan: layout.Plan, model: Model) -> None:
     if plan.output_version != OUTPUT_VERSION:
         raise IncompatibleWorkerError(
             f"the plan has output version {plan.output_version}, and this worker's release writes {OUTPUT_VERSION}"

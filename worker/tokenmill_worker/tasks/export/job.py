@@ -25,7 +25,7 @@ from tokenmill_worker.tasks.export_folder import ExportFolder, check_format
 # Raise this whenever a release changes an export's bytes or its work files, so that a resume never mixes the two.
 EXPORT_VERSION = 1
 MAX_PARTS = 10_000
-MAX_PACK = 1 << 24
+MAX_PACK = 1 << 22
 # A task writes parts until it has about this many tokens, so that small parts do not load one block many times.
 TASK_WEIGHT = 1 << 25
 

@@ -20,8 +20,8 @@ from tokenmill_worker.tasks.export.order import Order, regroup
 from tokenmill_worker.tasks.export.packing import pack
 
 # Tokens in a batch of rows, and so in a Parquet row group and in the window within which rows are packed.
-BATCH_WEIGHT = 1 << 22
-MIN_PACKED_ROWS = 8
+BATCH_WEIGHT = 1 << 20
+MIN_PACKED_ROWS = 32
 
 
 def write_parts(export: Export, order: Order, task: Task, tick: Callable[[Counts], None]) -> list[Json]:
