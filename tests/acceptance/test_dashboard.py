@@ -60,7 +60,7 @@ def test_a_job_is_followed_from_an_empty_fleet_to_its_rejected_records(
             expect(job.locator(".badge")).to_have_text("done")
             expect(page.locator("#workers tbody tr").first).to_contain_text("llama2native")
         expect(job.locator("strong")).to_have_text(MARKUP)
-        expect(job).to_contain_text(re.compile(r"100% 1 of 1 shard.*\d k?M?B/sspeed1.5Kdocuments4.5Ktokens"))
+        expect(job).to_contain_text(re.compile(r"100% · 1 of 1 shard.*\d k?M?B/sspeed1.5Kdocuments4.5Ktokens"))
 
         job.get_by_role("button", name="120 rejected").click()
         page.get_by_role("button", name="Next").click()

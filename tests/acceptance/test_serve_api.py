@@ -183,6 +183,15 @@ def test_a_failed_job_says_why_and_can_be_retried(local_server: Server) -> None:
     assert local_server.get(f"/api/jobs/{job['id']}/rejected") == {"total": 0, "records": []}
 
 
+def test_an_unfinished_job_lists_the_rejected_records_that_it_has_stored(local_server: Server) -> None:
+    for name in ("half-a", "half-b"):
+        write_lines(local_server.folder / f"{name}.jsonl", good=30, bad=2)
+    job = local_server.post("/api/datasets", inputs=["half-*.jsonl"], out="half", max_rejects=3, shard_size=1000)
+    assert local_server.ended(job)["state"] == "failed"
+    records = local_server.get(f"/api/jobs/{job['id']}/rejected", offset=1)["records"]
+    assert [(record["file"][-7], record["line"]) for record in records] == [("a", 2), ("b", 1), ("b", 2)]
+
+
 def test_metrics_count_requests_by_route_and_not_by_what_was_asked(local_server: Server) -> None:
     def samples() -> dict[tuple[str, ...], float]:
         families = text_string_to_metric_families(local_server.http.get("/metrics").text)

@@ -96,15 +96,18 @@ async def result(service: Service, query: JobQuery) -> dict[str, Any]:
 
 
 async def rejected(service: Service, query: RejectedQuery) -> Rejected:
-    """List the records that a finished dataset left out, in input order."""
+    """List the records that a dataset left out, in input order.
+
+    Until the job is done, the list ends at the first unfinished shard, so it may be shorter than `total`.
+    """
     job = await (await _find(service, query.id)).status()
-    _require_done(job)
     if job.kind != "dataset" or job.out is None:
         raise Refusal(409, f"Job {job.id} stored no dataset, so it has no list of rejected records.")
     if not job.rejected:
         return Rejected(0, [])
     check_inside_roots(job.out)
-    return Rejected(job.rejected, await anyio.to_thread.run_sync(_read_rejected, job.out, query))
+    read = _read_rejected if job.state == "done" else _read_rejected_so_far
+    return Rejected(job.rejected, await anyio.to_thread.run_sync(read, job.out, query, abandon_on_cancel=True))
 
 
 async def cancel(service: Service, query: JobQuery) -> JobStatus:
@@ -169,6 +172,12 @@ def _read_rejected(out: str, query: RejectedQuery) -> list[RejectedRecord]:
             return [msgspec.json.decode(line, type=RejectedRecord) for line in lines]
         except (msgspec.DecodeError, UnicodeError) as error:
             raise DatasetError(f"{location} is damaged ({error}). Submit the job again to rewrite it.") from None
+
+
+def _read_rejected_so_far(out: str, query: RejectedQuery) -> list[RejectedRecord]:
+    from tokenmill_worker.tasks.dataset import stored_rejects
+
+    return [RejectedRecord(**row) for row in islice(stored_rejects(out), query.offset, query.offset + query.limit)]
 
 
 ENDPOINTS = [

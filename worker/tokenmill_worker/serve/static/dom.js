@@ -1,5 +1,7 @@
 // Every string reaches the page as a text node or a property. Nothing is ever parsed as HTML.
 
+import { whole } from "./format.js";
+
 export const byId = (id) => document.getElementById(id);
 
 const present = (children) => children.flat().filter((child) => child != null && child !== false);
@@ -43,10 +45,7 @@ export function pager(offset, size, total, go) {
   const last = Math.min(offset + size, total);
   return element(
     "div.pager",
-    element(
-      "span.muted",
-      `${(offset + 1).toLocaleString("en")}–${last.toLocaleString("en")} of ${total.toLocaleString("en")}`,
-    ),
+    element("span.muted", `${whole(Math.min(offset + 1, last))}–${whole(last)} of ${whole(total)}`),
     element("button", { disabled: offset === 0, onclick: () => go(offset - size) }, "Previous"),
     element("button", { disabled: last === total, onclick: () => go(last) }, "Next"),
   );

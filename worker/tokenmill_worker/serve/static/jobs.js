@@ -1,7 +1,7 @@
 // The list of long jobs. A job keeps its row between refreshes, so that a click or the focus is never lost.
 
 import { get, post } from "./api.js";
-import { byId, element, fill, pager, problem, showDialog, table } from "./dom.js";
+import { byId, element, empty, fill, pager, problem, showDialog, table } from "./dom.js";
 import { counted, duration, short, size, visible, whole } from "./format.js";
 
 const REJECTED_PAGE = 100;
@@ -115,7 +115,12 @@ function showRejected(id) {
         visible(reason),
       ]);
       const listed = element("div.scroll", table({ File: "wide", Line: "number", Reason: "wide" }, cells));
-      content.replaceChildren(listed, pager(offset, REJECTED_PAGE, total, go));
+      const isCut = records.length < Math.min(REJECTED_PAGE, total - offset);
+      content.replaceChildren(
+        listed,
+        isCut ? empty("The others are listed when the shards up to theirs are done.") : "",
+        pager(offset, REJECTED_PAGE, isCut ? offset + records.length : total, go),
+      );
     } catch (error) {
       content.replaceChildren(problem(error));
     }
