@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-import unicodedata2
+import unicodedata2  # type: ignore[import-not-found]
 
 VERSION = "15.1.0"
 TARGET = Path(__file__).parent.parent / "worker" / "core" / "unicode_tables.inc"

@@ -88,7 +88,8 @@ std::vector<Twins> load_vocabularies() {
     std::vector<Twins> loaded;
     for (const auto& folder : folders) {
         std::map<std::string, std::string> files;
-        for (const auto& file : std::filesystem::directory_iterator(folder)) files[file.path().filename()] = read_file(file);
+        for (const auto& file : std::filesystem::directory_iterator(folder))
+            files[file.path().filename()] = read_file(file);
         loaded.emplace_back(VocabularySource{files["model"], files["pre"], files["tokens"], files["merges"],
                                              files["precompiled_charsmap"], values_in<float>(files["scores"]),
                                              values_in<uint32_t>(files["attributes"]), 0, files});
@@ -153,8 +154,9 @@ void fuzz_vocabularies(FuzzedDataProvider& input) {
 
 void fuzz_splitters(FuzzedDataProvider& input) {
     static std::map<const PreTokenizer*, std::unique_ptr<Splitter>> matchers;
-    const PreTokenizer* pre = find_pre_tokenizer(input.PickValueInArray(
-        {"llama3", "qwen2", "qwen35", "gpt-2", "starcoder", "gpt-4o", "tekken", "deepseek-v3", "deepseek-llm", "jais-2"}));
+    const PreTokenizer* pre =
+        find_pre_tokenizer(input.PickValueInArray({"llama3", "qwen2", "qwen35", "gpt-2", "starcoder", "gpt-4o",
+                                                   "tekken", "deepseek-v3", "deepseek-llm", "jais-2"}));
     const std::vector<char> bytes = take_rest(input);
     std::string text;
     for (size_t at = 0; at < bytes.size(); at += utf8::decode(view(bytes), at).size) {
@@ -200,8 +202,10 @@ void (*target)(FuzzedDataProvider&);
 
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) {
     using namespace tokenmill;
-    const std::map<std::string_view, decltype(target)> targets{
-        {"--texts", fuzz_texts}, {"--vocabularies", fuzz_vocabularies}, {"--splitters", fuzz_splitters}, {"--json", fuzz_json}};
+    const std::map<std::string_view, decltype(target)> targets{{"--texts", fuzz_texts},
+                                                               {"--vocabularies", fuzz_vocabularies},
+                                                               {"--splitters", fuzz_splitters},
+                                                               {"--json", fuzz_json}};
     expect(*count > 1 && targets.contains((*arguments)[1]), "the first argument names a target");
     target = targets.at((*arguments)[1]);
 #ifdef __linux__

@@ -10,8 +10,9 @@ inline bool is_kanji_or_kana(char32_t code) {
     if (!now.high) return 0;
     const Block first(text), second(text + 1), third(text + 2);
     const uint64_t up_to_9fa5 = second.between(0x80, 0xBD) | (second.equal(0xBE) & third.between(0x80, 0xA5));
-    const uint64_t leads = (first.equal(0xE3) & second.between(0x81, 0x83)) | (first.equal(0xE4) & second.between(0xB8, 0xBF)) |
-                           first.between(0xE5, 0xE8) | (first.equal(0xE9) & up_to_9fa5);
+    const uint64_t leads = (first.equal(0xE3) & second.between(0x81, 0x83)) |
+                           (first.equal(0xE4) & second.between(0xB8, 0xBF)) | first.between(0xE5, 0xE8) |
+                           (first.equal(0xE9) & up_to_9fa5);
     return leads | spread(after(leads, earlier), now.continuation);
 }
 
@@ -42,7 +43,8 @@ void scan_deepseek3(std::string_view view, Buffer<uint32_t>& ends) {
         is.tail = spread((after_sign & ~cuts) | before.tail >> 63, now.newline);
         const uint64_t goes_on = after((now.letter & ~is.led) | now.blank() | is.control,
                                        (earlier.letter & ~before.led) | earlier.blank() | before.control);
-        uint64_t starts = cuts | sign_starts | (now.letter & ~is.led & ~goes_on) | (is.control & ~after(is.control, before.control));
+        uint64_t starts =
+            cuts | sign_starts | (now.letter & ~is.led & ~goes_on) | (is.control & ~after(is.control, before.control));
 
         // The last of several control characters goes with the letters after it.
         for (uint64_t rest = is.control & ~now.continuation & ~starts; rest; rest &= rest - 1) [[unlikely]] {

@@ -59,7 +59,8 @@ void scan_gpt4o(std::string_view view, Buffer<uint32_t>& ends) {
         const uint64_t after_letter = after(is.letter, before.letter);
         const uint64_t other_starts = is.other & ~after(is.other, before.other) & ~after(now.space, earlier.space);
         is.leader = other_starts | spread(after(other_starts, before.leader), now.continuation);
-        uint64_t starts = is.letter & ~after_letter & ~after(now.blank(), earlier.blank()) & ~after(is.leader, before.leader);
+        uint64_t starts =
+            is.letter & ~after_letter & ~after(now.blank(), earlier.blank()) & ~after(is.leader, before.leader);
 
         if constexpr (kContractions) endings.find(text, now.apostrophe & after_letter);
         const auto in_ending = static_cast<uint64_t>(endings.inside);

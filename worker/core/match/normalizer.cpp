@@ -30,14 +30,15 @@ Normalizer::Normalizer(const Vocabulary& vocabulary)
         for (int next = 0; next < 0x100; ++next) {
             const char pair[] = {static_cast<char>(byte), static_cast<char>(next)};
             const auto rule = rule_for({pair, 2});
-            if (rule && rule->read < 2 && rule->replacement.size() == 1) simple_[load<uint16_t>(pair)] = rule->replacement[0];
+            if (rule && rule->read < 2 && rule->replacement.size() == 1)
+                simple_[load<uint16_t>(pair)] = rule->replacement[0];
         }
     }
     for (char32_t point = 0x80; point < stays_.size(); ++point) {
         std::string text;
         utf8::append(text, point);
         const auto rule = rule_for(text);
-        stays_[point] = rule && rule->read < text.size() && rule->replacement == text;
+        stays_[point] = rule && rule->read < text.size() && rule->taken == text.size() && rule->replacement == text;
     }
 }
 

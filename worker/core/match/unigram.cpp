@@ -13,7 +13,8 @@ namespace {
 bool is_matched(const Vocabulary& vocabulary, Token token) {
     const uint32_t attributes = vocabulary.attributes[token];
     if (attributes & (kNormal | kUserDefined)) return true;
-    return attributes & kUnused && !(attributes & kControl && vocabulary.text(token).find("unused") != std::string::npos);
+    return attributes & kUnused &&
+           !(attributes & kControl && vocabulary.text(token).find("unused") != std::string::npos);
 }
 
 // The longest text over which no sum of these scores is rounded, as a double.
@@ -26,7 +27,8 @@ size_t exact_size(std::span<const float> scores) {
         step = std::min(step, std::ldexp(1.0, exponent - FLT_MANT_DIG + std::countr_zero(digits)));
         largest = std::max<double>(largest, std::fabs(score));
     }
-    return largest == 0 ? INT32_MAX : static_cast<size_t>(std::min<double>(INT32_MAX, std::ldexp(step / largest, DBL_MANT_DIG)));
+    return largest == 0 ? INT32_MAX
+                        : static_cast<size_t>(std::min<double>(INT32_MAX, std::ldexp(step / largest, DBL_MANT_DIG)));
 }
 
 class Unigram final : public MatchEncoder {
@@ -80,7 +82,8 @@ public:
         }
         const std::string_view text(normalized_.text.data(), normalized_.text.size());
         if (text.empty()) return;
-        // llama.cpp adds scores up over the whole text. Once a sum is rounded, a word's tokens depend on what came before.
+        // llama.cpp adds scores up over the whole text. Once a sum is rounded, a word's tokens depend on what came
+        // before.
         if (out.with_spans || text.size() > cached_size_ || !utf8::is_valid(text)) return add_whole(text, out);
         const auto can_cut = [this](const char* place) -> bool {
             const bool at_space = load<uint32_t>(place) << 8 == load<uint32_t>(utf8::kEscapedSpace.data()) << 8;

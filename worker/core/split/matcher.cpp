@@ -63,16 +63,19 @@ public:
     // Marks in `symbols` the ends of the pieces that this pattern cuts. `examples` has a character of each class.
     void cut(std::span<uint8_t> symbols, const std::vector<char32_t>& examples, State* outlooks, State* cursors) {
         const size_t last = symbols.size() - 1;
-        run<-1>(&symbols[last], outlooks + last, last + 1, [&, table = backward_.data()](size_t after, size_t symbol) mutable {
-            const size_t next = table[after * kSymbols + symbol];
-            if (next != kUnlearned) [[likely]] return next;
-            table = learn_backward(after, symbol, examples[symbol / 2]);
-            return size_t{table[after * kSymbols + symbol]};
-        });
-        run<1>(outlooks, cursors, last + 1, [this, table = forward_.data(), width = cursor_count()](size_t cursor, size_t outlook) {
-            const size_t next = table[outlook * width + cursor];
-            return next != kUnlearned ? next : learn_forward(cursor, outlook);
-        });
+        run<-1>(&symbols[last], outlooks + last, last + 1,
+                [&, table = backward_.data()](size_t after, size_t symbol) mutable {
+                    const size_t next = table[after * kSymbols + symbol];
+                    if (next != kUnlearned) [[likely]]
+                        return next;
+                    table = learn_backward(after, symbol, examples[symbol / 2]);
+                    return size_t{table[after * kSymbols + symbol]};
+                });
+        run<1>(outlooks, cursors, last + 1,
+               [this, table = forward_.data(), width = cursor_count()](size_t cursor, size_t outlook) {
+                   const size_t next = table[outlook * width + cursor];
+                   return next != kUnlearned ? next : learn_forward(cursor, outlook);
+               });
         uint8_t* const marked = symbols.data();
         for (size_t i = 0; i < last; ++i) marked[i] |= cursors[i + 1] & 1;
     }
@@ -89,7 +92,8 @@ private:
         bool operator<(const Outlook& other) const { return last != other.last ? other.last : live < other.live; }
     };
 
-    // A cursor, the state of the forward pass, is twice the node to go on from, plus one if the character began a piece.
+    // A cursor, the state of the forward pass, is twice the node to go on from, plus one if the character began a
+    // piece.
     size_t cursor_count() const { return 2 * (gap_ + 1); }
 
     bool succeeds(int index, const Live& live) const {
@@ -194,7 +198,8 @@ private:
             }
             if (at == text.size()) break;
             const auto [point, width] = utf8::decode_valid(text.data() + at);
-            if (!symbol_of[point]) [[unlikely]] learn_class(point);
+            if (!symbol_of[point]) [[unlikely]]
+                learn_class(point);
             symbols[count] = symbol_of[point];
             widths[count] = static_cast<uint8_t>(width);
             at += width;

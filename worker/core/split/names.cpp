@@ -67,8 +67,9 @@ std::vector<Row> rows() {
         "\uFB00-\uFB06\uFB13-\uFB17\uFF21-\uFF3A\uFF41-\uFF5A\U00010400-\U0001044F\U000104B0-\U000104D3"
         "\U000104D8-\U000104FB\U00010C80-\U00010CB2\U00010CC0-\U00010CF2\U000118A0-\U000118DF\U0001E900-\U0001E943";
     const string bloom = " ?[^()|\\s.,!?\u2026\u3002\uFF0C\u3001\u0964\u06D4\u060C]+";
-    const string han = "[\u3400-\u4DBF\u4E00-\u9FFF\uF900-\uFAFF\U00020000-\U0002A6DF\U0002A700-\U0002EBEF"
-                       "\U0002F800-\U0002FA1F]";
+    const string han =
+        "[\u3400-\u4DBF\u4E00-\u9FFF\uF900-\uFAFF\U00020000-\U0002A6DF\U0002A700-\U0002EBEF"
+        "\U0002F800-\U0002FA1F]";
     // The first group of a number stays with the text before it.
     const string text_and_thousands = R"([^\p{N}]*)" + thousands;
 
@@ -79,7 +80,8 @@ std::vector<Row> rows() {
     using enum Scanner;
     return {
         {{"", "default"}, {{R"([\p{P}$+<=>^~|]+)", gpt2, number, "[0-9]{3}"}}},
-        {{"llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "midm-2.0", "jina-v5-nano", "lfm2", "glm4", "glm5"},
+        {{"llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "midm-2.0", "jina-v5-nano", "lfm2", "glm4",
+          "glm5"},
          {.patterns = {llama3}, .scanner = Llama3, .ignore_merges = true}},
         {{"dbrx", "smaug-bpe", "chatglm-bpe"}, {{llama3}, Llama3}},
         {{"qwen2", "deepseek-r1-qwen", "kormo", "f2llmv2", "domyn-edge", "megrez", "stablelm2", "hunyuan", "solar-open",
