@@ -1,8 +1,13 @@
 // The ids of words seen before, in a fixed amount of memory.
 //
-// A bucket is one cache line with two entries. A new word takes the second entry and moves to the first when it is
-// seen again, so words that occur once never push a common one out, and the hot loop compares only the first.
+// Every word is looked for in the front table, which is small enough for the processor to keep its pages' addresses at
+// hand, and gets a word when it is seen again. The main table's bucket is one cache line with two entries. A new word
+// takes the second and moves to the first when it recurs, so words that occur once never push a common one out.
 #pragma once
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include <array>
 #include <string_view>
@@ -21,7 +26,6 @@ public:
     // A short word's bytes, or a long word's hash and size. The top byte has a short word's size and the flags.
     struct alignas(16) Key {
         uint64_t low, high;
-        bool operator==(const Key&) const = default;
     };
 
     // Up to four ids, with their count in the top byte of the last; or kElsewhere there, a count and a place.
@@ -41,7 +45,7 @@ public:
         uint32_t count() const { return words[2]; }
     };
 
-    struct Entry {
+    struct alignas(32) Entry {
         Key key;
         Value value;
     };
@@ -50,25 +54,27 @@ public:
     };
 
     // Reads 16 bytes at `text`.
-    static Key short_key(const char* text, uint32_t size, bool fragment) {
-        const Key& mask = kMasks[size];
-        return {load<uint64_t>(text) & mask.low,
-                (load<uint64_t>(text + 8) & mask.high) | uint64_t{size} << 56 | (fragment ? kFragment : 0)};
+    static Key short_key(const char* text, size_t size, bool fragment) {
+        const Halves key = (load<Halves>(text) & load<Halves>(&kMasks.bytes[size])) | load<Halves>(&kMasks.size[size]);
+        return std::bit_cast<Key>(key | Halves{0, fragment ? kFragment : 0});
     }
     static Key long_key(std::string_view word, bool fragment) {
         return {hash_text(word.substr(0, kLongestWord)), word.size() | kLong | (fragment ? kFragment : 0)};
     }
-    static bool is_fragment(const Key& key) { return key.high & kFragment; }
-    static uint32_t word_size(const Key& key) {
-        return static_cast<uint32_t>(key.high & kLong ? key.high : key.high >> 56 & kShortWord);
+
+    static bool holds(const Entry& entry, const Key& key) {
+#ifdef __SSE2__
+        return (_mm_movemask_epi8(_mm_cmpeq_epi8(load<__m128i>(&entry.key), load<__m128i>(&key))) + 1u) >> 16;
+#else
+        return !((entry.key.low ^ key.low) | (entry.key.high ^ key.high));
+#endif
     }
 
-    static Bucket* bucket_in(Bucket* buckets, const Key& key) {
-        return buckets + ((key.low * 0x9E3779B97F4A7C15 + key.high * 0xD6E8FEB86659FD93) >> (64 - kBucketBits));
-    }
-    Bucket* buckets() const { return buckets_.data(); }
+    Entry* front() const { return front_.data(); }
+    static size_t front_index(const Key& key) { return hash(key) >> (64 - kFrontBits); }
+    Bucket* bucket(const Key& key) const { return &buckets_[hash(key) >> (64 - kBucketBits)]; }
 
-    // Moves the key's entry to the front. A value that lies elsewhere must then pass `recall`.
+    // A value that lies elsewhere must then pass `recall`.
     bool find(Bucket& bucket, const Key& key, Value& value) const {
         if (holds(bucket.second, key)) {
             std::swap(bucket.first, bucket.second);
@@ -76,7 +82,11 @@ public:
             return false;
         }
         value = bucket.first.value;
-        if (value.inline_count() == Value::kElsewhere) __builtin_prefetch(record(value.place()));
+        if (value.inline_count() == Value::kElsewhere) {
+            __builtin_prefetch(record(value.place()));
+        } else if (!(key.high & kFragment)) {
+            front_[front_index(key)] = bucket.first;
+        }
         return true;
     }
 
@@ -88,15 +98,13 @@ public:
     }
 
     // Reads at least four ids.
-    void insert(Bucket& bucket, Key key, const char* text, const Token* ids, uint32_t count) {
-        const uint32_t size = word_size(key);
+    void insert(Bucket& bucket, const Key& key, const char* text, uint32_t size, const Token* ids, uint32_t count) {
         if (size > kLongestWord || count > kLongestWord) return;
         Entry& entry = !bucket.first.key.high || holds(bucket.first, key) ? bucket.first : bucket.second;
         if (size <= kShortWord && count <= kInlineIds) {
             entry = {key, Value::inline_ids(ids, count)};
             return;
         }
-        key.high |= kInRing;
         entry = {key, Value::elsewhere(head_, count)};
         const uint32_t kept = size <= kShortWord ? 0 : size;
         std::memcpy(std::copy_n(ids, count, record(head_)), text, kept);
@@ -106,27 +114,31 @@ public:
     }
 
 private:
+    using Halves [[gnu::vector_size(16)]] = uint64_t;
+
+    static constexpr int kFrontBits = 16;
     static constexpr int kBucketBits = 19;
     // Long words and long id lists lie in a ring of this many 32-bit cells; the oldest are overwritten.
     static constexpr uint64_t kRing = 8 << 20;
     static constexpr uint64_t kFragment = uint64_t{0x10} << 56;
     static constexpr uint64_t kLong = uint64_t{0x20} << 56;
-    // Set only in stored keys, so that the hot loop's comparison fails and `find` takes over.
-    static constexpr uint64_t kInRing = uint64_t{0x40} << 56;
 
     static constexpr auto kMasks = [] {
-        std::array<Key, kShortWord + 1> masks{};
-        for (uint32_t size = 0; size <= kShortWord; ++size) {
-            for (uint32_t i = 0; i < size; ++i) (i < 8 ? masks[size].low : masks[size].high) |= uint64_t{0xFF} << i % 8 * 8;
+        struct {
+            Key bytes[kShortWord + 1], size[kShortWord + 1];
+        } masks{};
+        for (uint64_t size = 0; size <= kShortWord; ++size) {
+            Key& bytes = masks.bytes[size];
+            for (uint64_t i = 0; i < size; ++i) (i < 8 ? bytes.low : bytes.high) |= uint64_t{0xFF} << i % 8 * 8;
+            masks.size[size].high = size << 56;
         }
         return masks;
     }();
 
-    static bool holds(const Entry& entry, const Key& key) {
-        return !((entry.key.low ^ key.low) | ((entry.key.high & ~kInRing) ^ key.high));
-    }
+    static uint64_t hash(const Key& key) { return key.low * 0x9E3779B97F4A7C15 + key.high * 0xD6E8FEB86659FD93; }
     Token* record(uint64_t place) const { return &ring_[place % kRing]; }
 
+    Pages<Entry> front_{size_t{1} << kFrontBits};
     Pages<Bucket> buckets_{size_t{1} << kBucketBits};
     Pages<Token> ring_{kRing + 2 * kLongestWord};
     uint64_t head_ = 0;

@@ -1,7 +1,7 @@
 // The base of families whose words can be tokenized one by one, and so cached.
 //
-// Words from many documents are gathered into a group, which goes through short loops in turn: keys, lookups, misses,
-// output. None has a branch that depends on a lookup, and each finds its memory prefetched by the one before.
+// Words from many documents are gathered into a group, which goes through short loops in turn: the cache's front table,
+// its main table, the misses, the output. The first has no branch that depends on a lookup, and prefetches for the next.
 #pragma once
 
 #include <span>
@@ -46,19 +46,26 @@ protected:
     const Junctions* junctions_ = nullptr;
 
 private:
-    static constexpr uint32_t kGroup = 1024;
+    static constexpr size_t kGroup = 2048;
     static constexpr Token kDocumentEnd = UINT32_MAX;
 
     // A token or a document's end, which comes before the word at `index`.
     struct Mark {
-        uint32_t index;
+        size_t index;
         Token token;
     };
 
-    void add_long_word(const char* text, uint32_t size, Output& out);
-    void add_key(const char* text, uint32_t size, bool fragment, Output& out);
-    uint32_t look_up();
-    size_t settle(uint32_t doubtful);
+    // A word that the front table lacks.
+    struct Doubt {
+        WordCache::Key key;
+        WordCache::Bucket* bucket;
+        WordCache::Value* value;
+        Word word;
+    };
+
+    void add_long_word(Word word, Output& out);
+    void add_doubt(const WordCache::Key& key, size_t index, Word word);
+    size_t settle();
     void write(size_t extra_ids, Output& out);
 
     WordCache cache_;
@@ -67,14 +74,11 @@ private:
     Buffer<uint32_t> cuts_;
     Buffer<Token> fresh_;
 
-    uint32_t count_ = 0;
-    uint32_t missed_ = 0;
-    WordCache::Key keys_[kGroup];
+    size_t count_ = 0, doubted_ = 0, missed_ = 0;
     WordCache::Value values_[kGroup];
-    WordCache::Bucket* buckets_[kGroup];
-    const char* texts_[kGroup];
-    uint32_t doubtful_[kGroup];
-    uint32_t misses_[kGroup];
+    Doubt doubts_[kGroup];
+    const Doubt* in_ring_[kGroup];
+    const Doubt* misses_[kGroup];
     Word missed_words_[kGroup];
     Span ranges_[kGroup];
 };

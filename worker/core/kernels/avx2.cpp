@@ -42,6 +42,11 @@ uint32_t smallest(const uint32_t* values) {
     return static_cast<uint32_t>(_mm_cvtsi128_si32(_mm_min_epu32(four, _mm_shuffle_epi32(four, 0xB1))));
 }
 
+inline uint32_t equal_keys(const uint64_t* keys, uint64_t key) {
+    const __m256i equal = _mm256_cmpeq_epi64(*reinterpret_cast<const __m256i*>(keys), _mm256_set1_epi64x(key));
+    return _mm256_movemask_pd(_mm256_castsi256_pd(equal));
+}
+
 #include "kernels/body.inc"
 
 }  // namespace tokenmill::avx2

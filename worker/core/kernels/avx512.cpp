@@ -31,6 +31,10 @@ uint32_t smallest(const uint32_t* values) {
     return best;
 }
 
+inline uint32_t equal_keys(const uint64_t* keys, uint64_t key) {
+    return _mm256_cmpeq_epi64_mask(*reinterpret_cast<const __m256i*>(keys), _mm256_set1_epi64x(key));
+}
+
 #include "kernels/body.inc"
 
 }  // namespace tokenmill::avx512

@@ -1,4 +1,4 @@
-// Included inside an instruction set's namespace, after its `kName`, `Block` and `smallest`.
+// Included inside an instruction set's namespace, after its `kName`, `Block`, `smallest` and `equal_keys`.
 namespace {
 
 #include "kernels/classes.inc"

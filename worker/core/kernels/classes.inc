@@ -41,14 +41,23 @@ template <uint8_t kLetters>
         // These first bytes start nothing but letters: most of Cyrillic, Han and Hangul.
         const uint64_t plain = block.between(0xD0, 0xD1) | block.between(0xE5, 0xE9) | block.between(0xEB, 0xEC);
         now.letter |= plain;
-        for (leads &= ~plain; leads; leads &= leads - 1) {
-            const uint8_t flags = flags_at(text + lowest(leads));
-            const uint64_t lead = leads & -leads;
-            now.letter |= lead & -uint64_t{(flags & kLetters) != 0};
-            if (flags & (unicode::Number | unicode::Whitespace)) [[unlikely]] {
-                (flags & unicode::Number ? now.number : now.whitespace) |= lead;
+        leads &= ~plain;
+        // A loop for each size, so that decoding needs no branch.
+        const auto look_up = [&](uint64_t these, auto decode) {
+            for (; these; these &= these - 1) {
+                const uint32_t at = lowest(these);
+                const uint8_t flags = unicode::flags(decode(text + at));
+                now.letter |= uint64_t{(flags & kLetters) != 0} << at;
+                if (flags & (unicode::Number | unicode::Whitespace)) [[unlikely]] {
+                    now.number |= uint64_t{(flags & unicode::Number) != 0} << at;
+                    now.whitespace |= uint64_t{!(flags & unicode::Number)} << at;
+                }
             }
-        }
+        };
+        const uint64_t two = block.between(0xC0, 0xDF), three = block.between(0xE0, 0xEF);
+        look_up(leads & two, [](const char* at) { return (at[0] & 0x1Fu) << 6 | (at[1] & 0x3Fu); });
+        look_up(leads & three, [](const char* at) { return (at[0] & 0x0Fu) << 12 | (at[1] & 0x3Fu) << 6 | (at[2] & 0x3Fu); });
+        look_up(leads & ~(two | three), [](const char* at) { return utf8::decode_valid(at).code; });
         now.letter |= spread(after(now.letter, earlier.letter), now.continuation);
         now.number |= spread(after(now.number, earlier.number), now.continuation);
         now.whitespace |= spread(after(now.whitespace, earlier.whitespace), now.continuation);
@@ -83,21 +92,29 @@ template <uint8_t kFlags>
     return found;
 }
 
+// For each byte, the positions of its bits.
+alignas(32) constexpr auto kPositions = [] {
+    std::array<std::array<uint32_t, 8>, 256> table{};
+    for (uint32_t byte = 0; byte < 256; ++byte) {
+        for (uint32_t position = 0, count = 0; position < 8; ++position) {
+            if (byte >> position & 1) table[byte][count++] = position;
+        }
+    }
+    return table;
+}();
+
 // Appends `base` plus the position of each bit. Writes up to 64 values, whatever the count.
 [[gnu::always_inline]] inline uint32_t* append_positions(uint32_t* to, uint32_t base, uint64_t bits) {
-    uint32_t* const end = to + __builtin_popcountll(bits);
-    const auto write = [&](int count) {
-#pragma GCC unroll 20
-        for (int i = 0; i < count; ++i) {
-            uint32_t position = base + static_cast<uint32_t>(std::countr_zero(bits));
-            // Keeps the compiler from gathering these into vectors, which is slower than storing them.
-            asm("" : "+r"(position));
-            *to++ = position;
-            bits &= bits - 1;
-        }
-    };
-    write(16);
-    if (bits) write(8);
-    while (bits) write(8);
-    return end;
+    using Eight [[gnu::vector_size(32)]] = uint32_t;
+    Eight bases = Eight{} + base;
+#pragma GCC unroll 8
+    for (int shift = 0; shift < 64; shift += 8, bases += 8) {
+        const uint32_t byte = bits >> shift & 0xFF;
+        Eight positions;
+        std::memcpy(&positions, &kPositions[byte], sizeof positions);
+        positions += bases;
+        std::memcpy(to, &positions, sizeof positions);
+        to += __builtin_popcount(byte);
+    }
+    return to;
 }

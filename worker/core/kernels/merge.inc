@@ -1,57 +1,73 @@
-// Merges all lanes in rounds: look up the pairs asked for, find each lane's best, join it and ask for its neighbours.
+// Merges all lanes in rounds: find each lane's best pair, ask for the rules of its neighbours, then join it.
+
+inline uint64_t find_rule(const PairTable& pairs, uint64_t key, const PairTable::Bucket* bucket) {
+    const uint32_t matches = equal_keys(bucket->keys, key);
+    uint64_t hit = -uint64_t{matches != 0};
+    // Hides from the compiler that this is a condition, or it would branch on it.
+    asm("" : "+r"(hit));
+    if (bucket->inverted[3] & ~hit) [[unlikely]] return pairs.find(key, bucket);
+    return ~(bucket->inverted[std::countr_zero(matches | 8)] & hit);
+}
+
+template <uint32_t kWidth>
+void set_first_rules(const PairTable& pairs, Lanes<kWidth>& lanes) {
+    uint64_t keys[Lanes<kWidth>::kCount * kWidth];
+    uint32_t cells[Lanes<kWidth>::kCount * kWidth];
+    size_t count = 0;
+    for (uint32_t lane = 0; lane < lanes.used; ++lane) {
+        const uint32_t last = lane * kWidth + highest(lanes.alive[lane]);
+        for (uint32_t cell = lane * kWidth; cell < last; cells[count++] = cell++) {
+            __builtin_prefetch(pairs.home(keys[count] = PairTable::key(lanes.symbols[cell], lanes.symbols[cell + 1])));
+        }
+    }
+    for (size_t i = 0; i < count; ++i) lanes.set_rule(cells[i], find_rule(pairs, keys[i], pairs.home(keys[i])));
+}
 
 template <uint32_t kWidth>
 void merge_lanes(const PairTable& pairs, Lanes<kWidth>& lanes, bool ruled) {
-    constexpr uint32_t kCount = Lanes<kWidth>::kCount;
-    uint64_t asked_keys[kCount * kWidth];
-    const PairTable::Bucket* asked_buckets[kCount * kWidth];
-    uint32_t asked_cells[kCount * kWidth];
-    size_t asked = 0;
-    // Written whether `wanted` or not: counting is cheaper than a branch that cannot be predicted.
-    const auto ask = [&](size_t cell, Symbol left, Symbol right, bool wanted) {
-        const uint64_t key = PairTable::key(left, right) & -uint64_t{wanted};
-        __builtin_prefetch(asked_buckets[asked] = pairs.home(key));
-        asked_keys[asked] = key;
-        asked_cells[asked] = static_cast<uint32_t>(cell);
-        asked += wanted;
+    struct Join {
+        uint64_t left_key, right_key;
+        const PairTable::Bucket *left_bucket, *right_bucket;
+        // The cells of the symbol before the pair, and of its two halves.
+        uint32_t left, first, second;
+        Symbol result;
     };
+    Join joins[Lanes<kWidth>::kCount];
+    uint32_t best[Lanes<kWidth>::kCount];
+    if (!ruled) set_first_rules(pairs, lanes);
 
-    // For each lane that still merges, a cell in it: after the search, that of its best pair.
-    uint32_t cells[kCount];
-    size_t active = lanes.used;
-    for (uint32_t lane = 0; lane < active; ++lane) {
-        cells[lane] = lane * kWidth;
-        if (ruled) continue;
-        const size_t last = lane * kWidth + __builtin_popcountll(lanes.alive[lane]) - 1;
-        for (size_t cell = lane * kWidth; cell < last; ++cell) ask(cell, lanes.symbols[cell], lanes.symbols[cell + 1], true);
-    }
-
-    while (active) {
-        for (size_t i = 0; i < asked; ++i) lanes.set_rule(asked_cells[i], pairs.find(asked_keys[i], asked_buckets[i]));
-        asked = 0;
-
-        size_t still = 0;
-        for (size_t i = 0; i < active; ++i) {
-            const uint32_t base = cells[i] / kWidth * kWidth;
-            const uint32_t best = smallest<kWidth>(lanes.orders + base);
-            cells[still] = base + best % kWidth;
-            still += best != UINT32_MAX;
+    for (uint64_t active = lanes.used ? UINT64_MAX >> (64 - lanes.used) : 0; active;) {
+        for (uint64_t rest = active; rest; rest &= rest - 1) {
+            const uint32_t lane = lowest(rest);
+            best[lane] = smallest<kWidth>(lanes.orders + lane * kWidth);
+            active ^= uint64_t{best[lane] == UINT32_MAX} << lane;
         }
-        active = still;
 
-        for (size_t i = 0; i < active; ++i) {
-            const size_t cell = cells[i], at = cell % kWidth, base = cell - at;
-            uint64_t& alive = lanes.alive[cell / kWidth];
-            const uint64_t before = alive & ((uint64_t{1} << at) - 1);
-            const uint64_t later = alive & ~uint64_t{1} << at;
-            const uint64_t after = later & (later - 1);
-            alive ^= later ^ after;
-            const Symbol merged = lanes.symbols[cell] = lanes.results[cell];
-            lanes.orders[cell] = lanes.orders[base + __builtin_ctzll(later)] = UINT32_MAX;
-            const size_t left = base + 63 - __builtin_clzll(before | 1);
-            const size_t right = base + __builtin_ctzll(after | uint64_t{1} << (kWidth - 1));
-            ask(left, lanes.symbols[left], merged, before != 0);
-            ask(cell, merged, lanes.symbols[right], after != 0);
+        Join* end = joins;
+        for (uint64_t rest = active; rest; rest &= rest - 1) {
+            const uint32_t lane = lowest(rest), base = lane * kWidth, at = best[lane] % kWidth;
+            const uint64_t alive = lanes.alive[lane];
+            const uint64_t before = alive & (bit(at) - 1), later = alive & ~uint64_t{1} << at, after = later & (later - 1);
+            const uint32_t left = base + highest(before | 1), right = base + lowest(after | bit(kWidth - 1));
+            const Symbol result = lanes.results[base + at];
+            // At a word's end the key is one that no rule has, which is cheaper than a branch.
+            const uint64_t left_key = PairTable::key(lanes.symbols[left], result) | -uint64_t{!before};
+            const uint64_t right_key = PairTable::key(result, lanes.symbols[right]) | -uint64_t{!after};
+            *end = {left_key, right_key, pairs.home(left_key), pairs.home(right_key), left, base + at, base + lowest(later), result};
+            __builtin_prefetch(end->left_bucket);
+            __builtin_prefetch(end++->right_bucket);
+            lanes.alive[lane] = alive ^ later ^ after;
+        }
+
+        for (const Join* next = joins; next != end; ++next) {
+            const Join join = *next;
+            const uint64_t left_rule = find_rule(pairs, join.left_key, join.left_bucket);
+            const uint64_t right_rule = find_rule(pairs, join.right_key, join.right_bucket);
+            lanes.symbols[join.first] = join.result;
+            lanes.orders[join.second] = UINT32_MAX;
+            // In this order: at a word's start, `left` is `first`.
+            lanes.set_rule(join.left, left_rule);
+            lanes.set_rule(join.first, right_rule);
         }
     }
 }

@@ -28,6 +28,11 @@ uint32_t smallest(const uint32_t* values) {
     return best;
 }
 
+// A bit for each of four keys.
+inline uint32_t equal_keys(const uint64_t* keys, uint64_t key) {
+    return (keys[0] == key) | (keys[1] == key) << 1 | (keys[2] == key) << 2 | (keys[3] == key) << 3;
+}
+
 #include "kernels/body.inc"
 
 }  // namespace tokenmill::scalar

@@ -159,26 +159,28 @@ void scan_gpt2(std::string_view view, Buffer<uint32_t>& ends) {
 }
 
 void scan_junctions(std::string_view view, const Junctions& junctions, Buffer<uint32_t>& ends) {
-    uint32_t* const first = ends.room(view.size() + 65);
-    uint32_t* last = first;
+    uint32_t* to = ends.room(view.size() + 1);
+    uint32_t changes[1024 + 64];
     Classes earlier;
-    for (uint32_t base = 0; base < view.size(); base += 64) {
-        const Block block(view.data() + base);
-        Classes now;
-        now.letter = block.between('a', 'z', 0x20) | block.high();
-        now.number = block.between('0', '9');
-        now.space = block.equal(' ');
-        now.newline = block.equal('\n');
-        const uint64_t after_space = after(now.space, earlier.space);
-        const uint64_t changes = ((now.letter ^ after(now.letter, earlier.letter)) & ~after_space) | (now.space & ~after_space) |
-                                 (now.newline ^ after(now.newline, earlier.newline)) | now.number | after(now.number, earlier.number);
-        last = append_positions(last, base, changes & inner_bytes(base, view.size()));
-        earlier = now;
-    }
-    uint32_t* to = first;
-    for (const uint32_t* from = first; from != last; ++from) {
-        const uint32_t at = *to = *from;
-        to += !junctions.joins(view[at - 1], view[at]);
+    for (uint32_t base = 0; base < view.size();) {
+        uint32_t* last = changes;
+        for (; base < view.size() && last <= changes + 1024; base += 64) {
+            const Block block(view.data() + base);
+            Classes now;
+            now.letter = block.between('a', 'z', 0x20) | block.high();
+            now.number = block.between('0', '9');
+            now.space = block.equal(' ');
+            now.newline = block.equal('\n');
+            const uint64_t opening = ((now.letter ^ after(now.letter, earlier.letter)) | now.space) & ~after(now.space, earlier.space);
+            const uint64_t around = (now.newline ^ after(now.newline, earlier.newline)) | now.number | after(now.number, earlier.number);
+            last = append_positions(last, base, (opening | around) & inner_bytes(base, view.size()));
+            earlier = now;
+        }
+#pragma GCC unroll 4
+        for (const uint32_t* change = changes; change != last; ++change) {
+            const uint32_t at = *to = *change;
+            to += junctions.apart(view.data() + at - 1);
+        }
     }
     *to++ = static_cast<uint32_t>(view.size());
     ends.end_at(to);

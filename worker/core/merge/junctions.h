@@ -2,6 +2,7 @@
 // there and its parts tokenized alone. A wrong "yes" only costs a cut.
 #pragma once
 
+#include <array>
 #include <bitset>
 #include <string_view>
 
@@ -16,7 +17,7 @@ public:
     // For a vocabulary that writes U+2581 for a space, while the text may hold either.
     void add_token_with_escaped_spaces(std::string_view text);
 
-    bool joins(char left, char right) const { return bytes_[byte_pair(left, right)]; }
+    bool apart(const char* two_bytes) const { return !bytes_[load<uint16_t>(two_bytes)]; }
     void set_joins(char left, char right, bool value) { bytes_[byte_pair(left, right)] = value; }
 
     // Scripts of three-byte characters write long runs without spaces, and have too many characters for most pairs of
@@ -38,7 +39,7 @@ private:
     }
     void add_pair(std::string_view left, std::string_view right);
 
-    std::bitset<1 << 16> bytes_;
+    std::array<bool, 1 << 16> bytes_{};
     // Hashed pairs of whole characters.
     std::bitset<1 << kBits> characters_;
     // Pairs of bytes between which some token has only part of a character on either side.
