@@ -312,11 +312,19 @@ def test_an_error_in_a_background_sync_fails_the_part(corpus, tmp_path, monkeypa
             raise OSError(errno.EIO, os.strerror(errno.EIO))
 
     job = begin(corpus, tmp_path / "out")
-    monkeypatch.setattr("tokenmill_worker.tasks.dataset.streams.SYNC_SIZE", 1000)
+    monkeypatch.setattr("tokenmill_worker.tasks.dataset.streams.BLOCK_SIZE", 1024)
     monkeypatch.setattr(os, "fsync", sync)
     with pytest.raises(PassingError, match="Input/output error"):
         job.shard(0)
     assert not contents(tmp_path / "out", ".npy")
+
+
+@pytest.mark.parametrize("block_size", [1001, 4096])
+def test_arrays_written_in_blocks_are_whole(corpus, out, monkeypatch, block_size):
+    """A direct write of 1001 bytes is refused, as all are on some file systems."""
+    monkeypatch.setattr("tokenmill_worker.tasks.dataset.streams.BLOCK_SIZE", block_size)
+    assert tokenize(corpus, out)["tokens"] > block_size
+    assert_sound(out)
 
 
 @pytest.fixture
