@@ -184,7 +184,7 @@ void fuzz_json(FuzzedDataProvider& input) {
     JsonLines parser(input.ConsumeBool() ? std::vector<std::string>{"text"} : std::vector<std::string>{"a", "b"});
     const std::vector<char> lines = take_rest(input);
     // With bytes to spare after the lines, they are parsed where they lie. Those bytes must not matter.
-    const std::string padded = std::string(view(lines)) + "\"}" + std::string(62, '1');
+    const std::string padded = std::string(view(lines)) + "\"}" + std::string(126, '1');
     JsonLines::Texts copied, in_place;
     parser.parse(view(lines), lines.size(), copied);
     parser.parse(padded, lines.size(), in_place);

@@ -98,6 +98,35 @@ def test_json_lines_give_pythons_text_or_are_left_to_it(rows: list[str]) -> None
     assert sorted([*lines.tolist(), *doubtful[:, 0].tolist()]) == [line for line, row in enumerate(rows) if row.strip()]
 
 
+def test_damaged_json_lines_never_give_another_text_than_pythons() -> None:
+    chance = random.Random(0)
+    pieces = [
+        "\\",
+        "\\\\",
+        '\\"',
+        "\\n",
+        "\\u00e9",
+        "\\u8a9e",
+        "\\ud83e\\udd99",
+        "\\ud83e",
+        "\\u12",
+        "é",
+        "a",
+        "x" * 29,
+    ]
+    parser, sure = _core.JsonLines(["text"]), 0
+    for _ in range(20_000):
+        text = "".join(chance.choices(pieces, [1, 30, 30, 30, 30, 30, 30, 1, 1, 30, 30, 30], k=chance.randrange(20)))
+        line = f'{{"id": [1.5, true, null, {{"k": "v"}}], "text": "{text}" , "n": -7}}'
+        at = chance.randrange(2 * len(line))
+        line = line[:at] + chance.choice(["", *'"\\,:{}[]0x ']) + line[at + 1 :]
+        texts, _, lines, _, _ = parser.parse(line.encode(), len(line.encode()))
+        if len(lines):
+            assert bytes(texts).decode() == json.loads(line)["text"], line
+            sure += 1
+    assert 2000 < sure < 18_000
+
+
 def test_ordinary_json_lines_need_no_python() -> None:
     data = b'{"id": 1, "meta": {"text": "caf\\u00e9\\n\\ud83e\\udd99"}}\r\n\n{"meta": {"text": ""}}'
     texts, offsets, lines, doubtful, _ = _core.JsonLines(["meta", "text"]).parse(data, len(data))

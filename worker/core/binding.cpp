@@ -85,11 +85,11 @@ nb::tuple encode(Locked<Tokenizer>& self, nb::handle data, Vector<uint64_t> offs
     {
         const nb::gil_scoped_release released;
         const std::lock_guard lock(self.mutex);
-        const Output& out = self.encode(batch);
+        Output& out = self.encode(batch);
         if (narrow) {
             narrow_ids.end_at(std::copy(out.ids.begin(), out.ids.end(), narrow_ids.room(out.ids.size())));
         } else {
-            result.ids.append(out.ids);
+            result.ids.swap(out.ids);
         }
         result.ends.append(out.ends);
         result.spans.append(out.spans);

@@ -12,7 +12,7 @@ namespace tokenmill {
 class JsonLines {
 public:
     struct Texts {
-        Buffer<uint8_t> data;
+        Buffer<char> data;
         Buffer<uint64_t> offsets;
         Buffer<uint64_t> lines;
         // Line, begin and end of each line that is neither blank nor strict JSON with a string at the path.

@@ -59,6 +59,12 @@ public:
         if (capacity_ * sizeof(T) > (size_t{32} << 20)) std::free(release());
     }
 
+    void swap(Buffer& other) {
+        std::swap(data_, other.data_);
+        std::swap(size_, other.size_);
+        std::swap(capacity_, other.capacity_);
+    }
+
     // The caller frees the result.
     T* release() {
         size_ = capacity_ = 0;

@@ -70,6 +70,8 @@ Output& Tokenizer::encode(const Batch& batch) {
     reset();
     out_.with_spans = batch.with_spans;
     out_.ends.push_back(0);
+    // Enough for most text, so that the ids are not moved as they grow.
+    out_.ids.room((batch.offsets.back() - batch.offsets.front()) / 2);
     auto literal = batch.literals.begin();
     auto trusted = batch.trusted.begin();
     for (size_t document = 0; document + 1 < batch.offsets.size(); ++document) {

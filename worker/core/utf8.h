@@ -49,11 +49,32 @@ inline Char decode(std::string_view text, size_t at) {
     return found.code < smallest[size] || found.code > 0x10FFFF ? invalid : found;
 }
 
+// Returns the end of what it wrote.
+inline char* write(char* to, char32_t code) {
+    const auto put = [&](char32_t byte) { *to++ = static_cast<char>(byte); };
+    const auto put_six_bits = [&](int shift) { put(0x80 | (code >> shift & 0x3F)); };
+    if (code < 0x80) {
+        put(code);
+        return to;
+    }
+    if (code < 0x800) {
+        put(0xC0 | code >> 6);
+    } else if (code < 0x10000) {
+        put(0xE0 | code >> 12);
+        put_six_bits(6);
+    } else {
+        put(0xF0 | code >> 18);
+        put_six_bits(12);
+        put_six_bits(6);
+    }
+    put_six_bits(0);
+    return to;
+}
+
 inline void append(std::string& text, char32_t code) {
-    const int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    constexpr uint8_t marks[] = {0, 0xC0, 0xE0, 0xF0};
-    text += static_cast<char>(marks[extra] | code >> 6 * extra);
-    for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
+    char bytes[4];
+    const char* const end = write(bytes, code);
+    for (const char* byte = bytes; byte != end; ++byte) text += *byte;
 }
 
 // Quick, and stricter than `decode`: surrogates fail.

@@ -64,7 +64,7 @@ class JsonLines:
     def parse(
         self, data: Buffer, length: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.uint64], NDArray[np.uint64], NDArray[np.uint64], int]:
-        """Parse the whole lines in `data[:length]`. At least 64 more bytes of `data` spare a copy.
+        """Parse the whole lines in `data[:length]`. At least 128 more bytes of `data` spare a copy.
 
         Returns the texts, their offsets, each text's line (from 0), the doubtful lines and the count of lines.
         Blank lines give no text. Nor does a doubtful one: any line that is not strict JSON with a string at

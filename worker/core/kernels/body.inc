@@ -4,6 +4,7 @@ namespace {
 #include "kernels/classes.inc"
 #include "kernels/merge.inc"
 #include "kernels/scanners.inc"
+#include "kernels/unescape.inc"
 // These build on scanners.inc.
 #include "kernels/deepseek3.inc"
 #include "kernels/gpt4o.inc"
@@ -24,4 +25,4 @@ Scan scan_for(Scanner scanner) {
 
 }  // namespace
 
-const Kernels kernels{kName, scan_for, scan_junctions, merge_lanes<16>, merge_lanes<64>};
+const Kernels kernels{kName, scan_for, scan_junctions, merge_lanes<16>, merge_lanes<64>, unescape};

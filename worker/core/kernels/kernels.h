@@ -21,6 +21,9 @@ struct Kernels {
     // With `ruled`, the lanes hold their first rules already.
     void (*merge_narrow)(const PairTable&, Lanes<16>&, bool ruled);
     void (*merge_wide)(const PairTable&, Lanes<64>&, bool ruled);
+    // Writes the text of a JSON string, given without its quotes, and returns its end; null for a bad escape or a lone
+    // surrogate. It may read and write 128 bytes too far.
+    char* (*unescape)(std::string_view escaped, char* to);
 };
 
 // Those that this processor can run, best first.

@@ -9,7 +9,7 @@ from tokenmill_worker.readers.records import BATCH_SIZE, HELD_SIZE
 from tokenmill_worker.readers.source import Source
 
 # The JSON parser may read this far past the data.
-_PADDING = bytes(64)
+_PADDING = bytes(128)
 
 
 @dataclass(frozen=True, slots=True)
