@@ -31,7 +31,7 @@ lint: $(VENV)/.developing
 format: $(VENV)/.developing
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $$(git ls-files 'worker/core/*.cpp' 'worker/core/*.h' 'worker/core/kernels/*.inc')
+	$(BIN)/clang-format -i $$(git ls-files 'worker/core/*.cpp' 'worker/core/*.h' 'worker/core/kernels/*.inc' 'tests/fuzz/*.cpp')
 
 # The trainers' own readers need PyTorch, so they get an environment of their own.
 extended-environment:

@@ -66,18 +66,31 @@ void build(Locked<Tokenizer>* self, std::string model, std::string pre, nb::hand
            Vector<float> scores, Vector<uint32_t> attributes, nb::handle charsmap, int64_t unknown,
            std::map<std::string, std::string> settings, std::string instructions, bool general_splitter) {
     const Bytes token_bytes(tokens), merge_bytes(merges), charsmap_bytes(charsmap);
-    const VocabularySource source{std::move(model), std::move(pre), token_bytes.view(), merge_bytes.view(),
-                                  charsmap_bytes.view(), {scores.data(), scores.size()}, {attributes.data(), attributes.size()},
-                                  unknown < 0 ? kNoToken : static_cast<Token>(unknown), std::move(settings)};
+    const VocabularySource source{std::move(model),
+                                  std::move(pre),
+                                  token_bytes.view(),
+                                  merge_bytes.view(),
+                                  charsmap_bytes.view(),
+                                  {scores.data(), scores.size()},
+                                  {attributes.data(), attributes.size()},
+                                  unknown < 0 ? kNoToken : static_cast<Token>(unknown),
+                                  std::move(settings)};
     const nb::gil_scoped_release released;
     new (self) Locked<Tokenizer>(source, Tuning{std::move(instructions), general_splitter});
 }
 
 nb::tuple encode(Locked<Tokenizer>& self, nb::handle data, Vector<uint64_t> offsets, const std::vector<Token>& prefix,
-                 const std::vector<Token>& suffix, bool parse_special, Rows<2> trusted, Rows<3> literals, bool with_spans) {
+                 const std::vector<Token>& suffix, bool parse_special, Rows<2> trusted, Rows<3> literals,
+                 bool with_spans) {
     const Bytes bytes(data);
-    const Batch batch{bytes.view(), {offsets.data(), offsets.size()}, rows_of<Range>(trusted), rows_of<Literal>(literals),
-                      prefix, suffix, parse_special, with_spans};
+    const Batch batch{bytes.view(),
+                      {offsets.data(), offsets.size()},
+                      rows_of<Range>(trusted),
+                      rows_of<Literal>(literals),
+                      prefix,
+                      suffix,
+                      parse_special,
+                      with_spans};
     const bool narrow = self.vocabulary_size() <= 1 << 16;
     Output result;
     Buffer<uint16_t> narrow_ids;
@@ -96,7 +109,8 @@ nb::tuple encode(Locked<Tokenizer>& self, nb::handle data, Vector<uint64_t> offs
         refused = self.refused();
         self.reset();
     }
-    return nb::make_tuple(narrow ? to_array<uint16_t>(narrow_ids) : to_array<Token>(result.ids), to_array<uint64_t>(result.ends),
+    return nb::make_tuple(narrow ? to_array<uint16_t>(narrow_ids) : to_array<Token>(result.ids),
+                          to_array<uint64_t>(result.ends),
                           with_spans ? to_array<uint32_t>(result.spans, 2) : nb::none(), refused);
 }
 
@@ -108,8 +122,8 @@ nb::tuple parse(Locked<JsonLines>& self, nb::handle data, size_t length) {
         const std::lock_guard lock(self.mutex);
         self.parse(bytes.view(), length, texts);
     }
-    return nb::make_tuple(to_array<uint8_t>(texts.data), to_array<uint64_t>(texts.offsets), to_array<uint64_t>(texts.lines),
-                          to_array<uint64_t>(texts.doubtful, 3), texts.line_count);
+    return nb::make_tuple(to_array<uint8_t>(texts.data), to_array<uint64_t>(texts.offsets),
+                          to_array<uint64_t>(texts.lines), to_array<uint64_t>(texts.doubtful, 3), texts.line_count);
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ struct JsonLines::Parser {
     bool check(simdjson::ondemand::value value, int depth);
     // Checks the object, and finds the string at `path` in it, still escaped.
     bool find(simdjson::ondemand::object object, std::span<const std::string> path, std::string_view& escaped);
-    bool add_text(const char* line, size_t size, size_t readable, std::span<const std::string> path, Buffer<char>& texts);
+    bool add_text(const char* line, size_t size, size_t readable, std::span<const std::string> path,
+                  Buffer<char>& texts);
 };
 
 bool JsonLines::Parser::check(simdjson::ondemand::value value, int depth) {
@@ -50,7 +51,8 @@ bool JsonLines::Parser::check(simdjson::ondemand::value value, int depth) {
     }
 }
 
-bool JsonLines::Parser::find(simdjson::ondemand::object object, std::span<const std::string> path, std::string_view& escaped) {
+bool JsonLines::Parser::find(simdjson::ondemand::object object, std::span<const std::string> path,
+                             std::string_view& escaped) {
     int found = 0;
     for (auto field : object) {
         std::string_view key;
@@ -74,7 +76,8 @@ bool JsonLines::Parser::find(simdjson::ondemand::object object, std::span<const 
     return found == 1;
 }
 
-bool JsonLines::Parser::add_text(const char* line, size_t size, size_t readable, std::span<const std::string> path, Buffer<char>& texts) {
+bool JsonLines::Parser::add_text(const char* line, size_t size, size_t readable, std::span<const std::string> path,
+                                 Buffer<char>& texts) {
     if (readable < size + kPadding) line = padded.assign(line, size).append(kPadding, ' ').data();
     simdjson::ondemand::document document;
     simdjson::ondemand::object object;

@@ -42,9 +42,11 @@ void Specials::Openings::for_each(std::string_view text, Span within, Visit visi
         for (; at + 17 <= within.end; at += 16) {
             const auto first = load<Bytes>(&text[at]), second = load<Bytes>(&text[at + 1]);
             Bytes hits{};
-            for (size_t i = 0; i < list.size(); ++i) hits |= Bytes((first == firsts[i]) & (second - lows[i] <= widths[i]));
+            for (size_t i = 0; i < list.size(); ++i)
+                hits |= Bytes((first == firsts[i]) & (second - lows[i] <= widths[i]));
             const auto halves = load<std::array<uint64_t, 2>>(&hits);
-            if (!(halves[0] | halves[1])) [[likely]] continue;
+            if (!(halves[0] | halves[1])) [[likely]]
+                continue;
             for (uint32_t half = 0; half < 2; ++half) {
                 for (uint64_t bits = halves[half] & 0x0101010101010101; bits; bits &= bits - 1) {
                     try_at(at + 8 * half + static_cast<uint32_t>(__builtin_ctzll(bits)) / 8);
@@ -64,7 +66,8 @@ Specials::Specials(const Vocabulary& vocabulary) {
         bytes += vocabulary.text(token).size();
     }
     // Not a stable sort: the same call on the same list leaves equal lengths in the order that llama.cpp gets.
-    std::sort(tokens.begin(), tokens.end(), [&](Token a, Token b) { return vocabulary.text(a).size() > vocabulary.text(b).size(); });
+    std::sort(tokens.begin(), tokens.end(),
+              [&](Token a, Token b) { return vocabulary.text(a).size() > vocabulary.text(b).size(); });
 
     children_ = PairTable(bytes);
     specials_.resize(tokens.size());
@@ -90,7 +93,8 @@ uint32_t Specials::longest_at(std::string_view text) const {
     uint32_t longest = kNone;
     uint64_t node = 0;
     for (const char byte : text) {
-        if ((node = children_.find(static_cast<uint32_t>(node), static_cast<uint8_t>(byte))) == PairTable::kAbsent) break;
+        if ((node = children_.find(static_cast<uint32_t>(node), static_cast<uint8_t>(byte))) == PairTable::kAbsent)
+            break;
         longest = std::min(longest, special_of_node_[node]);
     }
     return longest;
@@ -98,8 +102,10 @@ uint32_t Specials::longest_at(std::string_view text) const {
 
 // `special`, or the longest of its prefixes that counts at this place.
 uint32_t Specials::allowed(uint32_t special, uint32_t at, const Trust& trust) const {
-    for (; special != kNone && !trust.everywhere && needs_trust(specials_[special].attributes); special = specials_[special].shorter) {
-        const auto range = std::partition_point(trust.ranges.begin(), trust.ranges.end(), [&](Span span) { return span.end <= at; });
+    for (; special != kNone && !trust.everywhere && needs_trust(specials_[special].attributes);
+         special = specials_[special].shorter) {
+        const auto range =
+            std::partition_point(trust.ranges.begin(), trust.ranges.end(), [&](Span span) { return span.end <= at; });
         if (range != trust.ranges.end() && range->begin <= at && at + specials_[special].size <= range->end) break;
     }
     return special;
@@ -137,17 +143,21 @@ void Specials::settle(std::string_view text, Span within, const Trust& trust) {
         // Whatever was granted is at least as long, so it cannot lie between the two ends.
         if (taken(at)) continue;
         if (taken(at + special.size - 1)) {
-            if (const uint32_t shorter = allowed(special.shorter, at, trust); shorter != kNone) retries.push(claim(shorter, at));
+            if (const uint32_t shorter = allowed(special.shorter, at, trust); shorter != kNone)
+                retries.push(claim(shorter, at));
             continue;
         }
         const Span span{at, at + special.size};
         auto [begin, end] = span;
-        while (special.attributes & kStripsLeft && begin > within.begin && !taken(begin - 1) && is_strippable(text[begin - 1])) --begin;
+        while (special.attributes & kStripsLeft && begin > within.begin && !taken(begin - 1) &&
+               is_strippable(text[begin - 1]))
+            --begin;
         while (special.attributes & kStripsRight && end < within.end && !taken(end) && is_strippable(text[end])) ++end;
         std::fill_n(&taken(begin), end - begin, 1);
         matches_.push_back({span, {begin, end}, special.token});
     }
-    std::sort(matches_.begin(), matches_.end(), [](const Match& a, const Match& b) { return a.span.begin < b.span.begin; });
+    std::sort(matches_.begin(), matches_.end(),
+              [](const Match& a, const Match& b) { return a.span.begin < b.span.begin; });
 }
 
 }  // namespace tokenmill

@@ -19,13 +19,16 @@ inline uint64_t hash_text(std::string_view text) {
     const size_t size = text.size();
     uint64_t hash = size * 0xC2B2AE3D27D4EB4F;
     if (size > 16) {
-        for (size_t i = 0; i + 16 < size; i += 16) hash = mix(load<uint64_t>(at + i), load<uint64_t>(at + i + 8) ^ hash);
+        for (size_t i = 0; i + 16 < size; i += 16)
+            hash = mix(load<uint64_t>(at + i), load<uint64_t>(at + i + 8) ^ hash);
         return mix(load<uint64_t>(at + size - 16), load<uint64_t>(at + size - 8) ^ hash);
     }
     if (size >= 4) {
         // Four overlapping reads cover every size from 4 to 16 without a branch.
         const size_t step = size >> 3 << 2;
-        const auto pair = [&](size_t a, size_t b) { return uint64_t{load<uint32_t>(at + a)} << 32 | load<uint32_t>(at + b); };
+        const auto pair = [&](size_t a, size_t b) {
+            return uint64_t{load<uint32_t>(at + a)} << 32 | load<uint32_t>(at + b);
+        };
         return mix(pair(0, step), pair(size - 4, size - 4 - step) ^ hash);
     }
     const auto byte = [&](size_t i) { return uint64_t{static_cast<uint8_t>(at[i])}; };
@@ -66,7 +69,8 @@ private:
     Slot& slot_for(std::string_view text, uint64_t hash) const {
         for (size_t at = hash & mask_;; at = (at + 1) & mask_) {
             Slot& slot = slots_[at];
-            if (!slot.number_plus_one || (slot.tag == hash >> 32 && (*this)[slot.number_plus_one - 1] == text)) return slot;
+            if (!slot.number_plus_one || (slot.tag == hash >> 32 && (*this)[slot.number_plus_one - 1] == text))
+                return slot;
         }
     }
 

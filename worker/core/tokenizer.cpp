@@ -61,7 +61,8 @@ void Tokenizer::check(const Batch& batch) const {
         reached = range.end;
     }
     for (const auto tokens : {batch.prefix, batch.suffix}) {
-        for (const Token token : tokens) require(token < vocabulary_.size(), "prefix and suffix must be ids of the vocabulary");
+        for (const Token token : tokens)
+            require(token < vocabulary_.size(), "prefix and suffix must be ids of the vocabulary");
     }
 }
 
@@ -80,7 +81,9 @@ Output& Tokenizer::encode(const Batch& batch) {
         while (literal != batch.literals.end() && literal->document == document) ++literal;
         trusted_.clear();
         for (; trusted != batch.trusted.end() && trusted->begin < range.end; ++trusted) {
-            const auto inside = [&](uint64_t at) { return static_cast<uint32_t>(std::clamp(at, range.begin, range.end) - range.begin); };
+            const auto inside = [&](uint64_t at) {
+                return static_cast<uint32_t>(std::clamp(at, range.begin, range.end) - range.begin);
+            };
             trusted_.push_back({inside(trusted->begin), inside(trusted->end)});
             if (trusted->end > range.end) break;
         }
@@ -103,7 +106,8 @@ void Tokenizer::add_document(const Batch& batch, Range range, std::span<const Li
     for (const Token token : batch.prefix) add_token(token, {0, 0});
     uint32_t begin = 0, before = 0;
     for (size_t i = 0; i <= literals.size(); ++i) {
-        const uint32_t position = i < literals.size() ? static_cast<uint32_t>(literals[i].position - range.begin) : size;
+        const uint32_t position =
+            i < literals.size() ? static_cast<uint32_t>(literals[i].position - range.begin) : size;
         const uint32_t after = i < literals.size() ? vocabulary_.attributes[literals[i].token] : 0;
         uint32_t end = position;
         while (before & kStripsRight && begin < end && Specials::is_strippable(text[begin])) ++begin;

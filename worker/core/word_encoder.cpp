@@ -19,12 +19,14 @@ constexpr size_t kRun = 64;
 
 // Makes each word's key and prefetches its front entry. Stops at a long word, and returns how many it took.
 // Neither loop is inlined, so that each has all registers to itself.
-[[gnu::noinline]] size_t make_keys(const char* text, size_t begin, std::span<const uint32_t> ends, const Entry* front, Key* keys, const Entry** entries) {
+[[gnu::noinline]] size_t make_keys(const char* text, size_t begin, std::span<const uint32_t> ends, const Entry* front,
+                                   Key* keys, const Entry** entries) {
     size_t taken = 0;
 #pragma GCC unroll 4
     for (; taken < ends.size(); ++taken) {
         const size_t end = ends[taken], size = end - begin;
-        if (size > WordCache::kShortWord) [[unlikely]] break;
+        if (size > WordCache::kShortWord) [[unlikely]]
+            break;
         keys[taken] = WordCache::short_key(text + begin, size, false);
         begin = end;
     }
@@ -92,7 +94,8 @@ void WordEncoder::add_words(std::string_view staged, std::span<const uint32_t> e
             return Word{text + begin, ends[index] - begin, false};
         };
         const size_t most = std::min(ends.size() - next, kRun);
-        const size_t taken = make_keys(text, next ? ends[next - 1] : 0, {&ends[next], most}, cache_.front(), keys, entries);
+        const size_t taken =
+            make_keys(text, next ? ends[next - 1] : 0, {&ends[next], most}, cache_.front(), keys, entries);
         for (uint64_t wrong = take_values(keys, entries, taken, values_ + count_); wrong; wrong &= wrong - 1) {
             const size_t index = taken - 1 - static_cast<size_t>(__builtin_ctzll(wrong));
             add_doubt(keys[index], count_ + index, word(next + index));
@@ -114,7 +117,9 @@ void WordEncoder::add_long_word(Word word, Output& out) {
         if (count_ == kGroup) flush(out);
         const Word part{word.text + begin, end - begin, cuts_.size() > 1};
         const bool is_short = part.size <= WordCache::kShortWord;
-        add_doubt(is_short ? WordCache::short_key(part.text, part.size, true) : WordCache::long_key(part.view(), part.fragment), count_++, part);
+        add_doubt(is_short ? WordCache::short_key(part.text, part.size, true)
+                           : WordCache::long_key(part.view(), part.fragment),
+                  count_++, part);
         begin = end;
     }
 }
@@ -125,7 +130,8 @@ void WordEncoder::flush(Output& out) {
     for (size_t miss = 0; miss < missed_; ++miss) {
         const Doubt& doubt = *misses_[miss];
         const Span range = ranges_[miss];
-        cache_.insert(*doubt.bucket, doubt.key, doubt.word.text, doubt.word.size, &fresh_[range.begin], range.end - range.begin);
+        cache_.insert(*doubt.bucket, doubt.key, doubt.word.text, doubt.word.size, &fresh_[range.begin],
+                      range.end - range.begin);
     }
     count_ = doubted_ = 0;
     marks_.clear();
@@ -177,8 +183,10 @@ void WordEncoder::write(size_t extra_ids, Output& out) {
             // Four at a time share one test.
             for (; index + 4 <= stop; index += 4) {
                 const Value* four = values_ + index;
-                const uint32_t counts[] = {four[0].inline_count(), four[1].inline_count(), four[2].inline_count(), four[3].inline_count()};
-                if ((counts[0] | counts[1] | counts[2] | counts[3]) == Value::kElsewhere) [[unlikely]] break;
+                const uint32_t counts[] = {four[0].inline_count(), four[1].inline_count(), four[2].inline_count(),
+                                           four[3].inline_count()};
+                if ((counts[0] | counts[1] | counts[2] | counts[3]) == Value::kElsewhere) [[unlikely]]
+                    break;
                 const FourIds ids[] = {ids_of(four[0]), ids_of(four[1]), ids_of(four[2]), ids_of(four[3])};
                 for (int i = 0; i < 4; to += counts[i++]) std::memcpy(to, &ids[i], sizeof(FourIds));
             }

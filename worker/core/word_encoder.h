@@ -1,7 +1,8 @@
 // The base of families whose words can be tokenized one by one, and so cached.
 //
 // Words from many documents are gathered into a group, which goes through short loops in turn: the cache's front table,
-// its main table, the misses, the output. The first has no branch that depends on a lookup, and prefetches for the next.
+// its main table, the misses, the output. The first has no branch that depends on a lookup, and prefetches for the
+// next.
 #pragma once
 
 #include <span>

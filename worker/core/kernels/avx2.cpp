@@ -26,7 +26,8 @@ struct Block {
 
     static __m256i all(int byte) { return _mm256_set1_epi8(static_cast<char>(byte)); }
     static uint64_t top_bits(__m256i first, __m256i second) {
-        return static_cast<uint32_t>(_mm256_movemask_epi8(first)) | static_cast<uint64_t>(_mm256_movemask_epi8(second)) << 32;
+        return static_cast<uint32_t>(_mm256_movemask_epi8(first)) | static_cast<uint64_t>(_mm256_movemask_epi8(second))
+                                                                        << 32;
     }
 
     __m256i front, back;

@@ -56,7 +56,8 @@ template <uint8_t kLetters>
         };
         const uint64_t two = block.between(0xC0, 0xDF), three = block.between(0xE0, 0xEF);
         look_up(leads & two, [](const char* at) { return (at[0] & 0x1Fu) << 6 | (at[1] & 0x3Fu); });
-        look_up(leads & three, [](const char* at) { return (at[0] & 0x0Fu) << 12 | (at[1] & 0x3Fu) << 6 | (at[2] & 0x3Fu); });
+        look_up(leads & three,
+                [](const char* at) { return (at[0] & 0x0Fu) << 12 | (at[1] & 0x3Fu) << 6 | (at[2] & 0x3Fu); });
         look_up(leads & ~(two | three), [](const char* at) { return utf8::decode_valid(at).code; });
         now.letter |= spread(after(now.letter, earlier.letter), now.continuation);
         now.number |= spread(after(now.number, earlier.number), now.continuation);
@@ -68,7 +69,8 @@ template <uint8_t kLetters>
 
 // Those characters in `among` that lie beyond ASCII and have one of `kFlags`; `earlier` is the block before's answer.
 template <uint8_t kFlags>
-[[gnu::always_inline]] inline uint64_t with_flags(const char* text, const Classes& now, uint64_t among, uint64_t earlier) {
+[[gnu::always_inline]] inline uint64_t with_flags(const char* text, const Classes& now, uint64_t among,
+                                                  uint64_t earlier) {
     uint64_t leads = 0;
     for (uint64_t rest = among & now.high & ~now.continuation; rest; rest &= rest - 1) {
         leads |= rest & -rest & -uint64_t{(flags_at(text + lowest(rest)) & kFlags) != 0};
@@ -79,7 +81,8 @@ template <uint8_t kFlags>
 // The first bytes of those characters in `among` that are followed by a character with none of `kFlags`.
 // `flagged` has the block's characters with one of them.
 template <uint8_t kFlags>
-[[gnu::always_inline]] inline uint64_t followed_by_other(const char* text, const Classes& now, uint64_t among, uint64_t flagged) {
+[[gnu::always_inline]] inline uint64_t followed_by_other(const char* text, const Classes& now, uint64_t among,
+                                                         uint64_t flagged) {
     const uint64_t narrow = among & ~now.high;
     const auto next = static_cast<uint8_t>(text[64]);
     uint8_t next_flags = unicode::flags(next);

@@ -29,9 +29,17 @@ struct Kernels {
 // Those that this processor can run, best first.
 std::vector<const Kernels*> usable_kernels();
 
-namespace scalar { extern const Kernels kernels; }
-namespace avx2 { extern const Kernels kernels; }
-namespace avx512 { extern const Kernels kernels; }
-namespace neon { extern const Kernels kernels; }
+namespace scalar {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace avx512 {
+extern const Kernels kernels;
+}
+namespace neon {
+extern const Kernels kernels;
+}
 
 }  // namespace tokenmill

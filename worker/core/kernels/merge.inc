@@ -5,7 +5,8 @@ inline uint64_t find_rule(const PairTable& pairs, uint64_t key, const PairTable:
     uint64_t hit = -uint64_t{matches != 0};
     // Hides from the compiler that this is a condition, or it would branch on it.
     asm("" : "+r"(hit));
-    if (bucket->inverted[3] & ~hit) [[unlikely]] return pairs.find(key, bucket);
+    if (bucket->inverted[3] & ~hit) [[unlikely]]
+        return pairs.find(key, bucket);
     return ~(bucket->inverted[std::countr_zero(matches | 8)] & hit);
 }
 
@@ -47,13 +48,15 @@ void merge_lanes(const PairTable& pairs, Lanes<kWidth>& lanes, bool ruled) {
         for (uint64_t rest = active; rest; rest &= rest - 1) {
             const uint32_t lane = lowest(rest), base = lane * kWidth, at = best[lane] % kWidth;
             const uint64_t alive = lanes.alive[lane];
-            const uint64_t before = alive & (bit(at) - 1), later = alive & ~uint64_t{1} << at, after = later & (later - 1);
+            const uint64_t before = alive & (bit(at) - 1), later = alive & ~uint64_t{1} << at,
+                           after = later & (later - 1);
             const uint32_t left = base + highest(before | 1), right = base + lowest(after | bit(kWidth - 1));
             const Symbol result = lanes.results[base + at];
             // At a word's end the key is one that no rule has, which is cheaper than a branch.
             const uint64_t left_key = PairTable::key(lanes.symbols[left], result) | -uint64_t{!before};
             const uint64_t right_key = PairTable::key(result, lanes.symbols[right]) | -uint64_t{!after};
-            *end = {left_key, right_key, pairs.home(left_key), pairs.home(right_key), left, base + at, base + lowest(later), result};
+            *end = {left_key, right_key, pairs.home(left_key), pairs.home(right_key),
+                    left,     base + at, base + lowest(later), result};
             __builtin_prefetch(end->left_bucket);
             __builtin_prefetch(end++->right_bucket);
             lanes.alive[lane] = alive ^ later ^ after;

@@ -12,7 +12,8 @@ struct Block {
     // Bytes that lie from `low` to `high` once `bits` are set in them.
     uint64_t between(uint8_t low, uint8_t high, uint8_t bits = 0) const {
         uint64_t found = 0;
-        for (int i = 0; i < 64; ++i) found |= uint64_t{static_cast<uint8_t>((bytes[i] | bits) - low) <= high - low} << i;
+        for (int i = 0; i < 64; ++i)
+            found |= uint64_t{static_cast<uint8_t>((bytes[i] | bits) - low) <= high - low} << i;
         return found;
     }
     uint64_t equal(uint8_t byte) const { return between(byte, byte); }

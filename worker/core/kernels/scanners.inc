@@ -21,7 +21,10 @@ struct Contractions {
         for (; apostrophes; apostrophes &= apostrophes - 1) {
             const uint32_t at = lowest(apostrophes), size = contraction_size<kAnyCase>(text + at);
             if (!size) continue;
-            if (at < 63) starts &= ~bit(at + 1); else inside_next = 1;
+            if (at < 63)
+                starts &= ~bit(at + 1);
+            else
+                inside_next = 1;
             (at + size < 64 ? starts : starts_next) |= bit((at + size) % 64);
         }
         return starts;
@@ -46,7 +49,8 @@ inline uint64_t inner_bytes(uint32_t base, size_t size) {
     }
     const uint64_t fourth = now.number & now.number << 1 & now.number << 2 & now.number << 3;
     uint64_t group = run_starts;
-    do starts |= group = group << 3 & fourth; while (group << 3 & fourth);
+    do starts |= group = group << 3 & fourth;
+    while (group << 3 & fourth);
     return starts;
 }
 
@@ -64,10 +68,12 @@ public:
     WordStarts(std::string_view view, Buffer<uint32_t>& ends) : view_(view), first_(ends.room(view.size() + 65)) {}
 
     // `taken` has the newlines that belong to the punctuation before them.
-    [[gnu::always_inline]] void add(uint32_t base, const Classes& now, const Classes& earlier, uint64_t starts, uint64_t taken) {
+    [[gnu::always_inline]] void add(uint32_t base, const Classes& now, const Classes& earlier, uint64_t starts,
+                                    uint64_t taken) {
         if constexpr (kGroupDigits) {
             const bool goes_on = now.number & earlier.number >> 63;
-            const uint32_t open = goes_on ? count_characters(view_.data() + (to_ == first_ ? 0 : to_[-1]), view_.data() + base) : 0;
+            const uint32_t open =
+                goes_on ? count_characters(view_.data() + (to_ == first_ ? 0 : to_[-1]), view_.data() + base) : 0;
             starts |= groups_of_three(now, now.number & ~after(now.number, earlier.number), open);
         } else {
             starts |= now.number & ~now.continuation;
@@ -140,7 +146,8 @@ void scan_gpt2(std::string_view view, Buffer<uint32_t>& ends) {
         const char* text = view.data() + base;
         const Classes now = classify<unicode::Letter>(text, earlier);
         const uint64_t runs = (now.letter & ~after(now.letter, earlier.letter)) |
-                              (now.number & ~after(now.number, earlier.number)) | (now.other & ~after(now.other, earlier.other));
+                              (now.number & ~after(now.number, earlier.number)) |
+                              (now.other & ~after(now.other, earlier.other));
         const uint64_t run_starts = runs & ~after(now.space, earlier.space);
         uint64_t starts = run_starts | (now.whitespace & ~after(now.whitespace, earlier.whitespace));
         if constexpr (kLoneDigits) {
@@ -171,8 +178,10 @@ void scan_junctions(std::string_view view, const Junctions& junctions, Buffer<ui
             now.number = block.between('0', '9');
             now.space = block.equal(' ');
             now.newline = block.equal('\n');
-            const uint64_t opening = ((now.letter ^ after(now.letter, earlier.letter)) | now.space) & ~after(now.space, earlier.space);
-            const uint64_t around = (now.newline ^ after(now.newline, earlier.newline)) | now.number | after(now.number, earlier.number);
+            const uint64_t opening =
+                ((now.letter ^ after(now.letter, earlier.letter)) | now.space) & ~after(now.space, earlier.space);
+            const uint64_t around =
+                (now.newline ^ after(now.newline, earlier.newline)) | now.number | after(now.number, earlier.number);
             last = append_positions(last, base, (opening | around) & inner_bytes(base, view.size()));
             earlier = now;
         }

@@ -67,7 +67,8 @@ void Junctions::cut(std::string_view word, Buffer<uint32_t>& ends) const {
     while (at < word.size()) {
         // A branch, not arithmetic: when it is predicted, the next character's load need not wait for this one.
         uint32_t size = 3;
-        if ((word[at] & 0xF0) != 0xE0) [[unlikely]] size = utf8::announced_size(word[at]);
+        if ((word[at] & 0xF0) != 0xE0) [[unlikely]]
+            size = utf8::announced_size(word[at]);
         const uint32_t right = character_at(at, size);
         bool joined = characters_[character_pair(left, right)];
         if (partial_bytes_[byte_pair(word[at - 1], word[at])]) {

@@ -28,20 +28,25 @@ struct Recipe {
 struct MarkedWords : Splitter {
     void split(std::string_view text, std::vector<uint32_t>& ends) override {
         for (uint32_t at = 1; at < text.size(); ++at) {
-            if ((text[at] == '\n') != (text[at - 1] == '\n') || text.substr(at).starts_with(utf8::kEscapedSpace)) ends.push_back(at);
+            if ((text[at] == '\n') != (text[at - 1] == '\n') || text.substr(at).starts_with(utf8::kEscapedSpace))
+                ends.push_back(at);
         }
         ends.push_back(static_cast<uint32_t>(text.size()));
     }
 };
 
 struct OneWord : Splitter {
-    void split(std::string_view text, std::vector<uint32_t>& ends) override { ends.push_back(static_cast<uint32_t>(text.size())); }
+    void split(std::string_view text, std::vector<uint32_t>& ends) override {
+        ends.push_back(static_cast<uint32_t>(text.size()));
+    }
 };
 
 class MergeEncoder final : public WordEncoder {
 public:
     MergeEncoder(const Vocabulary& vocabulary, Recipe recipe, const Kernels& kernels)
-        : recipe_(std::move(recipe)), kernels_(kernels), merger_(vocabulary, *recipe_.rules, kernels, recipe_.whole, recipe_.fallback) {
+        : recipe_(std::move(recipe)),
+          kernels_(kernels),
+          merger_(vocabulary, *recipe_.rules, kernels, recipe_.whole, recipe_.fallback) {
         if (!recipe_.general) junctions_ = &recipe_.rules->junctions;
     }
 
@@ -52,7 +57,8 @@ public:
         const bool as_it_is = valid && recipe_.rewriting.rewrite == Rewrite::None;
         if (as_it_is) {
             add_staged(stage(prefix, text, out), out);
-        } else if (const std::string rewritten = rewrite_text(prefix, text, recipe_.rewriting, nullptr); recipe_.rewriting.keep_invalid) {
+        } else if (const std::string rewritten = rewrite_text(prefix, text, recipe_.rewriting, nullptr);
+                   recipe_.rewriting.keep_invalid) {
             flush(out);
             merger_.merge_invalid(rewritten, out.ids);
         } else {
@@ -75,7 +81,9 @@ public:
     bool can_fail() const override { return merger_.can_fail(); }
 
 private:
-    void resolve(std::span<const Word> words, Buffer<Token>& ids, Span* ranges) override { merger_.merge(words, ids, ranges); }
+    void resolve(std::span<const Word> words, Buffer<Token>& ids, Span* ranges) override {
+        merger_.merge(words, ids, ranges);
+    }
 
     // The rules give a space the symbol of U+2581, so the text needs no escaping.
     std::string_view space_in_front(std::string_view text, bool first) const {
@@ -128,7 +136,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, std::string_view merges, const Kernels& kernels, bool general) {
+std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, std::string_view merges, const Kernels& kernels,
+                                  bool general) {
     const std::string name = vocabulary.model == "gemma4" ? "gemma4" : vocabulary.pre;
     const PreTokenizer* pre = find_pre_tokenizer(name);
     if (!pre || (pre->escape_spaces && (pre->byte_level || pre->ignore_merges))) {

@@ -17,7 +17,8 @@ uint32_t end_of(const Buffer<Token>& ids) { return static_cast<uint32_t>(ids.siz
 
 }  // namespace
 
-Merger::Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, Whole whole, Fallback fallback)
+Merger::Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, Whole whole,
+               Fallback fallback)
     : vocabulary_(vocabulary),
       rules_(rules),
       kernels_(kernels),
@@ -28,7 +29,8 @@ Merger::Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kern
         constexpr char digits[] = "0123456789ABCDEF";
         const Token spelled = vocabulary.find(std::string{'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'});
         const Token bare = vocabulary.find(std::string(1, static_cast<char>(byte)));
-        const bool use_bare = fallback == Fallback::PrintableBytes || (fallback == Fallback::ByteTokensOrFail && spelled == kNoToken);
+        const bool use_bare =
+            fallback == Fallback::PrintableBytes || (fallback == Fallback::ByteTokensOrFail && spelled == kNoToken);
         byte_tokens_[byte] = use_bare ? bare : spelled;
     }
 }
@@ -150,7 +152,8 @@ void Merger::replace_non_tokens(Buffer<Token>& ids, size_t begin) {
             continue;
         }
         for (const char byte : byte_level_ ? printable_bytes(rules_.text(symbol)) : rules_.text(symbol)) {
-            if (byte_token(byte) != kNoToken || fallback_ == Fallback::ByteTokensOrFail) ids.push_back(byte_token(byte));
+            if (byte_token(byte) != kNoToken || fallback_ == Fallback::ByteTokensOrFail)
+                ids.push_back(byte_token(byte));
         }
     }
 }

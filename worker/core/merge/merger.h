@@ -13,7 +13,8 @@ public:
     // What becomes of a symbol that is no token. llama.cpp has a way for each family.
     enum class Fallback { PrintableBytes, ByteTokens, ByteTokensOrFail, Unknown };
 
-    Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, Whole whole, Fallback fallback);
+    Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, Whole whole,
+           Fallback fallback);
 
     void merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges);
     // For SPM, which trusts each first byte about its character's size. Spaces are escaped already.

@@ -25,7 +25,8 @@ public:
         for (;; bucket = after(bucket)) {
             uint64_t found = 0;
             for (int i = 0; i < 4; ++i) found |= bucket->inverted[i] & -uint64_t{bucket->keys[i] == key};
-            if (!bucket->inverted[3] || found) [[likely]] return ~found;
+            if (!bucket->inverted[3] || found) [[likely]]
+                return ~found;
         }
     }
     uint64_t find(uint32_t left, uint32_t right) const { return find(key(left, right), home(key(left, right))); }

@@ -5,7 +5,8 @@
 
 namespace tokenmill {
 
-std::string rewrite_text(std::string_view prefix, std::string_view text, const Rewriting& how, std::vector<Span>* origins) {
+std::string rewrite_text(std::string_view prefix, std::string_view text, const Rewriting& how,
+                         std::vector<Span>* origins) {
     constexpr char32_t kEscapedSpace = 0x2581, kNonJoiner = 0x200C, kDottedCapitalI = 0x130;
     std::string result(how.escape_spaces && prefix == " " ? utf8::kEscapedSpace : prefix);
     result.reserve(text.size() + text.size() / 2);
@@ -31,7 +32,8 @@ std::string rewrite_text(std::string_view prefix, std::string_view text, const R
             } else {
                 utf8::append(result, unicode::lower(code));
             }
-        } else if (how.rewrite != Rewrite::DropNonJoiners || code != kNonJoiner || (previous != '[' && previous != '<')) {
+        } else if (how.rewrite != Rewrite::DropNonJoiners || code != kNonJoiner ||
+                   (previous != '[' && previous != '<')) {
             utf8::append(result, code);
         }
         note(at, at + size);

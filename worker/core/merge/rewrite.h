@@ -17,6 +17,7 @@ struct Rewriting {
 };
 
 // `prefix` goes in front. If `origins` is given, it gets the bytes of `text` that each byte of the result came from.
-std::string rewrite_text(std::string_view prefix, std::string_view text, const Rewriting& how, std::vector<Span>* origins);
+std::string rewrite_text(std::string_view prefix, std::string_view text, const Rewriting& how,
+                         std::vector<Span>* origins);
 
 }  // namespace tokenmill

@@ -47,7 +47,8 @@ std::string printable_bytes(std::string_view bytes) {
     return printable;
 }
 
-MergeRules::MergeRules(const Vocabulary& vocabulary, Alphabet alphabet) : alphabet(alphabet), symbols(vocabulary.size()) {
+MergeRules::MergeRules(const Vocabulary& vocabulary, Alphabet alphabet)
+    : alphabet(alphabet), symbols(vocabulary.size()) {
     Buffer<char> bytes;
     for (Token token = 0; token < vocabulary.size(); ++token) {
         std::string_view text = vocabulary.text(token);
@@ -60,7 +61,8 @@ MergeRules::MergeRules(const Vocabulary& vocabulary, Alphabet alphabet) : alphab
     }
 }
 
-std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary, std::string_view stored, Alphabet alphabet) {
+std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary, std::string_view stored,
+                                                    Alphabet alphabet) {
     auto self = std::make_unique<MergeRules>(vocabulary, alphabet);
     const auto merges = read_strings(stored);
     if (merges.size() >= kNoToken) throw Unsupported("it has more than 16 million merges");
@@ -101,7 +103,8 @@ std::unique_ptr<MergeRules> MergeRules::from_scores(const Vocabulary& vocabulary
     for (Token token = 0; token < vocabulary.size(); ++token) {
         const std::string_view text = vocabulary.text(token);
         // Equal scores get one rank, so that the leftmost pair wins, as in llama.cpp.
-        const auto place = std::lower_bound(best_first.begin(), best_first.end(), vocabulary.scores[token], std::greater());
+        const auto place =
+            std::lower_bound(best_first.begin(), best_first.end(), vocabulary.scores[token], std::greater());
         const uint64_t rule = Rule::make(static_cast<uint32_t>(place - best_first.begin()), token);
         for (size_t at = utf8::announced_size(text[0]); at < text.size(); at += utf8::announced_size(text[at])) {
             const std::string_view left = text.substr(0, at), right = text.substr(at);
@@ -146,7 +149,8 @@ void MergeRules::finish(const std::vector<Pending>& rules) {
     }
     if (alphabet == Alphabet::Bytes) {
         for (int byte = 0; byte < 256; ++byte) of_byte[byte] = intern(std::string(1, static_cast<char>(byte)));
-        for (uint32_t pair = 0; pair < 1 << 16; ++pair) byte_pairs[pair] = pairs.find(of_byte[pair & 0xFF], of_byte[pair >> 8]);
+        for (uint32_t pair = 0; pair < 1 << 16; ++pair)
+            byte_pairs[pair] = pairs.find(of_byte[pair & 0xFF], of_byte[pair >> 8]);
         return;
     }
     for (char32_t code = 0; code < 0x10000; ++code) characters_.push_back(spelled(code));

@@ -30,7 +30,8 @@ public:
     enum class Alphabet { Bytes, Characters, CharactersWithEscapedSpaces };
 
     // `merges` is a GGUF string array of "left right", best first.
-    static std::unique_ptr<MergeRules> from_merges(const Vocabulary& vocabulary, std::string_view merges, Alphabet alphabet);
+    static std::unique_ptr<MergeRules> from_merges(const Vocabulary& vocabulary, std::string_view merges,
+                                                   Alphabet alphabet);
     // Any two symbols that spell a token may join, and the token's score ranks them.
     static std::unique_ptr<MergeRules> from_scores(const Vocabulary& vocabulary);
 

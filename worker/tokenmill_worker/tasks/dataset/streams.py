@@ -3,6 +3,7 @@
 import fcntl
 import mmap
 import os
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 BLOCK_SIZE = 4 << 20
+# By size. Blocks are used again, since new pages cost more than the copy into them.
+_idle_blocks: defaultdict[int, list[memoryview]] = defaultdict(list)
 
 
 class Stream:
@@ -29,7 +32,7 @@ class Stream:
         self._file = stack.enter_context(storage.create(location))
         self._remote = storage.is_remote(location)
         self._hash = xxh3_64()
-        self._block, self._spare = _new_block(), _new_block()
+        self._block, self._spare = _borrow_block(stack), _borrow_block(stack)
         self._written, self._filled = 0, reserved
         self._writing: Future[None] | None = None
 
@@ -77,13 +80,16 @@ class Stream:
         return self._stack.enter_context(ThreadPoolExecutor(1))
 
 
-def _new_block() -> memoryview:
+def _borrow_block(stack: ExitStack) -> memoryview:
     """Aligned to a page, as a direct write needs. It takes memory only as it fills."""
-    return memoryview(mmap.mmap(-1, BLOCK_SIZE, mmap.MAP_PRIVATE))
+    idle = _idle_blocks[BLOCK_SIZE]
+    block = idle.pop() if idle else memoryview(mmap.mmap(-1, BLOCK_SIZE, mmap.MAP_PRIVATE))
+    stack.callback(idle.append, block)
+    return block
 
 
 def _write_block(descriptor: int, block: memoryview, offset: int) -> None:
-    """Past the page cache where the system allows it: filling that cache costs a third as much as tokenizing."""
+    """Past the page cache where the system allows it: filling that cache costs more than the write."""
     flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
     done = 0
     # Whatever went wrong, the ordinary write below either succeeds or reports it.
