@@ -9,6 +9,7 @@ import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import orjson
 
@@ -27,18 +28,20 @@ def package_files(package: str, pattern: str) -> Iterator[bytes]:
     if not any(debs.glob(f"{package}_*.deb")):
         subprocess.run(["apt-get", "download", "-qq", package], cwd=debs, check=True)
     command = ["dpkg-deb", "--fsys-tarfile", max(debs.glob(f"{package}_*.deb"))]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as unpack:
-        yield from archive_files(tarfile.open(fileobj=unpack.stdout, mode="r|"), pattern)
+    # Its complaints are dropped: it makes one whenever we stop reading early, and tarfile reports real damage.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as unpack:
+        yield from archive_files(unpack.stdout, pattern)
 
 
-def archive_files(archive: tarfile.TarFile, pattern: str) -> Iterator[bytes]:
-    for member in archive:
-        if not (file := member.isfile() and archive.extractfile(member)):
-            continue
-        if member.name.endswith(".tar.xz"):
-            yield from archive_files(tarfile.open(fileobj=file, mode="r|xz"), pattern)
-        elif re.search(pattern, member.name):
-            yield gzip.decompress(file.read()) if member.name.endswith((".gz", ".dz")) else file.read()
+def archive_files(stream: IO[bytes], pattern: str) -> Iterator[bytes]:
+    with tarfile.open(fileobj=stream, mode="r|*") as archive:
+        for member in archive:
+            if not (file := member.isfile() and archive.extractfile(member)):
+                continue
+            if member.name.endswith(".tar.xz"):
+                yield from archive_files(file, pattern)
+            elif re.search(pattern, member.name):
+                yield gzip.decompress(file.read()) if member.name.endswith((".gz", ".dz")) else file.read()
 
 
 def linux_package(kind: str) -> str:

@@ -25,5 +25,5 @@ def local_dispatcher(workers: int | None) -> "Dispatcher":
 def _may_fork() -> bool:
     import threading
 
-    native_threads = sys.modules.keys() & {"llama_cpp", "obstore", "pyarrow"}
+    native_threads = sys.modules.keys() & {"llama_cpp", "pyarrow"}
     return owns_process and threading.active_count() == 1 and not native_threads
