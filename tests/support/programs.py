@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from tools.llama_source import DOWNLOADS
 
 
@@ -56,7 +58,11 @@ def program(name: str) -> Path:
             if found := _find(name, prefix):
                 return found
             failures.append(f"\n`{' '.join(command)}` said: {run.stderr[-500:]}")
-    raise RuntimeError(f"The tests need {name}. Put it on PATH, or install micromamba to fetch it.{''.join(failures)}")
+    message = f"The tests need {name}. Put it on PATH, or install micromamba to fetch it.{''.join(failures)}"
+    # Some tools come only from conda-forge. A newcomer without it still gets to run all other tests; CI may not skip.
+    if not failures and "PYTEST_CURRENT_TEST" in os.environ and not os.environ.get("CI"):
+        pytest.skip(message)
+    raise RuntimeError(message)
 
 
 def _find(name: str, prefix: Path) -> Path | None:
