@@ -15,6 +15,7 @@ from tokenmill.errors import InputError
         "id;text\n1;a, b\n2;007\n",
         "sep=;\nid;text\n1;a, b\n2;007\n",
         'id, text\n1, "a, b"\n2, 007\n',
+        'id, text\n1,"a, b"\n2, 007\n',
         "id|text\n1|a, b\n2|007\n",
         "id\ttext\n1\ta, b\n2\t007\n",
         ' ID , Text \n1,"a, b"\n2,007\n',

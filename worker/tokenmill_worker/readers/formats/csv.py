@@ -207,8 +207,8 @@ def _is_unquoted(sample: list[str]) -> bool:
 
 
 def _is_spaced(sample: list[str], delimiter: str) -> bool:
-    """Whether a space follows every delimiter outside quotes, and so is a part of it."""
-    return not re.search(rf"{re.escape(delimiter)}[^ \r\n]", re.sub('"[^"]*"?', '"', "".join(sample)))
+    """Whether a space comes between every delimiter and an unquoted cell, and so is a part of it."""
+    return not re.search(rf'{re.escape(delimiter)}[^ "\r\n]', re.sub('"[^"]*"?', '"', "".join(sample)))
 
 
 FORMAT = Format(read)
