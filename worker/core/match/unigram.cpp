@@ -87,7 +87,7 @@ public:
         if (out.with_spans || text.size() > cached_size_ || !utf8::is_valid(text)) return add_whole(text, out);
         const auto can_cut = [this](const char* place) -> bool {
             const bool at_space = load<uint32_t>(place) << 8 == load<uint32_t>(utf8::kEscapedSpace.data()) << 8;
-            return cuts_(place) | (at_space & cuts_before_space_[static_cast<uint8_t>(place[-1])]);
+            return cuts_(place) || (at_space & cuts_before_space_[static_cast<uint8_t>(place[-1])]);
         };
         add_cut(text, can_cut, out);
     }
