@@ -17,7 +17,8 @@ from tokenmill import open_dataset
 
 Key = TypeVar("Key")
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
-ONE_THREAD = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+# Peers get one thread. An editable install must be allowed its bytecode, as an installed package has it.
+SETTINGS = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Command:
             [*self.words, *more],
             capture_output=True,
             text=True,
-            env=os.environ | ONE_THREAD,
+            env=os.environ | SETTINGS,
             preexec_fn=lambda: os.sched_setaffinity(0, cores),
         )
         if done.returncode:
