@@ -57,12 +57,11 @@ class Ids:
         return sum(not np.array_equal(mine, theirs) for mine, theirs in zip(*rows, strict=False))
 
 
-def tokenmill(model: Path, corpus: Path, scratch: Path, workers: int = 1) -> Command:
+def tokenmill(model: Path, corpus: Path, scratch: Path, workers: int = 1, flags: Sequence[str] = ()) -> Command:
     program = Path(sys.executable).with_name("tokenmill")
     out = scratch / "out"
-    return Command(
-        [program, "tokenize", corpus, "--model", model, "--out", out, "--workers", str(workers)], workers, out
-    )
+    words = [program, "tokenize", corpus, "--model", model, "--out", out, "--workers", str(workers), *flags]
+    return Command(words, workers, out)
 
 
 def tokenmill_ids(model: Path, corpus: Path, scratch: Path) -> Ids:

@@ -103,16 +103,16 @@ def workers(args: argparse.Namespace, scratch: Path) -> None:
         os.link(corpus(kind), everything / f"{kind}.jsonl")
     size = sum(path.stat().st_size for path in everything.iterdir()) / 1e6
     inputs = {"whole": everything, "line": one_line(scratch)}
-    commands = {
-        (count, name): runs.tokenmill(vocabulary("llama-bpe"), path, scratch, count)
-        for count in (1, 2)
-        for name, path in inputs.items()
-    }
-    seconds = runs.in_turns(commands, args.rounds)
-    speeds = {count: size / (seconds[count, "whole"] - seconds[count, "line"]) for count in (1, 2)}
-    header(f"Workers, on {size:.0f} MB", "MB/s", "× one")
-    for count, speed in speeds.items():
-        row(count, f"{speed:.0f}", f"{speed / speeds[1]:.2f}")
+    header(f"MB/s on {size:.0f} MB", "One worker", "Two workers", "× one")
+    for label, flags in {"Files written": [], "`--count`, which writes no tokens": ["--count"]}.items():
+        commands = {
+            (count, name): runs.tokenmill(vocabulary("llama-bpe"), path, scratch, count, flags)
+            for count in (1, 2)
+            for name, path in inputs.items()
+        }
+        seconds = runs.in_turns(commands, args.rounds)
+        one, two = (size / (seconds[count, "whole"] - seconds[count, "line"]) for count in (1, 2))
+        row(label, f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}")
 
 
 def main() -> None:
