@@ -117,4 +117,4 @@ def test_limits() -> None:
     for _ in range(MAX_DEPTH):
         tool = {"a": tool}
     with pytest.raises(LimitError, match="nested past the limit of 100 levels"):
-        Skeleton(Chat(MESSAGES, [tool]), str, None)
+        Skeleton(Chat(MESSAGES, [tool]), {}, str, None)

@@ -1,8 +1,10 @@
 """Tokenizes a batch of chats whole, and lays their masks on by byte span."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -13,12 +15,16 @@ from tokenmill import storage
 from tokenmill.documents import Chat
 from tokenmill.errors import InputError, LimitError, ModelError, UsageError
 from tokenmill_worker.batches import TextBatch, TokenBatch
-from tokenmill_worker.chat.renderer import Rendered, Renderer
+from tokenmill_worker.chat.renderer import Rendered, Renderer, Spellings
 from tokenmill_worker.chat.rows import read_chat
+from tokenmill_worker.chat.sandbox import Template
+from tokenmill_worker.chat.variables import FIELD, read_variables, sketch
 from tokenmill_worker.engines import Engine
 from tokenmill_worker.model import Model
 
 _NOTHING = Rendered(b"", [], [])
+# One for each way in which rows set their variables.
+_KEPT_RENDERERS = 16
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,14 +62,21 @@ class ChatEncoder:
         for name in variables.keys() & {"messages", "tools", "add_generation_prompt"}:
             raise UsageError(f"The template variable {name} comes from each chat. Leave it out of --template-var.")
         sources = _sources(model) if template is None else [template]
-        self._renderers = [Renderer(it, model.vocabulary, variables, datetime.fromisoformat(date)) for it in sources]
+        self._spellings = spellings = Spellings(model.vocabulary)
+        variables = {"bos_token": spellings.bos, "eos_token": spellings.eos, **variables}
+        templates = [Template(source, variables, datetime.fromisoformat(date)) for source in sources]
+        try:
+            self._renderers = [Renderer(template, spellings, {}) for template in templates]
+        except LimitError as error:
+            raise UsageError(f"On a short chat, {error}. Give another with --chat-template.") from None
+        self._renderer_for = lru_cache(_KEPT_RENDERERS)(self._make_renderer)
         self._prefix = model.vocabulary.prefix
-        self._bos = self._renderers[0].bos.encode()
-        self._wanted = frozenset().union(*(renderer.template.names for renderer in self._renderers))
+        self._bos = spellings.bos.encode()
+        self._wanted = frozenset().union(*(template.names for template in templates))
         self._max_length = max_length
         self._truncates = overlong == "truncate"
         self.template_text = "\n".join(sources)
-        self.uses_date = any(renderer.template.uses_date for renderer in self._renderers)
+        self.uses_date = any(template.uses_date for template in templates)
 
     def encode(
         self,
@@ -81,8 +94,7 @@ class ChatEncoder:
         rendered, refused = [], {}
         for index, row in enumerate(chats):
             try:
-                chat = read_chat(row, self._wanted)
-                rendered.append(self._renderers[-1 if chat.tools else 0].render(chat, training=training, masks=masks))
+                rendered.append(self._render(row, training=training, masks=masks))
             except (InputError, LimitError) as error:
                 rendered.append(_NOTHING)
                 refused[index] = str(error)
@@ -117,6 +129,19 @@ class ChatEncoder:
             lost_reasoning=sum(chat.lost_reasoning for chat in survivors),
             replaced=sum(chat.replaced for chat in survivors),
         )
+
+    def _render(self, row: Chat | dict[str, Any], *, training: bool, masks: bool) -> Rendered:
+        chat = read_chat(row, self._wanted)
+        renderer = self._renderers[-1 if chat.tools else 0]
+        template = renderer.template
+        variables = read_variables(row, template.inputs) if isinstance(row, dict) and FIELD in row else {}
+        if variables:
+            sketches = {name: sketch(value, template.names) for name, value in variables.items()}
+            renderer = self._renderer_for(template, json.dumps(sketches, sort_keys=True))
+        return renderer.render(chat, variables, training=training, masks=masks)
+
+    def _make_renderer(self, template: Template, sketches: str) -> Renderer:
+        return Renderer(template, self._spellings, json.loads(sketches))
 
 
 def _sources(model: Model) -> list[str]:

@@ -4,13 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 from tokenmill.documents import Chat
-from tokenmill.errors import InputError, LimitError, UsageError
+from tokenmill.errors import InputError
 from tokenmill_worker.chat.dialect import Prober
 from tokenmill_worker.chat.sandbox import Template
 from tokenmill_worker.chat.skeleton import Skeleton, any_of, fill, slot
@@ -36,29 +35,35 @@ class Rendered:
     replaced: int = 0
 
 
-class Renderer:
-    def __init__(self, source: str, vocabulary: Vocabulary, variables: Mapping[str, Any], now: datetime) -> None:
+class Spellings:
+    """A vocabulary's special tokens, as a template writes them."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
         spellings = {token: text.decode(errors="replace") for text, token in vocabulary.specials.items()}
 
         def spell(token: int | None) -> str:
             return "" if token is None else spellings.get(token) or vocabulary.piece(token).decode(errors="replace")
 
-        self.bos, eos = spell(vocabulary.bos), spell(vocabulary.eos)
-        self.template = Template(source, {"bos_token": self.bos, "eos_token": eos, **variables}, now)
-        stops = [spell(token) for token in vocabulary.end_of_generation]
-        prober = Prober(self.template, stops, eos)
-        try:
-            self.form = prober.form()
-            self._frame = prober.frame(self.form)
-        except LimitError as error:
-            raise UsageError(f"On a short chat, {error}. Give another with --chat-template.") from None
+        self.bos, self.eos = spell(vocabulary.bos), spell(vocabulary.eos)
+        self.stops = [spell(token) for token in vocabulary.end_of_generation]
+        self.controls = [text for token, text in spellings.items() if vocabulary.is_control(token)]
+        self.defined = [text for token, text in spellings.items() if not vocabulary.is_control(token)]
 
-        self._seams = [*stops, *(self._frame.seams if self._frame else [source])]
+
+class Renderer:
+    """For chats whose own variables are like `sketches`: these can change what is written around a turn."""
+
+    def __init__(self, template: Template, spellings: Spellings, sketches: Mapping[str, Any]) -> None:
+        self.template = template
+        prober = Prober(template.given(sketches), spellings.stops, spellings.eos)
+        self.form = prober.form()
+        self._frame = prober.frame(self.form)
+
+        self._seams = [*spellings.stops, *(self._frame.seams if self._frame else [template.source])]
         # llama.cpp finds user-defined tokens in any text, so no chat may spell those that part turns.
-        defined = (text for token, text in spellings.items() if not vocabulary.is_control(token))
-        markers = list(filter(self._parts_turns, defined))
+        markers = list(filter(self._parts_turns, spellings.defined))
         self._marker = any_of(markers) if markers else None
-        self._reserved = [*markers, *(text for token, text in spellings.items() if vocabulary.is_control(token))]
+        self._reserved = [*markers, *spellings.controls]
         self._reserved_text = "\0".join(self._reserved)
         needles = list(filter(self._is_inert, {*self.template.needles, "<think>", "</think>"}))
         escaped = _ESCAPED if all(text.strip(_ESCAPED) for text in self._reserved if text.strip()) else ""
@@ -68,12 +73,13 @@ class Renderer:
         self._layouts: dict[str, Layout] = {}
         self._cached_size = 0
 
-    def render(self, chat: Chat, *, training: bool, masks: bool) -> Rendered:
+    def render(self, chat: Chat, variables: Mapping[str, Any], *, training: bool, masks: bool) -> Rendered:
         chat = Chat(list(map(self.form.adapt, chat.messages)), chat.tools, chat.add_generation_prompt)
-        skeleton = Skeleton(chat, self._shown, None)
+        skeleton = Skeleton(chat, variables, self._shown, None)
         size = skeleton.size
-        text = self.template.render(chat.messages, chat.tools, prompt=chat.add_generation_prompt, size=size)
-        layout, parts = self._match(chat, skeleton, text, size)
+        template = self.template.given(variables)
+        text = template.render(chat.messages, chat.tools, prompt=chat.add_generation_prompt, size=size)
+        layout, parts = self._match(chat, variables, skeleton, text, size)
         if self._marker:
             _refuse_markers(self._marker, layout, text)
         if masks and layout.doubt:
@@ -95,11 +101,13 @@ class Renderer:
             edges[-1] = masked[-1] = len(data)
         return Rendered(data, edges, masked, layout.lost_reasoning, replaced)
 
-    def _match(self, chat: Chat, skeleton: Skeleton, text: str, size: int) -> tuple[Layout, list[str]]:
+    def _match(
+        self, chat: Chat, variables: Mapping[str, Any], skeleton: Skeleton, text: str, size: int
+    ) -> tuple[Layout, list[str]]:
         """The layout of the first skeleton that explains `text`, and `text` cut at its slots."""
         reason = "the chat template rewrites this chat's text in a way that leaves its mask uncertain"
         for needles in self._needles:
-            skeleton = Skeleton(chat, self._shown, needles) if needles else skeleton
+            skeleton = Skeleton(chat, variables, self._shown, needles) if needles else skeleton
             try:
                 layout = self._layout(skeleton, chat.add_generation_prompt, size)
             except InputError as error:
@@ -110,9 +118,10 @@ class Renderer:
         raise InputError(reason)
 
     def _layout(self, skeleton: Skeleton, prompt: bool, size: int) -> Layout:
-        key = repr((skeleton.messages, skeleton.tools, prompt))
+        key = repr((skeleton.messages, skeleton.tools, skeleton.variables, prompt))
         if key not in self._layouts:
-            text = self.template.render(skeleton.messages, skeleton.tools, prompt=prompt, size=size)
+            template = self.template.given(skeleton.variables)
+            text = template.render(skeleton.messages, skeleton.tools, prompt=prompt, size=size)
             layout = lay_out(text, skeleton, self._frame)
             if self._cached_size > _LAYOUT_CACHE_SIZE:
                 self._layouts, self._cached_size = {}, 0

@@ -1,5 +1,6 @@
 """A chat template in Jinja's sandbox, set up as transformers sets it up, with a budget of work for each chat."""
 
+import copy
 import json
 import re
 import time
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from datetime import datetime
 from functools import wraps
 from types import BuiltinMethodType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import jinja2
 from jinja2 import nodes
@@ -44,11 +45,15 @@ _TAG = re.compile(r"[<\[/]\S*\w\S*")
 
 
 class Template:
-    """`names` are the strings and attributes that the source mentions; `needles` are what it may look for in a text."""
+    """`names` are the strings and attributes that the source mentions; `needles` are what it may look for in a text.
+
+    `inputs` are the variables that it reads.
+    """
 
     def __init__(self, source: str, variables: Mapping[str, Any], now: datetime) -> None:
         if len(source) > MAX_TEMPLATE_SIZE:
             raise LimitError(f"The chat template is longer than the limit of {MAX_TEMPLATE_SIZE:,} characters.")
+        self.source = source
         self._sandbox = _Sandbox()
         self._variables = {**self._sandbox.globals, "strftime_now": now.strftime, "documents": None, **variables}
         try:
@@ -56,7 +61,9 @@ class Template:
             constants = {node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)}
             self.names = frozenset(constants | {node.attr for node in tree.find_all(nodes.Getattr)})
             self.needles = frozenset(_searched(tree)) | {text for text in constants if _TAG.fullmatch(text)}
-            self.uses_date = any(node.name == "strftime_now" for node in tree.find_all(nodes.Name))
+            read = {node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"}
+            self.inputs = frozenset(read - {*self._sandbox.globals, "strftime_now"})
+            self.uses_date = "strftime_now" in read
             self._compiled = self._sandbox.from_string(_Meter().visit(tree).set_environment(self._sandbox))
         except jinja2.TemplateSyntaxError as error:
             raise UsageError(
@@ -65,6 +72,14 @@ class Template:
             ) from None
         except (RecursionError, SyntaxError):
             raise LimitError("The chat template is nested too deeply to compile.") from None
+
+    def given(self, variables: Mapping[str, Any]) -> Self:
+        """The same template with more variables."""
+        if not variables:
+            return self
+        other = copy.copy(self)
+        other._variables = {**self._variables, **variables}
+        return other
 
     def render(self, messages: list[dict[str, Any]], tools: list[Any] | None, *, prompt: bool, size: int = 0) -> str:
         """`size` is the length of the chat's text, which raises the budget."""

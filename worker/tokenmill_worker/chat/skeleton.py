@@ -6,7 +6,7 @@ then the origin of every byte of that text is known, however the template trims,
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from tokenmill.documents import Chat
@@ -31,7 +31,13 @@ class Skeleton:
     What `needles` matches stays too, between slots, so that the template can find its `</think>`.
     """
 
-    def __init__(self, chat: Chat, shown: Callable[[str], str | None], needles: re.Pattern[str] | None) -> None:
+    def __init__(
+        self,
+        chat: Chat,
+        variables: Mapping[str, Any],
+        shown: Callable[[str], str | None],
+        needles: re.Pattern[str] | None,
+    ) -> None:
         self._shown = shown
         self._needles = needles
         self._shared: dict[str, str] = {}
@@ -43,6 +49,7 @@ class Skeleton:
         self._nodes = len(chat.messages)
         self.messages = [self._message(message, index) for index, message in enumerate(chat.messages)]
         self.tools: list[Any] | None = self._data(chat.tools, SHARED, 0) if chat.tools else None
+        self.variables = {name: self._data(value, SHARED, 0) for name, value in variables.items()}
 
     @property
     def size(self) -> int:
