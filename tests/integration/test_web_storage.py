@@ -34,6 +34,24 @@ def url(web: WebServer) -> str:
     return f"{web.url}/a.bin"
 
 
+def test_a_redirect_must_stay_under_the_roots(web: WebServer, url: str, request: pytest.FixtureRequest) -> None:
+    saved(web.folder, "open/b.bin", b"inside")
+    entry = storage.stat(f"{web.url}/open/b.bin")
+    storage.confine([f"{web.url}/open"])
+    request.addfinalizer(lambda: storage.confine(None))
+    web.replies = [Reply(302, {"Location": "b.bin"})]
+    assert storage.stat(f"{web.url}/open/moved").size == 6
+    for target in (url, "/a.bin", "../a.bin"):
+        for use in (lambda: storage.stat(entry.location), lambda: storage.read(entry)):
+            web.replies = [Reply(302, {"Location": "next"}), Reply(307, {"Location": target})]
+            with pytest.raises(StorageError, match=r"a\.bin lies outside"):
+                use()
+    assert "/a.bin" not in [seen.path for seen in web.requests]
+    web.replies = [Reply(302, {"Location": url})]
+    with storage.unconfined():
+        assert storage.stat(entry.location).size == len(DATA)
+
+
 @pytest.mark.parametrize("ranges", [True, False])
 def test_every_format_reads_as_from_disk(web: WebServer, ranges: bool) -> None:
     web.ranges = ranges

@@ -3,8 +3,9 @@
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from urllib.parse import urljoin
 
 import requests
 from urllib3.exceptions import HTTPError
@@ -34,7 +35,13 @@ def _session() -> requests.Session:
 
 @contextmanager
 def get(
-    url: str, location: str, *, token: str = "", span: tuple[int, int] | None = None, if_denied: str
+    url: str,
+    location: str,
+    *,
+    token: str = "",
+    span: tuple[int, int] | None = None,
+    if_denied: str,
+    before_redirect: Callable[[str], None] = lambda target: None,
 ) -> Iterator[Response]:
     """One try. `requests` drops the token when a redirect leads to another host, port or scheme."""
     headers = {"Range": f"bytes={span[0]}-{span[1] - 1}"} if span else {}
@@ -44,9 +51,13 @@ def get(
         request.headers["Authorization"] = f"Bearer {token}"
         return request
 
+    def on_response(response: Response, **_: object) -> None:
+        if target := _session().get_redirect_target(response):
+            before_redirect(urljoin(response.url, target))
+
     try:
-        auth = authorize if token else None
-        with _session().get(url, headers=headers, auth=auth, stream=True, timeout=_TIMEOUTS) as response:
+        auth, hooks = authorize if token else None, {"response": on_response}
+        with _session().get(url, headers=headers, auth=auth, hooks=hooks, stream=True, timeout=_TIMEOUTS) as response:
             _check_status(response, shown, if_denied)
             yield response
     except requests.exceptions.SSLError:

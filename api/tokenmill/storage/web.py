@@ -1,12 +1,17 @@
 """Files at http:// and https:// addresses. A version is the ETag, or else the modification date."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 from tokenmill.errors import UsageError
-from tokenmill.storage import http, remote
+from tokenmill.storage import http, remote, roots
 from tokenmill.storage.locations import Entry, Skip, redact
 
-_IF_DENIED = "Check the password or signature in its address."
+
+def _get(url: str, start: int, stop: int) -> AbstractContextManager[http.Response]:
+    # A server under a root must not be able to send a daemon to an address that only the daemon can reach.
+    if_denied = "Check the password or signature in its address."
+    return http.get(url, url, span=(start, stop), if_denied=if_denied, before_redirect=roots.check)
 
 
 def _version(response: http.Response) -> str:
@@ -16,7 +21,7 @@ def _version(response: http.Response) -> str:
 def stat(url: str) -> Entry:
     def ask() -> Entry:
         # Not HEAD: a signed URL is valid for GET alone, and this shows whether ranges work.
-        with http.get(url, url, span=(0, 1), if_denied=_IF_DENIED) as response:
+        with _get(url, 0, 1) as response:
             return http.describe(response, url, _version(response))
 
     return remote.retry(ask)
@@ -27,7 +32,7 @@ def walk(folder: str, skip: Skip) -> Iterator[Entry]:
 
 
 def fetch(entry: Entry, start: int, stop: int) -> remote.Chunks:
-    with http.get(entry.location, entry.location, span=(start, stop), if_denied=_IF_DENIED) as response:
+    with _get(entry.location, start, stop) as response:
         if _version(response) != entry.version:
             raise entry.changed()
         yield from http.body(response, entry, start)
