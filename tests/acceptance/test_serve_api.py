@@ -1,7 +1,10 @@
 """The HTTP API on local workers."""
 
 import json
+import select
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import given, settings
@@ -9,11 +12,12 @@ from hypothesis import strategies as st
 from openapi_spec_validator import validate
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.redis import eventually
 from tests.support.reference import reference
 from tests.support.serve import Server, refusal, write_lines
 from tokenmill import open_dataset, read_metadata
 from tokenmill.gguf import write_gguf
-from tokenmill_worker.serve.bodies import MAX_DEPTH, MAX_SIZE
+from tokenmill_worker.serve.bodies import MAX_DEPTH, MAX_SIZE, MAX_SIZE_IN_ALL
 from tools.llama_source import vocabulary
 
 BOS, EOT, HELLO, WORLD = 128000, 128009, 9906, 1917
@@ -136,6 +140,19 @@ def test_a_body_may_be_as_large_as_the_limit_and_no_larger(local_server: Server)
     assert local_server.http.post("/tokenize", content=body).json() == {"tokens": [HELLO]}
     for content in (body + b" ", iter([body, b" "])):
         assert "dataset job" in refusal(local_server.http.post("/tokenize", content=content), 413)
+
+
+def test_open_requests_hold_no_more_than_the_limit_in_all(local_server: Server) -> None:
+    head = f"POST /tokenize HTTP/1.1\r\nHost: localhost\r\nContent-Length: {MAX_SIZE}\r\n\r\n".encode()
+    with ExitStack() as stack:
+        address, count = ("127.0.0.1", local_server.port), MAX_SIZE_IN_ALL // MAX_SIZE + 1
+        connections = [stack.enter_context(socket.create_connection(address)) for _ in range(count)]
+        for connection in connections:
+            connection.sendall(head + b" " * (MAX_SIZE - 1))
+        answered = eventually(lambda: select.select(connections, [], [], 0)[0], "a refusal")
+        assert answered[0].recv(12) == b"HTTP/1.1 503"
+    body = b'{"content": "Hello"}'.ljust(MAX_SIZE)
+    eventually(lambda: local_server.http.post("/tokenize", content=body).is_success, "room again")
 
 
 def test_a_body_may_nest_as_deep_as_the_limit_and_no_deeper(local_server: Server) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import AsyncExitStack
 from importlib.resources import files
 from pathlib import PurePath
 
@@ -16,7 +17,7 @@ from starlette.types import ASGIApp
 
 from tokenmill.errors import TokenmillError
 from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi
-from tokenmill_worker.serve.bodies import read_body, read_query
+from tokenmill_worker.serve.bodies import Bodies, read_query
 from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.guard import Guard
 from tokenmill_worker.serve.replies import JSON, Refusal, failure, reply
@@ -40,7 +41,8 @@ def create_app(service: Service, *, token: bytes | None, timeout: float) -> ASGI
     for file in (files(__package__) / "static").iterdir():
         if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
             pages.append(_page(_PAGE_PATHS.get(file.name, f"/static/{file.name}"), file.read_bytes(), media_type))
-    routes = [_route(endpoint, service, timeout) for endpoints in GROUPS.values() for endpoint in endpoints]
+    bodies = Bodies()
+    routes = [_route(endpoint, service, bodies, timeout) for endpoints in GROUPS.values() for endpoint in endpoints]
     app = Starlette(routes=[*routes, *pages], exception_handlers={404: _unknown_path, 405: _wrong_method})
     return Guard(app, token=token, pages={page.path for page in pages}, probes=probes)
 
@@ -52,12 +54,12 @@ def _page(path: str, content: bytes, media_type: str) -> Route:
     return Route(path, handle)
 
 
-def _route(endpoint: Endpoint, service: Service, timeout: float) -> Route:
+def _route(endpoint: Endpoint, service: Service, bodies: Bodies, timeout: float) -> Route:
     async def handle(request: Request) -> Response:
         began = time.monotonic()
         try:
             with anyio.fail_after(timeout):
-                response = await _answer(endpoint, service, request)
+                response = await _answer(endpoint, service, bodies, request)
         except TokenmillError as error:
             response = failure(error)
         except TimeoutError:
@@ -75,13 +77,14 @@ def _route(endpoint: Endpoint, service: Service, timeout: float) -> Route:
     return Route(endpoint.path, handle, methods=[endpoint.method])
 
 
-async def _answer(endpoint: Endpoint, service: Service, request: Request) -> Response:
+async def _answer(endpoint: Endpoint, service: Service, bodies: Bodies, request: Request) -> Response:
     arguments = {}
-    if kind := endpoint.types.get("body"):
-        arguments["body"] = await read_body(request, kind)
-    if kind := endpoint.types.get("query"):
-        arguments["query"] = read_query(request, kind)
-    value = await endpoint.function(service, **arguments)
+    async with AsyncExitStack() as stack:
+        if kind := endpoint.types.get("body"):
+            arguments["body"] = await stack.enter_async_context(bodies.read(request, kind))
+        if kind := endpoint.types.get("query"):
+            arguments["query"] = read_query(request, kind)
+        value = await endpoint.function(service, **arguments)
     return value if isinstance(value, Response) else reply(value, endpoint.status)
 
 

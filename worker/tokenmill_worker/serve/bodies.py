@@ -1,6 +1,8 @@
 """From a request to the value that an endpoint takes, within the limits."""
 
 import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
@@ -8,22 +10,36 @@ from starlette.requests import ClientDisconnect, Request
 
 from tokenmill import limits
 from tokenmill.errors import LimitError, UsageError
+from tokenmill_worker.serve.replies import Refusal
 
 MAX_SIZE = 16_000_000
+MAX_SIZE_IN_ALL = 128_000_000
 MAX_DEPTH = 64
 
 
-async def read_body(request: Request, kind: type) -> Any:
-    """The body is JSON whatever its content type says, since `curl -d` calls it a form."""
-    _check_size(int(request.headers.get("content-length", 0)))
-    data = bytearray()
-    try:
-        async for chunk in request.stream():
-            data += chunk
-            _check_size(len(data))
-    except ClientDisconnect:
-        raise UsageError("The connection closed before the body ended.") from None
-    return _convert(_parse(data), kind, "body", strict=True)
+class Bodies:
+    """Counts the bytes of the requests that wait for an answer, so that many at once cannot use up the memory."""
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    @asynccontextmanager
+    async def read(self, request: Request, kind: type) -> AsyncIterator[Any]:
+        """The body is JSON whatever its content type says, since `curl -d` calls it a form."""
+        _check_size(int(request.headers.get("content-length", 0)))
+        data = bytearray()
+        try:
+            async for chunk in request.stream():
+                data += chunk
+                self._held += len(chunk)
+                _check_size(len(data))
+                if self._held > MAX_SIZE_IN_ALL:
+                    raise Refusal(503, f"The open requests hold over {MAX_SIZE_IN_ALL:,} bytes. Send this one again.")
+            yield _convert(_parse(data), kind, "body", strict=True)
+        except ClientDisconnect:
+            raise UsageError("The connection closed before the body ended.") from None
+        finally:
+            self._held -= len(data)
 
 
 def read_query(request: Request, kind: type) -> Any:
