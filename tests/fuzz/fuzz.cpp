@@ -181,16 +181,16 @@ void fuzz_splitters(FuzzedDataProvider& input) {
 }
 
 void fuzz_json(FuzzedDataProvider& input) {
-    JsonLines parser(input.ConsumeBool() ? std::vector<std::string>{"text"} : std::vector<std::string>{"a", "b"});
+    const auto path = input.ConsumeBool() ? std::vector<std::string>{"text"} : std::vector<std::string>{"a", "b"};
     const std::vector<char> lines = take_rest(input);
     // With bytes to spare after the lines, they are parsed where they lie. Those bytes must not matter.
     const std::string padded = std::string(view(lines)) + "\"}" + std::string(126, '1');
     JsonLines::Texts copied, in_place;
-    parser.parse(view(lines), lines.size(), copied);
-    parser.parse(padded, lines.size(), in_place);
+    JsonLines(path, "scalar").parse(view(lines), lines.size(), copied);
+    JsonLines(path).parse(padded, lines.size(), in_place);
     expect(std::ranges::equal(copied.data, in_place.data) && std::ranges::equal(copied.offsets, in_place.offsets) &&
                std::ranges::equal(copied.doubtful, in_place.doubtful),
-           "padding changes nothing");
+           "neither padding nor the instruction set changes anything");
     expect(copied.lines.size() + copied.doubtful.size() / 3 <= copied.line_count, "a line gives at most one result");
     expect(utf8::is_valid({reinterpret_cast<const char*>(copied.data.data()), copied.data.size()}), "texts are UTF-8");
 }

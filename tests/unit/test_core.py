@@ -15,9 +15,9 @@ from tokenmill_worker.batches import TextBatch
 from tokenmill_worker.engines.native import NativeEngine
 
 
-def new_engine(name: str) -> NativeEngine:
+def new_engine(name: str, instructions: str = "") -> NativeEngine:
     model = shipped_model(name)
-    return NativeEngine(model.keys, model.vocabulary)
+    return NativeEngine(model.keys, model.vocabulary, instructions=instructions)
 
 
 def encode(engine: NativeEngine, texts: list[bytes]) -> list[list[int]]:
@@ -76,6 +76,30 @@ def test_long_words_merge_alike_across_window_seams(name: str) -> None:
     assert encode(new_engine(name), words) == reference(name).many(words)
 
 
+@pytest.mark.parametrize("instructions", _core.instruction_sets())
+@pytest.mark.parametrize("name", ["llama-bpe", "llama-spm", "bert-bge"])
+def test_words_of_every_size_at_every_place_in_a_vector(name: str, instructions: str) -> None:
+    """The second round finds them in the cache's main table, and the third in its front."""
+    chance = random.Random(0)
+    words = [" " + "".join(chance.choices("eqxzj", k=size)) for size in range(1, 21) for _ in range(3)]
+    words += [" the", ",", " 語彙の大きさを数える", "\0"] * 50
+    texts = ["".join(chance.choices(words, k=count)).encode() for count in [*range(70), 5000, *range(120, 200)]]
+    engine, expected = new_engine(name, instructions), reference(name).many(texts)
+    assert [encode(engine, texts) == expected for _ in range(3)] == [True] * 3
+
+
+@pytest.mark.parametrize("instructions", _core.instruction_sets())
+def test_a_special_token_is_found_at_every_place_in_a_vector(instructions: str) -> None:
+    """Each document's last byte and the next one's first spell the token's opening."""
+    texts = [
+        b"|" + b"a" * before + b"<|endoftext|>" + b"b" * after + b"<" for before in range(140) for after in (0, 60)
+    ]
+    texts += [text[:-1] for text in texts] + [text[:-2] for text in texts]
+    tokens = new_engine("gpt-2", instructions).encode(TextBatch.of(texts), add_special=False, parse_special=True)
+    found = [tokens.document(index).tolist().count(50256) for index in range(len(texts))]
+    assert found == [text.count(b"<|endoftext|>") for text in texts]
+
+
 _VALUES = st.recursive(
     st.none() | st.integers() | st.floats() | st.text(st.characters(), max_size=80),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["text", "id"]), inner),
@@ -125,6 +149,20 @@ def test_damaged_json_lines_never_give_another_text_than_pythons() -> None:
             assert bytes(texts).decode() == json.loads(line)["text"], line
             sure += 1
     assert 2000 < sure < 18_000
+
+
+@pytest.mark.parametrize("instructions", _core.instruction_sets())
+def test_escapes_at_every_place_in_a_vector(instructions: str) -> None:
+    chance = random.Random(0)
+    middles = ["\\" * count + last for count in (0, 1, 2, 3, 32, 33) for last in ('"', "\n", "n", "é", "🦙", "\0")]
+    texts = ["x" * at + middle + chance.choice(["", "\t", *middles]) for at in range(130) for middle in middles]
+    parser = _core.JsonLines(["text"], instructions)
+    for ascii_only in (False, True):
+        data = "\n".join(json.dumps({"text": text}, ensure_ascii=ascii_only) for text in texts).encode()
+        batch = TextBatch(*parser.parse(data, len(data))[:2])
+        assert [batch.text(index).decode() for index in range(len(batch))] == texts
+    bad = "\n".join(f'{{"text": "{"x" * at}\\{letter}"}}' for at in range(130) for letter in ("q", "é", "u12")).encode()
+    assert len(parser.parse(bad, len(bad))[3]) == 3 * 130
 
 
 def test_ordinary_json_lines_need_no_python() -> None:

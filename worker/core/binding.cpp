@@ -152,6 +152,6 @@ NB_MODULE(_core, module) {
              "trusted"_a = nb::none(), "literals"_a = nb::none(), "spans"_a = false);
 
     nb::class_<Locked<JsonLines>>(module, "JsonLines")
-        .def(nb::init<std::vector<std::string>>(), "path"_a)
+        .def(nb::init<std::vector<std::string>, std::string>(), "path"_a, "instructions"_a = "")
         .def("parse", parse, "data"_a, "length"_a);
 }

@@ -2,8 +2,6 @@
 
 #include <simdjson.h>
 
-#include "kernels/kernels.h"
-
 namespace tokenmill {
 
 namespace {
@@ -14,9 +12,9 @@ constexpr size_t kPadding = 128;
 }  // namespace
 
 struct JsonLines::Parser {
-    simdjson::ondemand::parser parser;
-    const Kernels& kernels = *usable_kernels().front();
-    std::string padded;
+    const Kernels& kernels;
+    simdjson::ondemand::parser parser{};
+    std::string padded{};
 
     // Whether `value` is well formed. On Demand checks only what is read, so this reads all of it.
     bool check(simdjson::ondemand::value value, int depth);
@@ -89,7 +87,8 @@ bool JsonLines::Parser::add_text(const char* line, size_t size, size_t readable,
     return end;
 }
 
-JsonLines::JsonLines(std::vector<std::string> path) : path_(std::move(path)), parser_(std::make_unique<Parser>()) {
+JsonLines::JsonLines(std::vector<std::string> path, const std::string& instructions)
+    : path_(std::move(path)), kernels_(choose_kernels(instructions)), parser_(new Parser{kernels_}) {
     if (path_.empty()) throw std::invalid_argument("the path must name a field");
 }
 
@@ -112,7 +111,7 @@ void JsonLines::parse(std::string_view data, size_t length, Texts& texts) {
         }
     }
     // The parser keeps buffers for the longest line that it has seen.
-    if (parser_->parser.capacity() > 16 << 20) parser_ = std::make_unique<Parser>();
+    if (parser_->parser.capacity() > 16 << 20) parser_.reset(new Parser{kernels_});
 }
 
 }  // namespace tokenmill

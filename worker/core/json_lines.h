@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "memory.h"
+#include "kernels/kernels.h"
 
 namespace tokenmill {
 
@@ -20,7 +20,7 @@ public:
         uint64_t line_count = 0;
     };
 
-    explicit JsonLines(std::vector<std::string> path);
+    explicit JsonLines(std::vector<std::string> path, const std::string& instructions = "");
     ~JsonLines();
 
     // Parses the first `length` bytes of `data`.
@@ -30,6 +30,7 @@ private:
     struct Parser;
 
     std::vector<std::string> path_;
+    const Kernels& kernels_;
     std::unique_ptr<Parser> parser_;
 };
 

@@ -6,8 +6,6 @@ namespace tokenmill {
 
 namespace {
 
-using Bytes [[gnu::vector_size(16)]] = uint8_t;
-
 bool needs_trust(uint32_t attributes) { return attributes & (kControl | kUnknown); }
 uint64_t claim(uint32_t special, uint32_t at) { return uint64_t{special} << 32 | at; }
 
@@ -26,38 +24,17 @@ void Specials::Openings::add(std::string_view text) {
 }
 
 template <class Visit>
-void Specials::Openings::for_each(std::string_view text, Span within, Visit visit) const {
-    const auto try_at = [&](uint32_t at) {
-        const size_t second = at + 1 < within.end ? static_cast<uint8_t>(text[at + 1]) : 0;
-        if (pairs[static_cast<uint8_t>(text[at]) | second << 8]) visit(at);
-    };
-    uint32_t at = within.begin;
-    if (constexpr size_t kFew = 8; list.size() <= kFew) {
-        Bytes firsts[kFew], lows[kFew], widths[kFew];
-        for (size_t i = 0; i < list.size(); ++i) {
-            firsts[i] = Bytes{} + list[i].first;
-            lows[i] = Bytes{} + list[i].second_low;
-            widths[i] = Bytes{} + static_cast<uint8_t>(list[i].second_high - list[i].second_low);
-        }
-        for (; at + 17 <= within.end; at += 16) {
-            const auto first = load<Bytes>(&text[at]), second = load<Bytes>(&text[at + 1]);
-            Bytes hits{};
-            for (size_t i = 0; i < list.size(); ++i)
-                hits |= Bytes((first == firsts[i]) & (second - lows[i] <= widths[i]));
-            const auto halves = load<std::array<uint64_t, 2>>(&hits);
-            if (!(halves[0] | halves[1])) [[likely]]
-                continue;
-            for (uint32_t half = 0; half < 2; ++half) {
-                for (uint64_t bits = halves[half] & 0x0101010101010101; bits; bits &= bits - 1) {
-                    try_at(at + 8 * half + static_cast<uint32_t>(__builtin_ctzll(bits)) / 8);
-                }
-            }
-        }
+void Specials::Openings::for_each(const Kernels& kernels, std::string_view text, Span within, Visit visit) const {
+    constexpr size_t kFew = 8;
+    text = text.substr(0, within.end);
+    for (size_t at = within.begin; at < text.size(); ++at) {
+        if (list.size() <= kFew && (at += kernels.find_opening(text.substr(at), list)) >= text.size()) return;
+        const size_t second = at + 1 < text.size() ? static_cast<uint8_t>(text[at + 1]) : 0;
+        if (pairs[static_cast<uint8_t>(text[at]) | second << 8]) visit(static_cast<uint32_t>(at));
     }
-    for (; at < within.end; ++at) try_at(at);
 }
 
-Specials::Specials(const Vocabulary& vocabulary) {
+Specials::Specials(const Vocabulary& vocabulary, const Kernels& kernels) : kernels_(kernels) {
     std::vector<Token> tokens;
     size_t bytes = 0;
     for (Token token = 0; token < vocabulary.size(); ++token) {
@@ -120,7 +97,7 @@ std::span<const Specials::Match> Specials::find(std::string_view text, Span with
     }
     claims_.clear();
     matches_.clear();
-    openings.for_each(text, within, [&](uint32_t at) {
+    openings.for_each(kernels_, text, within, [&](uint32_t at) {
         const uint32_t special = allowed(longest_at(text.substr(at, within.end - at)), at, trust);
         if (special != kNone) claims_.push_back(claim(special, at));
     });

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "encoder.h"
+#include "kernels/kernels.h"
 #include "merge/pair_table.h"
 
 namespace tokenmill {
@@ -26,7 +27,7 @@ public:
         Token token;
     };
 
-    explicit Specials(const Vocabulary& vocabulary);
+    Specials(const Vocabulary& vocabulary, const Kernels& kernels);
 
     // The matches in `text[within.begin, within.end)`, in order. They last until the next call.
     std::span<const Match> find(std::string_view text, Span within, const Trust& trust);
@@ -48,11 +49,8 @@ private:
     struct Openings {
         void add(std::string_view text);
         template <class Visit>
-        void for_each(std::string_view text, Span within, Visit visit) const;
+        void for_each(const Kernels& kernels, std::string_view text, Span within, Visit visit) const;
 
-        struct Opening {
-            uint8_t first, second_low, second_high;
-        };
         std::vector<Opening> list;
         std::bitset<1 << 16> pairs;
     };
@@ -61,6 +59,7 @@ private:
     uint32_t allowed(uint32_t special, uint32_t at, const Trust& trust) const;
     void settle(std::string_view text, Span within, const Trust& trust);
 
+    const Kernels& kernels_;
     // In llama.cpp's order of precedence.
     std::vector<Special> specials_;
     PairTable children_{0};

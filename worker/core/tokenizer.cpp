@@ -8,21 +8,14 @@ namespace tokenmill {
 
 namespace {
 
-const Kernels& choose_kernels(const std::string& name) {
-    for (const Kernels* kernels : usable_kernels()) {
-        if (name.empty() || name == kernels->name) return *kernels;
-    }
-    throw std::invalid_argument("this processor cannot run " + name);
-}
-
 std::unique_ptr<Encoder> make_encoder(const Vocabulary& vocabulary, std::string_view merges, const Tuning& tuning) {
     const Kernels& kernels = choose_kernels(tuning.instructions);
     const std::string& model = vocabulary.model;
     if (model == "gpt2" || model == "gemma4") return make_bpe(vocabulary, merges, kernels, tuning.general_splitter);
     if (model == "llama") return make_spm(vocabulary, kernels, tuning.general_splitter);
-    if (model == "bert") return make_wordpiece(vocabulary);
-    if (model == "t5") return make_unigram(vocabulary);
-    if (model == "rwkv") return make_rwkv(vocabulary);
+    if (model == "bert") return make_wordpiece(vocabulary, kernels);
+    if (model == "t5") return make_unigram(vocabulary, kernels);
+    if (model == "rwkv") return make_rwkv(vocabulary, kernels);
     throw Unsupported("the core does not have the tokenizer kind \"" + model + "\"");
 }
 
@@ -33,7 +26,9 @@ void require(bool holds, const char* complaint) {
 }  // namespace
 
 Tokenizer::Tokenizer(const VocabularySource& source, const Tuning& tuning)
-    : vocabulary_(source), specials_(vocabulary_), encoder_(make_encoder(vocabulary_, source.merges, tuning)) {}
+    : vocabulary_(source),
+      specials_(vocabulary_, choose_kernels(tuning.instructions)),
+      encoder_(make_encoder(vocabulary_, source.merges, tuning)) {}
 
 void Tokenizer::reset() {
     encoder_->reset();

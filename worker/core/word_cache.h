@@ -22,10 +22,17 @@ public:
     static constexpr uint32_t kShortWord = 15;
     static constexpr uint32_t kLongestWord = 512;
     static constexpr uint32_t kInlineIds = 4;
+    static constexpr int kFrontBits = 16;
+    // A key's hash is the sum of its halves, each times its factor.
+    static constexpr uint64_t kLowFactor = 0x9E3779B97F4A7C15, kHighFactor = 0xD6E8FEB86659FD93;
 
     // A short word's bytes, or a long word's hash and size. The top byte has a short word's size and the flags.
     struct alignas(16) Key {
         uint64_t low, high;
+
+        bool is_long() const { return high & kLong; }
+        bool is_fragment() const { return high & kFragment; }
+        uint32_t size() const { return static_cast<uint32_t>(is_long() ? high : high >> 56 & kShortWord); }
     };
 
     // Up to four ids, with their count in the top byte of the last; or kElsewhere there, a count and a place.
@@ -43,6 +50,13 @@ public:
         uint32_t inline_count() const { return words[3] >> 24; }
         uint64_t place() const { return load<uint64_t>(words.data()); }
         uint32_t count() const { return words[2]; }
+
+        // Takes the place for an address, and writes at least four ids.
+        Token* write(Token* to) const {
+            if (inline_count() == kElsewhere) return std::copy_n(reinterpret_cast<const Token*>(place()), count(), to);
+            for (uint32_t i = 0; i < kInlineIds; ++i) to[i] = words[i] & kNoToken;
+            return to + inline_count();
+        }
     };
 
     struct alignas(32) Entry {
@@ -84,7 +98,7 @@ public:
         value = bucket.first.value;
         if (value.inline_count() == Value::kElsewhere) {
             __builtin_prefetch(record(value.place()));
-        } else if (!(key.high & kFragment)) {
+        } else {
             front_[front_index(key)] = bucket.first;
         }
         return true;
@@ -116,7 +130,6 @@ public:
 private:
     using Halves [[gnu::vector_size(16)]] = uint64_t;
 
-    static constexpr int kFrontBits = 16;
     static constexpr int kBucketBits = 19;
     // Long words and long id lists lie in a ring of this many 32-bit cells; the oldest are overwritten.
     static constexpr uint64_t kRing = 8 << 20;
@@ -135,7 +148,7 @@ private:
         return masks;
     }();
 
-    static uint64_t hash(const Key& key) { return key.low * 0x9E3779B97F4A7C15 + key.high * 0xD6E8FEB86659FD93; }
+    static uint64_t hash(const Key& key) { return key.low * kLowFactor + key.high * kHighFactor; }
     Token* record(uint64_t place) const { return &ring_[place % kRing]; }
 
     Pages<Entry> front_{size_t{1} << kFrontBits};

@@ -1,14 +1,15 @@
 // The base of families whose words can be tokenized one by one, and so cached.
 //
 // Words from many documents are gathered into a group, which goes through short loops in turn: the cache's front table,
-// its main table, the misses, the output. The first has no branch that depends on a lookup, and prefetches for the
-// next.
+// its main table, the misses, the output. Each prefetches for the next, and the first has no branch that depends on a
+// lookup.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "encoder.h"
+#include "kernels/kernels.h"
 #include "merge/junctions.h"
 #include "word_cache.h"
 
@@ -32,6 +33,8 @@ public:
     void reset() override;
 
 protected:
+    explicit WordEncoder(const Kernels& kernels);
+
     // Scanners may read this far past staged text. They find spaces there.
     static constexpr size_t kPadding = 128;
 
@@ -45,9 +48,10 @@ protected:
 
     // If set, long words of Chinese, Japanese and the like are cut into fragments, which recur far more often.
     const Junctions* junctions_ = nullptr;
+    const Kernels& kernels_;
 
 private:
-    static constexpr size_t kGroup = 2048;
+    static constexpr size_t kGroup = 4096;
     static constexpr Token kDocumentEnd = UINT32_MAX;
 
     // A token or a document's end, which comes before the word at `index`.
@@ -58,14 +62,14 @@ private:
 
     // A word that the front table lacks.
     struct Doubt {
-        WordCache::Key key;
+        size_t index;
         WordCache::Bucket* bucket;
-        WordCache::Value* value;
-        Word word;
     };
 
     void add_long_word(Word word, Output& out);
-    void add_doubt(const WordCache::Key& key, size_t index, Word word);
+    void add_key(const WordCache::Key& key, const char* text);
+    void check_front(size_t until);
+    Word word_at(size_t index) const;
     size_t settle();
     void write(size_t extra_ids, Output& out);
 
@@ -75,8 +79,12 @@ private:
     Buffer<uint32_t> cuts_;
     Buffer<Token> fresh_;
 
-    size_t count_ = 0, doubted_ = 0, missed_ = 0;
-    WordCache::Value values_[kGroup];
+    size_t count_ = 0, checked_ = 0, doubted_ = 0, missed_ = 0;
+    alignas(64) WordCache::Key keys_[kGroup + Kernels::kOverrun]{};
+    alignas(64) const WordCache::Entry* entries_[kGroup + Kernels::kOverrun];
+    alignas(64) WordCache::Value values_[kGroup + Kernels::kOverrun]{};
+    // Of long words only: a short one's key holds its text.
+    const char* texts_[kGroup];
     Doubt doubts_[kGroup];
     const Doubt* in_ring_[kGroup];
     const Doubt* misses_[kGroup];

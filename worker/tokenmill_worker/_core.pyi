@@ -60,7 +60,7 @@ class Tokenizer:
 class JsonLines:
     """Takes one string field out of each line of JSONL."""
 
-    def __init__(self, path: list[str]) -> None: ...
+    def __init__(self, path: list[str], instructions: str = "") -> None: ...
     def parse(
         self, data: Buffer, length: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.uint64], NDArray[np.uint64], NDArray[np.uint64], int]:

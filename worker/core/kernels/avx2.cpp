@@ -43,9 +43,11 @@ uint32_t smallest(const uint32_t* values) {
     return static_cast<uint32_t>(_mm_cvtsi128_si32(_mm_min_epu32(four, _mm_shuffle_epi32(four, 0xB1))));
 }
 
-inline uint32_t equal_keys(const uint64_t* keys, uint64_t key) {
-    const __m256i equal = _mm256_cmpeq_epi64(*reinterpret_cast<const __m256i*>(keys), _mm256_set1_epi64x(key));
-    return _mm256_movemask_pd(_mm256_castsi256_pd(equal));
+inline uint64_t value_of(const PairTable::Bucket& bucket, uint64_t key) {
+    const auto* rows = reinterpret_cast<const __m256i*>(&bucket);
+    const __m256i four = _mm256_and_si256(rows[1], _mm256_cmpeq_epi64(rows[0], _mm256_set1_epi64x(key)));
+    const __m128i two = _mm_or_si128(_mm256_castsi256_si128(four), _mm256_extracti128_si256(four, 1));
+    return _mm_cvtsi128_si64(_mm_or_si128(two, _mm_unpackhi_epi64(two, two)));
 }
 
 #include "kernels/body.inc"

@@ -1,9 +1,16 @@
 #ifdef __x86_64__
+// GCC 12 warns about the undefined vectors in its own intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 
 #include "kernels/prelude.h"
 
-TOKENMILL_BEGIN_TARGET("avx512f,avx512bw,avx512vl,avx2,bmi,bmi2,popcnt,lzcnt")
+TOKENMILL_BEGIN_TARGET("avx512f,avx512bw,avx512vl,avx512dq,avx512vbmi,avx512vbmi2,avx2,bmi,bmi2,popcnt,lzcnt")
 namespace tokenmill::avx512 {
 
 constexpr const char* kName = "avx512";
@@ -18,6 +25,14 @@ struct Block {
     uint64_t high() const { return _mm512_movepi8_mask(bytes); }
 
     static __m512i all(int byte) { return _mm512_set1_epi8(static_cast<char>(byte)); }
+    static __m512i places() {
+        static constexpr auto kPlaces = [] {
+            std::array<uint8_t, 64> places{};
+            for (uint8_t place = 0; place < 64; ++place) places[place] = place;
+            return places;
+        }();
+        return _mm512_loadu_si512(&kPlaces);
+    }
 
     __m512i bytes;
 };
@@ -31,10 +46,13 @@ uint32_t smallest(const uint32_t* values) {
     return best;
 }
 
-inline uint32_t equal_keys(const uint64_t* keys, uint64_t key) {
-    return _mm256_cmpeq_epi64_mask(*reinterpret_cast<const __m256i*>(keys), _mm256_set1_epi64x(key));
+inline uint64_t value_of(const PairTable::Bucket& bucket, uint64_t key) {
+    const auto* rows = reinterpret_cast<const __m256i*>(&bucket);
+    const __mmask8 equal = _mm256_cmpeq_epi64_mask(rows[0], _mm256_set1_epi64x(key));
+    return _mm_cvtsi128_si64(_mm256_castsi256_si128(_mm256_maskz_compress_epi64(equal, rows[1])));
 }
 
+#define TOKENMILL_AVX512
 #include "kernels/body.inc"
 
 }  // namespace tokenmill::avx512

@@ -1,10 +1,16 @@
-// Included inside an instruction set's namespace, after its `kName`, `Block`, `smallest` and `equal_keys`.
+// Included inside an instruction set's namespace, after its `kName`, `Block`, `smallest` and `value_of`.
 namespace {
 
 #include "kernels/classes.inc"
 #include "kernels/merge.inc"
+#include "kernels/openings.inc"
 #include "kernels/scanners.inc"
 #include "kernels/unescape.inc"
+#ifdef TOKENMILL_AVX512
+#include "kernels/words_avx512.inc"
+#else
+#include "kernels/words.inc"
+#endif
 // These build on scanners.inc.
 #include "kernels/deepseek3.inc"
 #include "kernels/gpt4o.inc"
@@ -25,4 +31,5 @@ Scan scan_for(Scanner scanner) {
 
 }  // namespace
 
-const Kernels kernels{kName, scan_for, scan_junctions, merge_lanes<16>, merge_lanes<64>, unescape};
+const Kernels kernels{kName,    scan_for,     scan_junctions, merge_lanes<16>, merge_lanes<64>,
+                      unescape, find_opening, make_keys,      take_values,     write_values};

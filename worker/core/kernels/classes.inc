@@ -95,6 +95,23 @@ template <uint8_t kFlags>
     return found;
 }
 
+// Appends `base` plus the position of each bit. Writes up to 64 values, whatever the count.
+#ifdef TOKENMILL_AVX512
+[[gnu::always_inline]] inline uint32_t* append_positions(uint32_t* to, uint32_t base, uint64_t bits) {
+    const __m512i all = Block::places(), positions = _mm512_mask_compress_epi8(all, bits, all);
+    const auto write = [&](int row, __m128i sixteen) {
+        _mm512_storeu_si512(to + 16 * row, _mm512_add_epi32(_mm512_cvtepu8_epi32(sixteen), _mm512_set1_epi32(base)));
+    };
+    const int count = __builtin_popcountll(bits);
+    write(0, _mm512_castsi512_si128(positions));
+    write(1, _mm512_extracti32x4_epi32(positions, 1));
+    if (count > 32) [[unlikely]] {
+        write(2, _mm512_extracti32x4_epi32(positions, 2));
+        write(3, _mm512_extracti32x4_epi32(positions, 3));
+    }
+    return to + count;
+}
+#else
 // For each byte, the positions of its bits.
 alignas(32) constexpr auto kPositions = [] {
     std::array<std::array<uint32_t, 8>, 256> table{};
@@ -106,7 +123,6 @@ alignas(32) constexpr auto kPositions = [] {
     return table;
 }();
 
-// Appends `base` plus the position of each bit. Writes up to 64 values, whatever the count.
 [[gnu::always_inline]] inline uint32_t* append_positions(uint32_t* to, uint32_t base, uint64_t bits) {
     using Eight [[gnu::vector_size(32)]] = uint32_t;
     Eight bases = Eight{} + base;
@@ -121,3 +137,4 @@ alignas(32) constexpr auto kPositions = [] {
     }
     return to;
 }
+#endif

@@ -32,8 +32,12 @@ uint32_t smallest(const uint32_t* values) {
     return vminvq_u32(four);
 }
 
-inline uint32_t equal_keys(const uint64_t* keys, uint64_t key) {
-    return (keys[0] == key) | (keys[1] == key) << 1 | (keys[2] == key) << 2 | (keys[3] == key) << 3;
+inline uint64_t value_of(const PairTable::Bucket& bucket, uint64_t key) {
+    const auto half = [&](int i) {
+        return vandq_u64(vld1q_u64(bucket.inverted + i), vceqq_u64(vld1q_u64(bucket.keys + i), vdupq_n_u64(key)));
+    };
+    const uint64x2_t two = vorrq_u64(half(0), half(2));
+    return vgetq_lane_u64(two, 0) | vgetq_lane_u64(two, 1);
 }
 
 #include "kernels/body.inc"

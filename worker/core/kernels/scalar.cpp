@@ -29,9 +29,11 @@ uint32_t smallest(const uint32_t* values) {
     return best;
 }
 
-// A bit for each of four keys.
-inline uint32_t equal_keys(const uint64_t* keys, uint64_t key) {
-    return (keys[0] == key) | (keys[1] == key) << 1 | (keys[2] == key) << 2 | (keys[3] == key) << 3;
+// The inverted value that the bucket has for a key, or 0.
+inline uint64_t value_of(const PairTable::Bucket& bucket, uint64_t key) {
+    uint64_t found = 0;
+    for (int i = 0; i < 4; ++i) found |= bucket.inverted[i] & -uint64_t{bucket.keys[i] == key};
+    return found;
 }
 
 #include "kernels/body.inc"

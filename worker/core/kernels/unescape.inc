@@ -35,10 +35,42 @@ inline uint32_t unescape_code(const char* from, char*& to) {
     return pair ? 12 : 6;
 }
 
+#ifdef TOKENMILL_AVX512
+// Takes blocks for as long as their escapes have two bytes, with no branch for each.
+inline void unescape_short(const char*& from, const char* end, char*& to) {
+    constexpr uint64_t kEven = 0x5555555555555555;
+    const __m512i low = _mm512_loadu_si512(&kEscaped[0]), high = _mm512_loadu_si512(&kEscaped[64]);
+    // Whether the last block ended in the middle of an escape.
+    uint64_t open = 0;
+    for (; from < end; from += 64) {
+        const Block block(from);
+        const uint64_t inside = _bzhi_u64(UINT64_MAX, std::min<size_t>(end - from, 64));
+        const uint64_t slashes = block.equal('\\') & inside & ~open, runs = slashes & ~(slashes << 1);
+        // In a run of backslashes, every other one begins an escape.
+        const uint64_t in_even_runs = spread(runs & kEven, slashes);
+        const uint64_t escapes = (in_even_runs & kEven) | (slashes & ~in_even_runs & ~kEven);
+        const uint64_t letters = escapes << 1 | open;
+        const __m512i meant = _mm512_maskz_permutex2var_epi8(~block.high(), low, block.bytes, high);
+        if (_mm512_mask_testn_epi8_mask(letters, meant, meant)) [[unlikely]] {
+            from -= open;
+            return;
+        }
+        const __m512i text = _mm512_mask_mov_epi8(block.bytes, letters, meant);
+        _mm512_storeu_si512(to, _mm512_mask_compress_epi8(text, inside & ~escapes, text));
+        to += __builtin_popcountll(inside & ~escapes);
+        open = escapes >> 63;
+    }
+}
+#endif
+
 char* unescape(std::string_view escaped, char* to) {
     const char* from = escaped.data();
     const char* const end = from + escaped.size();
     while (from < end) {
+#ifdef TOKENMILL_AVX512
+        unescape_short(from, end, to);
+        if (from >= end) break;
+#endif
         const char* const block = from;
         const size_t size = std::min<size_t>(end - block, 64);
         std::memcpy(to, from, 64);

@@ -8,12 +8,14 @@
 
 namespace tokenmill {
 
-std::unique_ptr<Encoder> make_wordpiece(const Vocabulary& vocabulary);
-std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary);
-std::unique_ptr<Encoder> make_rwkv(const Vocabulary& vocabulary);
+std::unique_ptr<Encoder> make_wordpiece(const Vocabulary& vocabulary, const Kernels& kernels);
+std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary, const Kernels& kernels);
+std::unique_ptr<Encoder> make_rwkv(const Vocabulary& vocabulary, const Kernels& kernels);
 
 class MatchEncoder : public WordEncoder {
 protected:
+    using WordEncoder::WordEncoder;
+
     // By pair of bytes, whether a text cut between them gives the same ids.
     struct Cuts {
         std::array<bool, 1 << 16> by_pair{};

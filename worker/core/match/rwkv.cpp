@@ -26,7 +26,7 @@ std::string unescape(std::string_view spelling) {
 
 class Rwkv final : public MatchEncoder {
 public:
-    explicit Rwkv(const Vocabulary& vocabulary) : unknown_(vocabulary.unknown) {
+    Rwkv(const Vocabulary& vocabulary, const Kernels& kernels) : MatchEncoder(kernels), unknown_(vocabulary.unknown) {
         std::vector<std::string> texts(vocabulary.size());
         std::vector<Trie::Key> keys;
         cuts_.by_pair.fill(true);
@@ -62,6 +62,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Encoder> make_rwkv(const Vocabulary& vocabulary) { return std::make_unique<Rwkv>(vocabulary); }
+std::unique_ptr<Encoder> make_rwkv(const Vocabulary& vocabulary, const Kernels& kernels) {
+    return std::make_unique<Rwkv>(vocabulary, kernels);
+}
 
 }  // namespace tokenmill

@@ -33,8 +33,8 @@ size_t exact_size(std::span<const float> scores) {
 
 class Unigram final : public MatchEncoder {
 public:
-    explicit Unigram(const Vocabulary& vocabulary)
-        : vocabulary_(vocabulary), normalizer_(vocabulary), scores_(vocabulary.size()) {
+    Unigram(const Vocabulary& vocabulary, const Kernels& kernels)
+        : MatchEncoder(kernels), vocabulary_(vocabulary), normalizer_(vocabulary), scores_(vocabulary.size()) {
         std::vector<Trie::Key> keys;
         float lowest = FLT_MAX;
         size_t longest = 4;
@@ -166,6 +166,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary) { return std::make_unique<Unigram>(vocabulary); }
+std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary, const Kernels& kernels) {
+    return std::make_unique<Unigram>(vocabulary, kernels);
+}
 
 }  // namespace tokenmill

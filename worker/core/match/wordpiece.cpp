@@ -26,8 +26,9 @@ bool stands_alone(char32_t point) {
 
 class WordPiece final : public MatchEncoder {
 public:
-    explicit WordPiece(const Vocabulary& vocabulary)
-        : unknown_(vocabulary.unknown),
+    WordPiece(const Vocabulary& vocabulary, const Kernels& kernels)
+        : MatchEncoder(kernels),
+          unknown_(vocabulary.unknown),
           lowercase_(vocabulary.flag("normalizer.lowercase", true)),
           strip_accents_(vocabulary.flag("normalizer.strip_accents", lowercase_)) {
         std::vector<Trie::Key> keys;
@@ -108,8 +109,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Encoder> make_wordpiece(const Vocabulary& vocabulary) {
-    return std::make_unique<WordPiece>(vocabulary);
+std::unique_ptr<Encoder> make_wordpiece(const Vocabulary& vocabulary, const Kernels& kernels) {
+    return std::make_unique<WordPiece>(vocabulary, kernels);
 }
 
 }  // namespace tokenmill

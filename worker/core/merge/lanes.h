@@ -7,7 +7,7 @@ namespace tokenmill {
 
 template <uint32_t kWidth>
 struct Lanes {
-    static constexpr uint32_t kCount = 64;
+    static constexpr uint32_t kCount = 4096 / kWidth;
     static_assert(kWidth <= 1 << Rule::kPositionBits);
 
     // For the pair that starts at each position: its rule's order with the position in the low bits, and its result.

@@ -44,8 +44,8 @@ struct OneWord : Splitter {
 class MergeEncoder final : public WordEncoder {
 public:
     MergeEncoder(const Vocabulary& vocabulary, Recipe recipe, const Kernels& kernels)
-        : recipe_(std::move(recipe)),
-          kernels_(kernels),
+        : WordEncoder(kernels),
+          recipe_(std::move(recipe)),
           merger_(vocabulary, *recipe_.rules, kernels, recipe_.whole, recipe_.fallback) {
         if (!recipe_.general) junctions_ = &recipe_.rules->junctions;
     }
@@ -128,7 +128,6 @@ private:
     }
 
     const Recipe recipe_;
-    const Kernels& kernels_;
     Merger merger_;
     Buffer<uint32_t> ends_;
     std::vector<uint32_t> split_ends_;

@@ -13,6 +13,10 @@ uint32_t count_characters(std::string_view text) {
     return count;
 }
 
+constexpr size_t kFilterCells = 1 << 14;
+
+uint64_t filter_bits(uint64_t hash) { return uint64_t{1} << (hash >> 58) | uint64_t{1} << (hash >> 52 & 63); }
+
 uint32_t end_of(const Buffer<Token>& ids) { return static_cast<uint32_t>(ids.size()); }
 
 }  // namespace
@@ -33,6 +37,12 @@ Merger::Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kern
             fallback == Fallback::PrintableBytes || (fallback == Fallback::ByteTokensOrFail && spelled == kNoToken);
         byte_tokens_[byte] = use_bare ? bare : spelled;
     }
+    if (whole == Whole::None) return;
+    filter_.resize(kFilterCells);
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+        const uint64_t hash = hash_text(rules.symbols[token]);
+        filter_[hash % kFilterCells] |= filter_bits(hash);
+    }
 }
 
 bool Merger::can_fail() const {
@@ -42,19 +52,14 @@ bool Merger::can_fail() const {
 
 void Merger::merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges) {
     narrow_.used = wide_.used = 0;
-    if (whole_ != Whole::None) {
-        hashes_.resize(words.size());
-        for (size_t i = 0; i < words.size(); ++i) rules_.symbols.prefetch(hashes_[i] = hash_text(words[i].view()));
-    }
+    if (whole_ != Whole::None) find_whole(words);
     for (uint32_t i = 0; i < words.size(); ++i) {
         const Word& word = words[i];
         const uint32_t begin = end_of(ids);
-        if ((whole_ == Whole::All && !word.fragment) || (whole_ == Whole::Newlines && word.text[0] == '\n')) {
-            if (const Symbol found = rules_.symbols.find(word.view(), hashes_[i]); found < vocabulary_.size()) {
-                ids.push_back(found);
-                ranges[i] = {begin, begin + 1};
-                continue;
-            }
+        if (whole_ != Whole::None && wholes_[i] < vocabulary_.size()) {
+            ids.push_back(wholes_[i]);
+            ranges[i] = {begin, begin + 1};
+            continue;
         }
         const uint32_t symbols = byte_level_ || word.size <= 16 ? word.size : count_characters(word.view());
         if (symbols <= 16) {
@@ -70,6 +75,21 @@ void Merger::merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges
     }
     run(narrow_, ids, ranges);
     run(wide_, ids, ranges);
+}
+
+void Merger::find_whole(std::span<const Word> words) {
+    candidates_.resize(words.size());
+    wholes_.assign(words.size(), StringTable::kAbsent);
+    size_t count = 0;
+    for (uint32_t i = 0; i < words.size(); ++i) {
+        const uint64_t hash = hash_text(words[i].view());
+        const bool allowed = whole_ == Whole::All ? !words[i].fragment : words[i].text[0] == '\n';
+        candidates_[count] = {i, hash};
+        count += allowed & !(filter_bits(hash) & ~filter_[hash % kFilterCells]);
+    }
+    const auto candidates = std::span(candidates_).first(count);
+    for (const auto& [i, hash] : candidates) rules_.symbols.prefetch(hash);
+    for (const auto& [i, hash] : candidates) wholes_[i] = rules_.symbols.find(words[i].view(), hash);
 }
 
 void Merger::merge_invalid(std::string_view text, Buffer<Token>& ids) {

@@ -29,6 +29,7 @@ private:
     void add(Lanes<kWidth>& lanes, const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges);
     template <uint32_t kWidth>
     void run(Lanes<kWidth>& lanes, Buffer<Token>& ids, Span* ranges);
+    void find_whole(std::span<const Word> words);
     uint32_t write_symbols(std::string_view text, Symbol* to) const;
     void replace_non_tokens(Buffer<Token>& ids, size_t begin);
 
@@ -39,7 +40,10 @@ private:
     const Fallback fallback_;
     const bool byte_level_;
     std::array<Token, 256> byte_tokens_;
-    std::vector<uint64_t> hashes_;
+    // A Bloom filter of the tokens. Few words pass it, and it is small enough to stay in the processor's cache.
+    std::vector<uint64_t> filter_;
+    std::vector<std::pair<uint32_t, uint64_t>> candidates_;
+    std::vector<Symbol> wholes_;
     Lanes<16> narrow_{};
     Lanes<64> wide_{};
 };

@@ -9,7 +9,8 @@ class PairTable {
 public:
     static constexpr uint64_t kAbsent = UINT64_MAX;
 
-    // Values are stored inverted, so that a zeroed bucket is empty and the matches of a bucket can be ORed.
+    // Values are stored inverted, so that a zeroed bucket is empty. Keys fall from first to last, and a full bucket
+    // passes its smallest on to the next: only a key below the last can lie further on.
     struct alignas(64) Bucket {
         uint64_t keys[4];
         uint64_t inverted[4];
@@ -17,29 +18,32 @@ public:
 
     explicit PairTable(size_t capacity) : size_(capacity * 2 / 3 + 1), buckets_(size_) {}
 
-    static uint64_t key(uint32_t left, uint32_t right) { return uint64_t{left} << 32 | right; }
+    // An odd factor loses nothing, so a key is its own hash.
+    static uint64_t key(uint32_t left, uint32_t right) { return (uint64_t{left} << 32 | right) * 0x9E3779B97F4A7C15; }
 
-    const Bucket* home(uint64_t key) const { return &buckets_[(key * 0x9E3779B97F4A7C15 >> 32) * size_ >> 32]; }
+    const Bucket* home(uint64_t key) const { return &buckets_[(key >> 32) * size_ >> 32]; }
 
     uint64_t find(uint64_t key, const Bucket* bucket) const {
-        for (;; bucket = after(bucket)) {
-            uint64_t found = 0;
-            for (int i = 0; i < 4; ++i) found |= bucket->inverted[i] & -uint64_t{bucket->keys[i] == key};
-            if (!bucket->inverted[3] || found) [[likely]]
-                return ~found;
-        }
+        while (key < bucket->keys[3]) [[unlikely]]
+            bucket = after(bucket);
+        uint64_t found = 0;
+        for (int i = 0; i < 4; ++i) found |= bucket->inverted[i] & -uint64_t{bucket->keys[i] == key};
+        return ~found;
     }
     uint64_t find(uint32_t left, uint32_t right) const { return find(key(left, right), home(key(left, right))); }
 
     // The first value given for a key stays.
     void insert(uint64_t key, uint64_t value) {
+        uint64_t inverted = ~value;
         for (auto* bucket = const_cast<Bucket*>(home(key));; bucket = after(bucket)) {
             for (int i = 0; i < 4; ++i) {
-                if (!bucket->inverted[i]) {
-                    bucket->keys[i] = key;
-                    bucket->inverted[i] = ~value;
+                if (bucket->inverted[i] && bucket->keys[i] >= key) {
+                    if (bucket->keys[i] == key) return;
+                    continue;
                 }
-                if (bucket->keys[i] == key) return;
+                std::swap(bucket->keys[i], key);
+                std::swap(bucket->inverted[i], inverted);
+                if (!inverted) return;
             }
         }
     }
