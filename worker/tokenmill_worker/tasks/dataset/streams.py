@@ -81,11 +81,18 @@ class Stream:
 
 
 def _borrow_block(stack: ExitStack) -> memoryview:
-    """Aligned to a page, as a direct write needs. It takes memory only as it fills."""
     idle = _idle_blocks[BLOCK_SIZE]
-    block = idle.pop() if idle else memoryview(mmap.mmap(-1, BLOCK_SIZE, mmap.MAP_PRIVATE))
+    block = idle.pop() if idle else _new_block()
     stack.callback(idle.append, block)
     return block
+
+
+def _new_block() -> memoryview:
+    """Aligned to a page, as a direct write needs. Such a write pins each page, so huge ones make it cheaper."""
+    block = mmap.mmap(-1, BLOCK_SIZE, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(block)
 
 
 def _write_block(descriptor: int, block: memoryview, offset: int) -> None:
