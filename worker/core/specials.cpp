@@ -24,11 +24,15 @@ void Specials::Openings::add(std::string_view text) {
 }
 
 template <class Visit>
-void Specials::Openings::for_each(const Kernels& kernels, std::string_view text, Span within, Visit visit) const {
+void Specials::Openings::for_each(const Kernels& kernels, std::string_view text, Span within, const char* batch_end,
+                                  Visit visit) {
     constexpr size_t kFew = 8;
     text = text.substr(0, within.end);
     for (size_t at = within.begin; at < text.size(); ++at) {
-        if (list.size() <= kFew && (at += kernels.find_opening(text.substr(at), list)) >= text.size()) return;
+        if (const char* const here = &text[at]; list.size() <= kFew) {
+            if (clear_until <= here) clear_until = here + kernels.find_opening({here, batch_end}, list);
+            if ((at += static_cast<size_t>(clear_until - here)) >= text.size()) return;
+        }
         const size_t second = at + 1 < text.size() ? static_cast<uint8_t>(text[at + 1]) : 0;
         if (pairs[static_cast<uint8_t>(text[at]) | second << 8]) visit(static_cast<uint32_t>(at));
     }
@@ -66,6 +70,11 @@ Specials::Specials(const Vocabulary& vocabulary, const Kernels& kernels) : kerne
     }
 }
 
+void Specials::begin_batch(std::string_view data) {
+    all_.clear_until = user_defined_.clear_until = data.data();
+    batch_end_ = data.data() + data.size();
+}
+
 uint32_t Specials::longest_at(std::string_view text) const {
     uint32_t longest = kNone;
     uint64_t node = 0;
@@ -89,7 +98,7 @@ uint32_t Specials::allowed(uint32_t special, uint32_t at, const Trust& trust) co
 }
 
 std::span<const Specials::Match> Specials::find(std::string_view text, Span within, const Trust& trust) {
-    const Openings& openings = trust.everywhere || !trust.ranges.empty() ? all_ : user_defined_;
+    Openings& openings = trust.everywhere || !trust.ranges.empty() ? all_ : user_defined_;
     if (openings.list.empty()) return {};
     if (claims_.capacity() > 1 << 20) {
         claims_ = std::vector<uint64_t>();
@@ -97,7 +106,7 @@ std::span<const Specials::Match> Specials::find(std::string_view text, Span with
     }
     claims_.clear();
     matches_.clear();
-    openings.for_each(kernels_, text, within, [&](uint32_t at) {
+    openings.for_each(kernels_, text, within, batch_end_, [&](uint32_t at) {
         const uint32_t special = allowed(longest_at(text.substr(at, within.end - at)), at, trust);
         if (special != kNone) claims_.push_back(claim(special, at));
     });

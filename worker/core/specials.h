@@ -29,6 +29,9 @@ public:
 
     Specials(const Vocabulary& vocabulary, const Kernels& kernels);
 
+    // The texts of later calls lie in `data`, in order.
+    void begin_batch(std::string_view data);
+
     // The matches in `text[within.begin, within.end)`, in order. They last until the next call.
     std::span<const Match> find(std::string_view text, Span within, const Trust& trust);
 
@@ -49,10 +52,12 @@ private:
     struct Openings {
         void add(std::string_view text);
         template <class Visit>
-        void for_each(const Kernels& kernels, std::string_view text, Span within, Visit visit) const;
+        void for_each(const Kernels& kernels, std::string_view text, Span within, const char* batch_end, Visit visit);
 
         std::vector<Opening> list;
         std::bitset<1 << 16> pairs;
+        // The batch has none from the text searched last up to here, which spares short texts a search each.
+        const char* clear_until = nullptr;
     };
 
     uint32_t longest_at(std::string_view text) const;
@@ -60,6 +65,7 @@ private:
     void settle(std::string_view text, Span within, const Trust& trust);
 
     const Kernels& kernels_;
+    const char* batch_end_ = nullptr;
     // In llama.cpp's order of precedence.
     std::vector<Special> specials_;
     PairTable children_{0};

@@ -64,6 +64,7 @@ void Tokenizer::check(const Batch& batch) const {
 Output& Tokenizer::encode(const Batch& batch) {
     check(batch);
     reset();
+    specials_.begin_batch(batch.data.substr(0, batch.offsets.back()));
     out_.with_spans = batch.with_spans;
     out_.ends.push_back(0);
     // Enough for most text, so that the ids are not moved as they grow.

@@ -30,7 +30,7 @@ struct Kernels {
     // Writes the text of a JSON string, given without its quotes, and returns its end; null for a bad escape or a lone
     // surrogate. It may read and write 128 bytes too far.
     char* (*unescape)(std::string_view escaped, char* to);
-    // No opening stands before the place that this returns, which may be past the end. The text is not empty.
+    // A place in the text before which no opening stands. The text is not empty.
     size_t (*find_opening)(std::string_view text, std::span<const Opening> openings);
 
     // These three may read and write `kOverrun` words too far.

@@ -19,6 +19,7 @@ size_t find_opening(std::string_view text, std::span<const Opening> openings) {
     char copy[65] = {};
     const size_t last = size > 64 ? size - 65 : 0;
     if (size <= 64) std::copy(text.begin(), text.end(), copy);
-    if (const uint64_t found = openings_at(size > 64 ? &text[last] : copy, openings)) return last + lowest(found);
+    if (const uint64_t found = openings_at(size > 64 ? &text[last] : copy, openings))
+        return std::min(last + lowest(found), size - 1);
     return size - 1;
 }
