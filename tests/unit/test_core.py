@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.reference import reference, shipped_model
+from tokenmill import gguf
 from tokenmill_worker import _core
 from tokenmill_worker.batches import TextBatch
 from tokenmill_worker.engines.native import NativeEngine
+from tokenmill_worker.model import Model
+from tools.llama_source import vocabulary
 
 
 def new_engine(name: str, instructions: str = "") -> NativeEngine:
@@ -98,6 +102,15 @@ def test_a_special_token_is_found_at_every_place_in_a_vector(instructions: str) 
     tokens = new_engine("gpt-2", instructions).encode(TextBatch.of(texts), add_special=False, parse_special=True)
     found = [tokens.document(index).tolist().count(50256) for index in range(len(texts))]
     assert found == [text.count(b"<|endoftext|>") for text in texts]
+
+
+@pytest.mark.parametrize("instructions", _core.instruction_sets())
+def test_a_special_token_of_one_byte_is_found_before_any_byte(instructions: str, tmp_path: Path) -> None:
+    gguf.write_vocabulary(gguf.read_metadata(vocabulary("gpt-2")), tmp_path / "bell.gguf", add_tokens=["\a"])
+    model = Model.open(str(tmp_path / "bell.gguf"))
+    engine = NativeEngine(model.keys, model.vocabulary, instructions=instructions)
+    texts = [b"\a" + bytes([byte]) + b"x" * 70 for byte in range(256)]
+    assert {ids[0] for ids in encode(engine, texts)} == {50257}
 
 
 _VALUES = st.recursive(

@@ -15,9 +15,9 @@ struct Block {
 
     uint64_t between(uint8_t low, uint8_t high, uint8_t bits = 0) const {
         // There is only a signed comparison, so the range is moved to start at -128.
-        const __m256i set = all(bits), shift = all(0x80 - low), limit = all(0x81 + high - low);
-        return top_bits(_mm256_cmpgt_epi8(limit, _mm256_add_epi8(_mm256_or_si256(front, set), shift)),
-                        _mm256_cmpgt_epi8(limit, _mm256_add_epi8(_mm256_or_si256(back, set), shift)));
+        const __m256i set = all(bits), shift = all(0x80 - low), limit = all(0x80 + high - low);
+        return ~top_bits(_mm256_cmpgt_epi8(_mm256_add_epi8(_mm256_or_si256(front, set), shift), limit),
+                         _mm256_cmpgt_epi8(_mm256_add_epi8(_mm256_or_si256(back, set), shift), limit));
     }
     uint64_t equal(uint8_t byte) const {
         return top_bits(_mm256_cmpeq_epi8(front, all(byte)), _mm256_cmpeq_epi8(back, all(byte)));
