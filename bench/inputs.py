@@ -1,6 +1,6 @@
 """Speed and peak memory of whole `tokenmill tokenize` runs for each input format. Prints Markdown tables.
 
-python -m bench.inputs [speed] [memory] [--rounds 5] [--only NAME...]
+python -m bench.inputs [speed] [memory] [--rounds 7] [--only NAME...]
 """
 
 import argparse
@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -76,18 +77,27 @@ def speed(args: argparse.Namespace, scratch: Path) -> None:
             commands[prefix + name] = runs.tokenmill(model, scratch / f"{prefix}{name}", scratch)
     if len({ids_hash(commands[name]) for name in names}) > 1:
         raise SystemExit("The formats gave different ids.")
-    seconds = runs.in_turns(commands, args.rounds)
-    steady = {name: seconds[name] - seconds[f"one-{name}"] for name in names}
+    seconds = runs.in_turns(
+        {(key, cores): replace(command, cores=cores) for key, command in commands.items() for cores in (1, 2)},
+        args.rounds,
+    )
+    steady, spare = ({name: seconds[name, n] - seconds[f"one-{name}", n] for name in names} for n in (1, 2))
     megabytes = (scratch / PLAIN).stat().st_size / 1e6
-    print("\n| Input | MB/s | Of plain JSONL | Of decompressing plus plain JSONL |\n|---|---|---|---|")
+    runs.header(
+        "Input",
+        "MB/s",
+        "Of plain JSONL",
+        "Of decompressing plus plain JSONL",
+        "With a spare core",
+        "Of plain JSONL",
+    )
     for name in names:
         allowed = ""
         if compression_of(name):
             alone = min(seconds_to_decompress(scratch / name) for _ in range(2))
             allowed = f"{(alone + steady[PLAIN]) / steady[name]:.0%}"
-        print(
-            f"| {name} | {megabytes / steady[name]:.0f} | {steady[PLAIN] / steady[name]:.0%} | {allowed} |", flush=True
-        )
+        one, two = ((f"{megabytes / its[name]:.0f}", f"{its[PLAIN] / its[name]:.0%}") for its in (steady, spare))
+        runs.row(name, *one, allowed, *two)
 
 
 def gzip_file(folder: Path, share: float) -> Path:
@@ -127,7 +137,7 @@ def resident_sizes(process: subprocess.Popen[bytes]) -> Iterator[int]:
 
 
 def memory(args: argparse.Namespace, scratch: Path) -> None:
-    print("\n| Input | Peak MB, a tenth of it | Peak MB | Seconds |\n|---|---|---|---|")
+    runs.header("Input", "Peak MB, a tenth of it", "Peak MB", "Seconds")
     for name in args.only or LARGE_INPUTS:
         label, make = LARGE_INPUTS[name]
         peaks = []
@@ -141,13 +151,13 @@ def memory(args: argparse.Namespace, scratch: Path) -> None:
             if process.returncode:
                 raise SystemExit(f"{' '.join(map(str, command.words))} failed.")
             shutil.rmtree(folder)
-        print(f"| {label} | {peaks[0]:.0f} | {peaks[1]:.0f} | {seconds:.0f} |", flush=True)
+        runs.row(label, *(f"{figure:.0f}" for figure in (*peaks, seconds)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["speed", "memory"])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--corpus", default="prose")
     parser.add_argument("--only", nargs="+", choices=[*FORMATS, *LARGE_INPUTS], help="some rows of one part")
     args = parser.parse_args()

@@ -93,3 +93,13 @@ def sample(corpus: Path, size: int, path: Path) -> Path:
     with corpus.open("rb") as lines, path.open("wb") as file:
         file.writelines(line for index, line in enumerate(lines) if index % step == 0)
     return path
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

@@ -1,6 +1,6 @@
 """Whole `tokenmill tokenize` runs beside other tokenizers. Prints Markdown tables; docs/performance.md has the method.
 
-python -m bench.tokenizing [peers] [vocabularies] [workers] [--rounds 3] [--chart docs/speed.svg]
+python -m bench.tokenizing [peers] [vocabularies] [workers] [--rounds 5] [--chart docs/speed.svg]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 from bench import runs
 from bench.chart import draw_chart
 from bench.corpora import CORPORA, corpus
+from bench.runs import header, row
 from bench.tokenizer_json import write_tokenizer_json
 from tools.llama_source import DOWNLOADS, vocabulary
 
@@ -19,16 +20,6 @@ MODELS = {"llama-bpe": "Llama 3", "qwen2": "Qwen 2", "gpt-2": "GPT-2", "llama-sp
 FAST_PEERS = ("gigatoken", "fastokens", "tokenizers")
 # llama.cpp needs minutes for a whole corpus, and has no cache to warm, so it gets a sample.
 SAMPLE_BYTES = 4_000_000
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def one_line(scratch: Path) -> Path:
@@ -121,7 +112,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--models", nargs="+", help="names of llama.cpp's vocabularies")
     parser.add_argument("--corpora", nargs="+", default=list(CORPORA), choices=list(CORPORA))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path)
     args = parser.parse_args()
     DOWNLOADS.mkdir(parents=True, exist_ok=True)

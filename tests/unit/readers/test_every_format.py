@@ -1,5 +1,8 @@
+import gzip
 import os
 import random
+import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -7,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.inputs import COMPRESSORS, WRITERS, as_jsonl, read, saved
+from tokenmill import storage
 from tokenmill.errors import InputError
 from tokenmill_worker import readers
+from tokenmill_worker.readers import reading
 
 TEXTS = ["plain", "", " padded \n", "007", "NA", "1e5", 'a "quote", a\ttab; a \\', "é中😀", "a\u2028b\x85c\fd\r\ne\rf"]
 ROWS = [{"id": f"n{index}", "text": text} for index, text in enumerate(TEXTS * 5)]
@@ -139,3 +144,23 @@ def test_a_damaged_later_member_is_no_shorter_dataset(tmp_path: Path, suffix: st
 def test_a_git_lfs_pointer_is_named(tmp_path: Path, name: str) -> None:
     with pytest.raises(InputError, match="Git LFS pointer"):
         read(saved(tmp_path, name, "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"))
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_reading_ahead_keeps_the_order_of_batches_and_errors_and_leaves_no_thread(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, cores: int
+) -> None:
+    monkeypatch.setattr(reading, "usable_cores", lambda: cores)
+    rows = [{"text": f"{number:01000}"} for number in range(5000)]
+    path = saved(tmp_path, "a.jsonl.gz", gzip.compress(as_jsonl(rows))[:-4])
+    options = readers.ReadOptions()
+    (shard,) = readers.cut_shards([storage.stat(str(path))], options, 1 << 26)
+    threads, lines = set(threading.enumerate()), []
+    with closing(readers.read_shard(shard, options)) as batches:
+        next(batches)
+        assert len(set(threading.enumerate()) - threads) == cores - 1
+    with pytest.raises(InputError, match="cut short"):
+        for batch in readers.read_shard(shard, options):
+            lines += batch.lines.tolist()
+    assert len(lines) > 4000 and lines == list(range(1, len(lines) + 1))
+    assert set(threading.enumerate()) <= threads

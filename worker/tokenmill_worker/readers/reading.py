@@ -1,8 +1,10 @@
 """Reads a shard, slice by slice."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
+from tokenmill_worker.cpus import usable_cores
+from tokenmill_worker.readers.compression import compression_of
 from tokenmill_worker.readers.formats import format_of
 from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records, merge
 from tokenmill_worker.readers.rows import RowBatch
@@ -13,8 +15,19 @@ _SMALL_BATCH = BATCH_SIZE // 4
 _MAX_MERGED = 512
 
 
-def read_shard(shard: Shard, options: ReadOptions) -> Iterator[Records]:
+def read_shard(shard: Shard, options: ReadOptions) -> Generator[Records, None, None]:
     """At least one batch, and the same batches each time. Small ones are merged, so a batch may span slices."""
+    batches, location = _merged(shard, options), shard.slices[0].location
+    # Decompressing releases the GIL, so a spare core can do it. Rendering chats holds the GIL.
+    overlaps = (compression_of(location) or format_of(location).compressed) and not options.chat
+    if not overlaps or usable_cores() == 1:
+        return batches
+    from tokenmill_worker.readers.ahead import read_ahead
+
+    return read_ahead(batches)
+
+
+def _merged(shard: Shard, options: ReadOptions) -> Generator[Records, None, None]:
     waiting: list[Records] = []
     size = 0
     for batch in _batches(shard, options):

@@ -42,6 +42,8 @@ class Format:
     count_lines: Callable[[Source], int] = lines.count_lines
     # Whether a slice is read from its start to its end, so that one request can fetch it.
     in_order: bool = True
+    # Whether the format compresses its data itself.
+    compressed: bool = False
 
 
 def suffix_of(location: str) -> str:

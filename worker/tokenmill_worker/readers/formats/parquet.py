@@ -75,4 +75,4 @@ def count_lines(source: Source) -> int:
         return sum(file.metadata.row_group(index).num_rows for index in _groups(source, file))
 
 
-FORMAT = Format(read, cuts, count_lines, in_order=False)
+FORMAT = Format(read, cuts, count_lines, in_order=False, compressed=True)

@@ -1,6 +1,7 @@
 """One shard: read, tokenize and write, a batch at a time."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 
 from tokenmill import layout, storage
 from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError
@@ -29,7 +30,8 @@ def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> C
         encoder = Encoder(spec, context.model, plan.date or state["date"])
         folder.check_engine(encoder.engine.name)
         try:
-            _ShardRun(spec, folder, shard, index, encoder, context).write(parts)
+            with closing(readers.read_shard(shard, inputs.read_options(spec))) as read:
+                _ShardRun(spec, folder, shard, index, encoder, context).write(read, parts)
         except InputError:
             folder.set_failed(True)
             raise
@@ -60,10 +62,10 @@ class _ShardRun:
         self._encoder, self._context = encoder, context
         self._lines = 0
 
-    def write(self, parts: list[Marker]) -> None:
+    def write(self, read: Iterator[Records], parts: list[Marker]) -> None:
         """Write the parts that come after `parts`, and add them to it."""
         counts = count_parts(parts)
-        batches = self._batches()
+        batches = self._batches(read)
         following = next(batches, None)
         while following and following[0] < len(parts):
             self._context.tick(counts + Counts(following[1].progress))
@@ -85,8 +87,8 @@ class _ShardRun:
                 )
             parts.append(marker)
 
-    def _batches(self) -> Iterator[tuple[int, Records]]:
-        batches = map(self._count_lines, readers.read_shard(self._shard, inputs.read_options(self._spec)))
+    def _batches(self, read: Iterator[Records]) -> Iterator[tuple[int, Records]]:
+        batches = map(self._count_lines, read)
         if self._shard.splittable:
             return ((0, records) for records in batches)
         return cut_parts(batches, self._spec.shard_size)
