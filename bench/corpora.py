@@ -100,6 +100,11 @@ def code() -> Iterator[str]:
     return up_to(CODE_BYTES, (data.decode(errors="replace") for data in files))
 
 
+def linux() -> Iterator[str]:
+    """Large enough that a job's start and end hardly count."""
+    return (data.decode(errors="replace") for data in package_files(linux_package("source"), r"\.[ch]$"))
+
+
 def mixed() -> Iterator[str]:
     sources = (
         html_paragraphs("debian-handbook"),
@@ -125,7 +130,7 @@ def corpus(name: str) -> Path:
         print(f"Building {path} ...", file=sys.stderr)
         FOLDER.mkdir(parents=True, exist_ok=True)
         with path.with_suffix(".partial").open("wb") as file:
-            for index, text in enumerate(CORPORA[name]()):
+            for index, text in enumerate((CORPORA | {"linux": linux})[name]()):
                 file.write(orjson.dumps({"id": index, "text": text}, option=orjson.OPT_APPEND_NEWLINE))
         path.with_suffix(".partial").rename(path)
     return path

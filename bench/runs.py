@@ -57,10 +57,10 @@ class Ids:
         return sum(not np.array_equal(mine, theirs) for mine, theirs in zip(*rows, strict=False))
 
 
-def tokenmill(model: Path, corpus: Path, scratch: Path, workers: int = 1, flags: Sequence[str] = ()) -> Command:
+def tokenmill(model: Path, corpus: Path, scratch: Path, workers: int = 1) -> Command:
     program = Path(sys.executable).with_name("tokenmill")
     out = scratch / "out"
-    words = [program, "tokenize", corpus, "--model", model, "--out", out, "--workers", str(workers), *flags]
+    words = [program, "tokenize", corpus, "--model", model, "--out", out, "--workers", str(workers)]
     return Command(words, workers, out)
 
 

@@ -92,18 +92,18 @@ def workers(args: argparse.Namespace, scratch: Path) -> None:
     everything.mkdir()
     for kind in args.corpora:
         os.link(corpus(kind), everything / f"{kind}.jsonl")
-    size = sum(path.stat().st_size for path in everything.iterdir()) / 1e6
-    inputs = {"whole": everything, "line": one_line(scratch)}
-    header(f"MB/s on {size:.0f} MB", "One worker", "Two workers", "× one")
-    for label, flags in {"Files written": [], "`--count`, which writes no tokens": ["--count"]}.items():
+    header("Job", "MB", "One worker", "Two workers", "× one")
+    for label, files in {"All corpora": list(everything.iterdir()), "Linux's source": [corpus("linux")]}.items():
+        size = sum(path.stat().st_size for path in files) / 1e6
+        inputs = {"whole": files[0] if len(files) == 1 else everything, "line": one_line(scratch)}
         commands = {
-            (count, name): runs.tokenmill(vocabulary("llama-bpe"), path, scratch, count, flags)
+            (count, name): runs.tokenmill(vocabulary("llama-bpe"), path, scratch, count)
             for count in (1, 2)
             for name, path in inputs.items()
         }
         seconds = runs.in_turns(commands, args.rounds)
         one, two = (size / (seconds[count, "whole"] - seconds[count, "line"]) for count in (1, 2))
-        row(label, f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}")
+        row(label, f"{size:,.0f}", f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}")
 
 
 def main() -> None:
