@@ -131,3 +131,8 @@ def test_kept_values_keep_their_type_where_they_share_one(tmp_path: Path) -> Non
     assert kept[0] == {"n": 1.0, "mixed": "1", "rare": None, "tags": '["é"]', "big": "1"}
     assert set(kept[1].values()) == {None}
     assert kept[2] == {"n": 2.5, "mixed": "x", "rare": True, "tags": "{}", "big": str(2**70 + 1)}
+
+
+def test_bare_carriage_returns_are_named(tmp_path: Path) -> None:
+    result = read(saved(tmp_path, "a.jsonl", '{"text": "a"}\r{"text": "b"}\r'))
+    assert not result.texts and "bare carriage return" in result.rejects[1]

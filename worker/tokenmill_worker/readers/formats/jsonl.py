@@ -93,6 +93,8 @@ def _add_leniently(batch: RowBatch, number: int, line: bytes | bytearray) -> Non
 def _explain(error: json.JSONDecodeError) -> str:
     if error.doc.strip() in ("[", "{", "[{"):
         return "a record of JSONL must be on one line. If the file is a JSON array or is indented, name it .json."
+    if error.msg == "Extra data" and error.doc[error.pos - 1] == "\r":
+        return "its lines end in a bare carriage return, which JSON takes for a space. Save it with LF or CRLF."
     problem = error.msg.removesuffix(" at").removesuffix(" starting")
     near = quoted([error.doc[max(0, error.pos - 12) : error.pos + 12].strip()])
     return f"not valid JSON ({problem[0].lower()}{problem[1:]} at character {error.pos + 1}, near {near}). Mend it."
