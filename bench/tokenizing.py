@@ -87,15 +87,14 @@ def vocabularies(args: argparse.Namespace, scratch: Path) -> None:
 
 
 def workers(args: argparse.Namespace, scratch: Path) -> None:
-    """All corpora as one job, so that there are shards enough to share."""
-    everything = scratch / "everything"
-    everything.mkdir()
-    for kind in args.corpora:
-        os.link(corpus(kind), everything / f"{kind}.jsonl")
+    """Large jobs, so that there are shards enough to share."""
     header("Job", "MB", "One worker", "Two workers", "× one")
-    for label, files in {"All corpora": list(everything.iterdir()), "Linux's source": [corpus("linux")]}.items():
-        size = sum(path.stat().st_size for path in files) / 1e6
-        inputs = {"whole": files[0] if len(files) == 1 else everything, "line": one_line(scratch)}
+    for label, kinds in {"All corpora": args.corpora, "Linux's source": ["linux"]}.items():
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        for kind in kinds:
+            os.link(corpus(kind), folder / f"{kind}.jsonl")
+        size = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
+        inputs = {"whole": folder, "line": one_line(scratch)}
         commands = {
             (count, name): runs.tokenmill(vocabulary("llama-bpe"), path, scratch, count)
             for count in (1, 2)

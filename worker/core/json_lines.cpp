@@ -2,6 +2,8 @@
 
 #include <simdjson.h>
 
+#include "kernels/kernels.h"
+
 namespace tokenmill {
 
 namespace {
@@ -88,7 +90,7 @@ bool JsonLines::Parser::add_text(const char* line, size_t size, size_t readable,
 }
 
 JsonLines::JsonLines(std::vector<std::string> path, const std::string& instructions)
-    : path_(std::move(path)), kernels_(choose_kernels(instructions)), parser_(new Parser{kernels_}) {
+    : path_(std::move(path)), parser_(new Parser{choose_kernels(instructions)}) {
     if (path_.empty()) throw std::invalid_argument("the path must name a field");
 }
 
@@ -111,7 +113,7 @@ void JsonLines::parse(std::string_view data, size_t length, Texts& texts) {
         }
     }
     // The parser keeps buffers for the longest line that it has seen.
-    if (parser_->parser.capacity() > 16 << 20) parser_.reset(new Parser{kernels_});
+    if (parser_->parser.capacity() > 16 << 20) parser_.reset(new Parser{parser_->kernels});
 }
 
 }  // namespace tokenmill

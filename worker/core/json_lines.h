@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/kernels.h"
+#include "memory.h"
 
 namespace tokenmill {
 
@@ -30,7 +30,6 @@ private:
     struct Parser;
 
     std::vector<std::string> path_;
-    const Kernels& kernels_;
     std::unique_ptr<Parser> parser_;
 };
 

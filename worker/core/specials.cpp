@@ -24,13 +24,13 @@ void Specials::Openings::add(std::string_view text) {
 }
 
 template <class Visit>
-void Specials::Openings::for_each(const Kernels& kernels, std::string_view text, Span within, const char* batch_end,
-                                  Visit visit) {
+void Specials::for_each_opening(Openings& openings, std::string_view text, Span within, Visit visit) const {
     constexpr size_t kFew = 8;
+    auto& [list, pairs, clear_until] = openings;
     text = text.substr(0, within.end);
     for (size_t at = within.begin; at < text.size(); ++at) {
         if (const char* const here = &text[at]; list.size() <= kFew) {
-            if (clear_until <= here) clear_until = here + kernels.find_opening({here, batch_end}, list);
+            if (clear_until <= here) clear_until = here + kernels_.find_opening({here, batch_end_}, list);
             if ((at += static_cast<size_t>(clear_until - here)) >= text.size()) return;
         }
         const size_t second = at + 1 < text.size() ? static_cast<uint8_t>(text[at + 1]) : 0;
@@ -106,7 +106,7 @@ std::span<const Specials::Match> Specials::find(std::string_view text, Span with
     }
     claims_.clear();
     matches_.clear();
-    openings.for_each(kernels_, text, within, batch_end_, [&](uint32_t at) {
+    for_each_opening(openings, text, within, [&](uint32_t at) {
         const uint32_t special = allowed(longest_at(text.substr(at, within.end - at)), at, trust);
         if (special != kNone) claims_.push_back(claim(special, at));
     });

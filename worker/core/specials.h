@@ -51,8 +51,6 @@ private:
     // A quick test on the first two bytes, so that ordinary text never reaches the trie.
     struct Openings {
         void add(std::string_view text);
-        template <class Visit>
-        void for_each(const Kernels& kernels, std::string_view text, Span within, const char* batch_end, Visit visit);
 
         std::vector<Opening> list;
         std::bitset<1 << 16> pairs;
@@ -60,6 +58,8 @@ private:
         const char* clear_until = nullptr;
     };
 
+    template <class Visit>
+    void for_each_opening(Openings& openings, std::string_view text, Span within, Visit visit) const;
     uint32_t longest_at(std::string_view text) const;
     uint32_t allowed(uint32_t special, uint32_t at, const Trust& trust) const;
     void settle(std::string_view text, Span within, const Trust& trust);

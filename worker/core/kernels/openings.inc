@@ -15,11 +15,9 @@ size_t find_opening(std::string_view text, std::span<const Opening> openings) {
     for (; at + 65 <= size; at += 64) {
         if (const uint64_t found = openings_at(&text[at], openings)) return at + lowest(found);
     }
-    // Nothing past the text can be read, so the last block overlaps the one before it, or is a copy.
+    // Nothing past the text can be read, so the last block is a copy.
     char copy[65] = {};
-    const size_t last = size > 64 ? size - 65 : 0;
-    if (size <= 64) std::copy(text.begin(), text.end(), copy);
-    if (const uint64_t found = openings_at(size > 64 ? &text[last] : copy, openings))
-        return std::min(last + lowest(found), size - 1);
-    return size - 1;
+    text.copy(copy, 64, at);
+    const uint64_t found = openings_at(copy, openings);
+    return found ? std::min(at + lowest(found), size - 1) : size - 1;
 }

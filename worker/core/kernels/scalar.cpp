@@ -29,12 +29,7 @@ uint32_t smallest(const uint32_t* values) {
     return best;
 }
 
-// The inverted value that the bucket has for a key, or 0.
-inline uint64_t value_of(const PairTable::Bucket& bucket, uint64_t key) {
-    uint64_t found = 0;
-    for (int i = 0; i < 4; ++i) found |= bucket.inverted[i] & -uint64_t{bucket.keys[i] == key};
-    return found;
-}
+inline uint64_t value_of(const PairTable::Bucket& bucket, uint64_t key) { return bucket.value_of(key); }
 
 #include "kernels/body.inc"
 

@@ -14,6 +14,13 @@ public:
     struct alignas(64) Bucket {
         uint64_t keys[4];
         uint64_t inverted[4];
+
+        // The inverted value for a key, or 0.
+        uint64_t value_of(uint64_t key) const {
+            uint64_t found = 0;
+            for (int i = 0; i < 4; ++i) found |= inverted[i] & -uint64_t{keys[i] == key};
+            return found;
+        }
     };
 
     explicit PairTable(size_t capacity) : size_(capacity * 2 / 3 + 1), buckets_(size_) {}
@@ -26,9 +33,7 @@ public:
     uint64_t find(uint64_t key, const Bucket* bucket) const {
         while (key < bucket->keys[3]) [[unlikely]]
             bucket = after(bucket);
-        uint64_t found = 0;
-        for (int i = 0; i < 4; ++i) found |= bucket->inverted[i] & -uint64_t{bucket->keys[i] == key};
-        return ~found;
+        return ~bucket->value_of(key);
     }
     uint64_t find(uint32_t left, uint32_t right) const { return find(key(left, right), home(key(left, right))); }
 

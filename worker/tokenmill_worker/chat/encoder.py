@@ -18,7 +18,7 @@ from tokenmill_worker.batches import TextBatch, TokenBatch
 from tokenmill_worker.chat.renderer import Rendered, Renderer, Spellings
 from tokenmill_worker.chat.rows import read_chat
 from tokenmill_worker.chat.sandbox import Template
-from tokenmill_worker.chat.variables import FIELD, read_variables, sketch
+from tokenmill_worker.chat.variables import read_variables, sketch
 from tokenmill_worker.engines import Engine
 from tokenmill_worker.model import Model
 
@@ -134,7 +134,7 @@ class ChatEncoder:
         chat = read_chat(row, self._wanted)
         renderer = self._renderers[-1 if chat.tools else 0]
         template = renderer.template
-        variables = read_variables(row, template.inputs) if isinstance(row, dict) and FIELD in row else {}
+        variables = read_variables(row, template.inputs) if isinstance(row, dict) else {}
         if variables:
             sketches = {name: sketch(value, template.names) for name, value in variables.items()}
             renderer = self._renderer_for(template, json.dumps(sketches, sort_keys=True))

@@ -6,19 +6,19 @@ from typing import Any
 from tokenmill.errors import InputError
 from tokenmill_worker.chat.rows import parse_json
 
-FIELD = "chat_template_kwargs"
+_FIELD = "chat_template_kwargs"
 _RESERVED = frozenset(("messages", "tools", "add_generation_prompt", "chat_template", "bos_token", "eos_token"))
 _SKETCH_DEPTH = 4
 
 
 def read_variables(row: dict[str, Any], used: Container[str]) -> dict[str, Any]:
     """Those that the template uses. Null counts as absent, since Parquet fills it in for other rows' variables."""
-    given = parse_json(row.get(FIELD) or {}, f'"{FIELD}"')
+    given = parse_json(row.get(_FIELD) or {}, f'"{_FIELD}"')
     if not isinstance(given, dict):
-        raise InputError(f'"{FIELD}" is not an object')
+        raise InputError(f'"{_FIELD}" is not an object')
     variables = {name: value for name, value in given.items() if value is not None}
     for name in sorted(variables.keys() & _RESERVED):
-        raise InputError(f'"{FIELD}" cannot set "{name}"')
+        raise InputError(f'"{_FIELD}" cannot set "{name}"')
     return {name: value for name, value in variables.items() if name in used}
 
 

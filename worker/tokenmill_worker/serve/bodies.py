@@ -27,19 +27,23 @@ class Bodies:
     async def read(self, request: Request, kind: type) -> AsyncIterator[Any]:
         """The body is JSON whatever its content type says, since `curl -d` calls it a form."""
         _check_size(int(request.headers.get("content-length", 0)))
-        data = bytearray()
+        data, size = bytearray(), 0
         try:
             async for chunk in request.stream():
                 data += chunk
+                size += len(chunk)
                 self._held += len(chunk)
-                _check_size(len(data))
+                _check_size(size)
                 if self._held > MAX_SIZE_IN_ALL:
                     raise Refusal(503, f"The open requests hold over {MAX_SIZE_IN_ALL:,} bytes. Send this one again.")
-            yield _convert(_parse(data), kind, "body", strict=True)
+            body = _convert(_parse(data), kind, "body", strict=True)
+            # This frame lives until the answer is ready.
+            del data
+            yield body
         except ClientDisconnect:
             raise UsageError("The connection closed before the body ended.") from None
         finally:
-            self._held -= len(data)
+            self._held -= size
 
 
 def read_query(request: Request, kind: type) -> Any:
