@@ -3,12 +3,17 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill_worker.readers import columns
 from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.records import BATCH_SIZE, HELD_SIZE, Records
 from tokenmill_worker.readers.source import Source
+
+# Arrow's own allocator grows in steps of over 10 MB, at moments that depend on how far a thread has read ahead.
+# `ParquetFile` takes no pool, so this is set for the process.
+pa.set_memory_pool(pa.system_memory_pool())
 
 
 def _open(source: Source) -> pq.ParquetFile:
