@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tokenmill_worker.model import Model
+from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import vocabulary
 
 ROOT = Path(__file__).parent.parent

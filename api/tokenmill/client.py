@@ -195,7 +195,7 @@ class Client:
             elif name == "model" and value is not None:
                 changes[name] = str(value)
         spec = replace(spec, **changes)
-        if isinstance(spec, jobs.StagedSpec):
+        if isinstance(spec, jobs.LongSpec):
             # A wrong option is refused now, not when a worker comes to it.
             jobs.decode(jobs.encode(spec))
         return spec

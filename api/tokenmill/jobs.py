@@ -126,8 +126,8 @@ class MetadataFolderSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="metadat
 
 
 SmallSpec = TokenizeSpec | CountSpec | DecodeSpec | MetadataSpec
-StagedSpec = DatasetSpec | ExportSpec | MetadataFolderSpec
-Spec = SmallSpec | StagedSpec
+LongSpec = DatasetSpec | ExportSpec | MetadataFolderSpec
+Spec = SmallSpec | LongSpec
 SMALL_KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(SmallSpec))
 
 

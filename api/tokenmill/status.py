@@ -14,6 +14,10 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     state: State
     # Where a long job writes, without any credential.
     out: str | None = None
+    # Whether it replaces what is there.
+    overwrite: bool = False
+    # What a long job is doing, such as "tokenize" or "shuffle". The counts below are this phase's.
+    phase: str | None = None
     shards_done: int = 0
     # 0 until the job is planned.
     shards_total: int = 0
@@ -25,6 +29,7 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     size_total: int = 0
     # The share of `size_done` that an earlier run did, which a rate must leave out.
     size_resumed: int = 0
+    submitted: float | None = None
     started: float | None = None
     finished: float | None = None
     # Why nothing moves, such as 'waiting for a worker that serves "llama3"'.

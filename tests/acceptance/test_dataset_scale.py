@@ -21,12 +21,12 @@ if os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 from tokenmill import open_dataset
 from tokenmill.jobs import DatasetSpec, ExportSpec
-from tokenmill_worker.runner import Runner
+from tokenmill_worker.run.runner import Runner
 
 def run(spec):
     runner, tick = Runner(spec.model), lambda counts: None
     work = runner.begin(spec, tick)
-    for index in set(range(work.shards)) - set(work.done):
+    for index in set(range(work.tasks)) - set(work.done):
         runner.run_shard(spec, work.state, index, tick)
     return runner.finish(spec, work.state, tick)
 
@@ -106,7 +106,7 @@ def test_100_000_shards_are_planned_resumed_and_read_in_little_memory(tmp_path, 
     for count in (1000, 100_000):
         path, out = repeated(tmp_path / "a.jsonl", line, count), tmp_path / f"{count}"
         job = begin(str(path), out, "llama-bpe", shard_size=len(line))
-        assert job.work.shards == count and len(json.dumps(job.work.state)) < 2000
+        assert job.work.tasks == count and len(json.dumps(job.work.state)) < 2000
         job.shard(0)
         copy_first_part(out, job.work.key, count)
         finishing = peak(tokenizing(path, out, shard_size=len(line)))

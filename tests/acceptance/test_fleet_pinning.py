@@ -13,9 +13,9 @@ from tests.support.fleet import Daemon
 from tests.support.models import smollm2
 from tests.support.redis import RedisServer
 from tokenmill import Client
-from tokenmill_worker.daemon.roles import assign_roles
-from tokenmill_worker.daemon.settings import Placement
 from tokenmill_worker.llama import can_offload
+from tokenmill_worker.run.fleet.roles import assign_roles
+from tokenmill_worker.run.fleet.settings import Placement
 from tools.llama_source import vocabulary
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVML and CPU affinity exist only on Linux")
@@ -43,7 +43,7 @@ def cores(library: Path, monkeypatch: pytest.MonkeyPatch) -> tuple[int, int]:
 def place(gpus: str, **env: str) -> object:
     """In a process of its own, since the loader reads LD_LIBRARY_PATH only at the start."""
     code = (
-        "import json, sys; from tokenmill_worker.daemon.pinning import place\n"
+        "import json, sys; from tokenmill_worker.run.fleet.pinning import place\n"
         "try: print(json.dumps([[one.gpu, one.cores] for one in place(sys.argv[1])]))\n"
         "except ValueError as error: print(json.dumps(str(error)))"
     )

@@ -21,8 +21,8 @@ from tokenmill.errors import (
     UsageError,
 )
 from tokenmill.jobs import MetadataSpec
-from tokenmill_worker.local import dispatcher, pool
-from tokenmill_worker.tasks import STAGED
+from tokenmill_worker.run.local import dispatcher, pool
+from tokenmill_worker.steps import STEPS
 from tools.llama_source import vocabulary
 
 SPM = vocabulary("llama-spm")
@@ -30,7 +30,7 @@ SPM = vocabulary("llama-spm")
 
 @pytest.fixture
 def client(monkeypatch):
-    monkeypatch.setitem(STAGED, "export", "tests.support.scripted_job")
+    monkeypatch.setitem(STEPS, "export", "tests.support.scripted_job")
     monkeypatch.setattr(pool, "RETRY_DELAYS", (0.01, 0.02))
     with Client(workers=2) as client:
         yield client
@@ -199,8 +199,8 @@ def test_workers_die_with_a_killed_parent(tmp_path, forks):
     (tmp_path / "0").write_text("hang")
     script = f"""
         import os, sys, tokenmill
-        from tokenmill_worker.tasks import STAGED
-        STAGED["export"] = "tests.support.scripted_job"
+        from tokenmill_worker.steps import STEPS
+        STEPS["export"] = "tests.support.scripted_job"
         job = tokenmill.Client().export({str(tmp_path)!r}, out="out", format="raw")
         if {forks}: os.fork()
         sys.stdin.read()

@@ -14,7 +14,7 @@ from tests.support.serve import Server
 from tests.support.texts import hard_texts
 from tokenmill import read_metadata
 from tokenmill.gguf import write_vocabulary
-from tokenmill_worker.model import Model
+from tokenmill_worker.tokenizer.model import Model
 
 pytestmark = pytest.mark.extended
 

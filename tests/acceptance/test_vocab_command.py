@@ -10,7 +10,7 @@ from tests.support.models import smollm2
 from tests.support.reference import VOCABULARIES, Reference
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import read_metadata
-from tokenmill_worker.model import Model
+from tokenmill_worker.tokenizer.model import Model
 from tokenmill_worker.vocab import write_vocab
 from tools.llama_source import vocabulary
 

@@ -11,8 +11,8 @@ from tests.support.chats import CHATML, DATE, TOOLS, assistant, call, chat_model
 from tests.support.reference import Reference, shipped_model
 from tokenmill import Chat
 from tokenmill.errors import ModelError
-from tokenmill_worker.chat import ChatBatch, ChatEncoder
-from tokenmill_worker.model import Model
+from tokenmill_worker.tokenizer.chat import ChatBatch, ChatEncoder
+from tokenmill_worker.tokenizer.model import Model
 
 LLAMA_2 = (
     "{% for m in messages %}{% if m.role == 'user' %}{{ bos_token }}[INST] {{ m.content.strip() }} [/INST]"

@@ -11,9 +11,9 @@ from tests.support.chats import DATE, TOOLS, assistant, call, marked, result, sh
 from tests.support.llama_server import llama_server
 from tests.support.models import SMOLLM2, original, smollm2
 from tokenmill import Chat
-from tokenmill_worker.batches import TokenBatch
-from tokenmill_worker.chat import ChatEncoder
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.tokenizer.chat import ChatEncoder
+from tokenmill_worker.tokenizer.model import Model
 
 pytestmark = pytest.mark.extended
 
@@ -54,7 +54,7 @@ def server() -> Iterator[httpx.Client]:
         yield client
 
 
-def encode(model: Model, chat: Any, *, training: bool, template: str | None = None) -> TokenBatch:
+def encode(model: Model, chat: Any, *, training: bool, template: str | None = None) -> Documents:
     tokens = ChatEncoder(model, template=template, date=DATE).encode(model.engine(), [chat], training=training).tokens
     assert not tokens.refused
     return tokens

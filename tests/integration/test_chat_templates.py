@@ -10,9 +10,9 @@ import pytest
 from tests.chat_templates import CHATS, HEADER, PAGE, encode, table_row
 from tests.support.chats import DATE, TOOLS, assistant, call, result, shown, stand_in, templates, user
 from tests.support.mask_oracle import expected_mask
-from tokenmill_worker.batches import TokenBatch
-from tokenmill_worker.chat import ChatEncoder
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.tokenizer.chat import ChatEncoder
+from tokenmill_worker.tokenizer.model import Model
 
 # Where a template's generation prompt disagrees with its own turns, this is still the header.
 HEADERS = {
@@ -37,7 +37,7 @@ def listed() -> list[str]:
     return PAGE.read_text().partition(HEADER)[2].splitlines(keepends=True)
 
 
-def mask_of(tokens: TokenBatch, index: int) -> list[int]:
+def mask_of(tokens: Documents, index: int) -> list[int]:
     assert tokens.mask is not None
     return tokens.mask[tokens.offsets[index] : tokens.offsets[index + 1]].tolist()
 

@@ -28,8 +28,8 @@ from tests.support.reference import reference, shipped_model
 from tokenmill import layout, open_dataset, storage
 from tokenmill.dataset.verify import find_faults
 from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, PassingError, StorageError
-from tokenmill_worker.engines.native import NativeEngine
-from tokenmill_worker.model import Model
+from tokenmill_worker.tokenizer.engines.native import NativeEngine
+from tokenmill_worker.tokenizer.model import Model
 
 TEXTS = sentences(120)
 SMALL = {"shard_size": 5000}
@@ -220,7 +220,7 @@ def test_a_failed_run_that_stored_a_part_or_runs_again_is_not_replaced(tmp_path)
         for index in stored:
             job.shard(index)
         with pytest.raises(InputError):
-            job.shard(job.work.shards - 1)
+            job.shard(job.work.tasks - 1)
         if not stored:
             job.begin()
         with pytest.raises(DatasetError, match="another plan"):
@@ -283,7 +283,7 @@ def test_a_worker_with_another_model_or_release_hands_the_shard_back(corpus, tmp
     with pytest.raises(IncompatibleWorkerError, match="fingerprint"):
         job.shard(0)
     job.model = shipped_model("gpt-2")
-    monkeypatch.setattr("tokenmill_worker.tasks.dataset.shard.OUTPUT_VERSION", 99)
+    monkeypatch.setattr("tokenmill_worker.steps.tokenize.shard.OUTPUT_VERSION", 99)
     with pytest.raises(IncompatibleWorkerError, match="output version"):
         job.shard(0)
     assert not contents(tmp_path / "out", layout.TOKENS)
@@ -312,7 +312,7 @@ def test_an_error_in_a_background_sync_fails_the_part(corpus, tmp_path, monkeypa
             raise OSError(errno.EIO, os.strerror(errno.EIO))
 
     job = begin(corpus, tmp_path / "out")
-    monkeypatch.setattr("tokenmill_worker.tasks.dataset.streams.BLOCK_SIZE", 1024)
+    monkeypatch.setattr("tokenmill_worker.store.streams.BLOCK_SIZE", 1024)
     monkeypatch.setattr(os, "fsync", sync)
     with pytest.raises(PassingError, match="Input/output error"):
         job.shard(0)
@@ -322,7 +322,7 @@ def test_an_error_in_a_background_sync_fails_the_part(corpus, tmp_path, monkeypa
 @pytest.mark.parametrize("block_size", [1001, 4096])
 def test_arrays_written_in_blocks_are_whole(corpus, out, monkeypatch, block_size):
     """A direct write of 1001 bytes is refused, as all are on some file systems."""
-    monkeypatch.setattr("tokenmill_worker.tasks.dataset.streams.BLOCK_SIZE", block_size)
+    monkeypatch.setattr("tokenmill_worker.store.streams.BLOCK_SIZE", block_size)
     assert tokenize(corpus, out)["tokens"] > block_size
     assert_sound(out)
 
@@ -386,7 +386,7 @@ def test_a_resume_on_a_later_day_keeps_the_plans_date(tmp_path, monkeypatch):
     path = saved(tmp_path / "a.jsonl", jsonl([chat_row("Day?", "Today")] * 4))
     options = {"chat": True, "chat_template": "{{ strftime_now('%Y') }}" + CHATML, "shard_size": 200}
     with monkeypatch.context() as patch:
-        patch.setattr("tokenmill_worker.tasks.dataset.planning.date", Past)
+        patch.setattr("tokenmill_worker.steps.tokenize.planning.date", Past)
         begin(path, tmp_path / "out", "qwen2", **options).shard(0)
     tokenize(path, tmp_path / "out", "qwen2", **options)
     dataset = open_dataset(tmp_path / "out")
@@ -394,7 +394,7 @@ def test_a_resume_on_a_later_day_keeps_the_plans_date(tmp_path, monkeypatch):
 
 
 def test_long_lists_are_paged(corpus, out, monkeypatch):
-    monkeypatch.setattr("tokenmill_worker.tasks.dataset.pages.PAGE_SIZE", 400)
+    monkeypatch.setattr("tokenmill_worker.store.pages.PAGE_SIZE", 400)
     job = begin(corpus, out, shard_size=1500)
     job.shard(7)
     assert Steps(job.spec, job.model).begin().work.done == [7]

@@ -16,8 +16,8 @@ from tests.support.reference import reference, shipped_model
 from tests.support.texts import variant
 from tokenmill import open_dataset
 from tokenmill.errors import InputError, ModelError, UsageError
-from tokenmill_worker.model import Model
-from tokenmill_worker.tasks.dataset import stored_rejects
+from tokenmill_worker.steps.tokenize import stored_rejects
+from tokenmill_worker.tokenizer.model import Model
 
 TEXTS = sentences(200)
 
@@ -93,7 +93,7 @@ def test_max_rejects_is_for_the_whole_dataset_and_may_change_between_runs(tmp_pa
         tokenize(path, tmp_path / "out", shard_size=2000, max_rejects=3)
     assert not (tmp_path / "out/manifest.json").exists()
     job = begin(path, tmp_path / "out", shard_size=2000, max_rejects=4)
-    assert (len(job.work.done), job.work.totals.rejected) == (job.work.shards, 4)
+    assert (len(job.work.done), job.work.totals.rejected) == (job.work.tasks, 4)
     assert job.complete()["documents"] == 196
     with pytest.raises(InputError, match="line 50: "):
         tokenize(path, tmp_path / "out", shard_size=2000)

@@ -11,8 +11,8 @@ from bench import corpora
 from tests.support.models import t5
 from tests.support.reference import VOCABULARIES, Reference, reference, shipped_model
 from tests.support.texts import hard_texts, listed
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import vocabulary
 
 pytestmark = pytest.mark.extended
@@ -58,8 +58,8 @@ def test_a_converted_unigram_model():
 HUGE_DOCUMENT = """
 import resource, sys
 import numpy as np
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.model import Model
 
 path, unit, count, out = sys.argv[1:]
 batch = TextBatch.of([unit.encode() * int(count)])

@@ -5,9 +5,9 @@ import pytest
 from tests.support.texts import hard_documents, listed, variant
 from tokenmill.errors import AuditError, ModelError, UsageError
 from tokenmill_worker import _core
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.engines import Audited, audit, pack
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.engines import Audited, audit, pack
+from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import vocabulary
 
 OPTIONS = {"add_special": True, "parse_special": False}

@@ -8,9 +8,9 @@ from tests.support.reference import Reference, reference, shipped_model
 from tests.support.texts import hard_texts, listed, variant
 from tokenmill import Trusted
 from tokenmill.errors import InputError
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.engines import pack
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.engines import pack
+from tokenmill_worker.tokenizer.model import Model
 
 
 @pytest.fixture(params=["native", "llama.cpp"])

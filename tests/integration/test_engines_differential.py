@@ -8,9 +8,9 @@ from tests.support.reference import VOCABULARIES, reference, shipped_model
 from tests.support.texts import hard_documents, hard_texts, listed
 from tokenmill import Trusted
 from tokenmill_worker import _core
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.engines import pack
-from tokenmill_worker.engines.native import NativeEngine
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.engines import pack
+from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tools.llama_source import vocabulary
 
 SEPARATOR = b"\n__ggml_vocab_test__\n"

@@ -5,10 +5,10 @@ import pytest
 from tests.support.reference import Reference, reference, shipped_model
 from tests.support.texts import listed, tiny, variant
 from tokenmill.errors import ModelError
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.engines import Audited, pack
-from tokenmill_worker.engines.hazards import MAX_DOCUMENT_SIZE, MAX_SLOW_RUN, MAX_SPECIAL_TOKENS, MAX_UNBROKEN
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.engines import Audited, pack
+from tokenmill_worker.tokenizer.engines.hazards import MAX_DOCUMENT_SIZE, MAX_SLOW_RUN, MAX_SPECIAL_TOKENS, MAX_UNBROKEN
+from tokenmill_worker.tokenizer.model import Model
 
 ENGINES = ("native", "llama.cpp")
 

@@ -34,8 +34,8 @@ from tokenmill.cli.export import FORMATS
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec, Format
 from tokenmill_worker.exporters import EXPORTERS, Rows
-from tokenmill_worker.model import Model
-from tokenmill_worker.tasks.export.packing import best_fit, pack
+from tokenmill_worker.steps.export.packing import best_fit, pack
+from tokenmill_worker.tokenizer.model import Model
 
 TEXTS = [*sentences(299), ""]
 EOS = 50256
@@ -70,7 +70,7 @@ def small_blocks(monkeypatch):
         "writing.BATCH_WEIGHT": 900,
         "job.TASK_WEIGHT": 2500,
     }.items():
-        monkeypatch.setattr(f"tokenmill_worker.tasks.export.{name}", value)
+        monkeypatch.setattr(f"tokenmill_worker.steps.export.{name}", value)
     monkeypatch.setattr("tokenmill_worker.exporters.megatron.INDEX_STEP", 50)
 
 

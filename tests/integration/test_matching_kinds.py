@@ -21,8 +21,8 @@ from tests.support.small_vocabularies import (
     write,
 )
 from tokenmill import gguf
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import vocabulary
 
 ATOMS = (

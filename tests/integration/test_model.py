@@ -16,9 +16,10 @@ from tests.support.texts import hard_texts, listed, variant
 from tokenmill import gguf
 from tokenmill.errors import ModelError
 from tokenmill.gguf.writer import encode_header
-from tokenmill_worker import llama, model_cache
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.model import Model
+from tokenmill_worker import llama
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer import model_cache
+from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import vocabulary
 
 SPM = str(vocabulary("llama-spm"))
@@ -159,7 +160,7 @@ def test_an_open_model_outlives_its_file(tmp_path, cache, change):
 def test_workers_that_start_at_once_agree_and_stay_light():
     script = """if True:
         import json, sys
-        from tokenmill_worker.model import Model
+        from tokenmill_worker.tokenizer.model import Model
         model = Model.open(sys.argv[1])
         print(json.dumps([model.fingerprint, model.engine().name, "llama_cpp" in sys.modules]))
     """

@@ -9,7 +9,7 @@ from tokenmill.errors import IncompatibleWorkerError, InputError, JobError, Pass
 from tokenmill.queue import unread
 from tokenmill.queue.consumer import Consumer, Step
 from tokenmill.queue.records import WINDOW
-from tokenmill_worker.tasks import Counts, Work
+from tokenmill_worker.steps import Counts, Phase
 
 
 def drain(worker: Consumer) -> list[Step]:
@@ -184,7 +184,7 @@ def test_the_backlog_counts_a_job_that_no_daemon_has_seen(queues: Queues) -> Non
     assert queues.backlog() == 2
     step = take(worker)
     assert queues.backlog() == 2
-    worker.complete_plan(step.lease, Work(key="plan", shards=40))
+    worker.complete_plan(step.lease, Phase(name="tokenize", key="plan", tasks=40))
     assert queues.backlog() == 41
     queues.client.cancel(job)
     assert (queues.backlog(), queues.lasting_keys()) == (0, set())

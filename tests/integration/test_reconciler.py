@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.redis import RedisServer
 from tests.support.tasks import MODEL, Queues, small, take
-from tokenmill_worker.daemon import reconciler as module
-from tokenmill_worker.daemon.reconciler import Reconciler
-from tokenmill_worker.daemon.settings import Settings
+from tokenmill_worker.run.fleet import reconciler as module
+from tokenmill_worker.run.fleet.reconciler import Reconciler
+from tokenmill_worker.run.fleet.settings import Settings
 
 LEASE = 10
 

@@ -12,7 +12,7 @@ import pytest
 from tests.support.small_vocabularies import BYTE_SPELLINGS, assert_exact, native, pair_merges, runs_of, write
 from tokenmill import gguf
 from tokenmill_worker import _core
-from tokenmill_worker.batches import TextBatch
+from tokenmill_worker.documents import TextBatch
 from tools.llama_source import llama_source, vocabulary
 
 NAMES = sorted(set(re.findall(r'tokenizer_pre == "([^"]+)"', (llama_source() / "src/llama-vocab.cpp").read_text())))

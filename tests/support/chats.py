@@ -12,8 +12,8 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenmill import gguf
-from tokenmill_worker.batches import TokenBatch
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import llama_source, vocabulary
 
 DATE = "2025-03-04"
@@ -111,7 +111,7 @@ def stand_in(folder: Path, name: str) -> Model:
     return Model.open(str(path))
 
 
-def shown(model: Model, tokens: TokenBatch, index: int = 0) -> str:
+def shown(model: Model, tokens: Documents, index: int = 0) -> str:
     """A document's pieces, with each masked-in run between « and »."""
     assert tokens.mask is not None and index not in tokens.refused, tokens.refused
     mask = tokens.mask[int(tokens.offsets[index]) : int(tokens.offsets[index + 1])].tolist()

@@ -7,13 +7,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from tests.support.reference import shipped_model
 from tokenmill import open_dataset, storage
 from tokenmill.jobs import DatasetSpec, ExportSpec
-from tokenmill_worker.model import Model
-from tokenmill_worker.tasks import STAGED, Context, Counts
+from tokenmill_worker.steps import STEPS, Context, Counts, Phase
+from tokenmill_worker.tokenizer.model import Model
 
 _WORDS = ("the", "mill", "grinds", "slowly,", "Größe", "42", "世界", "tokens.\n", "🦙", "and", "x = 1;")
 
@@ -48,24 +49,37 @@ class Steps:
 
     def __init__(self, spec: DatasetSpec | ExportSpec, model: Model | None = None) -> None:
         self.spec, self.model = spec, model
-        self._stages = import_module(STAGED[spec.kind])
+        self._step = import_module(STEPS[spec.kind])
 
     def begin(self, tick: Callable[[Counts], None] = lambda counts: None) -> "Steps":
-        self.work = self._stages.begin(self.spec, Context(lambda: self.model, tick))
-        # A dispatcher carries the state as JSON.
-        self._state = json.loads(json.dumps(self.work.state))
+        self.work = self._carried(self._step.advance(self.spec, None, Context(lambda: self.model, tick)))
         return self
 
     def shard(self, index: int, tick: Callable[[Counts], None] = lambda counts: None) -> Counts:
-        return self._stages.run_shard(self.spec, self._state, index, Context(lambda: self.model, tick))
+        model = self.model if self.work.needs == "vocabulary" else None
+        return self._step.run(self.spec, self.work, index, Context(lambda: model, tick))
+
+    def advance(self, tick: Callable[[Counts], None] = lambda counts: None) -> dict[str, Any] | None:
+        """End the phase. Returns the job's result after the last one."""
+        outcome = self._step.advance(self.spec, self.work, Context(tick=tick))
+        if isinstance(outcome, dict):
+            return outcome
+        self.work = self._carried(outcome)
+        return None
 
     def finish(self, tick: Callable[[Counts], None] = lambda counts: None) -> dict[str, Any]:
-        return self._stages.finish(self.spec, self._state, Context(lambda: self.model, tick))
+        """End the phase, and run all that follow it."""
+        return self.advance(tick) or self.complete()
 
     def complete(self) -> dict[str, Any]:
-        for index in sorted(set(range(self.work.shards)) - set(self.work.done), reverse=True):
+        for index in sorted(set(range(self.work.tasks)) - set(self.work.done), reverse=True):
             self.shard(index)
         return self.finish()
+
+    @staticmethod
+    def _carried(phase: Phase) -> Phase:
+        """A dispatcher carries a phase as JSON."""
+        return msgspec.json.decode(msgspec.json.encode(phase), type=Phase)
 
 
 def begin(inputs: str | list[str], out: Path | str | None, model: str | Model = "gpt-2", **options: Any) -> Steps:

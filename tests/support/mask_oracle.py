@@ -12,7 +12,7 @@ from os.path import commonprefix
 from typing import Any
 
 from tests.support.chats import plain_render
-from tokenmill_worker.model import Model
+from tokenmill_worker.tokenizer.model import Model
 
 # Earlier turns of gpt-oss and Solar end with this, although it does not stop generation.
 _SOFT_END = "<|end|>"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import llama_cpp
 
-from tokenmill_worker.model import Model
+from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import vocabulary
 
 VOCABULARIES = (

@@ -12,15 +12,15 @@ from typing import Any
 
 from tokenmill.errors import IncompatibleWorkerError, PassingError
 from tokenmill.jobs import DatasetSpec
-from tokenmill_worker.runner import Runner
-from tokenmill_worker.tasks import STAGED, Context, Counts, Work
+from tokenmill_worker.run.runner import Runner
+from tokenmill_worker.steps import STEPS, Context, Counts, Phase
 
 # A small job with this document kills its worker.
 POISON = "poison"
 
 
 def install() -> None:
-    STAGED["dataset"] = __name__
+    STEPS["dataset"] = __name__
     run_small = Runner.run_small
 
     def run_or_die(runner: Runner, specs: Any) -> Any:
@@ -41,12 +41,16 @@ def release(out: Path) -> None:
     (out / "released").touch()
 
 
-def begin(spec: DatasetSpec, context: Context) -> Work:
+def advance(spec: DatasetSpec, finished: Phase | None, context: Context) -> Phase | dict[str, Any]:
+    return finish(spec, finished.state, context) if finished else begin(spec, context)
+
+
+def begin(spec: DatasetSpec, context: Context) -> Phase:
     Path(str(spec.out)).mkdir(exist_ok=True)
-    return Work(key="scripted", shards=len(spec.inputs))
+    return Phase(name="tokenize", key="scripted", tasks=len(spec.inputs))
 
 
-def run_shard(spec: DatasetSpec, state: dict[str, Any], index: int, context: Context) -> Counts:
+def run(spec: DatasetSpec, phase: Phase, index: int, context: Context) -> Counts:
     out = Path(str(spec.out))
     earlier = len(tries(out, index))
     (out / f"{index}.{os.getpid()}.{time.time_ns()}").touch()

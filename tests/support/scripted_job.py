@@ -13,19 +13,23 @@ from typing import Any
 
 from tokenmill.errors import InputError, PassingError
 from tokenmill.jobs import ExportSpec
-from tokenmill_worker.local import brood
-from tokenmill_worker.runner import Runner
-from tokenmill_worker.tasks import STAGED, Context, Counts, Work
+from tokenmill_worker.run.local import brood
+from tokenmill_worker.run.runner import Runner
+from tokenmill_worker.steps import STEPS, Context, Counts, Phase
 
 
-def begin(spec: ExportSpec, context: Context) -> Work:
+def advance(spec: ExportSpec, finished: Phase | None, context: Context) -> Phase | dict[str, Any]:
+    return finish(spec, finished.state, context) if finished else begin(spec, context)
+
+
+def begin(spec: ExportSpec, context: Context) -> Phase:
     shards = int(Path(spec.source, "shards").read_text())
     context.expect(shards)
     _act(spec, "begin", context)
-    return Work(key="plan", shards=shards, size=100 * shards, state={"shards": shards})
+    return Phase(name="tokenize", key="plan", tasks=shards, size=100 * shards, state={"shards": shards})
 
 
-def run_shard(spec: ExportSpec, state: dict[str, Any], index: int, context: Context) -> Counts:
+def run(spec: ExportSpec, phase: Phase, index: int, context: Context) -> Counts:
     _act(spec, str(index), context)
     return Counts(size=100, documents=1, tokens=10)
 
@@ -67,6 +71,6 @@ def _run_small_or_die(runner: Runner, specs: Sequence[Any], run_small: Any = Run
 
 
 # A nursery imports the module of a worker's first task, so this reaches every worker that it forks afterwards.
-STAGED["export"] = __name__
+STEPS["export"] = __name__
 brood.FROZEN_SECONDS = 0.5
 Runner.run_small = _run_small_or_die

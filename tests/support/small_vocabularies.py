@@ -8,9 +8,9 @@ from typing import Any
 
 from tests.support.reference import Reference
 from tokenmill import gguf
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.engines.native import NativeEngine
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.engines.native import NativeEngine
+from tokenmill_worker.tokenizer.model import Model
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5
 

@@ -13,7 +13,7 @@ from tokenmill.queue import overview
 from tokenmill.queue.connection import Connection
 from tokenmill.queue.consumer import Consumer, Step
 from tokenmill.status import WorkerInfo
-from tokenmill_worker.tasks import Counts, Work
+from tokenmill_worker.steps import Counts, Phase
 
 MODEL = "m"
 SHARD = Counts(size=100, documents=10, tokens=30)
@@ -45,7 +45,9 @@ class Queues:
         job, worker = self.client.submit(dataset(out, **options)), self.worker("planner")
         others = [other.id for other in self.client.fleet().jobs if other.id != job]
         totals = sum([SHARD] * len(done or []), Counts())
-        work = Work(key="plan", shards=shards, done=done or [], size=shards * SHARD.size, totals=totals)
+        work = Phase(
+            name="tokenize", key="plan", tasks=shards, done=done or [], size=shards * SHARD.size, totals=totals
+        )
         worker.complete_plan(take(worker, others).lease, work)
         return job
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill import Trusted, gguf
-from tokenmill_worker.batches import TokenBatch
-from tokenmill_worker.model import Vocabulary
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.tokenizer.model import Vocabulary
 from tools.llama_source import vocabulary as shipped
 
 _SPACES = (*" \t\n\r\v\f", "\r\n", *"\x1c\x85\xa0\u1680\u2003\u2028\u202f\u3000\u200b\ufeff▁")
@@ -83,7 +83,7 @@ def hard_documents(vocabulary: Vocabulary, count: int, *, seed: int = 0) -> Iter
         yield document
 
 
-def listed(tokens: TokenBatch) -> list[list[int]]:
+def listed(tokens: Documents) -> list[list[int]]:
     return [tokens.document(index).tolist() for index in range(len(tokens))]
 
 

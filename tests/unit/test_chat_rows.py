@@ -9,8 +9,8 @@ import pytest
 from tests.support.chats import TOOLS, assistant, user
 from tokenmill import Chat
 from tokenmill.errors import InputError, LimitError
-from tokenmill_worker.chat.rows import MAX_MESSAGES, read_chat
-from tokenmill_worker.chat.skeleton import MAX_DEPTH, Skeleton
+from tokenmill_worker.tokenizer.chat.rows import MAX_MESSAGES, read_chat
+from tokenmill_worker.tokenizer.chat.skeleton import MAX_DEPTH, Skeleton
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 MESSAGES = [SYSTEM, user("Hi"), assistant("Hello")]

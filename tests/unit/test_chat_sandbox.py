@@ -6,8 +6,8 @@ from typing import Any
 import pytest
 
 from tokenmill.errors import InputError, LimitError, UsageError
-from tokenmill_worker.chat import sandbox
-from tokenmill_worker.chat.sandbox import Template
+from tokenmill_worker.tokenizer.chat import sandbox
+from tokenmill_worker.tokenizer.chat.sandbox import Template
 
 
 def render(source: str, **variables: Any) -> str:

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from tests.support.reference import reference, shipped_model
 from tokenmill import gguf
 from tokenmill_worker import _core
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.engines.native import NativeEngine
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.engines.native import NativeEngine
+from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import vocabulary
 
 

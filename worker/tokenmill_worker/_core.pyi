@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill_worker.batches import Buffer
+from tokenmill_worker.documents import Buffer
 
 class Unsupported(Exception):
     """The vocabulary has a kind or setting that the core lacks."""

@@ -17,7 +17,7 @@ def command(name: str) -> ModuleType:
 
 
 def local_dispatcher(workers: int | None) -> "Dispatcher":
-    from tokenmill_worker.local.dispatcher import LocalDispatcher
+    from tokenmill_worker.run.local.dispatcher import LocalDispatcher
 
     return LocalDispatcher(workers, may_fork=_may_fork)
 

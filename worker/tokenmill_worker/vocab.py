@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tokenmill import gguf, storage
 from tokenmill.errors import ModelError, UsageError
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.model import Model
 
 
 def write_vocab(location: str, out: str, *, tokens: Sequence[str] = (), control_tokens: Sequence[str] = ()) -> Model:

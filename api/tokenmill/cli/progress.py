@@ -15,7 +15,7 @@ from tokenmill.errors import JobTimeoutError, TokenmillError
 
 if TYPE_CHECKING:
     from tokenmill.client import Job
-    from tokenmill.jobs import SmallSpec, StagedSpec
+    from tokenmill.jobs import LongSpec, SmallSpec
     from tokenmill.status import JobStatus
 
 Result = TypeVar("Result")
@@ -27,7 +27,7 @@ BAR_WIDTH = 20
 RESUME = "Run the same command again to resume."
 
 
-def run_job(args: argparse.Namespace, spec: "StagedSpec", *, resume: str = RESUME) -> dict[str, Any] | None:
+def run_job(args: argparse.Namespace, spec: "LongSpec", *, resume: str = RESUME) -> dict[str, Any] | None:
     """Submit a long job and follow it. With `--detach`, print its id and return None."""
     detach = getattr(args, "detach", False)
     if detach:

@@ -60,7 +60,7 @@ class Plan(Protocol):
     @property
     def key(self) -> str: ...
     @property
-    def shards(self) -> int: ...
+    def tasks(self) -> int: ...
     @property
     def done(self) -> Collection[int]: ...
     @property
@@ -135,8 +135,8 @@ class Consumer:
     def complete_plan(self, lease: Lease, work: Plan) -> None:
         plan = {
             "key": re.sub("[^A-Za-z0-9]", "", work.key)[:8],
-            "shards": work.shards,
-            "todo": sorted(set(range(work.shards)).difference(work.done)),
+            "shards": work.tasks,
+            "todo": sorted(set(range(work.tasks)).difference(work.done)),
             "size": work.size,
             "totals": msgspec.to_builtins(work.totals),
             "handover": msgspec.json.encode(work.state).decode(),

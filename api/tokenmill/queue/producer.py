@@ -40,7 +40,7 @@ class Submission:
         return cls(_staged_id(spec), spec.kind, model, payload, secrets.token_hex(8), max_rejects, out)
 
 
-def _staged_id(spec: jobs.StagedSpec) -> str:
+def _staged_id(spec: jobs.LongSpec) -> str:
     """The same command gives the same id, so that running it again attaches to the job."""
     options = msgspec.to_builtins(spec)
     options.pop("run", None)

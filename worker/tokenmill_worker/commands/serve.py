@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
     from tokenmill import storage
     from tokenmill.async_client import AsyncClient
-    from tokenmill_worker.daemon import logs
+    from tokenmill_worker.run.fleet import logs
     from tokenmill_worker.serve.server import listen, serve
 
     logs.configure(args.log_format)

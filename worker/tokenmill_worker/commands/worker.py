@@ -66,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import logging
 
-    from tokenmill_worker.daemon import logs
+    from tokenmill_worker.run.fleet import logs
 
     options.require_redis(args, "`tokenmill worker`")
     logs.configure(args.log_format)
@@ -87,11 +87,11 @@ def _run_daemon(args: argparse.Namespace) -> None:
 
     from tokenmill import storage
     from tokenmill_worker.cpus import usable_cores
-    from tokenmill_worker.daemon import monitor, pinning
-    from tokenmill_worker.daemon.reconciler import Reconciler
-    from tokenmill_worker.daemon.roles import assign_roles
-    from tokenmill_worker.daemon.settings import Settings
-    from tokenmill_worker.daemon.supervisor import Daemon
+    from tokenmill_worker.run.fleet import monitor, pinning
+    from tokenmill_worker.run.fleet.reconciler import Reconciler
+    from tokenmill_worker.run.fleet.roles import assign_roles
+    from tokenmill_worker.run.fleet.settings import Settings
+    from tokenmill_worker.run.fleet.supervisor import Daemon
 
     for name in ("lease", "reconcile", "stall"):
         if not getattr(args, name):

@@ -8,8 +8,8 @@ import orjson
 
 from tokenmill import storage
 from tokenmill.errors import ModelError, UsageError
-from tokenmill_worker.batches import TextBatch
-from tokenmill_worker.model import Model
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer.model import Model
 
 _UNUSED_TYPE = 5
 

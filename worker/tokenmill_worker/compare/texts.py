@@ -9,7 +9,7 @@ from tokenmill import storage
 from tokenmill.errors import InputError
 from tokenmill_worker import readers
 from tokenmill_worker.compare.sides import GGUFSide, Side
-from tokenmill_worker.engines.certify import probes
+from tokenmill_worker.tokenizer.engines.certify import probes
 
 _SHARD_SIZE = 64_000_000
 # Pre-tokenizers differ in where they cut between such things.

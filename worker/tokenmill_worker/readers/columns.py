@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill_worker import _core
-from tokenmill_worker.batches import TextBatch
+from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
 from tokenmill_worker.readers.rows import RowBatch, no_text, quoted
 from tokenmill_worker.readers.source import Source

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import UsageError
-from tokenmill_worker.batches import TextBatch
+from tokenmill_worker.documents import TextBatch
 
 if TYPE_CHECKING:
     import pyarrow

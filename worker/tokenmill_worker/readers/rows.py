@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill_worker import _core
-from tokenmill_worker.batches import TextBatch
+from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers.records import BATCH_SIZE, Records, Reject
 from tokenmill_worker.readers.source import NOT_UTF8, Source
 

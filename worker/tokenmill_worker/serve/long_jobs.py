@@ -175,7 +175,7 @@ def _read_rejected(out: str, query: RejectedQuery) -> list[RejectedRecord]:
 
 
 def _read_rejected_so_far(out: str, query: RejectedQuery) -> list[RejectedRecord]:
-    from tokenmill_worker.tasks.dataset import stored_rejects
+    from tokenmill_worker.steps.tokenize import stored_rejects
 
     return [RejectedRecord(**row) for row in islice(stored_rejects(out), query.offset, query.offset + query.limit)]
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from tokenmill_worker import _core
-from tokenmill_worker.batches import TextBatch
+from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.records import Records

@@ -1,0 +1,113 @@
+"""A daemon's health checks and Prometheus metrics."""
+
+import socket
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, generate_latest
+
+from tokenmill.errors import UsageError
+from tokenmill_worker.run.fleet.settings import Report, Role
+
+# A round of reconciling that Redis's timeouts cannot explain means that the daemon hangs.
+_LONGEST_ROUND = 120.0
+_OUTCOMES = ("done", "failed", "retried")
+_SHARD_COUNTERS = {"size": "input_bytes", "documents": "documents", "tokens": "tokens", "rejected": "rejected_records"}
+
+
+class Monitor:
+    def __init__(self, roles: Sequence[Role], *, reconcile: float) -> None:
+        self.stopping = False
+        self._ready = dict.fromkeys((role.model for role in roles), 0)
+        self._redis_is_up = True
+        self._longest_pause = reconcile + _LONGEST_ROUND
+        self._reconciled_at = time.monotonic()
+
+        registry = self._registry = CollectorRegistry()
+        self._workers = Gauge("tokenmill_workers", "Workers that are ready.", ["model"], registry=registry)
+        self._backlog = Gauge("tokenmill_backlog", "Unfinished tasks in the whole fleet.", ["model"], registry=registry)
+        self._restarts = Counter("tokenmill_worker_restarts", "Workers replaced.", ["model"], registry=registry)
+        self._tasks = Counter("tokenmill_tasks", "Tasks run.", ["model", "outcome"], registry=registry)
+        self._shard_counters = {
+            field: Counter(f"tokenmill_{name}", "Summed over finished shards.", ["model"], registry=registry)
+            for field, name in _SHARD_COUNTERS.items()
+        }
+        Gauge("tokenmill_redis_up", "1 if Redis answers.", registry=registry).set_function(lambda: self._redis_is_up)
+        for model in self._ready:
+            self._restarts.labels(model)
+            self.reported(model, Report(), Report())
+
+    def reported(self, model: str, before: Report, after: Report) -> None:
+        self._ready[model] += after.ready - before.ready
+        self._workers.labels(model).set(self._ready[model])
+        counters = {field: counter.labels(model) for field, counter in self._shard_counters.items()}
+        counters |= {outcome: self._tasks.labels(model, outcome) for outcome in _OUTCOMES}
+        for field, counter in counters.items():
+            # Two threads of a worker report, so an older total can arrive last.
+            counter.inc(max(0, after.tally.get(field, 0) - before.tally.get(field, 0)))
+
+    def restarted(self, model: str) -> None:
+        self._restarts.labels(model).inc()
+
+    def reconciled(self, backlogs: Mapping[str, int], *, redis_is_up: bool) -> None:
+        self._reconciled_at = time.monotonic()
+        self._redis_is_up = redis_is_up
+        for model, backlog in backlogs.items():
+            self._backlog.labels(model).set(backlog)
+
+    def _fault(self) -> str | None:
+        return "the daemon hangs" if time.monotonic() - self._reconciled_at > self._longest_pause else None
+
+    def _obstacle(self) -> str | None:
+        if self.stopping:
+            return "stopping"
+        if not self._redis_is_up:
+            return "Redis cannot be reached"
+        return next((f"no worker is ready for {model}" for model, ready in self._ready.items() if not ready), None)
+
+    def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
+        if path == "/metrics":
+            return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest(self._registry)
+        checks = {"/healthz": self._fault, "/readyz": self._obstacle}
+        if path not in checks:
+            return HTTPStatus.NOT_FOUND, "text/plain", b"Try /healthz, /readyz or /metrics.\n"
+        problem = checks[path]()
+        return (
+            HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK,
+            "text/plain",
+            f"{problem or 'ok'}\n".encode(),
+        )
+
+
+def serve(monitor: Monitor, host: str, port: int) -> int:
+    """Answer on a thread for as long as the process lives. Returns the port, which matters if 0 was asked for."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            status, kind, body = monitor.answer(self.path.partition("?")[0])
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Probes would drown the log."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def handle_error(self, request: object, client_address: object) -> None:
+            """A prober that hangs up is no news."""
+
+    try:
+        server = Server((host, port), Handler)
+    except (OSError, OverflowError) as error:
+        raise UsageError(f"Cannot listen on {host} port {port} ({error}). Choose another --metrics-port.") from None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server.server_port

@@ -1,0 +1,168 @@
+"""The dispatcher behind `Client()`: it keeps jobs in memory and runs them on a pool of processes."""
+
+import os
+import socket
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Sequence
+
+from tokenmill import __version__, jobs, limits
+from tokenmill.errors import JobCancelledError, JobError, JobTimeoutError, LimitError, TokenmillError, UsageError
+from tokenmill.status import FleetStatus, JobStatus, QueueInfo, WorkerInfo
+from tokenmill_worker.cpus import usable_cores
+from tokenmill_worker.run.local.job import LocalJob
+from tokenmill_worker.run.local.pool import Pool
+
+UNREAD_SECONDS = 24 * 3600
+READ_SECONDS = 600
+# Results that were read go sooner once they add up to this, so that a loop over a corpus stays flat in memory.
+READ_SIZE = 64_000_000
+JOB_OVERHEAD = 2000
+
+
+class LocalDispatcher:
+    def __init__(self, workers: int | None = None, *, may_fork: Callable[[], bool] = lambda: False) -> None:
+        self._lock = threading.Condition()
+        self._pool = Pool(workers or usable_cores(), self._lock, self._on_end, may_fork)
+        self._jobs: dict[str, LocalJob] = {}
+        # When each ended job expires, soonest first.
+        self._unread: OrderedDict[str, float] = OrderedDict()
+        self._read: OrderedDict[str, float] = OrderedDict()
+        self._read_size = 0
+        self._closed = False
+
+    def submit(self, spec: jobs.Spec) -> str:
+        return self.submit_many([spec])[0]
+
+    def submit_many(self, specs: Sequence[jobs.Spec]) -> list[str]:
+        new = [LocalJob(os.urandom(8).hex(), spec) for spec in specs]
+        with self._lock:
+            self._expire()
+            if sum(map(len, self._pool.small.values())) + len(new) > limits.MAX_QUEUED_JOBS:
+                raise LimitError(f"At most {limits.MAX_QUEUED_JOBS:,} jobs can wait. {limits.USE_A_DATASET}")
+            self._queue(new)
+        return [job.id for job in new]
+
+    def status(self, job_id: str) -> JobStatus:
+        with self._lock:
+            job = self._find(job_id)
+            return job.status([worker.step for worker in self._pool.workers if worker.step and worker.step.job is job])
+
+    def wait(self, job_ids: Collection[str], timeout: float) -> set[str]:
+        def ended() -> set[str]:
+            return {job_id for job_id in job_ids if job_id not in self._jobs or self._jobs[job_id].ended}
+
+        with self._lock:
+            return self._lock.wait_for(ended, timeout)
+
+    def result(self, job_id: str, timeout: float | None) -> bytes:
+        with self._lock:
+            job = self._find(job_id)
+            if not self._lock.wait_for(lambda: job.ended, timeout and min(timeout, threading.TIMEOUT_MAX)):
+                raise JobTimeoutError(f"Job {job_id} has not ended in time. It goes on.")
+            if not job.staged and job_id in self._unread:
+                del self._unread[job_id]
+                self._read[job_id] = time.monotonic() + READ_SECONDS
+                self._read_size += _weight(job)
+        if isinstance(job.outcome, TokenmillError):
+            raise type(job.outcome)(*job.outcome.args)
+        return job.outcome
+
+    def forget(self, job_id: str) -> None:
+        with self._lock:
+            if job_id in self._jobs:
+                self.cancel(job_id)
+                self._drop(job_id)
+
+    def cancel(self, job_id: str) -> None:
+        with self._lock:
+            self._pool.end(self._find(job_id), "cancelled", JobCancelledError(f"Job {job_id} was cancelled."))
+
+    def retry(self, job_id: str) -> None:
+        with self._lock:
+            job = self._find(job_id)
+            if job.state not in ("failed", "cancelled"):
+                raise JobError(f"Job {job_id} is {job.state}. Only a failed or cancelled job can be retried.")
+            again = LocalJob(job_id, jobs.decode(job.payload))
+            self._drop(job_id)
+            self._queue([again])
+
+    def fleet(self) -> FleetStatus:
+        with self._lock:
+            workers = [
+                WorkerInfo(
+                    id=f"local-{worker.pid}",
+                    host=socket.gethostname(),
+                    pid=worker.pid,
+                    version=__version__,
+                    model=worker.key[0],
+                    task=f"{worker.step.job.id}: {worker.step}" if worker.step else None,
+                )
+                for worker in self._pool.workers
+                if worker.pid
+            ]
+            staged = [self.status(job.id) for job in self._jobs.values() if job.staged]
+            queues = [
+                QueueInfo(
+                    model=model,
+                    small=sum(len(queue) for key, queue in self._pool.small.items() if key[0] == model),
+                    tasks=sum(
+                        job.shards_total - job.shards_done + 1 for job in staged if job.model == model and not job.ended
+                    ),
+                )
+                for model in dict.fromkeys(worker.key[0] for worker in self._pool.workers)
+            ]
+        return FleetStatus(models=[], workers=workers, queues=queues, jobs=staged)
+
+    def models(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for job in list(self._jobs.values()):
+                if not job.ended:
+                    message = f"Job {job.id} was stopped, since its client was closed. Get results before closing."
+                    self._pool.end(job, "cancelled", JobCancelledError(message))
+            for worker in self._pool.workers:
+                worker.retire()
+            self._pool.workers.clear()
+            nursery, self._pool.nursery = self._pool.nursery, None
+        if nursery:
+            nursery.close()
+
+    def _queue(self, new: list[LocalJob]) -> None:
+        if self._closed:
+            raise UsageError("This client is closed.")
+        for job in new:
+            self._jobs[job.id] = job
+            self._pool.add(job)
+        self._pool.schedule()
+
+    def _find(self, job_id: str) -> LocalJob:
+        if job_id not in self._jobs:
+            raise JobError(f"There is no job {job_id}. A local job is known only to the client that started it.")
+        return self._jobs[job_id]
+
+    def _on_end(self, job: LocalJob) -> None:
+        self._unread[job.id] = time.monotonic() + UNREAD_SECONDS
+        self._lock.notify_all()
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        while self._read_size > READ_SIZE:
+            self._drop(next(iter(self._read)))
+        for deadlines in (self._read, self._unread):
+            while deadlines and next(iter(deadlines.values())) < now:
+                self._drop(next(iter(deadlines)))
+
+    def _drop(self, job_id: str) -> None:
+        job = self._jobs.pop(job_id)
+        self._unread.pop(job_id, None)
+        if self._read.pop(job_id, None):
+            self._read_size -= _weight(job)
+
+
+def _weight(job: LocalJob) -> int:
+    return JOB_OVERHEAD + len(job.outcome if isinstance(job.outcome, bytes) else job.payload)

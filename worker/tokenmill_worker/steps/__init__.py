@@ -1,0 +1,115 @@
+"""The long jobs. Each kind is a step: a module with the two functions of `Step`.
+
+A job starts with `advance`, which returns a phase. Once that phase's tasks have run, `advance` is called again, and
+returns the next phase or the job's result. The first call needs the job's model, if it has one; later calls need none.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from msgspec import Struct
+
+from tokenmill.errors import JobError, TokenmillError, UsageError
+
+if TYPE_CHECKING:
+    from tokenmill_worker.tokenizer.model import Model
+
+# A new kind of long job is a module and a row here.
+STEPS = {
+    "dataset": "tokenmill_worker.steps.tokenize",
+    "export": "tokenmill_worker.steps.export",
+    "metadata-folder": "tokenmill_worker.steps.metadata",
+}
+
+
+class Counts(Struct, frozen=True):
+    """`size` is in bytes of input."""
+
+    size: int = 0
+    documents: int = 0
+    tokens: int = 0
+    rejected: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.size + other.size,
+            self.documents + other.documents,
+            self.tokens + other.tokens,
+            self.rejected + other.rejected,
+        )
+
+
+class Phase(Struct, frozen=True, kw_only=True):
+    """A number of tasks that may run at once."""
+
+    # What progress calls it, such as "tokenize" or "shuffle". No two phases of a job have one name.
+    name: str
+    # The id of the plan that it belongs to.
+    key: str
+    tasks: int
+    # What a worker must hold to run one of its tasks.
+    needs: Literal["nothing", "vocabulary"] = "nothing"
+    # Small JSON for its tasks and the next `advance`.
+    state: dict[str, Any] = {}
+    # The bytes that all of its tasks read, which is what `Counts.size` runs up to.
+    size: int = 0
+    # Past this many rejected records the phase ends early, and `advance` raises the error that names one.
+    max_rejects: int | None = None
+    # The tasks that an earlier run finished, and their counts. `done` is empty when a step gets its phase back.
+    done: list[int] = []
+    totals: Counts = Counts()
+
+
+class Context:
+    """What a step may use of the worker that runs it."""
+
+    def __init__(
+        self,
+        load_model: "Callable[[], Model | None]" = lambda: None,
+        tick: Callable[[Counts], None] = lambda counts: None,
+        expect: Callable[[int], None] = lambda shards: None,
+    ) -> None:
+        self._load_model = load_model
+        self._tick = tick
+        self._expect = expect
+
+    @property
+    def model(self) -> "Model":
+        """The worker's model, loaded on first use."""
+        model = self._load_model()
+        if model is None:
+            raise UsageError("This job needs a model, and was given to a worker that holds none.")
+        return model
+
+    def tick(self, counts: Counts | None = None) -> None:
+        """Call with the step's counts so far, between batches and in every long loop.
+
+        It marks progress, serves waiting small jobs, and raises to cancel the step or hand it back.
+        """
+        self._tick(counts or Counts())
+
+    def expect(self, shards: int) -> None:
+        """Guess at the number of shards while planning, so that local workers load the model meanwhile."""
+        self._expect(shards)
+
+
+class Step(Protocol):
+    """Either function may run again, or twice at once. Its truth is in the output folder."""
+
+    def advance(self, spec: Any, finished: Phase | None, context: Context) -> Phase | dict[str, Any]:
+        """The phase after `finished`, or the first one. After the last, the job's result."""
+
+    def run(self, spec: Any, phase: Phase, index: int, context: Context) -> Counts:
+        """Do one task of a phase."""
+
+
+def as_job_error(error: Exception) -> TokenmillError:
+    """What a client is told of a task's exception. One that no user can cause is logged with its traceback."""
+    if isinstance(error, TokenmillError):
+        return error
+    if isinstance(error, MemoryError):
+        return JobError("A worker ran out of memory. Run fewer workers, or give them more.")
+    import logging
+
+    logging.getLogger(__name__).error("A task failed unexpectedly.", exc_info=error)
+    return JobError(f"A worker failed with {type(error).__name__}: {error}. This is a fault in tokenmill.")

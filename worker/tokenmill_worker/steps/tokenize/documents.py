@@ -1,0 +1,58 @@
+"""Stores a small job's result as a dataset of one part."""
+
+from dataclasses import replace
+
+import numpy as np
+from xxhash import xxh3_64
+
+from tokenmill import layout
+from tokenmill.jobs import TokenizeSpec
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.steps.tokenize.finishing import write_manifest
+from tokenmill_worker.steps.tokenize.planning import describe
+from tokenmill_worker.store import OUTPUT_VERSION
+from tokenmill_worker.store.claiming import Draft, claim
+from tokenmill_worker.store.pages import Pager
+from tokenmill_worker.store.writer import PartWriter
+from tokenmill_worker.tokenizer.model import Model
+
+# What `Dataset.source` gives as the file. The line is the document's place in the list.
+SOURCE = "<documents>"
+
+
+def write_documents(
+    spec: TokenizeSpec, model: Model, engine: str, tokens: Documents, *, text_bytes: int
+) -> layout.Json:
+    """Returns the manifest. The arrays' hash stands for the inputs, so a repeat finds its own plan."""
+    assert spec.out is not None
+    content = xxh3_64()
+    for array in (tokens.ids, tokens.offsets, tokens.mask):
+        content.update(b"" if array is None else array.data)
+    with Pager() as shards:
+        shards.add({"slices": [{"location": SOURCE, "size": 0, "version": "", "start": 0, "stop": 0}]})
+        draft = Draft(
+            options={"documents": content.hexdigest(), "add_special": spec.add_special},
+            fingerprint=model.fingerprint,
+            output_version=OUTPUT_VERSION,
+            date=None,
+            run="",
+            size=text_bytes,
+            shards=shards,
+        )
+        folder, _ = claim(spec.out, draft, overwrite=spec.overwrite, tick=lambda: None)
+    sources = np.stack([np.zeros(len(tokens), np.uint64), np.arange(1, len(tokens) + 1, dtype=np.uint64)], axis=1)
+    with PartWriter(folder, 0, 0) as writer:
+        writer.add(replace(tokens, sources=sources).counted(text_bytes=text_bytes))
+        fallback_reason = model.fallback_reason if spec.engine == "auto" else None
+        writer.commit(engine=engine, fallback_reason=fallback_reason, last=True, lines=len(tokens))
+    is_chat = tokens.mask is not None
+    facts = {
+        **describe(folder, model, spec.model),
+        "prefix": model.vocabulary.prefix if spec.add_special else [],
+        "suffix": model.vocabulary.suffix if spec.add_special and not is_chat else [],
+        "mask": is_chat,
+        "kept": [],
+        "input_bytes": text_bytes,
+        "skipped": {"count": 0, "files": []},
+    }
+    return write_manifest(folder, facts)

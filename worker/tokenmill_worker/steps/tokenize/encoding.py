@@ -1,0 +1,95 @@
+"""Applies a dataset's options to batches of records."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tokenmill.errors import ModelError, UsageError
+from tokenmill.jobs import DatasetSpec
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.readers import Records, Reject
+from tokenmill_worker.tokenizer.engines import Audited
+from tokenmill_worker.tokenizer.model import Model
+
+if TYPE_CHECKING:
+    from tokenmill_worker.tokenizer.chat import ChatEncoder
+
+
+class Encoder:
+    """Make one for each shard. It raises at once if the model cannot do what the options ask."""
+
+    def __init__(self, spec: DatasetSpec, model: Model, date: str) -> None:
+        self._spec = spec
+        self.engine = Audited(model, model.engine(spec.engine), spec.audit)
+        self.fallback_reason = model.fallback_reason if spec.engine == "auto" else None
+        self.chats = _chat_encoder(spec, model, date) if spec.chat else None
+        self.prefix = model.vocabulary.prefix if spec.add_special else []
+        own_suffix = model.vocabulary.suffix if spec.add_special and not spec.chat else []
+        self.eos = end_token(spec, model) if spec.append_eos else None
+        self._appended = [] if self.eos is None or own_suffix[-1:] == [self.eos] else [self.eos]
+        self.suffix = own_suffix + self._appended
+        if spec.max_length is not None and spec.max_length <= len(self.prefix + self.suffix):
+            raise UsageError(f"--max-length {spec.max_length} leaves no room for text beside BOS and EOS. Raise it.")
+
+    def encode(self, records: Records) -> tuple[Documents, list[Reject]]:
+        """The documents to store, and every record of the batch that cannot be used."""
+        checked, skipped = self.engine.checked, self.engine.skipped
+        tokens, dropped = self._encode_chats(records, self.chats) if self.chats else self._encode_texts(records)
+        refused = [Reject(int(records.slices[i]), int(records.lines[i]), why) for i, why in tokens.refused.items()]
+        sources = np.stack([records.slices, records.lines], axis=1, dtype=np.uint64)
+        documents = replace(tokens, sources=sources, columns=records.kept).without([*tokens.refused, *dropped])
+        documents = documents.counted(
+            replaced=records.replaced,
+            audited=self.engine.checked - checked,
+            audit_skipped=self.engine.skipped - skipped,
+        )
+        return documents, sorted([*records.rejects, *refused], key=lambda reject: (reject.slice, reject.line))
+
+    def _encode_texts(self, records: Records) -> tuple[Documents, list[int]]:
+        spec, texts = self._spec, records.texts
+        assert texts is not None
+        tokens = self.engine.encode(
+            texts, add_special=spec.add_special, parse_special=spec.parse_special, append=self._appended
+        ).counted(text_bytes=int(texts.offsets[-1] - texts.offsets[0]))
+        if spec.max_length is None:
+            return tokens, []
+        if spec.overlong == "truncate":
+            return tokens.truncate(spec.max_length, len(self.suffix)), []
+        overlong = np.flatnonzero(tokens.lengths > spec.max_length).tolist()
+        return tokens.counted(dropped=len(overlong)), overlong
+
+    def _encode_chats(self, records: Records, chats: "ChatEncoder") -> tuple[Documents, list[int]]:
+        batch = chats.encode(self.engine, records.rows or [], training=True, add_special=self._spec.add_special)
+        tokens = batch.tokens.counted(
+            text_bytes=batch.text_bytes,
+            replaced=batch.replaced,
+            dropped=len(batch.dropped),
+            truncated=batch.truncated,
+            lost_reasoning=batch.lost_reasoning,
+        )
+        return tokens, batch.dropped
+
+
+def _chat_encoder(spec: DatasetSpec, model: Model, date: str) -> "ChatEncoder":
+    from tokenmill_worker.tokenizer.chat import ChatEncoder
+
+    return ChatEncoder(
+        model,
+        template=spec.chat_template,
+        variables=spec.template_vars,
+        date=date,
+        max_length=spec.max_length,
+        overlong=spec.overlong,
+    )
+
+
+def end_token(spec: DatasetSpec, model: Model) -> int:
+    if spec.eos_token is None:
+        if model.vocabulary.eos is None:
+            raise ModelError("The model has no EOS token to append. Name a token with --eos-token TEXT.")
+        return model.vocabulary.eos
+    token = model.vocabulary.token_id(spec.eos_token)
+    if token is None:
+        raise UsageError(f"--eos-token {spec.eos_token!r} is not one token of this model. Check its spelling.")
+    return token

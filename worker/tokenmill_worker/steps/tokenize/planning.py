@@ -1,0 +1,184 @@
+"""The first step: cut the inputs into shards, claim the folder, and find what an earlier run finished."""
+
+import codecs
+import os
+import tempfile
+from collections.abc import Iterator
+from datetime import date
+
+from xxhash import xxh3_64_hexdigest
+
+from tokenmill import layout, storage
+from tokenmill.errors import InputError, UsageError
+from tokenmill.jobs import DatasetSpec
+from tokenmill.layout import Json
+from tokenmill_worker import readers
+from tokenmill_worker.steps import Context, Counts, Phase
+from tokenmill_worker.steps.tokenize import inputs
+from tokenmill_worker.steps.tokenize.encoding import Encoder, end_token
+from tokenmill_worker.steps.tokenize.shard import count_parts
+from tokenmill_worker.store import OUTPUT_VERSION
+from tokenmill_worker.store.claiming import Draft, claim
+from tokenmill_worker.store.folder import Folder
+from tokenmill_worker.store.pages import Pager
+from tokenmill_worker.tokenizer.model import Model
+
+# The manifest counts every skipped file, and names this many.
+NAMED_SKIPS = 20
+
+
+def begin(spec: DatasetSpec, context: Context) -> Phase:
+    _check_options(spec)
+    today = date.today().isoformat()
+    with Pager() as shards:
+        size, skipped = _cut_shards(spec, shards, context)
+        context.expect(shards.count)
+        model = context.model
+        encoder = Encoder(spec, model, today)
+        if spec.eos_token is not None:
+            # A token that only the export needs is checked now too, before the long work.
+            end_token(spec, model)
+        draft = Draft(
+            options=_plan_options(spec, encoder),
+            fingerprint=model.fingerprint,
+            output_version=OUTPUT_VERSION,
+            date=today if encoder.chats and encoder.chats.uses_date else None,
+            run=spec.run,
+            size=size,
+            shards=shards,
+        )
+        folder, plan = claim(_location(spec), draft, overwrite=spec.overwrite, tick=context.tick)
+        folder.check_engine(encoder.engine.name)
+        done, totals = _find_done(folder, plan)
+    if len(done) < shards.count:
+        folder.reopen()
+    facts = {
+        **describe(folder, model, spec.model, with_pieces=not spec.count),
+        "prefix": encoder.prefix,
+        "suffix": encoder.suffix,
+        "mask": spec.chat,
+        "kept": plan.options["keep"],
+        "input_bytes": size,
+        "skipped": skipped,
+    }
+    state = {"folder": folder.location, "plan": plan.id, "date": today, "facts": facts, "resumed": totals.size}
+    return Phase(
+        name="tokenize",
+        needs="vocabulary",
+        max_rejects=spec.max_rejects,
+        key=plan.id,
+        tasks=shards.count,
+        done=done,
+        size=size,
+        totals=totals,
+        state=state,
+    )
+
+
+def describe(folder: Folder, model: Model, name: str, *, with_pieces: bool = True) -> Json:
+    """Store the vocabulary's pieces, and return what the manifest says about the model."""
+    vocabulary = model.vocabulary
+    files = {}
+    if with_pieces:
+        pieces = vocabulary.piece_offset_data + vocabulary.piece_data
+        folder.update(layout.pieces_path(folder.plan), pieces)
+        files[layout.pieces_path(folder.plan)] = {"size": len(pieces), "xxh3": xxh3_64_hexdigest(pieces)}
+    return {
+        "dtype": vocabulary.dtype.name,
+        "model": storage.redact(name),
+        "fingerprint": model.fingerprint,
+        "vocabulary": {"size": vocabulary.size, "bos": vocabulary.bos, "eos": vocabulary.eos},
+        "files": files,
+    }
+
+
+def _check_options(spec: DatasetSpec) -> None:
+    """Refuse a flag that would have no effect, since its user expects one."""
+    if not spec.inputs and spec.files_from is None:
+        raise UsageError("There is no input. Name files, folders or patterns, or give --files-from.")
+    for_text = {
+        "--append-eos": spec.append_eos,
+        "--parse-special": spec.parse_special,
+        "--text-field": spec.text_field != "text",
+        "--split-text": spec.split_text,
+    }
+    for_chats = {"--chat-template": spec.chat_template is not None, "--template-var": spec.template_vars}
+    for flag, given in (for_text if spec.chat else for_chats).items():
+        if given:
+            raise UsageError(f"{flag} is for plain text, not for --chat." if spec.chat else f"{flag} needs --chat.")
+    if spec.overlong == "truncate" and spec.max_length is None:
+        raise UsageError("--overlong needs --max-length.")
+    if spec.eos_token is not None and not spec.append_eos and spec.format in ("npy", "parquet"):
+        raise UsageError("--eos-token needs --append-eos, or a --format that puts a delimiter between documents.")
+    if spec.count and spec.format != "npy":
+        raise UsageError("--count writes no tokens, so it takes no --format.")
+    if spec.format != "npy":
+        from tokenmill_worker.steps.export_folder import check_format
+
+        check_format(spec.format, has_mask=spec.chat)
+
+
+def _cut_shards(spec: DatasetSpec, shards: Pager, context: Context) -> tuple[int, Json]:
+    """Fill `shards`. Returns their size, and the manifest's account of skipped files."""
+    skipped: Json = {"count": 0, "files": []}
+
+    def skip(location: str, reason: str) -> None:
+        context.tick()
+        skipped["count"] += 1
+        if skipped["count"] <= NAMED_SKIPS:
+            skipped["files"].append({"file": location.encode(errors="replace").decode(), "reason": reason})
+
+    def entries() -> Iterator[storage.Entry]:
+        for entry in readers.find_inputs(inputs.patterns(spec), out=spec.out, skipped=skip):
+            context.tick()
+            yield entry
+
+    size = 0
+    for shard in readers.cut_shards(entries(), inputs.read_options(spec), spec.shard_size):
+        context.tick()
+        shards.add(shard.to_json())
+        size += shard.size
+    if not shards.count:
+        raise InputError(f"{storage.redact(spec.files_from or spec.inputs[0])} names no data file.")
+    return size, skipped
+
+
+def _plan_options(spec: DatasetSpec, encoder: Encoder) -> Json:
+    """Every option that changes what is stored."""
+    return {
+        "chat": spec.chat,
+        "text_field": spec.text_field,
+        "keep": list(dict.fromkeys(spec.keep)),
+        "encoding": codecs.lookup(spec.encoding).name,
+        "split_text": spec.split_text,
+        "add_special": spec.add_special,
+        "parse_special": spec.parse_special,
+        "eos": encoder.eos,
+        "chat_template": encoder.chats.template_text if encoder.chats else None,
+        # The order of the flags changes nothing, but a template may print the order of keys within a value.
+        "template_vars": dict(sorted(spec.template_vars.items())),
+        "max_length": spec.max_length,
+        "overlong": spec.overlong,
+        "max_record_size": spec.max_record_size,
+        "shard_size": spec.shard_size,
+    }
+
+
+def _location(spec: DatasetSpec) -> str:
+    """A count keeps its markers in a scratch folder, which on a fleet every worker must be able to reach."""
+    if not spec.count:
+        assert spec.out is not None
+        return spec.out
+    roots = storage.current_roots()
+    parent = spec.out or (roots[0] if roots else tempfile.gettempdir())
+    return storage.join(parent, f".tokenmill-count-{xxh3_64_hexdigest(os.fsencode(spec.run))}")
+
+
+def _find_done(folder: Folder, plan: layout.Plan) -> tuple[list[int], Counts]:
+    done, totals = [], Counts()
+    rows = enumerate(layout.read_rows(folder.location, plan.shards))
+    for parts in folder.done_shards():
+        row = next(row for index, row in rows if index == parts[0].shard)
+        done.append(parts[0].shard)
+        totals += count_parts(parts, readers.Shard.from_json(row).size)
+    return done, totals

@@ -1,0 +1,113 @@
+"""One shard: read, tokenize and write, a batch at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from tokenmill import layout, storage
+from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError
+from tokenmill.jobs import DatasetSpec
+from tokenmill.layout import Marker
+from tokenmill_worker import readers
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.readers import Records, Reject, Shard
+from tokenmill_worker.steps import Context, Counts, Phase
+from tokenmill_worker.steps.tokenize import inputs
+from tokenmill_worker.steps.tokenize.cutting import cut_parts
+from tokenmill_worker.steps.tokenize.encoding import Encoder
+from tokenmill_worker.store import OUTPUT_VERSION
+from tokenmill_worker.store.folder import RESUME_WITH_LLAMA, Folder
+from tokenmill_worker.store.writer import PartWriter
+from tokenmill_worker.tokenizer.engines import MismatchError
+from tokenmill_worker.tokenizer.model import Model
+
+
+def run(spec: DatasetSpec, phase: Phase, index: int, context: Context) -> Counts:
+    state = phase.state
+    folder = Folder(state["folder"], state["plan"], context.tick)
+    plan = folder.read_plan()
+    _check_worker(plan, context.model)
+    shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
+    parts = folder.done_parts(index)
+    if not (parts and parts[-1].last):
+        encoder = Encoder(spec, context.model, plan.date or state["date"])
+        folder.check_engine(encoder.engine.name)
+        try:
+            with closing(readers.read_shard(shard, inputs.read_options(spec))) as read:
+                _ShardRun(spec, folder, shard, index, encoder, context).write(read, parts)
+        except InputError:
+            folder.set_failed(True)
+            raise
+    return count_parts(parts, shard.size)
+
+
+def _check_worker(plan: layout.Plan, model: Model) -> None:
+    if plan.output_version != OUTPUT_VERSION:
+        raise IncompatibleWorkerError(
+            f"the plan has output version {plan.output_version}, and this worker's release writes {OUTPUT_VERSION}"
+        )
+    if plan.fingerprint != model.fingerprint:
+        raise IncompatibleWorkerError(
+            f"the plan's model has fingerprint {plan.fingerprint}, "
+            f"and this worker's {storage.redact(model.location)} has {model.fingerprint}"
+        )
+
+
+def count_parts(parts: Iterable[Marker], size: int = 0) -> Counts:
+    return sum((Counts(0, part.documents, part.tokens, part.rejected) for part in parts), Counts(size))
+
+
+class _ShardRun:
+    def __init__(
+        self, spec: DatasetSpec, folder: Folder, shard: Shard, index: int, encoder: Encoder, context: Context
+    ) -> None:
+        self._spec, self._folder, self._shard, self._index = spec, folder, shard, index
+        self._encoder, self._context = encoder, context
+        self._lines = 0
+
+    def write(self, read: Iterator[Records], parts: list[Marker]) -> None:
+        """Write the parts that come after `parts`, and add them to it."""
+        counts = count_parts(parts)
+        batches = self._batches(read)
+        following = next(batches, None)
+        while following and following[0] < len(parts):
+            self._context.tick(counts + Counts(following[1].progress))
+            following = next(batches, None)
+        while following:
+            with PartWriter(self._folder, self._index, len(parts), arrays=not self._spec.count) as writer:
+                while following and following[0] == len(parts):
+                    records = following[1]
+                    documents, rejects = self._encode(records, counts.rejected)
+                    writer.add(documents, rejects)
+                    counts += Counts(0, len(documents), len(documents.ids), len(rejects))
+                    self._context.tick(counts + Counts(records.progress))
+                    following = next(batches, None)
+                marker = writer.commit(
+                    engine=self._encoder.engine.name,
+                    fallback_reason=self._encoder.fallback_reason,
+                    last=following is None,
+                    lines=0 if following else self._lines,
+                )
+            parts.append(marker)
+
+    def _batches(self, read: Iterator[Records]) -> Iterator[tuple[int, Records]]:
+        batches = map(self._count_lines, read)
+        if self._shard.splittable:
+            return ((0, records) for records in batches)
+        return cut_parts(batches, self._spec.shard_size)
+
+    def _count_lines(self, records: Records) -> Records:
+        self._lines = records.lines_read.get(len(self._shard.slices) - 1, self._lines)
+        return records
+
+    def _encode(self, records: Records, rejected: int) -> tuple[Documents, list[Reject]]:
+        try:
+            documents, rejects = self._encoder.encode(records)
+        except MismatchError as error:
+            source = int(records.slices[error.index]), int(records.lines[error.index])
+            failure = f"{inputs.place(self._spec, self._shard, *source)}: the audit failed: {error.difference}."
+            self._folder.void(failure)
+            raise AuditError(f"{failure} {RESUME_WITH_LLAMA}") from None
+        allowed = max(0, self._spec.max_rejects - rejected)
+        if len(rejects) > allowed:
+            raise inputs.too_many_rejects(self._spec, self._shard, rejects[allowed])
+        return documents, rejects

@@ -1,0 +1,52 @@
+"""Writes the long lists of a plan or a manifest, so that neither its writer nor its reader holds them whole."""
+
+from collections.abc import Iterator
+from tempfile import SpooledTemporaryFile
+from typing import Self
+
+import orjson
+from xxhash import xxh3_64, xxh3_64_hexdigest
+
+from tokenmill import layout
+from tokenmill_worker.store.folder import Folder
+
+PAGE_SIZE = 128_000
+
+
+class Pager:
+    """Collects rows. Nothing reaches the output folder before `write`."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.hash = xxh3_64()
+        self._lines = SpooledTemporaryFile(8 * PAGE_SIZE)  # noqa: SIM115
+        self._size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._lines.close()
+
+    def add(self, row: layout.Json) -> None:
+        line = orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
+        self.hash.update(line)
+        self._size += self._lines.write(line)
+        self.count += 1
+
+    def rows(self) -> Iterator[layout.Json]:
+        self._lines.seek(0)
+        return map(orjson.loads, self._lines)
+
+    def write(self, folder: Folder, subject: str) -> layout.Paged:
+        """Return the rows themselves if they are few. Otherwise write them as pages, and list those."""
+        if self._size <= PAGE_SIZE:
+            return list(self.rows())
+        self._lines.seek(0)
+        pages: list[layout.Json] = []
+        while lines := self._lines.readlines(PAGE_SIZE):
+            data = b"[" + b",".join(lines) + b"]\n"
+            name = layout.page_name(folder.plan, subject, len(pages))
+            folder.update(f"{layout.PAGES_FOLDER}/{name}", data)
+            pages.append({"name": name, "rows": len(lines), "xxh3": xxh3_64_hexdigest(data)})
+        return {"pages": pages}

@@ -1,0 +1,136 @@
+"""Writes one part, as its documents come."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from tokenmill import layout, storage
+from tokenmill.errors import AuditError, DatasetError
+from tokenmill.layout import Marker
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.store.folder import Folder
+from tokenmill_worker.store.lengths import Lengths
+from tokenmill_worker.store.streams import ArrayStream, Stream
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class PartWriter:
+    """Nothing appears in the folder before `commit`. With `arrays` off, only the marker and rejects are written."""
+
+    def __init__(self, folder: Folder, shard: int, number: int, *, arrays: bool = True) -> None:
+        self._folder = folder
+        self._shard, self._number = shard, number
+        self._name = layout.part_name(folder.plan, shard, number)
+        self._with_arrays = arrays
+        self._stack = ExitStack()
+        self._streams: dict[str, Stream] = {}
+        self._kept: list[pyarrow.Table] = []
+        self._lengths = Lengths()
+        self._first_source = self._next_source = (0, 0)
+        self._counts = dict.fromkeys(layout.COUNTS, 0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    def add(self, documents: Documents, rejects: Sequence[object] = ()) -> None:
+        if len(documents):
+            self._lengths.add(documents.offsets[1:] - documents.offsets[:-1])
+            if self._with_arrays:
+                self._write_arrays(documents)
+                self._write_sources(documents)
+        if rejects:
+            lines = (orjson.dumps(reject, option=orjson.OPT_APPEND_NEWLINE) for reject in rejects)
+            self._stream(layout.REJECTS).write(b"".join(lines))
+        learned = 0 if documents.mask is None else int(np.count_nonzero(documents.mask))
+        own = {"documents": len(documents), "tokens": len(documents.ids), "learned": learned, "rejected": len(rejects)}
+        for name, count in {**documents.counts, **own}.items():
+            self._counts[name] += count
+
+    def commit(self, *, engine: str, fallback_reason: str | None, last: bool, lines: int) -> Marker:
+        if self._kept:
+            self._stream(layout.KEPT).write(_to_parquet(self._kept))
+        marker = Marker(
+            plan=self._folder.plan,
+            shard=self._shard,
+            number=self._number,
+            last=last,
+            engine=engine,
+            fallback_reason=fallback_reason,
+            first_source=self._first_source,
+            lines=lines,
+            lengths=self._lengths.to_json(),
+            files={suffix: stream.finish() for suffix, stream in self._streams.items()},
+            **self._counts,
+        )
+        self._check(engine)
+        self._stack.close()
+        storage.write(self._folder.part(self._name, layout.MARKER), layout.dump(marker))
+        # This worker may have been frozen since it checked, for long enough that the job went on without it.
+        try:
+            self._check(engine)
+        except AuditError:
+            self._folder.reopen()
+            self._folder.remove_part(marker)
+            raise
+        except DatasetError:
+            self._folder.remove_part(marker)
+            raise
+        return marker
+
+    def _check(self, engine: str) -> None:
+        self._folder.read_plan()
+        self._folder.check_engine(engine)
+
+    def _write_arrays(self, documents: Documents) -> None:
+        # A batch's offsets start where the last batch's ended.
+        offsets = (
+            documents.offsets[1:] + np.uint64(self._counts["tokens"])
+            if self._counts["documents"]
+            else documents.offsets
+        )
+        self._stream(layout.TOKENS).write(documents.ids)
+        self._stream(layout.OFFSETS).write(offsets)
+        if documents.mask is not None:
+            self._stream(layout.MASK).write(documents.mask)
+        if documents.columns is not None:
+            self._kept.append(documents.columns)
+
+    def _write_sources(self, documents: Documents) -> None:
+        """Note each document that is not on the line after the one before it."""
+        assert documents.sources is not None
+        slices, lines = documents.sources.T
+        first = int(slices[0]), int(lines[0])
+        if not self._counts["documents"]:
+            self._first_source = self._next_source = first
+        jumped: NDArray[np.bool_] = np.empty(len(lines), np.bool_)
+        jumped[0] = first != self._next_source
+        jumped[1:] = (lines[1:] != lines[:-1] + 1) | (slices[1:] != slices[:-1])
+        self._next_source = int(slices[-1]), int(lines[-1]) + 1
+        if len(jumps := jumped.nonzero()[0]):
+            columns = jumps + self._counts["documents"], slices[jumps], lines[jumps]
+            self._stream(layout.SOURCES).write(np.stack(columns, axis=1, dtype=np.uint64, casting="unsafe"))
+
+    def _stream(self, suffix: str) -> Stream:
+        if suffix not in self._streams:
+            kind = ArrayStream if suffix.endswith(".npy") else Stream
+            self._streams[suffix] = kind(self._stack, self._folder.part(self._name, suffix))
+        return self._streams[suffix]
+
+
+def _to_parquet(tables: "list[pyarrow.Table]") -> Any:
+    import pyarrow.parquet
+
+    from tokenmill_worker.readers.kept import concat
+
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(concat(tables).combine_chunks(), sink)
+    return sink.getvalue()

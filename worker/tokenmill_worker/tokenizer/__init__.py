@@ -1,0 +1,1 @@
+"""A model as a tokenizer: its vocabulary, engines, special tokens, chats and audit."""

@@ -1,0 +1,14 @@
+"""Chats in; ids and a mask of the assistant's tokens out.
+
+rows      an input row, in any of its shapes, becomes a `Chat`
+sandbox   Jinja, as transformers sets it up, with a budget
+dialect   what probe chats show about a template: its headers, its ends of turn, the fields it takes
+skeleton  the chat with numbered slots in place of users' text, which tells the template's bytes from theirs
+turns     where the assistant's turns lie in a rendered skeleton
+renderer  one chat's text, with its trusted and its masked ranges
+encoder   a batch of chats, tokenized and masked
+"""
+
+from tokenmill_worker.tokenizer.chat.encoder import ChatBatch, ChatEncoder
+
+__all__ = ["ChatBatch", "ChatEncoder"]

@@ -1,0 +1,205 @@
+"""Tokenizes a batch of chats whole, and lays their masks on by byte span."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.documents import Chat
+from tokenmill.errors import InputError, LimitError, ModelError, UsageError
+from tokenmill_worker.documents import Documents, TextBatch
+from tokenmill_worker.tokenizer.chat.renderer import Rendered, Renderer, Spellings
+from tokenmill_worker.tokenizer.chat.rows import read_chat
+from tokenmill_worker.tokenizer.chat.sandbox import Template
+from tokenmill_worker.tokenizer.chat.variables import read_variables, sketch
+from tokenmill_worker.tokenizer.engines import Engine
+from tokenmill_worker.tokenizer.model import Model
+
+_NOTHING = Rendered(b"", [], [])
+# One for each way in which rows set their variables.
+_KEPT_RENDERERS = 16
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChatBatch:
+    """`tokens` has a document for each chat. Those that were refused or dropped are empty."""
+
+    tokens: Documents
+    dropped: list[int]
+    truncated: int
+    # Of the rendered chats that were kept.
+    text_bytes: int
+    # Chats in which the template does not print the last answer's reasoning.
+    lost_reasoning: int
+    # Lone surrogates in JSON that a string held, which became U+FFFD.
+    replaced: int
+
+
+class ChatEncoder:
+    """Probes its template when it is made, so keep it between batches. One thread uses it at a time.
+
+    `template` replaces the model's own, and `date` (ISO 8601) is what the template takes for now.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        template: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        date: str,
+        max_length: int | None = None,
+        overlong: str = "drop",
+    ) -> None:
+        variables = variables or {}
+        for name in variables.keys() & {"messages", "tools", "add_generation_prompt"}:
+            raise UsageError(f"The template variable {name} comes from each chat. Leave it out of --template-var.")
+        sources = _sources(model) if template is None else [template]
+        self._spellings = spellings = Spellings(model.vocabulary)
+        variables = {"bos_token": spellings.bos, "eos_token": spellings.eos, **variables}
+        templates = [Template(source, variables, datetime.fromisoformat(date)) for source in sources]
+        try:
+            self._renderers = [Renderer(template, spellings, {}) for template in templates]
+        except LimitError as error:
+            raise UsageError(f"On a short chat, {error}. Give another with --chat-template.") from None
+        self._renderer_for = lru_cache(_KEPT_RENDERERS)(self._make_renderer)
+        self._prefix = model.vocabulary.prefix
+        self._bos = spellings.bos.encode()
+        self._wanted = frozenset().union(*(template.names for template in templates))
+        self._max_length = max_length
+        self._truncates = overlong == "truncate"
+        self.template_text = "\n".join(sources)
+        self.uses_date = any(template.uses_date for template in templates)
+
+    def encode(
+        self,
+        engine: Engine,
+        chats: Sequence[Chat | dict[str, Any]],
+        *,
+        training: bool,
+        add_special: bool = True,
+        masks: bool = True,
+    ) -> ChatBatch:
+        """Take `Chat`s or input rows. With `training`, a chat must have all its text in and something to learn from.
+
+        Without `masks`, as for a count, the mask is all zeros, and no chat is refused for want of one.
+        """
+        rendered, refused = [], {}
+        for index, row in enumerate(chats):
+            try:
+                rendered.append(self._render(row, training=training, masks=masks))
+            except (InputError, LimitError) as error:
+                rendered.append(_NOTHING)
+                refused[index] = str(error)
+
+        prefix = self._prefix if add_special else []
+        rendered = [_without_bos(chat, self._bos) for chat in rendered] if prefix else rendered
+        batch, masked = _pack(rendered, prefix)
+        tokens = engine.encode(batch, add_special=False, parse_special=False, spans=True)
+        refused = tokens.refused | refused
+        mask = _mask(tokens, batch, masked)
+
+        offsets = tokens.offsets.astype(np.int64)
+        lengths = np.diff(offsets)
+        kept = np.ones(len(lengths), bool)
+        kept[list(refused)] = False
+        overlong = kept & (lengths > self._max_length if self._max_length else False)
+        allowed = np.where(overlong, self._max_length or 0, lengths)
+        dropped = overlong & (not self._truncates)
+        if training:
+            learnt = np.concatenate([[0], np.cumsum(mask, dtype=np.int64)])
+            barren = kept & ~dropped & (learnt[offsets[:-1] + allowed] == learnt[offsets[:-1]])
+            for index in np.flatnonzero(barren).tolist():
+                refused[index] = f"no assistant token is left to learn from in its first {allowed[index]:,} tokens"
+            kept &= ~barren
+        kept &= ~dropped
+        survivors = [rendered[index] for index in np.flatnonzero(kept).tolist()]
+        return ChatBatch(
+            tokens=_cut(tokens.ids, mask, lengths, allowed * kept, dict(sorted(refused.items()))),
+            dropped=np.flatnonzero(dropped).tolist(),
+            truncated=int(np.count_nonzero(overlong & kept)),
+            text_bytes=sum(len(chat.data) for chat in survivors),
+            lost_reasoning=sum(chat.lost_reasoning for chat in survivors),
+            replaced=sum(chat.replaced for chat in survivors),
+        )
+
+    def _render(self, row: Chat | dict[str, Any], *, training: bool, masks: bool) -> Rendered:
+        chat = read_chat(row, self._wanted)
+        renderer = self._renderers[-1 if chat.tools else 0]
+        template = renderer.template
+        variables = read_variables(row, template.inputs) if isinstance(row, dict) else {}
+        if variables:
+            sketches = {name: sketch(value, template.names) for name, value in variables.items()}
+            renderer = self._renderer_for(template, json.dumps(sketches, sort_keys=True))
+        return renderer.render(chat, variables, training=training, masks=masks)
+
+    def _make_renderer(self, template: Template, sketches: str) -> Renderer:
+        return Renderer(template, self._spellings, json.loads(sketches))
+
+
+def _sources(model: Model) -> list[str]:
+    """The model's template, and then the one that it has for chats with tools, if any."""
+    sources = [model.chat_templates[name] for name in ("default", "tool_use") if model.chat_templates.get(name)]
+    if not sources:
+        raise ModelError(f"{storage.redact(model.location)} has no chat template. Give one with --chat-template.")
+    return sources
+
+
+def _without_bos(chat: Rendered, bos: bytes) -> Rendered:
+    """Take off the BOS that the template wrote, and any blank space before it, as the model adds its own."""
+    start = 0
+    while bos and (found := chat.data.find(bos, start, chat.trusted[1] if chat.trusted else 0)) >= 0:
+        if chat.data[start:found].strip():
+            break
+        start = found + len(bos)
+    if not start:
+        return chat
+    trusted, masked = ([max(place - start, 0) for place in places] for places in (chat.trusted, chat.masked))
+    return replace(chat, data=chat.data[start:], trusted=trusted, masked=masked)
+
+
+def _pack(chats: list[Rendered], prefix: list[int]) -> tuple[TextBatch, NDArray[np.uint64]]:
+    """The chats as one batch, and their masked ranges in it."""
+    texts = TextBatch.of([chat.data for chat in chats])
+
+    def ranges(places: list[list[int]]) -> NDArray[np.uint64]:
+        flat = np.fromiter(chain.from_iterable(places), np.uint64)
+        rows = (flat + np.repeat(texts.offsets[:-1], list(map(len, places)))).reshape(-1, 2)
+        return rows[rows[:, 0] < rows[:, 1]]
+
+    literals = [(index, start, token) for index, start in enumerate(texts.offsets[:-1].tolist()) for token in prefix]
+    trusted = ranges([chat.trusted for chat in chats])
+    batch = TextBatch(texts.data, texts.offsets, trusted, np.array(literals, np.uint64) if literals else None)
+    return batch, ranges([chat.masked for chat in chats])
+
+
+def _mask(tokens: Documents, batch: TextBatch, masked: NDArray[np.uint64]) -> NDArray[np.uint8]:
+    """1 for each token that has a byte in a masked range. SPM's added space has no byte, and goes with the next."""
+    assert tokens.spans is not None
+    counts = np.diff(tokens.offsets).astype(np.int64)
+    # A byte of room after each chat keeps an empty span at its end apart from the next chat.
+    origins = batch.offsets[:-1].astype(np.int64) + np.arange(len(counts))
+    starts = tokens.spans[:, 0] + np.repeat(origins, counts)
+    ends = starts + np.maximum(tokens.spans[:, 1] - tokens.spans[:, 0], 1)
+    ranges = masked.astype(np.int64) + np.searchsorted(batch.offsets, masked[:, :1], side="right") - 1
+    steps = np.zeros(len(starts) + 1, np.int8)
+    np.add.at(steps, np.searchsorted(ends, ranges[:, 0], side="right"), 1)
+    np.add.at(steps, np.searchsorted(starts, ranges[:, 1], side="left"), -1)
+    return (np.cumsum(steps[:-1], dtype=np.int8) > 0).view(np.uint8)
+
+
+def _cut(
+    ids: NDArray[Any], mask: NDArray[np.uint8], old: NDArray[np.int64], new: NDArray[np.int64], refused: dict[int, str]
+) -> Documents:
+    """Keep the first `new[i]` of the `old[i]` tokens of each document."""
+    if not np.array_equal(old, new):
+        stays = np.repeat(np.tile([True, False], len(old)), np.column_stack([new, old - new]).ravel())
+        ids, mask = ids[stays], mask[stays]
+    return Documents(ids, np.concatenate([[0], np.cumsum(new)]).astype(np.uint64), mask=mask, refused=refused)

@@ -1,0 +1,164 @@
+"""Renders one chat, and says which bytes are the template's and which the assistant's."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+from tokenmill.documents import Chat
+from tokenmill.errors import InputError
+from tokenmill_worker.tokenizer.chat.dialect import Prober
+from tokenmill_worker.tokenizer.chat.sandbox import Template
+from tokenmill_worker.tokenizer.chat.skeleton import Skeleton, any_of, fill, slot
+from tokenmill_worker.tokenizer.chat.turns import Layout, lay_out
+from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+
+_WORD = re.compile(r"[\w.-]*")
+_PUNCTUATION = re.compile(r"[^\w\s]")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_ESCAPED = "\"'\\<>&\n\r\t"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Most chats of a dataset share a few skeletons, and so are rendered only once.
+_LAYOUT_CACHE_SIZE = 2**21
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    data: bytes
+    # Offsets in `data`, a start and an end for each range.
+    trusted: list[int]
+    masked: list[int]
+    lost_reasoning: bool = False
+    replaced: int = 0
+
+
+class Spellings:
+    """A vocabulary's special tokens, as a template writes them."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        spellings = {token: text.decode(errors="replace") for text, token in vocabulary.specials.items()}
+
+        def spell(token: int | None) -> str:
+            return "" if token is None else spellings.get(token) or vocabulary.piece(token).decode(errors="replace")
+
+        self.bos, self.eos = spell(vocabulary.bos), spell(vocabulary.eos)
+        self.stops = [spell(token) for token in vocabulary.end_of_generation]
+        self.controls = [text for token, text in spellings.items() if vocabulary.is_control(token)]
+        self.defined = [text for token, text in spellings.items() if not vocabulary.is_control(token)]
+
+
+class Renderer:
+    """For chats whose own variables are like `sketches`: these can change what is written around a turn."""
+
+    def __init__(self, template: Template, spellings: Spellings, sketches: Mapping[str, Any]) -> None:
+        self.template = template
+        prober = Prober(template.given(sketches), spellings.stops, spellings.eos)
+        self.form = prober.form()
+        self._frame = prober.frame(self.form)
+
+        self._seams = [*spellings.stops, *(self._frame.seams if self._frame else [template.source])]
+        # llama.cpp finds user-defined tokens in any text, so no chat may spell those that part turns.
+        markers = list(filter(self._parts_turns, spellings.defined))
+        self._marker = any_of(markers) if markers else None
+        self._reserved = [*markers, *spellings.controls]
+        self._reserved_text = "\0".join(self._reserved)
+        needles = list(filter(self._is_inert, {*self.template.needles, "<think>", "</think>"}))
+        escaped = _ESCAPED if all(text.strip(_ESCAPED) for text in self._reserved if text.strip()) else ""
+        # Each skeleton shows more of the text than the one before, and is slower.
+        self._needles = (None, any_of(needles), any_of([*needles, *escaped]))
+        self._shown = lru_cache(4096)(self._show)
+        self._layouts: dict[str, Layout] = {}
+        self._cached_size = 0
+
+    def render(self, chat: Chat, variables: Mapping[str, Any], *, training: bool, masks: bool) -> Rendered:
+        chat = Chat(list(map(self.form.adapt, chat.messages)), chat.tools, chat.add_generation_prompt)
+        skeleton = Skeleton(chat, variables, self._shown, None)
+        size = skeleton.size
+        template = self.template.given(variables)
+        text = template.render(chat.messages, chat.tools, prompt=chat.add_generation_prompt, size=size)
+        layout, parts = self._match(chat, variables, skeleton, text, size)
+        if self._marker:
+            _refuse_markers(self._marker, layout, text)
+        if masks and layout.doubt:
+            raise InputError(layout.doubt)
+        if training and layout.flaw:
+            raise InputError(layout.flaw)
+
+        try:
+            data, replaced = text.encode(), 0
+        except UnicodeEncodeError:
+            # JSON inside a string can spell a lone surrogate that the file's reader never saw.
+            data, replaced = _SURROGATE.sub("\ufffd", text).encode(), len(_SURROGATE.findall(text))
+        encoded = parts if len(data) == len(text) else [part.encode(errors="surrogatepass") for part in parts]
+        edges = [0, *accumulate(map(len, encoded))]
+        masked = [edges[2 * literal] + offset for literal, offset in layout.bounds if masks]
+        if training and masks and layout.ending:
+            # A model that never sees the end of a turn never learns to stop.
+            data += layout.ending.encode()
+            edges[-1] = masked[-1] = len(data)
+        return Rendered(data, edges, masked, layout.lost_reasoning, replaced)
+
+    def _match(
+        self, chat: Chat, variables: Mapping[str, Any], skeleton: Skeleton, text: str, size: int
+    ) -> tuple[Layout, list[str]]:
+        """The layout of the first skeleton that explains `text`, and `text` cut at its slots."""
+        reason = "the chat template rewrites this chat's text in a way that leaves its mask uncertain"
+        for needles in self._needles:
+            skeleton = Skeleton(chat, variables, self._shown, needles) if needles else skeleton
+            try:
+                layout = self._layout(skeleton, chat.add_generation_prompt, size)
+            except InputError as error:
+                reason = str(error)
+                continue
+            if parts := fill(layout.literals, [skeleton.values[number] for number in layout.slots], text):
+                return layout, parts
+        raise InputError(reason)
+
+    def _layout(self, skeleton: Skeleton, prompt: bool, size: int) -> Layout:
+        key = repr((skeleton.messages, skeleton.tools, skeleton.variables, prompt))
+        if key not in self._layouts:
+            template = self.template.given(skeleton.variables)
+            text = template.render(skeleton.messages, skeleton.tools, prompt=prompt, size=size)
+            layout = lay_out(text, skeleton, self._frame)
+            if self._cached_size > _LAYOUT_CACHE_SIZE:
+                self._layouts, self._cached_size = {}, 0
+            self._layouts[key] = layout
+            self._cached_size += len(key) + len(text)
+        return self._layouts[key]
+
+    def _parts_turns(self, text: str) -> bool:
+        # `<think>` may be part of a header, but it belongs in answers too.
+        is_tag = _PUNCTUATION.search(text) and "think" not in text.lower()
+        return bool(is_tag) and any(text in seam for seam in self._seams)
+
+    def _is_inert(self, text: str) -> bool:
+        """Whether `text` can stand in a skeleton without making a control token, a header or an end of turn."""
+        patterns = (self._frame.header_after_tool, self._frame.end) if self._frame else ()
+        return not (
+            text in self._reserved_text
+            or self._parts_turns(text)
+            or any(reserved in text for reserved in self._reserved)
+            or any(pattern.search(text) for pattern in patterns)
+        )
+
+    def _show(self, name: str) -> str | None:
+        """Templates look at roles, keys, types and ids, so those stay in a skeleton when they can do no harm."""
+        is_word = _WORD.fullmatch(name)
+        if not name or (name in self.template.names and (is_word or self._is_inert(name))):
+            return name
+        if not is_word or any(reserved in name for reserved in self._reserved):
+            return None
+        # A template that writes `<|` + role + `|>` must not make a control token of a user's word.
+        return name + slot(0) if name in self._reserved_text and name not in _ROLES else name
+
+
+def _refuse_markers(marker: re.Pattern[str], layout: Layout, text: str) -> None:
+    written, found = marker.findall("\0".join(layout.literals)), marker.findall(text)
+    if found != written:
+        spelled = next(iter(Counter(found) - Counter(written)), (found or written)[0])
+        raise InputError(
+            f"the chat's text spells the turn marker {spelled}, which llama.cpp matches even in plain text"
+        )

@@ -1,0 +1,168 @@
+"""A chat with numbered slots in place of users' text.
+
+Rendered, a skeleton holds only what the template writes. If filling its slots gives exactly the text of the real chat,
+then the origin of every byte of that text is known, however the template trims, splits or joins what it is given.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from tokenmill.documents import Chat
+from tokenmill.errors import InputError, LimitError
+from tokenmill_worker.tokenizer.chat.rows import REASONING_FIELDS, Message
+
+MAX_DEPTH = 100
+# A slot has no letters, spaces or quotes, so it survives `upper`, `trim` and `tojson`.
+SLOT = re.compile(r"\^@(\d{1,9})@\^")
+# The owner of a slot that belongs to no one message, such as a tool's description.
+SHARED = -1
+_LONGEST_NAME = 128
+
+
+def slot(number: int) -> str:
+    return f"^@{number}@^"
+
+
+class Skeleton:
+    """`shown` gives the form in which a name, key or id may stay in the skeleton, or None if it needs a slot.
+
+    What `needles` matches stays too, between slots, so that the template can find its `</think>`.
+    """
+
+    def __init__(
+        self,
+        chat: Chat,
+        variables: Mapping[str, Any],
+        shown: Callable[[str], str | None],
+        needles: re.Pattern[str] | None,
+    ) -> None:
+        self._shown = shown
+        self._needles = needles
+        self._shared: dict[str, str] = {}
+        # By slot. Slot 0 is always empty: it parts a name from what follows it.
+        self.values = [""]
+        self.owners = [SHARED]
+        # The slots that a template may not leave out: the last of each content and argument.
+        self.required: list[int] = []
+        self._nodes = len(chat.messages)
+        self.messages = [self._message(message, index) for index, message in enumerate(chat.messages)]
+        self.tools: list[Any] | None = self._data(chat.tools, SHARED, 0) if chat.tools else None
+        self.variables = {name: self._data(value, SHARED, 0) for name, value in variables.items()}
+
+    @property
+    def size(self) -> int:
+        """About the length of the chat in characters."""
+        return sum(map(len, self.values)) + 10 * self._nodes
+
+    def _message(self, message: Message, index: int) -> Message:
+        role, content = message["role"], message["content"]
+        # Others' messages are the fences between the assistant's turns, so even an empty one takes a slot.
+        fence = role != "assistant" and (index > 0 or role != "system")
+        if isinstance(content, str):
+            content = self._text(content, index, fence=fence)
+        elif content:
+            content = [{"type": "text", "text": self._text(part["text"], index, fence=fence)} for part in content]
+        hollow = {"role": self._name(role), "content": content}
+        if len(message) > 2:
+            reasoning = self._text(message.get(REASONING_FIELDS[0], ""), index, required=False)
+            for field, value in message.items():
+                if field in REASONING_FIELDS:
+                    hollow[field] = reasoning
+                elif field == "tool_calls":
+                    hollow[field] = [self._call(call, index) for call in value]
+                elif field not in hollow:
+                    hollow[field] = self._data(value, SHARED, 0)
+        return hollow
+
+    def _call(self, call: dict[str, Any], index: int) -> dict[str, Any]:
+        arguments = call["function"]["arguments"]
+        function = {
+            "name": self._name(call["function"]["name"]),
+            "arguments": arguments if arguments == "{}" else self._data(arguments, index, 0),
+        }
+        return {key: function if key == "function" else self._data(value, SHARED, 0) for key, value in call.items()}
+
+    def _data(self, value: Any, owner: int, depth: int) -> Any:
+        self._nodes += 1
+        if isinstance(value, str):
+            return self._name(value) if owner == SHARED else self._text(value, owner)
+        if depth > MAX_DEPTH:
+            raise LimitError(f"the chat is nested past the limit of {MAX_DEPTH} levels")
+        if isinstance(value, dict):
+            return {self._name(str(key)): self._data(item, owner, depth + 1) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._data(item, owner, depth + 1) for item in value]
+        if value is None or isinstance(value, int | float):
+            return value
+        raise InputError(f"the chat holds a value of type {type(value).__name__}, which JSON does not have")
+
+    def _name(self, name: str) -> str:
+        """Templates compare names, so equal ones stay equal."""
+        shown = self._shown(name) if len(name) <= _LONGEST_NAME else None
+        if shown is None and (shown := self._shared.get(name)) is None:
+            shown = self._shared[name] = self._text(name, SHARED, required=False)
+        return shown
+
+    def _text(self, text: str, owner: int, *, required: bool = True, fence: bool = False) -> str:
+        first = len(self.values)
+        if self._needles is None:
+            hollow = self._stretch(text, owner)
+        else:
+            pieces = self._needles.split(text)
+            pieces[::2] = [self._stretch(piece, owner) for piece in pieces[::2]]
+            hollow = "".join(pieces)
+        if len(self.values) == first:
+            return hollow + self._slot("", owner) if fence else hollow
+        if required:
+            self.required.append(len(self.values) - 1)
+        return hollow
+
+    def _stretch(self, text: str, owner: int) -> str:
+        """The spaces at each end stay outside the slot, for the template to trim."""
+        core = text.strip()
+        if not core:
+            return text
+        if len(core) == len(text):
+            return self._slot(core, owner)
+        start = len(text) - len(text.lstrip())
+        return text[:start] + self._slot(core, owner) + text[start + len(core) :]
+
+    def _slot(self, value: str, owner: int) -> str:
+        self.values.append(value)
+        self.owners.append(owner)
+        return slot(len(self.values) - 1)
+
+
+def fill(literals: list[str], values: list[str], text: str) -> list[str] | None:
+    """Cut `text` into the literals and, between them, the values as printed. None if it is anything else."""
+    parts = [""] * (2 * len(literals) - 1)
+    parts[::2] = literals
+    parts[1::2] = values
+    if "".join(parts) == text:
+        return parts
+    position = len(literals[0])
+    for index in range(1, len(parts), 2):
+        after = parts[index + 1]
+        printed = next((form for form in _forms(parts[index]) if text.startswith(form + after, position)), None)
+        if printed is None:
+            return None
+        parts[index] = printed
+        position += len(printed) + len(after)
+    return parts if "".join(parts) == text else None
+
+
+def _forms(value: str) -> Iterator[str]:
+    """The ways in which templates print a value."""
+    yield value
+    yield json.dumps(value, ensure_ascii=False)[1:-1]
+    yield json.dumps(value)[1:-1]
+    yield repr(value)[1:-1]
+    yield value.upper()
+
+
+def any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of `texts` at the leftmost place, as group 1."""
+    ordered = sorted(set(filter(None, texts)), key=lambda text: (-len(text), text))
+    return re.compile(f"({'|'.join(map(re.escape, ordered)) or '(?!)'})")

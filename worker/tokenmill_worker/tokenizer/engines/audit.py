@@ -1,0 +1,127 @@
+"""Give llama.cpp a sample of what the native engine tokenizes."""
+
+import random
+from collections.abc import Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.errors import AuditError
+from tokenmill_worker.documents import Documents, TextBatch
+from tokenmill_worker.llama import on_large_stack
+from tokenmill_worker.tokenizer.engines.base import Engine
+from tokenmill_worker.tokenizer.engines.documents import excerpt
+from tokenmill_worker.tokenizer.engines.hazards import MAX_DOCUMENT_SIZE
+
+if TYPE_CHECKING:
+    from tokenmill_worker.tokenizer.model import Model
+
+SHORT = 1024  # bytes: llama.cpp needs about half a millisecond for these
+TIME_SHARE = 0.015  # of the engine's time, which is itself only part of a worker's
+_CANDIDATES = 6
+
+
+class MismatchError(AuditError):
+    def __init__(self, index: int, difference: str) -> None:
+        super().__init__(f"The audit failed: {difference}. Use --engine llama.cpp, and please report this.")
+        self.index = index  # of the document in its batch
+        self.difference = difference
+
+
+def describe_difference(native: NDArray[Any], reference: NDArray[Any]) -> str | None:
+    if np.array_equal(native, reference):
+        return None
+    shared = min(len(native), len(reference))
+    place = int(np.append(np.flatnonzero(native[:shared] != reference[:shared]), shared)[0])
+    ours, theirs = native[place : place + 4].tolist(), reference[place : place + 4].tolist()
+    return f"from token {place} the native core gives {ours} and llama.cpp gives {theirs}"
+
+
+class Audited:
+    """An engine that checks its own results. Make one for each shard.
+
+    With a `fraction` it checks that share of the documents. Without one it checks a short document at once, and
+    another whenever the engine has run long enough to pay for it, which spreads them over the shard.
+    """
+
+    def __init__(self, model: "Model", engine: Engine, fraction: float | None) -> None:
+        self.name = engine.name
+        self.checked = 0
+        self.skipped = 0  # chosen, but llama.cpp cannot answer
+        self._engine = engine
+        self._reference = model.reference
+        self._fraction = 0 if engine is model.reference else fraction
+        self._documents = 0
+        self._credit = 0.0  # seconds
+        self._checked_whole = False
+        self._seen: set[int] = set()  # pairs of bytes
+        self._random = random.Random(0)
+
+    def encode(
+        self,
+        batch: TextBatch,
+        *,
+        add_special: bool,
+        parse_special: bool,
+        spans: bool = False,
+        append: Sequence[int] = (),
+    ) -> Documents:
+        options: dict[str, Any] = {"add_special": add_special, "parse_special": parse_special, "append": append}
+        started = perf_counter()
+        tokens = self._engine.encode(batch, spans=spans, **options)
+        self._credit += (perf_counter() - started) * TIME_SHARE
+        if self._fraction:
+            on_large_stack(lambda: self._check_share(batch, tokens, options))
+        elif self._fraction is None and len(batch) and (self._credit >= 0 or not self._checked_whole):
+            self._check_sample(batch, tokens, options)
+        return tokens
+
+    def _check_share(self, batch: TextBatch, tokens: Documents, options: dict[str, Any]) -> None:
+        due = np.ceil(np.arange(self._documents, self._documents + len(batch) + 1) * (self._fraction or 0))
+        self._documents += len(batch)
+        for index in np.flatnonzero(np.diff(due)).tolist():
+            if batch.offsets[index + 1] - batch.offsets[index] > MAX_DOCUMENT_SIZE:
+                self.skipped += 1
+            else:
+                self._check(excerpt(batch, index), tokens.document(index), index, options)
+
+    def _check_sample(self, batch: TextBatch, tokens: Documents, options: dict[str, Any]) -> None:
+        sizes = batch.offsets[1:] - batch.offsets[:-1]
+        short = np.flatnonzero(sizes <= SHORT)
+        if self._credit < 0 and not len(short):
+            return
+        self._reference.load()  # part of starting, so not charged to the sample
+        started = perf_counter()
+        # After the first, long documents take part too, or a corpus of books would be judged by its title pages.
+        pool = short if len(short) and not self._checked_whole else range(len(batch))
+        index = self._most_novel(batch, [int(pool[self._random.randrange(len(pool))]) for _ in range(_CANDIDATES)])
+        document = excerpt(batch, index, SHORT)
+        whole = sizes[index] <= SHORT
+        ids = tokens.document(index) if whole else self._engine.encode(document, **options).ids
+        self._check(document, ids, index, options)
+        self._checked_whole |= bool(whole)
+        self._credit -= perf_counter() - started
+
+    def _most_novel(self, batch: TextBatch, candidates: list[int]) -> int:
+        """The document whose start has the most pairs of bytes that the audit has not seen yet."""
+
+        def new_pairs(index: int) -> set[int]:
+            begin, end = batch.offsets[index : index + 2].tolist()
+            pairs = np.frombuffer(batch.data, np.uint16, min(end - begin, SHORT) // 2, begin)
+            return set(pairs.tolist()) - self._seen
+
+        found = {index: new_pairs(index) for index in candidates}
+        best = max(found, key=lambda index: len(found[index]))
+        self._seen |= found[best]
+        return best
+
+    def _check(self, document: TextBatch, ids: NDArray[Any], index: int, options: dict[str, Any]) -> None:
+        expected = self._reference.encode(document, **options)
+        if expected.refused:
+            self.skipped += 1
+        elif difference := describe_difference(ids, expected.ids):
+            raise MismatchError(index, difference)
+        else:
+            self.checked += 1
