@@ -63,7 +63,7 @@ class Documents:
 
     @property
     def lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.offsets.view(np.int64))
+        return (self.offsets[1:] - self.offsets[:-1]).view(np.int64)
 
     def document(self, index: int) -> NDArray[Any]:
         return self.ids[int(self.offsets[index]) : int(self.offsets[index + 1])]

@@ -81,6 +81,7 @@ def _read_status(reply: bytes) -> JobStatus:
     waiting = job.get("waiting") if state in ("queued", "running") else None
     if state in ("queued", "running") and not job["workers"]:
         waiting = f'waiting for a worker that serves "{model}"' if model else "waiting for a daemon"
+    counts: dict[str, Any] = {name: int(job.get(name, 0)) for name in _COUNTS}
     return JobStatus(
         id=job["id"],
         kind=job.get("kind", "small"),
@@ -92,5 +93,5 @@ def _read_status(reply: bytes) -> JobStatus:
         finished=records.read_stamp(job.get("ended_at")),
         waiting=waiting,
         error=job.get("exc_info") or None,
-        **{name: int(job.get(name, 0)) for name in _COUNTS},
+        **counts,
     )
