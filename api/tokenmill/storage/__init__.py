@@ -6,6 +6,7 @@ reads that very version, and raises InputError if the file has changed.
 
 import io
 import mmap
+import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from importlib import import_module
@@ -15,15 +16,18 @@ from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.storage import local, remote
 from tokenmill.storage.locations import Entry, Skip, absolute, is_remote, is_web, join, name, redact, scheme
 from tokenmill.storage.patterns import Pattern, is_pattern
+from tokenmill.storage.progress import reporting
 from tokenmill.storage.roots import check, confine, current_roots, unconfined
 
 __all__ = [
     "Entry",
     "absolute",
+    "assemble",
     "check",
     "clear_temporary",
     "confine",
     "create",
+    "create_piece",
     "current_roots",
     "exists",
     "glob",
@@ -31,6 +35,7 @@ __all__ = [
     "is_remote",
     "is_web",
     "join",
+    "link",
     "map_file",
     "name",
     "open_read",
@@ -39,6 +44,7 @@ __all__ = [
     "redact",
     "remove",
     "remove_empty_folders",
+    "reporting",
     "stat",
     "unconfined",
     "walk",
@@ -58,7 +64,10 @@ class _Backend(Protocol):
     def walk(self, folder: str, skip: Skip, /) -> Iterator[Entry]: ...
     def fetch(self, entry: Entry, start: int, stop: int, /) -> remote.Chunks: ...
     def read(self, location: str, /) -> bytes: ...
-    def create(self, location: str, /, *, exclusive: bool) -> AbstractContextManager[BinaryIO]: ...
+    def create(self, location: str, /, *, exclusive: bool, durable: bool) -> AbstractContextManager[BinaryIO]: ...
+    def create_piece(self, work: str, offset: int, /) -> AbstractContextManager[BinaryIO]: ...
+    def assemble(self, work: str, location: str, /) -> None: ...
+    def link(self, source: str, location: str, /) -> None: ...
     def remove(self, location: str, /) -> None: ...
 
 
@@ -135,15 +144,46 @@ def map_file(location: str) -> mmap.mmap | bytes:
     return read(location) if is_remote(location) else local.map_file(location)
 
 
-def create(location: str) -> AbstractContextManager[BinaryIO]:
-    """A seekable file that appears whole when the block ends well, and otherwise not at all."""
-    return _writable(location).create(location, exclusive=False)
+def create(location: str, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+    """A seekable file that appears whole when the block ends well, and otherwise not at all.
+
+    Without `durable` it is not synced, and a power cut may damage it. That suits scratch files that have a checksum.
+    """
+    return _writable(location).create(location, exclusive=False, durable=durable)
+
+
+def create_piece(work: str, offset: int) -> AbstractContextManager[BinaryIO]:
+    """A file for the bytes from `offset` on of a large file, to be written in order. They last if the block ends well.
+
+    Many hosts may write pieces at once, and may write one again with the same bytes. All are kept at or below `work`,
+    until the caller removes them. On a disk the file is the one that all pieces share, positioned at `offset`.
+    """
+    return _writable(work).create_piece(work, offset)
+
+
+def assemble(work: str, location: str) -> None:
+    """Make the file appear whole from its pieces, which lie on the same kind of storage. NotFoundError if none does.
+
+    A file that is there already stays as it is: a late call may find only some of the pieces.
+    """
+    _writable(location)
+    _backend(work).assemble(work, location)
+
+
+def link(source: str, location: str) -> None:
+    """Give a file that never changes a second place: by a hard link or a copy on the server, or else a plain copy."""
+    backend = _writable(location)
+    if _backend(source) is backend:
+        return backend.link(source, location)
+    entry = stat(source)
+    with open_read(entry, until=entry.size) as old, create(location) as new:
+        shutil.copyfileobj(old, new, remote.CHUNK_SIZE)
 
 
 def write(location: str, data: bytes | bytearray | memoryview, *, exclusive: bool = False) -> bool:
     """Write a whole file. With `exclusive`, one that exists is left as it is, and the result is False."""
     try:
-        with _writable(location).create(location, exclusive=exclusive) as file:
+        with _writable(location).create(location, exclusive=exclusive, durable=True) as file:
             file.write(data)
     except FileExistsError:
         return False

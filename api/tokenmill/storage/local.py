@@ -5,17 +5,20 @@ import fcntl
 import io
 import mmap
 import os
+import shutil
 import stat as modes
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from tokenmill.errors import NotFoundError, PassingError, StorageError
-from tokenmill.storage import roots
+from tokenmill.storage import progress, roots
 from tokenmill.storage.locations import Entry, Skip
 
 TEMPORARY_SUFFIX = ".tokenmill-tmp"
 _LARGE_READ = 1 << 16
+# The most that one call reads or writes, so that a large transfer reports more than once.
+_MAX_TRANSFER = 16 << 20
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENFILE, errno.ENOTCONN}
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
 
@@ -65,6 +68,7 @@ def walk(folder: str, skip: Skip, above: tuple[str, ...] = ()) -> Iterator[Entry
         if name.endswith(TEMPORARY_SUFFIX) or skip(path, name.endswith("/")):
             continue
         roots.check(path)
+        progress.report()
         if name.endswith("/"):
             yield from walk(path, skip, (*above, real))
             continue
@@ -93,7 +97,7 @@ class PinnedFile(io.FileIO):
 
     def readinto(self, buffer: Any) -> int:
         try:
-            count = super().readinto(buffer)
+            count = super().readinto(memoryview(buffer).cast("B")[:_MAX_TRANSFER])
             status = os.fstat(self.fileno())
             if count and count >= _LARGE_READ and hasattr(os, "posix_fadvise"):
                 # The disk fetches what comes next while the caller works on this.
@@ -102,6 +106,7 @@ class PinnedFile(io.FileIO):
             raise explain(error, "read", self._entry.location) from error
         if status.st_size != self._entry.size or str(status.st_mtime_ns) != self._entry.version:
             raise self._entry.changed()
+        progress.report()
         return count or 0
 
     def readall(self) -> bytes:
@@ -109,6 +114,7 @@ class PinnedFile(io.FileIO):
 
 
 def read(path: str) -> bytes:
+    progress.report()
     with explained("read", path), open(stat(path).location, "rb") as file:
         return file.read()
 
@@ -120,8 +126,14 @@ def map_file(path: str) -> mmap.mmap | bytes:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
+class _WrittenFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        progress.report()
+        return super().write(memoryview(data).cast("B")[:_MAX_TRANSFER])
+
+
 @contextmanager
-def create(path: str, *, exclusive: bool) -> Iterator[BinaryIO]:
+def create(path: str, *, exclusive: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
     folder = os.path.dirname(path)
     taken = False
     with explained("write", path):
@@ -129,23 +141,76 @@ def create(path: str, *, exclusive: bool) -> Iterator[BinaryIO]:
         with _temporary(folder) as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
             if exclusive:
                 taken = not _link(file.name, path)
             else:
                 os.replace(file.name, path)
-        _sync_folder(folder)
+        if durable:
+            _sync_folder(folder)
     if taken:
         raise FileExistsError(path)
+
+
+@contextmanager
+def create_piece(work: str, offset: int) -> Iterator[BinaryIO]:
+    with explained("write", work):
+        os.makedirs(os.path.dirname(work), exist_ok=True)
+        with io.BufferedRandom(_WrittenFile(os.open(work, os.O_RDWR | os.O_CREAT, 0o666), "r+")) as file:
+            # Unless a range is locked, an NFS client writes back whole pages, over the edge of another host's piece.
+            with suppress(OSError):
+                fcntl.lockf(file, fcntl.LOCK_SH, 1, offset)
+            file.seek(offset)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        _sync_folder(os.path.dirname(work))
+
+
+def assemble(work: str, path: str) -> None:
+    # Not a rename, after which a late writer would start a new file with one piece in it.
+    if not os.path.lexists(path):
+        with suppress(FileExistsError):
+            link(work, path, exclusive=True)
+
+
+def link(source: str, path: str, *, exclusive: bool = False) -> None:
+    source = os.path.realpath(stat(source).location)
+    folder = os.path.dirname(path)
+    new = path if exclusive else _temporary_name(folder)
+    with explained("write", path):
+        os.makedirs(folder, exist_ok=True)
+        try:
+            os.link(source, new)
+        except FileExistsError:
+            return
+        except OSError as error:
+            if error.errno not in (*_NO_HARD_LINKS, errno.EXDEV, errno.EMLINK):
+                raise
+        else:
+            if not exclusive:
+                os.replace(new, path)
+                # Renaming does nothing where both names are one file already.
+                remove(new)
+            return _sync_folder(folder)
+    with explained("read", source):
+        old = io.FileIO(source)
+    with old, create(path, exclusive=exclusive) as file:
+        shutil.copyfileobj(old, file, _MAX_TRANSFER)
+
+
+def _temporary_name(folder: str) -> str:
+    return f"{folder}/.{os.urandom(8).hex()}{TEMPORARY_SUFFIX}"
 
 
 @contextmanager
 def _temporary(folder: str) -> Iterator[BinaryIO]:
     """A new hidden file, locked for as long as its writer lives."""
     while True:
-        path = f"{folder}/.{os.urandom(8).hex()}{TEMPORARY_SUFFIX}"
+        path = _temporary_name(folder)
         try:
-            with open(path, "x+b") as file:
+            with io.BufferedRandom(_WrittenFile(path, "x+")) as file:
                 with suppress(OSError):  # Some network file systems have no locks.
                     fcntl.flock(file, fcntl.LOCK_EX)
                 # Until it was locked, `clear_temporary` could take it for a leftover.

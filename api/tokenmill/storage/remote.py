@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 from tokenmill.errors import PassingError
+from tokenmill.storage import progress
 from tokenmill.storage.locations import Entry, Skip, redact
 
 ATTEMPTS = 6
@@ -43,13 +44,14 @@ def pause_of(retry_after: str) -> float:
 
 def retry(action: Callable[[], _Result]) -> _Result:
     for attempt in range(ATTEMPTS - 1):
+        progress.report()
         try:
             return action()
         except PassingError as error:
             pause = error.pause if isinstance(error, BusyError) else 0
             if pause > MAX_PAUSE:
                 raise PassingError(str(error)) from None
-            time.sleep(pause + FIRST_DELAY * 2**attempt * random.uniform(0.5, 1))
+            progress.pause(pause + FIRST_DELAY * 2**attempt * random.uniform(0.5, 1))
     try:
         return action()
     except BusyError as error:

@@ -1,106 +1,37 @@
-"""Objects on S3, or on a server like it. A version is the ETag.
+"""Objects on S3, or on a server like it. A version is the ETag."""
 
-The client is boto3 because it works after a fork, as in a DataLoader. obstore hangs there, and so does its parent.
-"""
-
+import base64
+import hashlib
+import io
 import os
-import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from functools import lru_cache
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
 from typing import Any, BinaryIO, cast
 
-import boto3
-import botocore
-from boto3.s3.transfer import TransferConfig
-from botocore import exceptions
-from botocore.config import Config
-from urllib3.exceptions import HTTPError
-
-from tokenmill.errors import NotFoundError, PassingError, StorageError, TokenmillError, UsageError
-from tokenmill.storage import local, remote
-from tokenmill.storage.locations import Entry, Skip, redact
+from tokenmill.errors import NotFoundError, StorageError
+from tokenmill.storage import local, multipart, progress, remote
+from tokenmill.storage.locations import Entry, Skip
+from tokenmill.storage.multipart import Range
+from tokenmill.storage.s3_client import ConditionError, call, calling
 
 _PART_SIZE = 16 << 20
-_DROPPED = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
-_PASSING_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
+# The server tells nothing while it copies a part, so parts stay small enough to show progress.
+_COPIED_PART_SIZE = 128 << 20
+_PARTS_AT_ONCE = 4
 
-
-class _ConditionError(Exception):
-    """The object is not the version that was asked for, or exists where none should."""
-
-
-@lru_cache(4)
-def _client(settings: frozenset[tuple[str, str]], pid: int) -> Any:
-    """One for each set of AWS_* settings, and a new one after a fork, since connections cannot be shared."""
-    session = boto3.Session()
-    config = Config(
-        connect_timeout=10,
-        # `remote.retry` does the waiting. A second try here keeps one failed part from restarting a whole upload.
-        retries={"mode": "standard", "total_max_attempts": 2},
-        # Many servers that speak S3 refuse the checksums that are otherwise sent.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-        # A public bucket needs no keys.
-        signature_version=None if session.get_credentials() else botocore.UNSIGNED,
-    )
-    return session.client("s3", config=config)
-
-
-@contextmanager
-def _calling(verb: str, location: str) -> Iterator[tuple[Any, str, str]]:
-    """Gives the client, the bucket and the key, and turns the client's errors into ours."""
-    bucket, _, key = location.removeprefix("s3://").partition("/")
-    if not re.fullmatch(r"[\w.-]+", bucket):
-        raise UsageError(f"{redact(location)} has no valid bucket. Write s3://BUCKET/KEY, with keys in AWS_* settings.")
-    settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    problem = f"Cannot {verb} {location}"
-    try:
-        yield _client(settings, os.getpid()), bucket, key
-    except exceptions.ClientError as error:
-        raise _explain(error.response, problem, location) from None
-    except exceptions.SSLError:
-        raise StorageError(f"{problem}: the server's certificate is not trusted. Set AWS_CA_BUNDLE.") from None
-    except _DROPPED:
-        raise PassingError(f"{problem}: the connection failed. Check the network and AWS_ENDPOINT_URL.") from None
-    except TokenmillError:
-        raise
-    except (exceptions.BotoCoreError, ValueError) as error:
-        # Only the class is passed on, since the text may quote a key.
-        raise StorageError(f"{problem} ({type(error).__name__}). Check the AWS_* settings and profile.") from None
-
-
-def _explain(response: Any, problem: str, location: str) -> Exception:
-    status, code = response["ResponseMetadata"].get("HTTPStatusCode", 500), response["Error"].get("Code", "")
-    problem = f"{problem} ({code or status})."
-    if code == "NoSuchBucket":
-        return StorageError(f"{problem} Check the bucket's name, or create it.")
-    if status == 404:
-        return NotFoundError(f"{location} does not exist.")
-    if status in (412, 416):
-        return _ConditionError()
-    if status in (401, 403) or "Token" in code:
-        # Look for credentials again next time: they may have been renewed.
-        _client.cache_clear()
-        return StorageError(f"{problem} Access is denied: check AWS_ACCESS_KEY_ID or AWS_PROFILE, and its rights.")
-    if status == 507:
-        return StorageError(f"{problem} Free some space, then run the same command to resume.")
-    if status in remote.PASSING_STATUSES or code in _PASSING_CODES:
-        asked = response["ResponseMetadata"].get("HTTPHeaders", {}).get("retry-after", "")
-        return remote.BusyError(f"{problem} Try again later.", remote.pause_of(asked))
-    return StorageError(f"{problem} Check the name, AWS_REGION and AWS_ENDPOINT_URL.")
+# Gives the bytes of a part, or the range that the server is to copy.
+_Part = Callable[[], bytes] | Range
 
 
 def stat(location: str) -> Entry:
-    def ask() -> Entry:
-        with _calling("read", location) as (client, bucket, key):
-            if not key or key.endswith("/"):
-                raise NotFoundError(f"{location} is a folder, not a file.")
-            answer = client.head_object(Bucket=bucket, Key=key)
-            return Entry(location, answer["ContentLength"], answer["ETag"].strip('"'))
-
-    return remote.retry(ask)
+    if location.endswith("/") or location.count("/") < 3:
+        raise NotFoundError(f"{location} is a folder, not a file.")
+    answer = call("read", location, "head_object")
+    return Entry(location, answer["ContentLength"], answer["ETag"].strip('"'))
 
 
 def walk(folder: str, skip: Skip) -> Iterator[Entry]:
@@ -110,7 +41,7 @@ def walk(folder: str, skip: Skip) -> Iterator[Entry]:
     start: dict[str, str] = {}
 
     def next_page() -> Any:
-        with _calling("list", folder) as (client, bucket, key):
+        with calling("list", folder) as (client, bucket, key):
             return client.list_objects_v2(Bucket=bucket, Prefix=key and f"{key}/", **start)
 
     while True:
@@ -131,7 +62,7 @@ def walk(folder: str, skip: Skip) -> Iterator[Entry]:
 
 def fetch(entry: Entry, start: int, stop: int) -> remote.Chunks:
     try:
-        with _calling("read", entry.location) as (client, bucket, key):
+        with calling("read", entry.location) as (client, bucket, key):
             answer = client.get_object(
                 Bucket=bucket, Key=key, Range=f"bytes={start}-{stop - 1}", IfMatch=f'"{entry.version}"'
             )
@@ -139,46 +70,153 @@ def fetch(entry: Entry, start: int, stop: int) -> remote.Chunks:
                 if answer["ETag"].strip('"') != entry.version:
                     raise entry.changed()
                 yield from body.iter_chunks(remote.CHUNK_SIZE)
-    except _ConditionError:
+    except ConditionError:
         raise entry.changed() from None
 
 
-def read(location: str) -> bytes:
+def read(location: str, **arguments: str) -> bytes:
     def ask() -> bytes:
-        with _calling("read", location) as (client, bucket, key):
-            return cast(bytes, client.get_object(Bucket=bucket, Key=key)["Body"].read())
+        with calling("read", location) as (client, bucket, key), io.BytesIO() as data:
+            for chunk in client.get_object(Bucket=bucket, Key=key, **arguments)["Body"].iter_chunks(remote.CHUNK_SIZE):
+                data.write(chunk)
+                progress.report()
+            return data.getvalue()
 
     return remote.retry(ask)
 
 
+def create(location: str, *, exclusive: bool = False, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+    return _spooled(location, lambda size: "", exclusive)
+
+
+def create_piece(work: str, offset: int) -> AbstractContextManager[BinaryIO]:
+    # The end is in the name, or an empty piece would replace the one that starts at the same place.
+    return _spooled(work, lambda size: f"/{offset:016}-{offset + size:016}", False)
+
+
 @contextmanager
-def create(location: str, *, exclusive: bool) -> Iterator[BinaryIO]:
+def _spooled(location: str, suffix: Callable[[int], str], exclusive: bool) -> Iterator[BinaryIO]:
+    """A temporary file that is uploaded when the block ends well."""
+    lock = threading.Lock()
+
+    def take(start: int, length: int) -> bytes:
+        with lock:
+            spool.seek(start)
+            return spool.read(length)
+
     try:
         with (
             local.explained("write", f"a copy of {location} in the temporary folder (TMPDIR)"),
             tempfile.SpooledTemporaryFile(_PART_SIZE) as spool,
         ):
-            file = cast(BinaryIO, spool)
-            yield file
-            remote.retry(lambda: _put(location, file, exclusive))
-    except _ConditionError:
+            yield cast(BinaryIO, spool)
+            size = spool.seek(0, os.SEEK_END)
+            step = max(_PART_SIZE, size // multipart.MAX_PARTS + 1)
+            _upload(location + suffix(size), [partial(take, at, step) for at in range(0, size, step)], exclusive)
+    except ConditionError:
         raise FileExistsError(location) from None
 
 
-def _put(location: str, file: BinaryIO, exclusive: bool) -> None:
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    with _calling("write", location) as (client, bucket, key):
-        if exclusive or size <= _PART_SIZE:
-            client.put_object(Bucket=bucket, Key=key, Body=file, **({"IfNoneMatch": "*"} if exclusive else {}))
+def assemble(work: str, location: str) -> None:
+    pieces = list(walk(work, lambda found, is_folder: is_folder))
+    # Asked after the listing, which another assembler may have been clearing.
+    if _exists(location):
+        return
+    ranges, end = [], 0
+    for piece in pieces:
+        start = int(piece.location.rpartition("/")[2].partition("-")[0])
+        if start > end:
+            raise NotFoundError(f"{work} lacks the piece at byte {end:,} of {location}.")
+        ranges.append(Range(piece.location, end - start, piece.size))
+        end = max(end, start + piece.size)
+    if not pieces:
+        raise NotFoundError(f"{work} holds no piece of {location}.")
+    try:
+        _join(ranges, location, f"{work}/joined", exclusive=True)
+    except (ConditionError, NotFoundError):
+        if not _exists(location):
+            raise
+
+
+def _exists(location: str) -> bool:
+    with suppress(NotFoundError):
+        return bool(stat(location))
+    return False
+
+
+def link(source: str, location: str) -> None:
+    _join([Range(source, 0, stat(source).size)], location, "", exclusive=False)
+
+
+def _join(ranges: list[Range], location: str, scratch: str, *, exclusive: bool) -> None:
+    """The server copies every part that is one range. Ranges too short to be a part pass through here."""
+    size = max(_COPIED_PART_SIZE, sum(stop - start for _, start, stop in ranges) // multipart.MAX_PARTS + 1)
+    parts = list(multipart.cut(ranges, min(size, multipart.MAX_PART - multipart.MIN_PART)))
+    if len(parts) > multipart.MAX_PARTS:
+        joined = []
+        for at in range(0, len(parts), multipart.MAX_PARTS):
+            group = parts[at : at + multipart.MAX_PARTS]
+            _upload(f"{scratch}/{at}", [_part(each) for each in group], False)
+            joined.append(Range(f"{scratch}/{at}", 0, sum(stop - start for each in group for _, start, stop in each)))
+        return _join(joined, location, f"{scratch}/joined", exclusive=exclusive)
+    _upload(location, [_part(each) for each in parts], exclusive)
+
+
+def _part(ranges: list[Range]) -> _Part:
+    # A range of an object under the least size of a part cannot be copied.
+    if len(ranges) == 1 and ranges[0].stop > multipart.MIN_PART:
+        return ranges[0]
+    return lambda: b"".join(read(source, Range=f"bytes={start}-{stop - 1}") for source, start, stop in ranges)
+
+
+class _Body(io.BytesIO):
+    def read(self, size: int | None = -1) -> bytes:
+        progress.report()
+        return super().read(size)
+
+
+def _body(location: str, data: bytes) -> dict[str, Any]:
+    """A bucket with Object Lock wants a checksum. Nearly every server knows MD5, but a directory bucket does not."""
+    if is_directory_bucket(location):
+        return {"Body": _Body(data)}
+    return {
+        "Body": _Body(data),
+        "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode(),
+    }
+
+
+def is_directory_bucket(location: str) -> bool:
+    return location.split("/")[2].endswith(("--x-s3", "--xa-s3"))
+
+
+def _upload(location: str, parts: Sequence[_Part], exclusive: bool) -> None:
+    write = partial(call, "write", location)
+    condition = {"IfNoneMatch": "*"} if exclusive else {}
+    first = parts[0] if parts else bytes
+    if len(parts) <= 1 and callable(first):
+        write("put_object", **_body(location, first()), **condition)
+        return
+    upload = write("create_multipart_upload")["UploadId"]
+
+    def send(number: int, part: _Part) -> dict[str, Any]:
+        if callable(part):
+            answer = write("upload_part", UploadId=upload, PartNumber=number, **_body(location, part()))
         else:
-            config = TransferConfig(multipart_chunksize=_PART_SIZE, use_threads=False)
-            client.upload_fileobj(file, bucket, key, Config=config)
+            source = dict(zip(("Bucket", "Key"), part.location.split("/", 3)[2:], strict=True))
+            copy = {"CopySource": source, "CopySourceRange": f"bytes={part.start}-{part.stop - 1}"}
+            answer = write("upload_part_copy", UploadId=upload, PartNumber=number, **copy)["CopyPartResult"]
+        return {"PartNumber": number, "ETag": answer["ETag"]}
+
+    try:
+        with ThreadPoolExecutor(_PARTS_AT_ONCE) as pool:
+            sent = list(pool.map(send, range(1, len(parts) + 1), parts))
+        write("complete_multipart_upload", UploadId=upload, MultipartUpload={"Parts": sent}, **condition)
+    except BaseException:
+        # The parts of an open upload are paid for, and no listing shows them.
+        with suppress(StorageError), calling("write", location) as (client, bucket, key):
+            client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload)
+        raise
 
 
 def remove(location: str) -> None:
-    def ask() -> None:
-        with _calling("remove", location) as (client, bucket, key):
-            client.delete_object(Bucket=bucket, Key=key)
-
-    remote.retry(ask)
+    call("remove", location, "delete_object")
