@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.readers.builder import Builder, no_text, quoted
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
-from tokenmill_worker.readers.rows import RowBatch, no_text, quoted
 from tokenmill_worker.readers.source import Source
 
 # A batch is sized by the one before it, so this bounds the harm when rows suddenly grow.
@@ -97,7 +97,7 @@ def read_batch(source: Source, batch: pa.RecordBatch, *, position: int) -> Recor
         size = int(texts.offsets[-1] - texts.offsets[0]) + len(texts)
         numbers = np.arange(first, last + 1, dtype=np.uint64)
         return source.records(numbers, texts=texts, kept=kept, lines_read=last, size=size, position=position)
-    rows = RowBatch(source, keep=False)
+    rows = Builder(source, keep=False)
     if column is None:
         values = batch.to_pylist(maps_as_pydicts="lossy")
         used = [_add_row(source, rows, number, row, batch) for number, row in enumerate(values, first)]
@@ -109,7 +109,7 @@ def read_batch(source: Source, batch: pa.RecordBatch, *, position: int) -> Recor
     return rows.finish(last, size=batch.nbytes, position=position, kept=kept)
 
 
-def _add_row(source: Source, rows: RowBatch, number: int, row: object, batch: pa.RecordBatch) -> bool:
+def _add_row(source: Source, rows: Builder, number: int, row: object, batch: pa.RecordBatch) -> bool:
     limit = source.options.max_record_size
     if batch.get_total_buffer_size() > limit and batch.slice(number - source.lines_read - 1, 1).nbytes > limit:
         rows.reject(number, source.options.too_large)
@@ -124,7 +124,7 @@ def _without_nulls(value: object) -> object:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
-def _add_text(source: Source, rows: RowBatch, number: int, value: pa.Scalar) -> bool:
+def _add_text(source: Source, rows: Builder, number: int, value: pa.Scalar) -> bool:
     if value.is_valid and value.as_buffer().size > source.options.max_record_size:
         rows.reject(number, source.options.too_large)
         return False

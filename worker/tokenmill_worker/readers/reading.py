@@ -4,12 +4,12 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from tokenmill_worker.cpus import usable_cores
+from tokenmill_worker.readers.builder import Builder
 from tokenmill_worker.readers.compression import compression_of
 from tokenmill_worker.readers.formats import format_of
 from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records, merge
-from tokenmill_worker.readers.rows import RowBatch
-from tokenmill_worker.readers.shards import Shard, Slice
-from tokenmill_worker.readers.source import Source
+from tokenmill_worker.readers.shards import Shard
+from tokenmill_worker.readers.source import Slice, Source
 
 _SMALL_BATCH = BATCH_SIZE // 4
 _MAX_MERGED = 512
@@ -52,7 +52,7 @@ def _batches(shard: Shard, options: ReadOptions) -> Iterator[Records]:
             yield from form.read(source)
             before += piece.stop - piece.start
             if not source.batches or (index == len(shard.slices) - 1 and source.progress < before):
-                yield RowBatch(source).finish(source.lines_read, size=0, position=piece.stop)
+                yield Builder(source).finish(source.lines_read, size=0, position=piece.stop)
 
 
 def first_line(piece: Slice, options: ReadOptions) -> int:

@@ -1,10 +1,11 @@
-"""An open slice: its stored bytes, its bytes as UTF-8, and its place in the shard."""
+"""A slice of a file, and that slice open: its stored bytes, its bytes as UTF-8, and its place in the shard."""
 
 import codecs
 import io
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import Any, Self
@@ -16,7 +17,6 @@ from tokenmill import storage
 from tokenmill.errors import InputError
 from tokenmill_worker.readers.compression import compression_of, decompress
 from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records
-from tokenmill_worker.readers.shards import Slice
 
 NOT_UTF8 = "the text is not UTF-8. Name the file's encoding with --encoding, such as --encoding cp1252."
 _GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -30,6 +30,26 @@ _NOT_TEXT = {
     rb"PK\x03\x04|.{257}ustar *\0": "this is an archive or an office document. Unpack it, or save it as CSV or text.",
 }
 _NOT_TEXT_OPENING = re.compile(b"|".join(b"(%s)" % pattern for pattern in _NOT_TEXT), re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """The lines or row groups that begin in bytes `start` to `stop` of one version of a file."""
+
+    location: str
+    size: int
+    version: str
+    start: int
+    stop: int
+
+    @property
+    def entry(self) -> storage.Entry:
+        return storage.Entry(self.location, self.size, self.version)
+
+    @property
+    def continues(self) -> bool:
+        """Whether its lines count on from the slice before it."""
+        return self.start > 0
 
 
 class Source:

@@ -9,9 +9,9 @@ from itertools import chain, islice
 from typing import Self
 
 from tokenmill_worker.readers import lines
+from tokenmill_worker.readers.builder import Builder, no_text, quoted
 from tokenmill_worker.readers.formats import Format, suffix_of
 from tokenmill_worker.readers.records import HELD_SIZE, Records
-from tokenmill_worker.readers.rows import RowBatch, no_text, quoted
 from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 _DELIMITERS = ",;\t|"
@@ -40,7 +40,7 @@ def read(source: Source) -> Iterator[Records]:
         skipinitialspace=all(name[:1] == " " for name in names[1:] or [""]) and _is_spaced(text.peek(), delimiter),
         strict=True,
     )
-    batch = RowBatch(source)
+    batch = Builder(source)
     while True:
         line = text.start_record()
         try:
@@ -62,7 +62,7 @@ def read(source: Source) -> Iterator[Records]:
             batch.add(line, {name: cells[index] for name, index in columns.items() if index < len(cells)})
         if batch.is_full:
             yield batch.finish(text.number)
-            batch = RowBatch(source)
+            batch = Builder(source)
     yield batch.finish(text.number)
 
 

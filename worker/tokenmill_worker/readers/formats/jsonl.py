@@ -11,9 +11,9 @@ import numpy as np
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers import lines
+from tokenmill_worker.readers.builder import TOO_DEEP, Builder, quoted
 from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.records import Records
-from tokenmill_worker.readers.rows import TOO_DEEP, RowBatch, quoted
 from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 # Takes NaN, lone surrogates and raw control characters in strings.
@@ -28,7 +28,7 @@ def read_blocks(source: Source, blocks: Iterable[lines.Block | None]) -> Iterato
     options = source.options
     for block in blocks:
         if block is None:
-            batch = RowBatch(source)
+            batch = Builder(source)
             batch.reject(source.lines_read + 1, options.too_large)
             yield batch.finish(source.lines_read + 1)
         elif options.chat or options.keep:
@@ -48,7 +48,7 @@ def _read_texts(source: Source, block: lines.Block) -> Records:
     first, last = source.lines_read + 1, source.lines_read + count
     if not len(doubtful):
         return source.records(numbers + np.uint64(first), texts=texts, lines_read=last, size=block.length)
-    batch = RowBatch(source)
+    batch = Builder(source)
     sure = {number: index for index, number in enumerate(numbers.tolist())}
     spans = {number: (begin, end) for number, begin, end in doubtful.tolist()}
     for number in sorted(sure.keys() | spans.keys()):
@@ -61,7 +61,7 @@ def _read_texts(source: Source, block: lines.Block) -> Records:
 
 
 def _read_rows(source: Source, block: lines.Block) -> Records:
-    batch = RowBatch(source)
+    batch = Builder(source)
     number = source.lines_read
     for number, line in enumerate(block.lines(), source.lines_read + 1):
         try:
@@ -74,7 +74,7 @@ def _read_rows(source: Source, block: lines.Block) -> Records:
     return batch.finish(number, size=block.length)
 
 
-def _add_leniently(batch: RowBatch, number: int, line: bytes | bytearray) -> None:
+def _add_leniently(batch: Builder, number: int, line: bytes | bytearray) -> None:
     try:
         # Files that were joined keep a byte-order mark at each one's start.
         text = line.removeprefix(codecs.BOM_UTF8).decode()

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tokenmill_worker.readers import lines
+from tokenmill_worker.readers.builder import Builder
 from tokenmill_worker.readers.formats import FORMATS, Format, suffix_of
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
-from tokenmill_worker.readers.rows import RowBatch
 from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 _JSON_LINE = re.compile(rb'\{\s?"[^"\n]+"\s?:[^\n]*(?:\}\r?\n|\Z)')
@@ -22,7 +22,7 @@ def read(source: Source) -> Iterator[Records]:
     return {None: _whole, "line": _lines, "paragraph": _paragraphs}[options.split_text](source)
 
 
-def _add(source: Source, batch: RowBatch, line: int, text: bytes | None) -> None:
+def _add(source: Source, batch: Builder, line: int, text: bytes | None) -> None:
     """`text` is None if it was too large."""
     if text is None:
         return batch.reject(line, source.options.too_large)
@@ -41,7 +41,7 @@ def _whole(source: Source) -> Iterator[Records]:
         record.overflow()
     while record.size <= limit and (chunk := source.text.read1(min(BATCH_SIZE, source.slice.size + 4096))):
         record.add(chunk)
-    batch = RowBatch(source)
+    batch = Builder(source)
     if (text := record.take()) is None:
         batch.reject(1, f"the file is larger than {limit:,} bytes. Use --split-text, or raise --max-record-size.")
     else:
@@ -51,7 +51,7 @@ def _whole(source: Source) -> Iterator[Records]:
 
 def _lines(source: Source) -> Iterator[Records]:
     for block in lines.slice_blocks(source):
-        batch = RowBatch(source)
+        batch = Builder(source)
         texts = _texts(block)
         for number, text in enumerate(texts, source.lines_read + 1):
             if text is None or text.strip():
@@ -65,7 +65,7 @@ def _paragraphs(source: Source) -> Iterator[Records]:
     paragraph = None
     first = number = 0
     for block in lines.slice_blocks(source):
-        batch = RowBatch(source)
+        batch = Builder(source)
         for text in _texts(block):
             number += 1
             if text is not None and not text.strip():
@@ -83,7 +83,7 @@ def _paragraphs(source: Source) -> Iterator[Records]:
                 paragraph.add(text)
         yield batch.finish(number, size=block.length if block else 0)
     if paragraph:
-        batch = RowBatch(source)
+        batch = Builder(source)
         _add(source, batch, first, paragraph.take())
         yield batch.finish(number)
 

@@ -77,7 +77,7 @@ def _string_paths(row: dict[str, Any], depth: int = 3) -> Iterator[str]:
             yield from (f"{name}.{path}" for path in _string_paths(value, depth - 1))
 
 
-class RowBatch:
+class Builder:
     def __init__(self, source: Source, *, keep: bool = True) -> None:
         """Without `keep`, the caller gives the kept columns to `finish`."""
         self.size = 0

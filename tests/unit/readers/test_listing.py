@@ -8,7 +8,7 @@ from tests.support.inputs import read, saved
 from tokenmill import layout
 from tokenmill.errors import InputError, NotFoundError, StorageError
 from tokenmill_worker import readers
-from tokenmill_worker.readers.sharding import MAX_SLICES
+from tokenmill_worker.readers.shards import MAX_SLICES
 
 RECORD = '{"text": "a"}\n'
 
