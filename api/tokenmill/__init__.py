@@ -27,6 +27,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "Tokenizer":
+        from tokenmill.plugin import tokenizer_class
+
+        return tokenizer_class()
     if name not in _HOMES:
         raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
     return getattr(import_module(f"tokenmill.{_HOMES[name]}"), name)

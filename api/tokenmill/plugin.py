@@ -1,5 +1,6 @@
-"""Finds the worker package, which this package never imports, through its entry point."""
+"""Finds the worker package, which this package does not depend on."""
 
+from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Protocol
 
@@ -7,6 +8,11 @@ from tokenmill.errors import UsageError
 
 if TYPE_CHECKING:
     from tokenmill.dispatch.base import Dispatcher
+
+_NOT_INSTALLED = (
+    "{} needs tokenmill's workers, and only its api package is installed. Install the full package "
+    "in its place (`pip install .` at the top of the repository), or use a fleet through its Redis URL."
+)
 
 
 class WorkerPlugin(Protocol):
@@ -36,8 +42,16 @@ def find_plugin() -> WorkerPlugin | None:
 def worker_plugin(purpose: str) -> WorkerPlugin:
     plugin = find_plugin()
     if plugin is None:
-        raise UsageError(
-            f"{purpose} needs tokenmill's workers, and only its api package is installed. Install the full package "
-            "in its place (`pip install .` at the top of the repository), or use a fleet through its Redis URL."
-        )
+        raise UsageError(_NOT_INSTALLED.format(purpose))
     return plugin
+
+
+def tokenizer_class() -> type:
+    """`tokenmill.Tokenizer`. Imported by name, since a search of entry points takes as long as opening a model."""
+    try:
+        found: type = import_module("tokenmill_worker.tokenizer").Tokenizer
+    except ModuleNotFoundError as error:
+        if error.name != "tokenmill_worker":
+            raise
+        raise ImportError(_NOT_INSTALLED.format("Tokenizer")) from None
+    return found

@@ -14,7 +14,7 @@ from tests.support.serve import Server
 from tests.support.texts import hard_texts
 from tokenmill import read_metadata
 from tokenmill.gguf import write_vocabulary
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.extended
 
@@ -62,7 +62,7 @@ def test_missing_and_unknown_fields(ask: Ask) -> None:
 
 
 def test_hard_texts(ask: Ask) -> None:
-    for text in hard_texts(Model.open(str(smollm2())).vocabulary, 300, valid=True):
+    for text in hard_texts(Tokenizer(str(smollm2())).vocabulary, 300, valid=True):
         agreed(ask, "/tokenize", {"content": text.decode(), "add_special": True, "with_pieces": True})
 
 

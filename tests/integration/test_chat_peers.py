@@ -12,8 +12,8 @@ from tests.support.llama_server import llama_server
 from tests.support.models import SMOLLM2, original, smollm2
 from tokenmill import Chat
 from tokenmill_worker.documents import Documents
+from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.chat import ChatEncoder
-from tokenmill_worker.tokenizer.model import Model
 
 pytestmark = pytest.mark.extended
 
@@ -35,8 +35,8 @@ WITH_TOOLS = [
 
 
 @pytest.fixture(scope="module")
-def model() -> Model:
-    return Model.open(str(smollm2()))
+def model() -> Tokenizer:
+    return Tokenizer(str(smollm2()))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def server() -> Iterator[httpx.Client]:
         yield client
 
 
-def encode(model: Model, chat: Any, *, training: bool, template: str | None = None) -> Documents:
+def encode(model: Tokenizer, chat: Any, *, training: bool, template: str | None = None) -> Documents:
     tokens = ChatEncoder(model, template=template, date=DATE).encode(model.engine(), [chat], training=training).tokens
     assert not tokens.refused
     return tokens
@@ -65,7 +65,7 @@ PARTS = [user([{"type": "text", "text": "One"}, {"type": "text", "text": "two"}]
 
 @pytest.mark.parametrize("prompt", [False, True])
 @pytest.mark.parametrize("messages", [*PLAIN, PARTS, [{**SYSTEM, "role": "developer"}, *PLAIN[0]]])
-def test_ids_equal_llama_servers(model: Model, server: httpx.Client, messages: list[Any], prompt: bool) -> None:
+def test_ids_equal_llama_servers(model: Tokenizer, server: httpx.Client, messages: list[Any], prompt: bool) -> None:
     messages = messages[:-1] if prompt else messages
     text = server.post("/apply-template", json={"messages": messages, "add_generation_prompt": prompt}).json()["prompt"]
     expected = server.post("/tokenize", json={"content": text, "add_special": True}).json()["tokens"]
@@ -73,7 +73,7 @@ def test_ids_equal_llama_servers(model: Model, server: httpx.Client, messages: l
 
 
 @pytest.mark.parametrize("messages", PLAIN)
-def test_masks_equal_transformers(model: Model, tokenizer: Any, messages: list[Any]) -> None:
+def test_masks_equal_transformers(model: Tokenizer, tokenizer: Any, messages: list[Any]) -> None:
     expected = tokenizer.apply_chat_template(
         messages, chat_template=marked(tokenizer.chat_template), return_dict=True, return_assistant_tokens_mask=True
     )
@@ -84,7 +84,7 @@ def test_masks_equal_transformers(model: Model, tokenizer: Any, messages: list[A
 
 
 @pytest.mark.parametrize("messages", WITH_TOOLS)
-def test_qwen_3_tool_calls_render_as_in_transformers(model: Model, tokenizer: Any, messages: list[Any]) -> None:
+def test_qwen_3_tool_calls_render_as_in_transformers(model: Tokenizer, tokenizer: Any, messages: list[Any]) -> None:
     source = templates()["Qwen-Qwen3-0.6B"]
     tokens = encode(model, {"messages": messages, "tools": json.dumps(TOOLS)}, training=True, template=source)
     text = tokenizer.apply_chat_template(messages, tools=TOOLS, chat_template=source, tokenize=False)

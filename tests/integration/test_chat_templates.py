@@ -11,8 +11,8 @@ from tests.chat_templates import CHATS, HEADER, PAGE, encode, table_row
 from tests.support.chats import DATE, TOOLS, assistant, call, result, shown, stand_in, templates, user
 from tests.support.mask_oracle import expected_mask
 from tokenmill_worker.documents import Documents
+from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.chat import ChatEncoder
-from tokenmill_worker.tokenizer.model import Model
 
 # Where a template's generation prompt disagrees with its own turns, this is still the header.
 HEADERS = {
@@ -59,9 +59,9 @@ def test_template(name: str, tmp_path: Path) -> None:
         check_awkward_text(model, with_tools=3 not in tokens.refused)
 
 
-def check_awkward_text(model: Model, *, with_tools: bool) -> None:
+def check_awkward_text(model: Tokenizer, *, with_tools: bool) -> None:
     """Whatever its texts spell, a chat has the control tokens of a harmless one, and only answers are learnt."""
-    rng = random.Random(model.chat_template)
+    rng = random.Random(model.chat_templates["default"])
     vocabulary = model.vocabulary
     controls = [text.decode() for text, token in vocabulary.specials.items() if vocabulary.is_control(token)]
 

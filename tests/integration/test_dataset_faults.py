@@ -28,8 +28,8 @@ from tests.support.reference import reference, shipped_model
 from tokenmill import layout, open_dataset, storage
 from tokenmill.dataset.verify import find_faults
 from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, PassingError, StorageError
+from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
-from tokenmill_worker.tokenizer.model import Model
 
 TEXTS = sentences(120)
 SMALL = {"shard_size": 5000}
@@ -133,7 +133,7 @@ def test_a_task_may_run_twice_at_once(corpus, out):
 
 
 def test_two_runs_of_one_command_share_a_folder(corpus, out):
-    models = [Model.open(shipped_model("gpt-2").location) for _ in range(2)]
+    models = [Tokenizer(shipped_model("gpt-2").location) for _ in range(2)]
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda model: tokenize(corpus, out, model, audit=0, **SMALL), models)
     assert first["parts"] == second["parts"]

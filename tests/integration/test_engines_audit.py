@@ -6,8 +6,8 @@ from tests.support.texts import hard_documents, listed, variant
 from tokenmill.errors import AuditError, ModelError, UsageError
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import Audited, audit, pack
-from tokenmill_worker.tokenizer.model import Model
 from tools.llama_source import vocabulary
 
 OPTIONS = {"add_special": True, "parse_special": False}
@@ -25,7 +25,7 @@ def open_with_fault(monkeypatch, tmp_path):
             return tokenizer(**arguments | {key: fault(arguments[key]) for key, fault in faults.items()})
 
         monkeypatch.setattr(_core, "Tokenizer", faulty)
-        return Model.open(str(vocabulary(name)))
+        return Tokenizer(str(vocabulary(name)))
 
     return open_with_fault
 
@@ -57,9 +57,9 @@ def test_a_core_that_differs_is_not_used(open_with_fault, name, faults):
 
 
 def test_a_kind_that_the_core_lacks_falls_back(tmp_path):
-    model = Model.open(variant("gpt-2", tmp_path, model="hybriddna"))
+    model = Tokenizer(variant("gpt-2", tmp_path, model="hybriddna"))
     assert "hybriddna" in model.fallback_reason
-    audited = Audited(model, model.engine(), None)
+    audited = model.audited("auto", None)
     assert listed(audited.encode(TextBatch.of([b"Hello"]), **OPTIONS)) == [[15496]]
     assert (audited.name, audited.checked) == ("llama.cpp", 0)
     with pytest.raises(ModelError, match="hybriddna"):
@@ -69,7 +69,7 @@ def test_a_kind_that_the_core_lacks_falls_back(tmp_path):
 
 
 def test_a_full_audit_names_the_document(flawed):
-    audited = Audited(flawed, flawed.engine(), 1)
+    audited = flawed.audited("auto", 1)
     with pytest.raises(AuditError, match=r"from token 1 the native core gives .* llama\.cpp gives \[50255,") as caught:
         audited.encode(TextBatch.of([GOOD] * 30 + [BAD, GOOD]), **OPTIONS)
     assert (caught.value.index, audited.checked) == (30, 30)
@@ -77,18 +77,18 @@ def test_a_full_audit_names_the_document(flawed):
 
 def test_a_full_audit_reads_long_documents_to_their_end(flawed):
     with pytest.raises(AuditError):
-        Audited(flawed, flawed.engine(), 1).encode(TextBatch.of([GOOD * 1000 + BAD]), **OPTIONS)
+        flawed.audited("auto", 1).encode(TextBatch.of([GOOD * 1000 + BAD]), **OPTIONS)
 
 
 @pytest.mark.parametrize("texts", [[BAD], [BAD * 1000], [GOOD * 1000] * 20 + [BAD]], ids=["short", "long", "both"])
 def test_the_default_audit_checks_every_shard(flawed, texts):
     with pytest.raises(AuditError) as caught:
-        Audited(flawed, flawed.engine(), None).encode(TextBatch.of(texts), **OPTIONS)
+        flawed.audited("auto", None).encode(TextBatch.of(texts), **OPTIONS)
     assert caught.value.index == len(texts) - 1
 
 
 def test_a_short_document_is_checked_even_if_it_comes_late(flawed):
-    audited = Audited(flawed, flawed.engine(), None)
+    audited = flawed.audited("auto", None)
     audited.encode(TextBatch.of([GOOD * 1000]), **OPTIONS)
     with pytest.raises(AuditError):
         audited.encode(TextBatch.of([BAD]), **OPTIONS)
@@ -96,8 +96,8 @@ def test_a_short_document_is_checked_even_if_it_comes_late(flawed):
 
 @pytest.mark.parametrize(("fraction", "checked"), [(0, 0), (0.001, 1), (0.25, 25), (1, 100)])
 def test_a_fraction_is_that_share_of_the_documents(fraction, checked):
-    model = Model.open(str(vocabulary("llama-spm")))
-    audited = Audited(model, model.engine("native"), fraction)
+    model = Tokenizer(str(vocabulary("llama-spm")))
+    audited = model.audited("native", fraction)
     for seed in range(10):
         batch = pack(list(hard_documents(model.vocabulary, 10, seed=seed)), model.vocabulary)
         audited.encode(batch, spans=True, append=[2], **OPTIONS)
@@ -105,17 +105,17 @@ def test_a_fraction_is_that_share_of_the_documents(fraction, checked):
 
 
 def test_a_slice_of_a_long_document_keeps_its_trusted_parts_and_ids():
-    model = Model.open(str(vocabulary("phi-3")))
+    model = Tokenizer(str(vocabulary("phi-3")))
     parts = [part for document in hard_documents(model.vocabulary, 300) for part in document]
     for start in range(0, 400, 50):
-        audited = Audited(model, model.engine("native"), None)
+        audited = model.audited("native", None)
         batch = pack([parts[start:]], model.vocabulary)
         assert listed(audited.encode(batch, **OPTIONS)) == listed(model.reference.encode(batch, **OPTIONS))
         assert audited.checked == 1
 
 
 def test_the_default_audit_spends_its_share_evenly(monkeypatch):
-    model = Model.open(str(vocabulary("llama-spm")))
+    model = Tokenizer(str(vocabulary("llama-spm")))
     native, clock = model.engine("native"), [0.0]
 
     def takes(engine, seconds):
@@ -128,7 +128,7 @@ def test_the_default_audit_spends_its_share_evenly(monkeypatch):
     takes(native, 0.002)
     takes(model.reference, 0.001)
     monkeypatch.setattr(audit, "perf_counter", lambda: clock[0])
-    audited, counts = Audited(model, native, None), []
+    audited, counts = Audited(model.reference, native, None), []
     for _ in range(4):
         before = audited.checked
         for _ in range(500):
@@ -139,6 +139,6 @@ def test_the_default_audit_spends_its_share_evenly(monkeypatch):
 
 
 def test_the_sample_favours_text_unlike_what_it_has_seen(flawed):
-    audited = Audited(flawed, flawed.engine(), None)
+    audited = flawed.audited("auto", None)
     with pytest.raises(AuditError):
         audited.encode(TextBatch.of([b"a" * 500, b"a" * 500, BAD] * 50), **OPTIONS)

@@ -66,7 +66,7 @@ def test_the_slow_twins_of_the_tuned_loops(name, count):
     expected = reference(name).many(texts)
     twins = [{"instructions": instructions} for instructions in _core.instruction_sets()[1:]]
     for twin in (*twins, {"general_splitter": True}):
-        engine = NativeEngine(model.keys, model.vocabulary, **twin)
+        engine = NativeEngine(model.model.keys, model.vocabulary, **twin)
         for _ in ("cold cache", "warm cache"):
             assert listed(engine.encode(TextBatch.of(texts), add_special=False, parse_special=False)) == expected, twin
 

@@ -35,7 +35,7 @@ from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec, Format
 from tokenmill_worker.exporters import EXPORTERS, Rows
 from tokenmill_worker.steps.export.packing import best_fit, pack
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer import Tokenizer
 
 TEXTS = [*sentences(299), ""]
 EOS = 50256
@@ -126,7 +126,7 @@ def test_each_layout(corpus, tmp_path, small_blocks, model, eos, width):
 
 
 def test_megatron_widens_ids_from_65500_entries(tmp_path):
-    model = Model.open(variant("gpt-2", tmp_path, tokens=tuple(f"<{i}>" for i in range(65_500 - 50_257))))
+    model = Tokenizer(variant("gpt-2", tmp_path, tokens=tuple(f"<{i}>" for i in range(65_500 - 50_257))))
     assert tokenize(saved(tmp_path / "a.txt", b"a"), tmp_path / "source", model)["dtype"] == "uint16"
     assert export(tmp_path / "source", tmp_path / "out", "megatron")["dtype"] == "int32"
     assert read_megatron(tmp_path / "out/train") == [[64, EOS]]

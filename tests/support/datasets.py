@@ -14,7 +14,7 @@ from tests.support.reference import shipped_model
 from tokenmill import open_dataset, storage
 from tokenmill.jobs import DatasetSpec, ExportSpec
 from tokenmill_worker.steps import STEPS, Context, Counts, Phase
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer import Tokenizer
 
 _WORDS = ("the", "mill", "grinds", "slowly,", "Größe", "42", "世界", "tokens.\n", "🦙", "and", "x = 1;")
 
@@ -47,7 +47,7 @@ def saved(path: Path, data: bytes) -> str:
 class Steps:
     """One run of a dataset or export job."""
 
-    def __init__(self, spec: DatasetSpec | ExportSpec, model: Model | None = None) -> None:
+    def __init__(self, spec: DatasetSpec | ExportSpec, model: Tokenizer | None = None) -> None:
         self.spec, self.model = spec, model
         self._step = import_module(STEPS[spec.kind])
 
@@ -82,14 +82,14 @@ class Steps:
         return msgspec.json.decode(msgspec.json.encode(phase), type=Phase)
 
 
-def begin(inputs: str | list[str], out: Path | str | None, model: str | Model = "gpt-2", **options: Any) -> Steps:
+def begin(inputs: str | list[str], out: Path | str | None, model: str | Tokenizer = "gpt-2", **options: Any) -> Steps:
     opened = shipped_model(model) if isinstance(model, str) else model
     names = (inputs,) if isinstance(inputs, str) else tuple(inputs)
     return Steps(DatasetSpec(model=opened.location, inputs=names, out=out and str(out), **options), opened).begin()
 
 
 def tokenize(
-    inputs: str | list[str], out: Path | str | None, model: str | Model = "gpt-2", **options: Any
+    inputs: str | list[str], out: Path | str | None, model: str | Tokenizer = "gpt-2", **options: Any
 ) -> dict[str, Any]:
     return begin(inputs, out, model, **options).complete()
 

@@ -12,17 +12,17 @@ from os.path import commonprefix
 from typing import Any
 
 from tests.support.chats import plain_render
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer import Tokenizer
 
 # Earlier turns of gpt-oss and Solar end with this, although it does not stop generation.
 _SOFT_END = "<|end|>"
 
 
-def expected_mask(model: Model, row: dict[str, Any], ids: list[int], header: str = "") -> list[int]:
+def expected_mask(model: Tokenizer, row: dict[str, Any], ids: list[int], header: str = "") -> list[int]:
     """`header` is what the template writes before an answer although its prompt does not."""
     pieces = [model.vocabulary.piece(token) for token in ids]
     text = b"".join(pieces).decode()
-    source, tools = model.chat_template or "", row.get("tools")
+    source, tools = model.chat_templates["default"], row.get("tools")
     ends = [_SOFT_END, *(model.vocabulary.piece(token).decode() for token in model.vocabulary.end_of_generation)]
     messages = _form_that_gives(text, source, row, ends)
     written = bytearray(len(text.encode()))

@@ -9,8 +9,8 @@ from typing import Any
 from tests.support.reference import Reference
 from tokenmill import gguf
 from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
-from tokenmill_worker.tokenizer.model import Model
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5
 
@@ -61,9 +61,9 @@ def runs_of(atoms: Sequence[str | bytes], chance: random.Random, count: int) -> 
 
 
 def native(path: Path, **options: Any) -> NativeEngine:
-    """The core itself, where `Model.engine` would hide a difference by falling back."""
-    model = Model.open(str(path))
-    return NativeEngine(model.keys, model.vocabulary, **options)
+    """The core itself, where `Tokenizer.engine` would hide a difference by falling back."""
+    model = Tokenizer(str(path))
+    return NativeEngine(model.model.keys, model.vocabulary, **options)
 
 
 def assert_exact(path: Path, texts: Sequence[bytes], *engines: NativeEngine) -> None:

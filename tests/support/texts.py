@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenmill import Trusted, gguf
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.tokenizer.model import Vocabulary
+from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 from tools.llama_source import vocabulary as shipped
 
 _SPACES = (*" \t\n\r\v\f", "\r\n", *"\x1c\x85\xa0\u1680\u2003\u2028\u202f\u3000\u200b\ufeff▁")

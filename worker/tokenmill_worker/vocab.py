@@ -7,19 +7,22 @@ from collections.abc import Sequence
 from tokenmill import gguf, storage
 from tokenmill.errors import ModelError, UsageError
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer.gguf.model import GGUFModel
 
 
-def write_vocab(location: str, out: str, *, tokens: Sequence[str] = (), control_tokens: Sequence[str] = ()) -> Model:
+def write_vocab(
+    location: str, out: str, *, tokens: Sequence[str] = (), control_tokens: Sequence[str] = ()
+) -> Tokenizer:
     """Returns the model that was written. New tokens get the next ids, `tokens` first."""
-    source = Model.open(location)
+    source = Tokenizer(location)
     _check_destination(location, out)
     for text in (*tokens, *control_tokens):
         _check_new(source, text)
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "vocabulary.gguf")
         gguf.write_vocabulary(source.metadata, path, add_tokens=tokens, add_control_tokens=control_tokens)
-        written = Model(out, gguf.read_metadata(path))
+        written = Tokenizer(GGUFModel(out, gguf.read_metadata(path)))
         for token, text in enumerate((*tokens, *control_tokens), start=source.vocabulary.size):
             _check_whole(written, text, token, control=text in control_tokens)
         storage.write(storage.absolute(out), storage.read(path))
@@ -38,7 +41,7 @@ def _check_destination(location: str, out: str) -> None:
         raise UsageError(f"{storage.redact(out)} {what}. Choose another --out.")
 
 
-def _check_new(model: Model, text: str) -> None:
+def _check_new(model: Tokenizer, text: str) -> None:
     if not text or "\0" in text or text.encode(errors="replace").decode() != text:
         raise UsageError(f"{text!r} cannot be a token. Give UTF-8 text that is not empty.")
     # By its piece, since a vocabulary spells " the" as "Ġthe" or "▁the".
@@ -46,7 +49,7 @@ def _check_new(model: Model, text: str) -> None:
         raise ModelError(f"{text!r} is already token {token}. Leave it out.")
 
 
-def _check_whole(model: Model, text: str, token: int, *, control: bool) -> None:
+def _check_whole(model: Tokenizer, text: str, token: int, *, control: bool) -> None:
     if model.vocabulary.is_control(token) != control:
         kind, flag = ("an ordinary", "--add-token") if control else ("a control", "--add-control-token")
         raise ModelError(f"llama.cpp makes {text!r} {kind} token, whatever the file says. Add it with {flag}.")

@@ -74,9 +74,9 @@ def _added_token(text: str, ids: dict[Side, list[int]]) -> str | None:
 
 
 def _splitting(text: str, first: Side, second: Side) -> str:
-    keys = [side.model.keys for side in (first, second) if isinstance(side, GGUFSide)]
+    keys = [side.keys for side in (first, second) if isinstance(side, GGUFSide)]
     for side in (first, second):
-        if isinstance(side, GGUFSide) and side.model.keys.kind == "gpt2" and side.model.keys.pre in ("", "default"):
+        if isinstance(side, GGUFSide) and side.keys.kind == "gpt2" and side.keys.pre in ("", "default"):
             return f"missing pre-tokenizer name: {side.name} has none in tokenizer.ggml.pre. Convert the model again"
     if len(keys) == 1 and keys[0].kind == "bert" and len(text) > 100:
         return "a very long word: Hugging Face's WordPiece makes it one unknown token, and llama.cpp's has no limit"

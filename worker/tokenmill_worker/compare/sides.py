@@ -9,7 +9,8 @@ import orjson
 from tokenmill import storage
 from tokenmill.errors import ModelError, UsageError
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer.keys import TokenizerKeys
 
 _UNUSED_TYPE = 5
 
@@ -17,10 +18,11 @@ _UNUSED_TYPE = 5
 class GGUFSide:
     def __init__(self, location: str) -> None:
         self.name = storage.redact(location)
-        self.model = Model.open(location)
+        self.model = Tokenizer(location)
+        self.keys = TokenizerKeys(self.model.metadata, self.name)
         self._engine = self.model.engine()
         vocabulary = self.model.vocabulary
-        self.tokens = dict(enumerate(_text(text) for text in self.model.keys.texts()))
+        self.tokens = dict(enumerate(_text(text) for text in self.keys.texts()))
         # The converter fills a vocabulary up to the size of the embedding table with these.
         kinds = self.model.metadata.get("tokenizer.ggml.token_type", ())
         self.padding = {token for token, kind in enumerate(kinds) if kind == _UNUSED_TYPE}

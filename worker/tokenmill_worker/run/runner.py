@@ -14,7 +14,7 @@ from tokenmill_worker.steps import STEPS, Context, Counts, Phase, Step
 
 if TYPE_CHECKING:
     from tokenmill_worker.run.small import SmallJobs
-    from tokenmill_worker.tokenizer.model import Model
+    from tokenmill_worker.tokenizer import Tokenizer
 
 Tick = Callable[[Counts], None]
 
@@ -27,33 +27,33 @@ class Runner:
         self._gpu_layers = gpu_layers
 
     @cached_property
-    def model(self) -> "Model | None":
+    def tokenizer(self) -> "Tokenizer | None":
         if self._location is None:
             return None
-        from tokenmill_worker.tokenizer.model import Model
+        from tokenmill_worker.tokenizer import Tokenizer
 
-        return Model.open(self._location, gpu_layers=self._gpu_layers)
+        return Tokenizer(self._location, gpu_layers=self._gpu_layers)
 
     @cached_property
     def _small(self) -> "SmallJobs":
         from tokenmill_worker.run.small import SmallJobs
 
-        return SmallJobs(Context(lambda: self.model))
+        return SmallJobs(Context(lambda: self.tokenizer))
 
     def run_small(self, specs: Sequence[SmallSpec]) -> list[bytes | TokenmillError]:
         """Each job's result or error. One job's fault does not touch the others."""
         return self._small.run(specs)
 
     def begin(self, spec: LongSpec, tick: Tick, expect: Callable[[int], None] = lambda shards: None) -> Phase:
-        phase = _stages(spec).advance(spec, None, Context(lambda: self.model, tick, expect))
+        phase = _stages(spec).advance(spec, None, Context(lambda: self.tokenizer, tick, expect))
         assert isinstance(phase, Phase)
         return replace(phase, state={"phase": to_builtins(replace(phase, done=[]))})
 
     def run_shard(self, spec: LongSpec, state: dict[str, Any], index: int, tick: Tick) -> Counts:
-        return _stages(spec).run(spec, convert(state["phase"], Phase), index, Context(lambda: self.model, tick))
+        return _stages(spec).run(spec, convert(state["phase"], Phase), index, Context(lambda: self.tokenizer, tick))
 
     def finish(self, spec: LongSpec, state: dict[str, Any], tick: Tick) -> dict[str, Any]:
-        step, context = _stages(spec), Context(lambda: self.model, tick)
+        step, context = _stages(spec), Context(lambda: self.tokenizer, tick)
         outcome = step.advance(spec, convert(state["phase"], Phase), context)
         while isinstance(outcome, Phase):
             for index in sorted(set(range(outcome.tasks)) - set(outcome.done)):

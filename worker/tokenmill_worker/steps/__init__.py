@@ -12,7 +12,7 @@ from msgspec import Struct
 from tokenmill.errors import JobError, TokenmillError, UsageError
 
 if TYPE_CHECKING:
-    from tokenmill_worker.tokenizer.model import Model
+    from tokenmill_worker.tokenizer import Tokenizer
 
 # A new kind of long job is a module and a row here.
 STEPS = {
@@ -65,21 +65,25 @@ class Context:
 
     def __init__(
         self,
-        load_model: "Callable[[], Model | None]" = lambda: None,
+        load_tokenizer: "Callable[[], Tokenizer | None]" = lambda: None,
         tick: Callable[[Counts], None] = lambda counts: None,
         expect: Callable[[int], None] = lambda shards: None,
     ) -> None:
-        self._load_model = load_model
+        self._load_tokenizer = load_tokenizer
         self._tick = tick
         self._expect = expect
 
     @property
-    def model(self) -> "Model":
-        """The worker's model, loaded on first use."""
-        model = self._load_model()
-        if model is None:
+    def tokenizer(self) -> "Tokenizer":
+        """The worker's tokenizer, loaded on first use."""
+        tokenizer = self._load_tokenizer()
+        if tokenizer is None:
             raise UsageError("This job needs a model, and was given to a worker that holds none.")
-        return model
+        return tokenizer
+
+    @property
+    def model(self) -> Any:
+        return self.tokenizer
 
     def tick(self, counts: Counts | None = None) -> None:
         """Call with the step's counts so far, between batches and in every long loop.

@@ -19,7 +19,7 @@ from tokenmill.jobs import MetadataFolderSpec, MetadataSpec
 from tokenmill_worker.steps import Context, Counts, Phase
 
 if TYPE_CHECKING:
-    from tokenmill_worker.tokenizer.model import Model
+    from tokenmill_worker.tokenizer import Tokenizer
 
 _MODELS_PER_SHARD = 8
 _MAX_SHARDS = 16  # each of them lists the folders again
@@ -27,7 +27,7 @@ _OUR_START = b'{"source":{"location":'
 _BAD_MODEL = (ModelError, StorageError, InputError)
 
 
-def run_metadata(spec: MetadataSpec, model: "Model | None") -> bytes:
+def run_metadata(spec: MetadataSpec, model: "Tokenizer | None") -> bytes:
     if spec.location is not None:
         metadata = read_metadata(spec.location)
     elif model is not None:

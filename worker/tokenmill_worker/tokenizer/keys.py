@@ -12,7 +12,6 @@ from tokenmill.errors import ModelError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.arrays import StoredArray
 from tokenmill.gguf.writer import encode_header
-from tokenmill_worker.llama import Llama, LoadError
 
 MAX_TOKEN_SIZE = 16_384
 BPE_KINDS = ("gpt2", "gemma4", "hybriddna", "whitespace")
@@ -27,7 +26,6 @@ _ARRAY_TYPES = {
     "precompiled_charsmap": ("array[uint8]", "array[int8]"),
 }
 _BYTE_TYPE = 6
-_VOCABULARY_FAULT = "error loading model vocabulary: "
 
 
 class TokenizerKeys:
@@ -75,19 +73,6 @@ class TokenizerKeys:
         if architecture:
             values[_ARCHITECTURE] = architecture
         return encode_header(values, self._metadata.types | {_ARCHITECTURE: "string"})
-
-    def load(self) -> Llama:
-        """Call `check` first, unless these keys have passed it before."""
-        # llama.cpp looks at the architecture first, though only a few that it knows matter to the vocabulary.
-        for architecture in (None, "llama"):
-            try:
-                return Llama.from_header(self.header(architecture=architecture))
-            except LoadError as error:
-                cause = str(error)
-                if cause.startswith(_VOCABULARY_FAULT):
-                    break
-        cause = f"llama.cpp refuses it ({cause.removeprefix(_VOCABULARY_FAULT)})"
-        raise self.error(cause, "It may need a newer tokenmill.") if "(unknown " in cause else self.error(cause)
 
     def check(self, texts: list[bytes]) -> None:
         """Refuse what would abort or hang llama.cpp, where it has no error of its own."""

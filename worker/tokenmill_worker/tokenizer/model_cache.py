@@ -44,7 +44,9 @@ def _seal(name: str, content: bytes) -> bytes:
 def _build() -> str:
     """Changes with tokenmill's version, and whenever the core, llama.cpp or the code that fills the cache does."""
     here = Path(__file__).parent
-    sources = [here / name for name in ("model.py", "vocabulary.py", "keys.py", "engines/certify.py")]
+    sources = [
+        here / name for name in ("gguf/model.py", "gguf/loading.py", "vocabulary.py", "keys.py", "engines/certify.py")
+    ]
     stamps = []
     for file in (library_path(), Path(_core.__file__), *sources):
         with suppress(OSError):

@@ -1,8 +1,7 @@
-"""A model's tokens, as llama.cpp resolves them."""
+"""A model's tokens, as its own library resolves them."""
 
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,14 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
-from tokenmill_worker.llama import Llama
-from tokenmill_worker.tokenizer.keys import TokenizerKeys
 
 # Bits of `llama_token_attr`.
 UNKNOWN, NORMAL, CONTROL, USER_DEFINED, BYTE, LSTRIP, RSTRIP = 1, 4, 8, 16, 32, 128, 256
 SPECIAL = UNKNOWN | CONTROL | USER_DEFINED
 
-# llama.cpp has no call that returns the unknown token.
-_USUAL_UNKNOWN = {"llama": 0, "bert": 100, "t5": 2, "plamo2": 0, "plamo3": 0}
-
 
 class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
-    """Plain data, so that it can be cached and used without llama.cpp."""
+    """Plain data, so that it can be cached and used without that library."""
 
     bos: int | None
     eos: int | None
@@ -53,9 +47,9 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.uint16 if self.size <= 2**16 else np.uint32)
 
-    def check(self, token: int) -> int:
+    def check(self, token: int, place: str = "") -> int:
         if not 0 <= token < self.size:
-            raise InputError(f"Token id {token} is out of range: this vocabulary has ids 0 to {self.size - 1}.")
+            raise InputError(f"{place}Token id {token} is out of range: this vocabulary has ids 0 to {self.size - 1}.")
         return int(token)
 
     def piece(self, token: int) -> bytes:
@@ -104,41 +98,3 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         # Normal tokens come last, so that they win over byte tokens with the same piece.
         order = np.argsort(self.attributes & NORMAL, kind="stable").tolist()
         return {piece: token for token in order if (piece := self.piece(token))}
-
-
-def resolve(keys: TokenizerKeys, texts: list[bytes], llama: Llama) -> Vocabulary:
-    bos, eos, sep = llama.token("bos"), llama.token("eos"), llama.token("sep")
-    if keys.kind == "bert":
-        added = {"BOS": bos, "SEP": sep}
-    elif keys.kind in ("rwkv", "test"):
-        added = {}
-    else:
-        added = ({"BOS": bos} if llama.adds("bos") else {}) | ({"EOS": eos} if llama.adds("eos") else {})
-    for role, token in added.items():
-        if token is None:
-            raise keys.error(f"it adds {role} to every text, but names no such token")
-
-    attributes, pieces = llama.attributes(), llama.pieces()
-    if keys.kind == "rwkv" and (starts := {piece[:1] for piece in pieces} - {*pieces}):
-        # llama.cpp would loop for ever on such a byte.
-        raise keys.error(f"tokens start with the byte 0x{min(starts).hex()}, which has no token of its own")
-    specials = sorted(np.flatnonzero(attributes & SPECIAL).tolist(), key=lambda token: -len(texts[token]))
-    # A token that ends generation is special, or is named by a key.
-    named = (token for key, token in keys.scalars.items() if key.endswith("_token_id") and isinstance(token, int))
-    ends = {token for token in (*specials, *named, eos) if token is not None and 0 <= token < llama.size}
-    unknowns = (keys.scalars.get("unknown_token_id"), _USUAL_UNKNOWN.get(keys.kind))
-    return Vocabulary(
-        bos=bos,
-        eos=eos,
-        sep=sep,
-        eot=llama.token("eot"),
-        unknown=next((token for token in unknowns if token is not None and token < llama.size), None),
-        prefix=[token for role, token in added.items() if role == "BOS" and token is not None],
-        suffix=[token for role, token in added.items() if role != "BOS" and token is not None],
-        adds_space=keys.kind in ("llama", "t5") and keys.scalars.get("add_space_prefix", keys.kind == "llama"),
-        specials={texts[token]: token for token in specials},
-        end_of_generation=sorted(filter(llama.is_end_of_generation, ends)),
-        attribute_data=attributes.tobytes(),
-        piece_data=b"".join(pieces),
-        piece_offset_data=np.fromiter(accumulate(map(len, pieces), initial=0), np.uint32).tobytes(),
-    )

@@ -76,8 +76,8 @@ def _load(runner: Runner, role: Role) -> None:
                 "this llama.cpp was built without CUDA, or finds no GPU. Reinstall llama-cpp-python with "
                 'CMAKE_ARGS="-DGGML_CUDA=on", or leave out --gpu-layers.'
             )
-    if runner.model:
-        runner.model.reference.load()
+    if runner.tokenizer:
+        runner.tokenizer.reference.load()
 
 
 def _engine_remark(info: WorkerInfo) -> str:

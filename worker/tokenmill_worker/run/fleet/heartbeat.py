@@ -22,7 +22,7 @@ _LONGEST_INTERVAL = 1.0
 
 
 def describe_worker(orders: Orders, runner: Runner) -> WorkerInfo:
-    model = runner.model
+    model = runner.tokenizer
     return WorkerInfo(
         id=orders.worker,
         host=socket.gethostname(),

@@ -141,7 +141,7 @@ def _detach() -> None:
 def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.socket]:
     import_module(request.module)
     if request.model:
-        import_module("tokenmill_worker.tokenizer.model")
+        import_module("tokenmill_worker.tokenizer")
     # Collections would touch, and so copy, every page that the worker shares with the nursery.
     gc.freeze()
     ours, theirs = socket.socketpair()

@@ -46,7 +46,7 @@ class Worker:
         if warm:
             # The first task meets the same error, and reports it.
             with suppress(TokenmillError):
-                if model := self._runner.model:
+                if model := self._runner.tokenizer:
                     model.engine()
         with suppress(ConnectionError):
             while True:

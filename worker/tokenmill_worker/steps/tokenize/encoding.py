@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tokenmill.errors import ModelError, UsageError
+from tokenmill.errors import UsageError
 from tokenmill.jobs import DatasetSpec
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.readers import Records, Reject
-from tokenmill_worker.tokenizer.engines import Audited
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from tokenmill_worker.tokenizer.chat import ChatEncoder
@@ -19,14 +18,21 @@ if TYPE_CHECKING:
 class Encoder:
     """Make one for each shard. It raises at once if the model cannot do what the options ask."""
 
-    def __init__(self, spec: DatasetSpec, model: Model, date: str) -> None:
+    def __init__(self, spec: DatasetSpec, tokenizer: Tokenizer, date: str) -> None:
         self._spec = spec
-        self.engine = Audited(model, model.engine(spec.engine), spec.audit)
-        self.fallback_reason = model.fallback_reason if spec.engine == "auto" else None
-        self.chats = _chat_encoder(spec, model, date) if spec.chat else None
-        self.prefix = model.vocabulary.prefix if spec.add_special else []
-        own_suffix = model.vocabulary.suffix if spec.add_special and not spec.chat else []
-        self.eos = end_token(spec, model) if spec.append_eos else None
+        self.engine = tokenizer.audited(spec.engine, spec.audit)
+        self.fallback_reason = tokenizer.fallback_reason if spec.engine == "auto" else None
+        self.chats = None
+        if spec.chat:
+            self.chats = tokenizer.chat_encoder(
+                template=spec.chat_template,
+                variables=spec.template_vars,
+                date=date,
+                max_length=spec.max_length,
+                overlong=spec.overlong,
+            )
+        self.prefix, own_suffix = tokenizer.added(add_special=spec.add_special, chat=spec.chat)
+        self.eos = tokenizer.end_token(spec.eos_token) if spec.append_eos else None
         self._appended = [] if self.eos is None or own_suffix[-1:] == [self.eos] else [self.eos]
         self.suffix = own_suffix + self._appended
         if spec.max_length is not None and spec.max_length <= len(self.prefix + self.suffix):
@@ -71,25 +77,5 @@ class Encoder:
         return tokens, batch.dropped
 
 
-def _chat_encoder(spec: DatasetSpec, model: Model, date: str) -> "ChatEncoder":
-    from tokenmill_worker.tokenizer.chat import ChatEncoder
-
-    return ChatEncoder(
-        model,
-        template=spec.chat_template,
-        variables=spec.template_vars,
-        date=date,
-        max_length=spec.max_length,
-        overlong=spec.overlong,
-    )
-
-
-def end_token(spec: DatasetSpec, model: Model) -> int:
-    if spec.eos_token is None:
-        if model.vocabulary.eos is None:
-            raise ModelError("The model has no EOS token to append. Name a token with --eos-token TEXT.")
-        return model.vocabulary.eos
-    token = model.vocabulary.token_id(spec.eos_token)
-    if token is None:
-        raise UsageError(f"--eos-token {spec.eos_token!r} is not one token of this model. Check its spelling.")
-    return token
+def end_token(spec: DatasetSpec, tokenizer: Tokenizer) -> int:
+    return tokenizer.end_token(spec.eos_token)

@@ -1,4 +1,4 @@
-"""Engines turn a `TextBatch` into a `Documents`. llama.cpp defines the ids, and the native core is held to them."""
+"""Engines turn a `TextBatch` into `Documents`. The model's library defines the ids, and the core is held to them."""
 
 from tokenmill_worker.tokenizer.engines.audit import Audited, MismatchError
 from tokenmill_worker.tokenizer.engines.base import Engine

@@ -1,22 +1,17 @@
-"""Give llama.cpp a sample of what the native engine tokenizes."""
+"""Give the reference engine a sample of what the native engine tokenizes."""
 
 import random
 from collections.abc import Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import AuditError
 from tokenmill_worker.documents import Documents, TextBatch
-from tokenmill_worker.llama import on_large_stack
-from tokenmill_worker.tokenizer.engines.base import Engine
+from tokenmill_worker.tokenizer.engines.base import Engine, Reference
 from tokenmill_worker.tokenizer.engines.documents import excerpt
-from tokenmill_worker.tokenizer.engines.hazards import MAX_DOCUMENT_SIZE
-
-if TYPE_CHECKING:
-    from tokenmill_worker.tokenizer.model import Model
 
 SHORT = 1024  # bytes: llama.cpp needs about half a millisecond for these
 TIME_SHARE = 0.015  # of the engine's time, which is itself only part of a worker's
@@ -24,19 +19,19 @@ _CANDIDATES = 6
 
 
 class MismatchError(AuditError):
-    def __init__(self, index: int, difference: str) -> None:
-        super().__init__(f"The audit failed: {difference}. Use --engine llama.cpp, and please report this.")
+    def __init__(self, index: int, difference: str, reference: str) -> None:
+        super().__init__(f"The audit failed: {difference}. Use --engine {reference}, and please report this.")
         self.index = index  # of the document in its batch
         self.difference = difference
 
 
-def describe_difference(native: NDArray[Any], reference: NDArray[Any]) -> str | None:
+def describe_difference(native: NDArray[Any], reference: NDArray[Any], name: str) -> str | None:
     if np.array_equal(native, reference):
         return None
     shared = min(len(native), len(reference))
     place = int(np.append(np.flatnonzero(native[:shared] != reference[:shared]), shared)[0])
     ours, theirs = native[place : place + 4].tolist(), reference[place : place + 4].tolist()
-    return f"from token {place} the native core gives {ours} and llama.cpp gives {theirs}"
+    return f"from token {place} the native core gives {ours} and {name} gives {theirs}"
 
 
 class Audited:
@@ -46,13 +41,13 @@ class Audited:
     another whenever the engine has run long enough to pay for it, which spreads them over the shard.
     """
 
-    def __init__(self, model: "Model", engine: Engine, fraction: float | None) -> None:
+    def __init__(self, reference: Reference, engine: Engine, fraction: float | None) -> None:
         self.name = engine.name
         self.checked = 0
-        self.skipped = 0  # chosen, but llama.cpp cannot answer
+        self.skipped = 0  # chosen, but the reference cannot answer
         self._engine = engine
-        self._reference = model.reference
-        self._fraction = 0 if engine is model.reference else fraction
+        self._reference = reference
+        self._fraction = 0 if engine is reference else fraction
         self._documents = 0
         self._credit = 0.0  # seconds
         self._checked_whole = False
@@ -73,7 +68,7 @@ class Audited:
         tokens = self._engine.encode(batch, spans=spans, **options)
         self._credit += (perf_counter() - started) * TIME_SHARE
         if self._fraction:
-            on_large_stack(lambda: self._check_share(batch, tokens, options))
+            self._reference.run(lambda: self._check_share(batch, tokens, options))
         elif self._fraction is None and len(batch) and (self._credit >= 0 or not self._checked_whole):
             self._check_sample(batch, tokens, options)
         return tokens
@@ -82,10 +77,7 @@ class Audited:
         due = np.ceil(np.arange(self._documents, self._documents + len(batch) + 1) * (self._fraction or 0))
         self._documents += len(batch)
         for index in np.flatnonzero(np.diff(due)).tolist():
-            if batch.offsets[index + 1] - batch.offsets[index] > MAX_DOCUMENT_SIZE:
-                self.skipped += 1
-            else:
-                self._check(excerpt(batch, index), tokens.document(index), index, options)
+            self._check(excerpt(batch, index), tokens.document(index), index, options)
 
     def _check_sample(self, batch: TextBatch, tokens: Documents, options: dict[str, Any]) -> None:
         sizes = batch.offsets[1:] - batch.offsets[:-1]
@@ -121,7 +113,7 @@ class Audited:
         expected = self._reference.encode(document, **options)
         if expected.refused:
             self.skipped += 1
-        elif difference := describe_difference(ids, expected.ids):
-            raise MismatchError(index, difference)
+        elif difference := describe_difference(ids, expected.ids, self._reference.name):
+            raise MismatchError(index, difference, self._reference.name)
         else:
             self.checked += 1

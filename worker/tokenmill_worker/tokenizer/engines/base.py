@@ -1,6 +1,6 @@
 """What every engine offers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from tokenmill_worker.documents import Documents, TextBatch
@@ -9,7 +9,7 @@ from tokenmill_worker.documents import Documents, TextBatch
 class Engine(Protocol):
     @property
     def name(self) -> str:
-        """Either "native" or "llama.cpp"."""
+        """As `--engine` spells it."""
 
     def encode(
         self,
@@ -21,6 +21,16 @@ class Engine(Protocol):
         append: Sequence[int] = (),
     ) -> Documents:
         """`append` ends every document. One that cannot be tokenized gets no ids, and a reason in `refused`."""
+
+
+class Reference(Engine, Protocol):
+    """The engine over a model's own library."""
+
+    def load(self) -> object:
+        """Do now what the first `encode` would be slow for."""
+
+    def run(self, work: Callable[[], None]) -> None:
+        """Run `work`, which calls `encode` many times, wherever those calls are cheapest."""
 
 
 class RefusedError(Exception):

@@ -1,4 +1,4 @@
-"""Hold the native engine to llama.cpp on probes made from a vocabulary, before it may tokenize anything."""
+"""Hold the native engine to the reference on probes made from a vocabulary, before it may tokenize anything."""
 
 import random
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ def certify(native: Engine, reference: Engine, vocabulary: Vocabulary) -> str | 
         ours = native.encode(batch, add_special=special, parse_special=special)
         theirs = reference.encode(batch, add_special=special, parse_special=special)
         for index in range(len(batch)):
-            difference = describe_difference(ours.document(index), theirs.document(index))
+            difference = describe_difference(ours.document(index), theirs.document(index), reference.name)
             if difference and index not in theirs.refused:
                 return f"on a probe that starts {batch.text(index)[:40].decode(errors='replace')!r}, {difference}"
     return None

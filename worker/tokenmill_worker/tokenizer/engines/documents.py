@@ -20,7 +20,7 @@ def pack(documents: Sequence[str | bytes | Sequence[str | bytes | int | Trusted]
         for segment in [document] if isinstance(document, str | bytes) else document:
             begin = len(data)
             if isinstance(segment, int):
-                literals.append((index, begin, vocabulary.check(segment)))
+                literals.append((index, begin, vocabulary.check(segment, f"Document {index}: ")))
             elif not isinstance(segment, Trusted):
                 data += _encode(segment, index)
             elif segment.text:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.llama import Llama
 from tokenmill_worker.tokenizer.engines.base import RefusedError
-from tokenmill_worker.tokenizer.engines.hazards import MAX_SPECIAL_TOKENS
+from tokenmill_worker.tokenizer.gguf.hazards import MAX_SPECIAL_TOKENS
 from tokenmill_worker.tokenizer.vocabulary import LSTRIP, RSTRIP, Vocabulary
 
 _SPACES = b" \t\n\v\f\r"

@@ -11,9 +11,9 @@ from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.llama import Llama, on_large_stack
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.documents import excerpt
-from tokenmill_worker.tokenizer.engines.hazards import Hazards
-from tokenmill_worker.tokenizer.engines.spans import align
-from tokenmill_worker.tokenizer.engines.specials import cut_specials
+from tokenmill_worker.tokenizer.gguf.hazards import Hazards
+from tokenmill_worker.tokenizer.gguf.spans import align
+from tokenmill_worker.tokenizer.gguf.specials import cut_specials
 from tokenmill_worker.tokenizer.keys import BPE_KINDS, TokenizerKeys
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
@@ -28,10 +28,16 @@ class LlamaEngine:
 
     def __init__(self, keys: TokenizerKeys, vocabulary: Vocabulary, load: Callable[[], Llama]) -> None:
         """`load` gives the loaded model. It is not called until there is something to tokenize."""
-        self.load = load
+        self._load = load
         self._keys = keys
         self._vocabulary = vocabulary
         self._hazards = Hazards(keys, vocabulary)
+
+    def load(self) -> Llama:
+        return self._load()
+
+    def run(self, work: Callable[[], None]) -> None:
+        on_large_stack(work)
 
     def encode(
         self,

@@ -1,0 +1,74 @@
+"""From tokenized documents to the `Tokens` that a caller gets."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.documents import Chat, Trusted
+from tokenmill.errors import InputError
+from tokenmill.jobs import TokenizeSpec
+from tokenmill.results import PackedTokens
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+
+
+def check(tokens: Documents) -> Documents:
+    if tokens.refused:
+        index = min(tokens.refused)
+        raise InputError(f"Document {index}: {tokens.refused[index].rstrip('.')}.")
+    return tokens
+
+
+def pack(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary) -> PackedTokens:
+    offsets = tokens.offsets.tolist()
+    searched = texts(spec, trusted=False) if spec.find_controls and not spec.parse_special else []
+    controls = (control for text in searched for control in vocabulary.spelled_controls(text.encode()))
+    return PackedTokens(
+        width=2 if tokens.ids.itemsize == 2 else 4,
+        ids=bytearray(tokens.ids.data),
+        offsets=offsets,
+        pieces={token: vocabulary.piece(token) for token in _distinct(tokens.ids)} if spec.pieces else None,
+        masks={} if tokens.mask is None else _masks(spec, tokens.mask, offsets),
+        controls=list(dict.fromkeys(controls)),
+    )
+
+
+def interleave(texts: Documents, chats: Documents, places: list[int]) -> Documents:
+    """`texts`, with the chats in the given places. Every token of a text is one to learn from."""
+    assert chats.mask is not None
+    ids = [texts.document(index) for index in range(len(texts))]
+    masks = [np.ones(len(document), np.uint8) for document in ids]
+    for chat, place in enumerate(places):
+        ids[place] = chats.document(chat)
+        masks[place] = chats.mask[chats.offsets[chat] : chats.offsets[chat + 1]]
+    return Documents(
+        np.concatenate(ids),
+        np.fromiter(accumulate(map(len, ids), initial=0), np.uint64),
+        mask=np.concatenate(masks),
+        refused=texts.refused | {places[chat]: reason for chat, reason in chats.refused.items()},
+    )
+
+
+def _masks(spec: TokenizeSpec, mask: NDArray[np.uint8], offsets: list[int]) -> dict[int, bytearray]:
+    return {
+        index: bytearray(mask[offsets[index] : offsets[index + 1]].data)
+        for index, document in enumerate(spec.documents)
+        if isinstance(document, Chat)
+    }
+
+
+def texts(spec: TokenizeSpec, *, trusted: bool) -> list[str]:
+    segments = (
+        item for document in spec.documents for item in (document if isinstance(document, list) else [document])
+    )
+    return [
+        item if isinstance(item, str) else item.text
+        for item in segments
+        if isinstance(item, str) or (trusted and isinstance(item, Trusted))
+    ]
+
+
+def _distinct(ids: NDArray[Any]) -> list[int] | set[int]:
+    return set(ids.tolist()) if len(ids) < 10_000 else np.flatnonzero(np.bincount(ids)).tolist()

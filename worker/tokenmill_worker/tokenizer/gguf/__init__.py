@@ -1,0 +1,1 @@
+"""A GGUF as a model. llama.cpp resolves its vocabulary and defines its ids."""

@@ -1,0 +1,84 @@
+"""A GGUF's vocabulary, fingerprint and engines."""
+
+import hashlib
+from functools import cached_property
+
+from msgspec import Struct, msgpack
+from xxhash import xxh3_128_hexdigest
+
+from tokenmill import gguf, storage
+from tokenmill.errors import ModelError
+from tokenmill_worker.llama import Llama, LoadError
+from tokenmill_worker.tokenizer.engines.native import NativeEngine
+from tokenmill_worker.tokenizer.gguf.engine import LlamaEngine
+from tokenmill_worker.tokenizer.gguf.loading import load, resolve
+from tokenmill_worker.tokenizer.keys import TokenizerKeys
+from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer.model_cache import cached
+from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+
+
+class _Resolved(Struct, frozen=True):
+    vocabulary: Vocabulary
+    fingerprint: str
+
+
+class GGUFModel(Model):
+    def __init__(self, location: str, metadata: gguf.Metadata) -> None:
+        super().__init__(location, metadata)
+        self.keys = TokenizerKeys(metadata, storage.redact(location))
+
+    @classmethod
+    def open(cls, location: str, *, gpu_layers: int = 0) -> "GGUFModel":
+        """Open a path, a URL or an `ollama://` name. With `gpu_layers`, llama.cpp maps the weights too."""
+        path = gguf.locate(location)
+        model = cls(location, gguf.read_metadata(path))
+        if gpu_layers:
+            model._map_weights(path, gpu_layers)
+        return model
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._resolved.vocabulary
+
+    @property
+    def fingerprint(self) -> str:
+        return self._resolved.fingerprint
+
+    @cached_property
+    def reference(self) -> LlamaEngine:
+        return LlamaEngine(self.keys, self.vocabulary, lambda: self._llama)
+
+    def native(self) -> NativeEngine:
+        return NativeEngine(self.keys, self.vocabulary)
+
+    @cached_property
+    def _llama(self) -> Llama:
+        return load(self.keys)
+
+    @cached_property
+    def _resolved(self) -> _Resolved:
+        return cached(f"{xxh3_128_hexdigest(self.keys.header())}.vocabulary", _Resolved, self._resolve)
+
+    def _resolve(self) -> _Resolved:
+        texts = self.keys.texts()
+        self.keys.check(texts)
+        vocabulary = resolve(self.keys, texts, self._llama)
+        arrays = [self.keys.array(name) for name in ("tokens", "merges", "precompiled_charsmap")]
+        facts: list[object] = [vocabulary.bos, vocabulary.eos, vocabulary.eot, vocabulary.prefix, vocabulary.suffix]
+        facts += [vocabulary.end_of_generation, vocabulary.attribute_data]
+        content = msgpack.encode([self.keys.scalars, arrays, self.keys.scores().tobytes(), facts])
+        return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32])
+
+    def _map_weights(self, path: str, gpu_layers: int) -> None:
+        name = storage.redact(self.location)
+        if storage.is_remote(self.location) and not self.location.startswith("ollama://"):
+            raise ModelError(f"{name}: only a URL's header is fetched. For --gpu-layers, download the file first.")
+        self.keys.check(self.keys.texts())
+        try:
+            llama = Llama.with_weights(path, gpu_layers=gpu_layers)
+        except LoadError as error:
+            raise ModelError(f"{name}: llama.cpp cannot load the weights ({error}). Leave out --gpu-layers.") from None
+        if TokenizerKeys(gguf.read_metadata(path), name).header() != self.keys.header():
+            raise ModelError(f"{name} changed while it was loading. Start again.")
+        self._llama = llama
