@@ -82,6 +82,7 @@ class Read:
     files: list[str] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
     kept: Rows = field(default_factory=list)
+    weights: list[int] = field(default_factory=list)
     rejects: dict[int, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     replaced: int = 0
@@ -102,6 +103,7 @@ def read(*patterns: str | Path, shard_size: int = 64 << 20, out: str | None = No
             result.files += [shard.slices[index].location for index in batch.slices]
             result.lines += [before[index] + int(line) for index, line in zip(batch.slices, batch.lines, strict=True)]
             result.kept += batch.kept.to_pylist() if batch.kept else []
+            result.weights += batch.weights().tolist()
             result.rejects |= {before[each.slice] + each.line: each.reason for each in batch.rejects}
             result.replaced += batch.replaced
         assert batch.progress == shard.size

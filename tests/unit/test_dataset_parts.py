@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tokenmill import layout
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers import Records, Reject
-from tokenmill_worker.steps.tokenize.cutting import DOCUMENT_WEIGHT, cut_parts
+from tokenmill_worker.readers.records import DOCUMENT_WEIGHT
+from tokenmill_worker.steps.tokenize.cutting import cut_parts
 from tokenmill_worker.store.lengths import PERCENTILES, Lengths
 
 numbers = st.integers(0, 10**9) | st.sampled_from([999, 1000, 9999, 10_000, 999_999, 1_000_000])

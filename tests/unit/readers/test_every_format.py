@@ -164,3 +164,13 @@ def test_reading_ahead_keeps_the_order_of_batches_and_errors_and_leaves_no_threa
             lines += batch.lines.tolist()
     assert len(lines) > 4000 and lines == list(range(1, len(lines) + 1))
     assert set(threading.enumerate()) <= threads
+
+
+@every_format
+def test_a_batch_is_bounded_by_its_kept_bytes_too(tmp_path: Path, name: str) -> None:
+    path = saved(tmp_path, name, WRITERS[name]([{"text": "a", "page": "é" * 10_000}] * 250))
+    options = readers.ReadOptions(keep=["page"])
+    (shard,) = readers.cut_shards([storage.stat(str(path))], options, 1 << 26)
+    weights = [batch.weights() for batch in readers.read_shard(shard, options)]
+    assert [weight for batch in weights for weight in batch] == [1 + 16 + 20_000] * 250
+    assert max(map(sum, weights)) < 2 << 20

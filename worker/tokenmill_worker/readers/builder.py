@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,15 @@ MISSING: Any = object()
 TOO_DEEP = "the record is nested too deeply to read."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TEXT_NAMES = ("content", "body", "document", "raw_content", "markdown", "code", "sentence", "article")
+# The fields that show a row to be a chat, in each of its shapes.
+CHAT_FIELDS = (
+    {"messages"},
+    {"conversations"},
+    {"conversation"},
+    {"instruction", "output"},
+    {"prompt", "completion"},
+    {"chosen", "rejected"},
+)
 _KINDS = {
     type(None): "null",
     bool: "true or false",
@@ -51,7 +60,7 @@ def no_text(noun: str, wanted: str, found: list[str], texts: list[str]) -> str:
     named = {name.rpartition(".")[2].strip().casefold(): name for name in reversed(texts)}
     likely = [named[name] for name in (wanted.casefold(), *_TEXT_NAMES) if name in named]
     guess = likely[0] if likely else texts[0] if len(texts) == 1 else ""
-    if {"messages", "conversations"} & set(found):
+    if any(fields <= set(found) for fields in CHAT_FIELDS):
         advice = "Use --chat."
     elif re.fullmatch(r"[\w.-]{1,60}", guess):
         advice = f"Use --text-field {guess}."
@@ -66,7 +75,7 @@ def _kind(value: Any) -> str:
 
 def _flat(value: Any) -> Any:
     """A kept list or object is JSON text, since its shape may differ in every record."""
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
 
 
 def _string_paths(row: dict[str, Any], depth: int = 3) -> Iterator[str]:
@@ -78,15 +87,15 @@ def _string_paths(row: dict[str, Any], depth: int = 3) -> Iterator[str]:
 
 
 class Builder:
-    def __init__(self, source: Source, *, keep: bool = True) -> None:
-        """Without `keep`, the caller gives the kept columns to `finish`."""
+    def __init__(self, source: Source, *, typed: Container[str] = ()) -> None:
+        """`typed` names the kept columns that the caller gives to `finish`."""
         self.size = 0
         self._source = source
         self._options = source.options
         self._lines: list[int] = []
         self._texts: list[bytes] = []
         self._rows: list[dict[str, Any]] = []
-        self._kept: dict[str, list[Any]] = {name: [] for name in source.options.keep if keep}
+        self._kept: dict[str, list[Any]] = {name: [] for name in source.options.keep if name not in typed}
         self._rejects: list[Reject] = []
         self._replaced = 0
 
@@ -152,13 +161,18 @@ class Builder:
         return value
 
     def finish(
-        self, lines_read: int, *, size: int | None = None, position: int | None = None, kept: Any = None
+        self,
+        lines_read: int,
+        *,
+        size: int | None = None,
+        position: int | None = None,
+        typed: dict[str, Any] | None = None,
     ) -> Records:
         return self._source.records(
             np.array(self._lines, np.uint64),
             texts=None if self._options.chat else TextBatch.of(self._texts),
             rows=self._rows if self._options.chat else None,
-            kept=self._kept_table() if self._kept else kept,
+            kept={**(typed or {}), **{name: self._kept_values(name) for name in self._kept}},
             rejects=self._rejects,
             replaced=self._replaced,
             lines_read=lines_read,
@@ -166,12 +180,10 @@ class Builder:
             position=position,
         )
 
-    def _kept_table(self) -> Any:
-        from tokenmill_worker.readers.kept import table_of
-
-        # Some writers leave out null fields, so only a name that a file's first records all lack is a mistake.
-        if self._lines and not self._source.batches and not self._source.slice.continues:
-            for name, values in self._kept.items():
-                if all(value is MISSING for value in values):
-                    raise self._source.error(f"no field {quoted([name])} to keep. Check --keep.", line=self._lines[0])
-        return table_of({name: [None if v is MISSING else v for v in values] for name, values in self._kept.items()})
+    def _kept_values(self, name: str) -> list[Any]:
+        values = self._kept[name]
+        if values and all(value is MISSING for value in values):
+            self._source.lacking.setdefault(name, True)
+        elif values:
+            self._source.lacking[name] = False
+        return [None if value is MISSING else value for value in values]

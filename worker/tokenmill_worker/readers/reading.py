@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from tokenmill_worker.cpus import usable_cores
-from tokenmill_worker.readers.builder import Builder
+from tokenmill_worker.readers.builder import Builder, quoted
 from tokenmill_worker.readers.compression import compression_of
 from tokenmill_worker.readers.formats import format_of
 from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records, merge
@@ -49,10 +49,25 @@ def _batches(shard: Shard, options: ReadOptions) -> Iterator[Records]:
     for index, piece in enumerate(shard.slices):
         form = format_of(piece.location)
         with Source(piece, options, index=index, before=before, in_order=form.in_order) as source:
-            yield from form.read(source)
+            yield from _with_kept_fields(source, form.read(source))
             before += piece.stop - piece.start
             if not source.batches or (index == len(shard.slices) - 1 and source.progress < before):
                 yield Builder(source).finish(source.lines_read, size=0, position=piece.stop)
+
+
+def _with_kept_fields(source: Source, batches: Iterator[Records]) -> Iterator[Records]:
+    """Some writers leave out null fields, so only a name that a file's first records all lack is a mistake."""
+    first: list[Records] = []
+    if source.options.keep and not source.slice.continues:
+        for batch in batches:
+            first.append(batch)
+            if not any(source.lacking.values()) or sum(each.size for each in first) >= BATCH_SIZE // 2:
+                break
+        if names := [name for name, lacking in source.lacking.items() if lacking]:
+            raise source.error(f"no field {quoted(names)} to keep in its first records. Check --keep.")
+    yield from first
+    first.clear()
+    yield from batches
 
 
 def first_line(piece: Slice, options: ReadOptions) -> int:

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 BATCH_SIZE = 1 << 20
 # A longer record waits on disk until it is known to be within the limit.
 HELD_SIZE = 16 << 20
+# What a document weighs besides its text, so that a part of empty documents ends too.
+DOCUMENT_WEIGHT = 16
+# A chat's size is not known before it is rendered, and a resume must find the cuts without rendering.
+CHAT_WEIGHT = 2000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,7 +29,10 @@ class ReadOptions:
     keep: Sequence[str] = ()
     encoding: str = "utf-8"
     split_text: str | None = None
+    input_format: str | None = None
+    quoting: str | None = None
     chat: bool = False
+    messages_field: str | None = None
     max_record_size: int = 256_000_000
 
     def __post_init__(self) -> None:
@@ -62,12 +69,14 @@ class Records:
     slices: NDArray[np.uint32]
     lines: NDArray[np.uint64]
     kept: "pyarrow.Table | None" = None
+    # The bytes that each document has in `kept`, as its file gave them: its batch may store them in a wider type.
+    kept_sizes: NDArray[np.int64] | None = None
     rejects: list[Reject] = field(default_factory=list)
     # Lone surrogates that became U+FFFD.
     replaced: int = 0
     # For each slice that this batch touches, how many of its lines have been read.
     lines_read: dict[int, int]
-    # About how many bytes this batch was made from, after decompressing.
+    # About how many bytes this batch was made from, after decompressing and with its kept columns.
     size: int
     # How many of the shard's stored bytes have been read.
     progress: int
@@ -75,23 +84,33 @@ class Records:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def weights(self) -> NDArray[np.int64]:
+        """About how many bytes each document takes, kept columns included. It is the same in any batch."""
+        if self.texts is None:
+            weights = np.full(len(self), CHAT_WEIGHT, np.int64)
+        else:
+            weights = np.diff(self.texts.offsets.view(np.int64)) + DOCUMENT_WEIGHT
+        return weights if self.kept_sizes is None else weights + self.kept_sizes
+
 
 def merge(batches: Sequence[Records]) -> Records:
     """Consecutive batches as one."""
     if len(batches) == 1:
         return batches[0]
     texts = [batch.texts for batch in batches if batch.texts is not None]
-    kept = None
+    kept = kept_sizes = None
     if tables := [batch.kept for batch in batches if batch.kept is not None]:
         from tokenmill_worker.readers.kept import concat
 
         kept = concat(tables)
+        kept_sizes = np.concatenate([batch.kept_sizes for batch in batches if batch.kept_sizes is not None])
     return Records(
         texts=_join(texts) if texts else None,
         rows=None if texts else [row for batch in batches for row in batch.rows or ()],
         slices=np.concatenate([batch.slices for batch in batches]),
         lines=np.concatenate([batch.lines for batch in batches]),
         kept=kept,
+        kept_sizes=kept_sizes,
         rejects=[reject for batch in batches for reject in batch.rejects],
         replaced=sum(batch.replaced for batch in batches),
         lines_read={index: count for batch in batches for index, count in batch.lines_read.items()},

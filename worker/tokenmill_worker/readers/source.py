@@ -65,6 +65,8 @@ class Source:
         self.file = storage.open_read(piece.entry, until=piece.stop if in_order else 0)
         self.batches = 0
         self.lines_read = 0
+        # For each kept field, whether every record so far has lacked it.
+        self.lacking: dict[str, bool] = {}
         self.progress = self._before = before
         if piece.size < 1024 and self.file.peek().startswith(_GIT_LFS_POINTER):
             self.file.close()
@@ -124,16 +126,30 @@ class Source:
         return InputError(f"{self.name}, line {line}: {reason}" if line else f"{self.name}: {reason}")
 
     def records(
-        self, lines: NDArray[np.uint64], *, lines_read: int, position: int | None = None, **fields: Any
+        self,
+        lines: NDArray[np.uint64],
+        *,
+        lines_read: int,
+        size: int,
+        position: int | None = None,
+        kept: dict[str, Any] | None = None,
+        **fields: Any,
     ) -> Records:
         """A batch from this slice. `position` is how far the file has been read, if the file cannot tell."""
+        if kept:
+            from tokenmill_worker.readers.kept import table_of
+
+            table, sizes = table_of({name: kept[name] for name in self.options.keep})
+            fields |= {"kept": table, "kept_sizes": sizes}
+            # A column that is stored as a dictionary is far larger than its bytes in the file.
+            size = max(size, int(sizes.sum()))
         position = min(self.file.tell() if position is None else position, self.slice.stop)
         self.progress = max(self.progress, self._before + position - self.slice.start)
         self.lines_read = lines_read
         self.batches += 1
         slices = np.full(len(lines), self.index, np.uint32)
         return Records(
-            slices=slices, lines=lines, lines_read={self.index: lines_read}, progress=self.progress, **fields
+            slices=slices, lines=lines, size=size, lines_read={self.index: lines_read}, progress=self.progress, **fields
         )
 
 

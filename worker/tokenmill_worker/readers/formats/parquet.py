@@ -39,6 +39,7 @@ def read(source: Source) -> Iterator[Records]:
     with columns.explained(source, "Parquet"):
         file = _open(source)
         names = columns.needed_columns(source, file.schema_arrow)
+        names = _without_media(source, file) if names is None else names
         groups = _groups(source, file)
         _check_record_size(source, file, groups)
         total = sum(file.metadata.row_group(index).num_rows for index in groups)
@@ -51,6 +52,20 @@ def read(source: Source) -> Iterator[Records]:
             yield records
         if source.lines_read != total:
             raise source.error(f"it is damaged: it gave {source.lines_read:,} of {total:,} rows. Fetch it again.")
+
+
+def _without_media(source: Source, file: pq.ParquetFile) -> list[str] | None:
+    """Every column but the bytes of images and sounds that are not kept. See `arrow_values.without_media`."""
+    paths = [".".join(path) for path in file.reader.column_paths]
+    kept = tuple(f"{name}." for name in source.options.keep)
+    needed = [
+        path
+        for path, column in zip(paths, file.schema, strict=True)
+        if not (path.endswith(".bytes") and f"{path.removesuffix('bytes')}path" in paths)
+        or (column.physical_type, column.logical_type.type) != ("BYTE_ARRAY", "NONE")
+        or f"{path}.".startswith(kept)
+    ]
+    return needed if needed != paths else None
 
 
 def _check_record_size(source: Source, file: pq.ParquetFile, groups: list[int]) -> None:
