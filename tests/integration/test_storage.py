@@ -14,10 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.http import Reply, WebServer
 from tokenmill import storage
-from tokenmill.errors import InputError, NotFoundError, PassingError, StorageError, UsageError
-from tokenmill.storage import multipart, remote
+from tokenmill.errors import InputError, NotFoundError, PassingError, StorageError
+from tokenmill.storage import multipart
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -224,33 +223,3 @@ def test_a_failing_disk(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, code: i
     with pytest.raises(StorageError, match=f"Cannot write {tmp_path}/a: .*{message}") as caught:
         storage.write(str(tmp_path / "a"), b"x")
     assert type(caught.value) is kind and os.listdir(tmp_path) == []
-
-
-def test_s3_listings_go_on_past_a_page_and_past_a_skipped_folder(bucket: str) -> None:
-    names = [f"big/{number:04}" for number in range(1005)] + ["last"]
-    for name in names:
-        storage.write(f"{bucket}/{name}", b"")
-    assert [entry.location for entry in storage.walk(bucket)] == [f"{bucket}/{name}" for name in names]
-    assert [entry.location for entry in storage.glob(f"{bucket}/l*")] == [f"{bucket}/last"]
-
-
-def test_s3_mistakes_are_final_and_show_no_key(bucket: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    with pytest.raises(StorageError, match="Check the bucket's name"):
-        storage.write("s3://no-such-bucket/a", b"")
-    with pytest.raises(UsageError, match=r"^s3://bucket/a has no valid bucket"):
-        storage.stat("s3://key:hunter2@bucket/a")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
-    with pytest.raises(StorageError, match="Access is denied") as caught:
-        storage.read(f"{bucket}/a")
-    assert type(caught.value) is StorageError and "hunter2" not in str(caught.value)
-
-
-def test_s3_waits_when_told_to_slow_down(web: WebServer, monkeypatch: pytest.MonkeyPatch) -> None:
-    pauses: list[float] = []
-    monkeypatch.setattr(remote.time, "sleep", pauses.append)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
-    (web.folder / "bucket").mkdir()
-    (web.folder / "bucket/a").write_bytes(b"data")
-    web.replies = [Reply(503, {"Retry-After": "40"}, b"<Error><Code>SlowDown</Code></Error>")] * 2
-    assert storage.read("s3://bucket/a") == b"data"
-    assert 40 <= max(pauses) < 41

@@ -1,7 +1,9 @@
 import gzip
+import os
 import random
 import ssl
 import subprocess
+import sys
 import time
 from email.utils import formatdate
 from pathlib import Path
@@ -195,4 +197,38 @@ def test_the_token_goes_to_the_hub_alone(hub: Hub, tmp_path: Path, monkeypatch: 
     (tmp_path / "token").unlink()
     monkeypatch.setenv("HF_TOKEN", "hf_dummy")
     assert read("hf://owner/name").texts == ["private"]
-    assert hub.downloads.requests and not any("Authorization" in each.headers for each in hub.downloads.requests)
+    assert hub.downloads.requests and "hf_dummy" not in str(hub.downloads.requests)
+
+
+def test_a_hub_bucket_is_read_by_the_hash_of_each_file(hub: Hub) -> None:
+    hub.commit("buckets/owner/name", {f"data/{name} #.txt": name.encode() for name in "abcde"})
+    assert read("hf://buckets/owner/name/data").texts == list("abcde")
+    assert list(storage.walk("hf://buckets/owner/name/none")) == []
+    entry = storage.stat("hf://buckets/owner/name/data/a #.txt")
+    assert entry == next(storage.walk("hf://buckets/owner/name"))
+    hub.commit("buckets/owner/name", {"data/a #.txt": b"z"})
+    with pytest.raises(InputError, match="changed"):
+        storage.read(entry)
+
+
+@pytest.mark.parametrize(
+    ("settings", "result"),
+    [
+        ({"HUGGING_FACE_HUB_TOKEN": "hf_dummy"}, "b'private'"),
+        # The login that is saved there has expired, and is renewed.
+        ({"HF_HOME": "~/login"}, "b'private'"),
+        ({"HF_TOKEN": "hf_dummy", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, "HTTP 401"),
+        ({"HF_TOKEN": "hf_dummy", "HF_HUB_OFFLINE": "1"}, "HF_HUB_OFFLINE is set"),
+    ],
+)
+def test_the_settings_of_huggingface_hub_hold(hub: Hub, tmp_path: Path, settings: dict[str, str], result: str) -> None:
+    hub.commit("owner/name", {"a.txt": b"private"})
+    hub.token = "hf_dummy"
+    saved(tmp_path, "login/token", "hf_old")
+    saved(tmp_path, "login/stored_tokens", "[me]\nhf_token = hf_old\nrefresh_token = dummy\nexpires_at = 1\n")
+    environment = {**os.environ, **settings, "HOME": str(tmp_path)}
+    del environment["HF_TOKEN_PATH"]
+    script = "from tokenmill import storage; print(storage.read('hf://owner/name/a.txt'))"
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert result in (done.stdout or done.stderr).splitlines()[-1]
+    assert bool(hub.requests) == ("HF_HUB_OFFLINE" not in settings)

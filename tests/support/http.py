@@ -8,19 +8,22 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import pytest
+from huggingface_hub import constants
 
 
 @dataclass(frozen=True)
 class Request:
     path: str
     headers: dict[str, str]
+    method: str
+    body: bytes
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,17 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        request = Request(self.path, dict(self.headers))
+        length = int(self.headers.get("Content-Length", 0))
+        request = Request(self.path, dict(self.headers), self.command, self.rfile.read(length))
         self.site.requests.append(request)
         answer = self.site.replies.pop(0) if self.site.replies else self.site.answer(request)
         if isinstance(answer, Path):
             self._send_file(answer)
         else:
             self._begin(answer.status, answer.headers, len(answer.body))
-            self.wfile.write(answer.body)
+            self.wfile.write(answer.body * (self.command != "HEAD"))
+
+    do_HEAD = do_POST = do_PUT = do_GET
 
     def _begin(self, status: int, headers: dict[str, str], length: int) -> None:
         self.send_response(status)
@@ -94,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
             stop, self.close_connection = start + self.site.drop_after, True
         with open(path, "rb") as file:
             file.seek(start)
-            while chunk := file.read(min(1 << 16, stop - file.tell())):
+            while self.command != "HEAD" and (chunk := file.read(min(1 << 16, stop - file.tell()))):
                 self.site.sent += len(chunk)
                 self.wfile.write(chunk)
 
@@ -132,29 +138,47 @@ class Hub(WebServer):
         return commit
 
     def answer(self, request: Request) -> Reply:
-        if self.token and request.headers.get("Authorization") != f"Bearer {self.token}":
+        if request.path == "/oauth/token":
+            return Reply(200, body=json.dumps({"access_token": self.token, "expires_in": 999_999}).encode())
+        if self.token and f"Bearer {self.token}" not in request.headers.values():
             return Reply(401)
         url = urlsplit(request.path)
-        route = re.fullmatch(r"(?:/api(?:/models)?)?/(.+?)/(resolve|revision|tree)/([^/]+)/?(.*)", url.path)
+        # A bucket has no revisions, and is otherwise served like a repository.
+        address = re.sub(r"(/buckets/.+?/(?:resolve|tree|paths-info))", r"\1/main", url.path)
+        route = re.fullmatch(r"(?:/api(?:/models)?)?/(.+?)/(resolve|revision|tree|paths-info)/([^/]+)/?(.*)", address)
+        if re.sub("^/api(/models)?/", "", url.path) in self.heads:
+            return self.answer(replace(request, path=f"{url.path}/revision/main"))
         if not route or route[1] not in self.heads:
-            return Reply(404)
+            return Reply(404, {"X-Error-Code": "RepoNotFound"})
         commit = self.heads[route[1]] if route[3] == "main" else route[3]
         root = self.downloads.folder / commit
         path = root / unquote(route[4])
+        if not root.is_dir():
+            return Reply(404, {"X-Error-Code": "RevisionNotFound"})
         if not (path.is_file() if route[2] == "resolve" else path.is_dir()):
-            return Reply(404)
+            return Reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         if route[2] == "resolve":
-            return Reply(302, {"X-Repo-Commit": commit, "Location": f"{self.downloads.url}/{commit}/{route[4]}"})
+            item = _item(root, path)
+            headers = {"X-Repo-Commit": commit, "X-Linked-Etag": item["oid"], "X-Linked-Size": str(item["size"])}
+            target = f"{self.downloads.url}/{commit}/{route[4]}"
+            return Reply(302, {**headers, "X-Xet-Hash": item["xetHash"], "Location": target})
         if route[2] == "revision":
-            return Reply(200, body=json.dumps({"sha": commit}).encode())
-        items = [
-            {"type": "file" if p.is_file() else "directory", "path": str(p.relative_to(root)), "size": p.stat().st_size}
-            for p in sorted(path.rglob("*"), reverse=True)
-        ]
+            return Reply(200, body=json.dumps({"id": route[1], "sha": commit}).encode())
+        items = [_item(root, each) for each in sorted(path.rglob("*"), reverse=True)]
+        if route[2] == "paths-info":
+            paths = json.loads(request.body)["paths"]
+            found = [item for item in items if item["type"] == "file" and item["path"] in paths]
+            return Reply(200, body=json.dumps(found).encode())
         start = int(parse_qs(url.query).get("cursor", ["0"])[0])
         link = f'<{self.url}{quote(url.path, safe="/%")}?recursive=true&cursor={start + 3}>; rel="next"'
         headers = {"Link": link} if start + 3 < len(items) else {}
         return Reply(200, headers, json.dumps(items[start : start + 3]).encode())
+
+
+def _item(root: Path, path: Path) -> dict[str, Any]:
+    digest = hashlib.sha1(path.read_bytes() if path.is_file() else b"").hexdigest()
+    kind, name = "file" if path.is_file() else "directory", str(path.relative_to(root))
+    return {"type": kind, "path": name, "size": path.stat().st_size, "oid": digest, "xetHash": digest}
 
 
 @pytest.fixture
@@ -169,7 +193,17 @@ def hub(web: WebServer, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iter
     """A hub that HF_ENDPOINT names. Its downloads come from the `web` server."""
     site = Hub(tmp_path / "hub", downloads=web)
     with serving(site):
+        for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_OIDC_RESOURCE"):
+            monkeypatch.delenv(name, raising=False)
+        paths = {"HF_HOME": "hf", "HF_HUB_CACHE": "hf/hub", "HF_TOKEN_PATH": "token"}
+        settings = {name: str(tmp_path / path) for name, path in paths.items()}
+        # huggingface_hub read its settings when it was imported. The environment is for other processes.
+        for name, value in (settings | {"HF_HUB_DISABLE_TELEMETRY": "1"}).items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setattr(constants, name, value)
         monkeypatch.setenv("HF_ENDPOINT", site.url)
-        monkeypatch.setenv("HF_TOKEN_PATH", str(tmp_path / "token"))
-        monkeypatch.delenv("HF_TOKEN", raising=False)
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, site.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_STORED_TOKENS_PATH", str(tmp_path / "stored_tokens"))
+        monkeypatch.setattr(constants, "ENDPOINT", site.url)
         yield site

@@ -44,7 +44,7 @@ def test_the_full_package_depends_on_just_what_it_imports() -> None:
     full = project(".")
     # Its library is loaded without an import.
     needed = imported("api/tokenmill") | imported("worker/tokenmill_worker") | {"llama-cpp-python"}
-    assert names(full["dependencies"] + full["optional-dependencies"]["compare"]) == needed
+    assert names(full["dependencies"]) == needed
 
 
 def test_the_api_is_a_variant_of_the_full_package() -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import urljoin
 
@@ -58,7 +58,7 @@ def get(
     try:
         auth, hooks = authorize if token else None, {"response": on_response}
         with _session().get(url, headers=headers, auth=auth, hooks=hooks, stream=True, timeout=_TIMEOUTS) as response:
-            _check_status(response, shown, if_denied)
+            check_status(response.status_code, response.headers, shown, if_denied)
             yield response
     except requests.exceptions.SSLError:
         raise StorageError(
@@ -70,24 +70,23 @@ def get(
         raise StorageError(f"Cannot read {shown} ({type(error).__name__}). Check the address.") from None
 
 
-def _check_status(response: Response, shown: str, if_denied: str) -> None:
-    status = response.status_code
+def check_status(status: int, headers: Mapping[str, str], shown: str, if_denied: str) -> None:
     problem = f"Cannot read {shown}: the server answered HTTP {status}."
     if status in (404, 410):
         raise NotFoundError(f"{shown} does not exist (HTTP {status}).")
     if status in (401, 403):
         raise StorageError(f"{problem} {if_denied}")
     if status in PASSING_STATUSES:
-        raise BusyError(f"{problem} Try again later.", _pause(response))
+        raise BusyError(f"{problem} Try again later.", _pause(headers))
     # 416 answers any range of an empty file.
     if status not in (200, 206, 416):
         raise StorageError(f"{problem} Check the address.")
 
 
-def _pause(response: Response) -> float:
+def _pause(headers: Mapping[str, str]) -> float:
     """The seconds that Retry-After asks for, or that are left of the rate limit's window."""
-    limit = re.search(r"\br=0;\s*t=(\d+)", response.headers.get("RateLimit", ""))
-    return pause_of(response.headers.get("Retry-After") or (limit[1] if limit else ""))
+    limit = re.search(r"\br=0;\s*t=(\d+)", headers.get("RateLimit", ""))
+    return pause_of(headers.get("Retry-After") or (limit[1] if limit else ""))
 
 
 def total_size(response: Response) -> int | None:

@@ -1,117 +1,120 @@
-"""Files on the Hugging Face Hub, at `hf://[datasets/]OWNER/NAME[@REVISION]/PATH`. A version is a commit."""
+"""Files on the Hugging Face Hub, at `hf://[datasets/]OWNER/NAME[@REVISION]/PATH` or `hf://buckets/OWNER/NAME/PATH`.
 
-import os
+A version is a commit, or in a bucket the file's hash. huggingface_hub logs in and lists. Ranges are fetched as from
+any web server, because the library cannot resume one.
+"""
+
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-from urllib.parse import quote, unquote
+from contextlib import AbstractContextManager, contextmanager, suppress
+from urllib.parse import quote
 
-from tokenmill.errors import NotFoundError, StorageError, UsageError
-from tokenmill.storage import http, remote
+import httpx2
+import huggingface_hub as hf
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from tokenmill.errors import NotFoundError, PassingError, StorageError, UsageError
+from tokenmill.storage import http, progress, remote
 from tokenmill.storage.locations import Entry, Skip
 
-_LOCATION = re.compile(
-    r"(?P<root>hf://(?:(?P<kind>datasets|models|spaces)/)?+(?P<name>[\w.-]+/[\w.-]+)"
-    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?)(?:/(?P<path>.*))?"
-)
 _IF_DENIED = "Check the name. If the repository is private or gated, set HF_TOKEN to a token that may read it."
 
 
-@dataclass(frozen=True, slots=True)
-class _Place:
-    root: str
-    kind: str
-    name: str
-    revision: str
-    path: str
-
-    @classmethod
-    def of(cls, location: str) -> "_Place":
-        if not (found := _LOCATION.fullmatch(location)):
-            raise UsageError(f"{location} names no repository. Write hf://datasets/OWNER/NAME or hf://OWNER/NAME/FILE.")
-        revision = unquote(found["revision"] or "main")
-        return cls(found["root"], found["kind"] or "models", found["name"], revision, found["path"] or "")
-
-    def file_url(self, revision: str) -> str:
-        repository = self.name if self.kind == "models" else f"{self.kind}/{self.name}"
-        return f"{_endpoint()}/{repository}/resolve/{quote(revision, safe='')}/{quote(self.path)}"
-
-    def api_url(self, call: str) -> str:
-        return f"{_endpoint()}/api/{self.kind}/{self.name}/{call}"
-
-
-def _endpoint() -> str:
-    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-
-
-def _token() -> str:
-    """HF_TOKEN, or what `hf auth login` saved."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    saved = Path(os.environ.get("HF_TOKEN_PATH") or Path(os.environ.get("HF_HOME") or f"{cache}/huggingface", "token"))
-    token = (os.environ.get("HF_TOKEN") or (saved.read_text() if os.access(saved, os.R_OK) else "")).strip()
-    if not re.fullmatch("[!-~]*", token):
-        raise UsageError("The Hugging Face token holds a space or another stray character. Set HF_TOKEN again.")
-    return token
-
-
-def _get(url: str, location: str, span: tuple[int, int] | None = None) -> AbstractContextManager[http.Response]:
-    token = _token() if url.startswith(f"{_endpoint()}/") else ""
-    return http.get(url, location, token=token, span=span, if_denied=_IF_DENIED)
-
-
-def _call(url: str, location: str) -> tuple[Any, str | None]:
-    """The API's answer, and the address of its next page."""
-
-    def ask() -> tuple[Any, str | None]:
-        with _get(url, location) as response:
-            return response.json(), response.links.get("next", {}).get("url")
-
-    return remote.retry(ask)
-
-
-def _commit(place: _Place) -> str:
+def _parse(location: str) -> hf.HfUri:
     try:
-        return str(_call(place.api_url(f"revision/{quote(place.revision, safe='')}?expand=sha"), place.root)[0]["sha"])
+        return hf.parse_hf_uri(location)
+    except errors.HfUriError:
+        advice = "Write hf://datasets/OWNER/NAME or hf://OWNER/NAME/FILE."
+        raise UsageError(f"{location} names no repository. {advice}") from None
+
+
+@contextmanager
+def _asking(location: str) -> Iterator[str]:
+    """Gives the token, and turns the library's errors into ours. It has tried again where that can help."""
+    problem = f"Cannot read {location}"
+    if constants.is_offline_mode():
+        raise StorageError(f"{problem}: HF_HUB_OFFLINE is set. Unset it, or name a copy on disk.")
+    try:
+        token = build_hf_headers().get("authorization", "").removeprefix("Bearer ")
+        if not re.fullmatch("[!-~]*", token):
+            raise UsageError("The Hugging Face token holds a space or another stray character. Set HF_TOKEN again.")
+        yield token
+    except errors.HfHubHTTPError as error:
+        http.check_status(error.response.status_code, error.response.headers, location, _IF_DENIED)
+        raise
+    except httpx2.TransportError:
+        raise PassingError(f"{problem}: the connection failed. Check the network and HF_ENDPOINT.") from None
+    except (errors.OIDCError, OSError) as error:
+        raise StorageError(f"{problem}: {error}") from None
+
+
+def _get(location: str, revision: str | None, start: int, stop: int) -> AbstractContextManager[http.Response]:
+    uri = _parse(location)
+    if uri.is_bucket:
+        url = f"{constants.ENDPOINT}/buckets/{uri.id}/resolve/{quote(uri.path_in_repo, safe='')}"
+    else:
+        url = hf.hf_hub_url(uri.id, uri.path_in_repo, repo_type=uri.type, revision=revision)
+    with _asking(location) as token:
+        return http.get(url, location, token=token, span=(start, stop), if_denied=_IF_DENIED)
+
+
+def _header(response: http.Response, name: str) -> str | None:
+    """A header of the Hub's own answer, which may have been a redirect."""
+    return next((each.headers[name] for each in (*response.history, response) if name in each.headers), None)
+
+
+def _commit(uri: hf.HfUri, location: str) -> str:
+    def ask() -> str:
+        with _asking(location):
+            return str(hf.HfApi().repo_info(uri.id, revision=uri.revision, repo_type=uri.type, timeout=60).sha)
+
+    try:
+        return remote.retry(ask)
     except NotFoundError:
-        hint = " A dataset's address starts with hf://datasets/." * (place.kind == "models")
-        raise NotFoundError(f"{place.root} does not exist. Check its name and revision.{hint}") from None
-    except (KeyError, TypeError):
-        raise StorageError(f"The hub names no commit for {place.root}. Check HF_ENDPOINT.") from None
+        hint = " A dataset's address starts with hf://datasets/." * (uri.type == "model")
+        raise NotFoundError(f"{location} does not exist. Check its name and revision.{hint}") from None
 
 
 def stat(location: str) -> Entry:
-    place = _Place.of(location)
-    if not place.path:
+    uri = _parse(location)
+    if not uri.path_in_repo:
         raise NotFoundError(f"{location} is a repository, not a file. Add a file's name.")
+    if uri.is_bucket:
+        with _asking(location):
+            for file in hf.HfApi().get_bucket_paths_info(uri.id, [uri.path_in_repo]):
+                return Entry(location, file.size, file.xet_hash)
+        raise NotFoundError(f"{location} does not exist.")
 
     def ask() -> Entry:
-        with _get(place.file_url(place.revision), location, (0, 1)) as response:
-            commits = (each.headers.get("X-Repo-Commit") for each in (*response.history, response))
-            return http.describe(response, location, next(filter(None, commits), None) or _commit(place))
+        with _get(location, uri.revision, 0, 1) as response:
+            return http.describe(response, location, _header(response, "X-Repo-Commit") or _commit(uri, location))
 
     return remote.retry(ask)
 
 
 def walk(folder: str, skip: Skip) -> Iterator[Entry]:
-    place = _Place.of(folder)
-    commit = _commit(place)
-    url: str | None = place.api_url(f"tree/{commit}/{quote(place.path)}".rstrip("/") + "?recursive=true")
-    files: list[tuple[str, int]] = []
-    while url:
-        try:
-            page, url = _call(url, folder)
-        except NotFoundError:
-            if files:
-                raise
-            break
-        files += ((item["path"], item["size"]) for item in page if item["type"] == "file")
-    below = (file for file in sorted(files) if not place.path or file[0].startswith(f"{place.path}/"))
-    return remote.Pruner(folder, skip).prune(Entry(f"{place.root}/{path}", size, commit) for path, size in below)
+    uri = _parse(folder)
+    root = folder.rstrip("/").removesuffix(uri.path_in_repo).rstrip("/")
+    commit = "" if uri.is_bucket else _commit(uri, root)
+    api, entries = hf.HfApi(), []
+    with _asking(folder), suppress(errors.RemoteEntryNotFoundError):
+        for item in (
+            api.list_bucket_tree(uri.id, uri.path_in_repo, recursive=True)
+            if uri.is_bucket
+            else api.list_repo_tree(uri.id, uri.path_in_repo, recursive=True, revision=commit, repo_type=uri.type)
+        ):
+            progress.report()
+            if isinstance(item, hf.RepoFile | hf.BucketFile):
+                entries.append(Entry(f"{root}/{item.path}", item.size, commit or str(item.xet_hash)))
+    # A bucket lists whatever starts with the name, also beside the folder.
+    below = (entry for entry in entries if entry.location.startswith(f"{folder.rstrip('/')}/"))
+    return remote.Pruner(folder, skip).prune(sorted(below, key=lambda entry: entry.location))
 
 
 def fetch(entry: Entry, start: int, stop: int) -> remote.Chunks:
-    with _get(_Place.of(entry.location).file_url(entry.version), entry.location, (start, stop)) as response:
+    with _get(entry.location, entry.version, start, stop) as response:
+        is_bucket = _parse(entry.location).is_bucket
+        if is_bucket and (_header(response, "X-Xet-Hash") or stat(entry.location).version) != entry.version:
+            raise entry.changed()
         yield from http.body(response, entry, start)

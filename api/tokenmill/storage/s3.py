@@ -36,8 +36,16 @@ def stat(location: str) -> Entry:
 
 def walk(folder: str, skip: Skip) -> Iterator[Entry]:
     folder = folder.rstrip("/")
-    root = "/".join(folder.split("/")[:3]) + "/"
     pruner = remote.Pruner(folder, skip)
+    if _is_directory_bucket(folder):
+        # It lists in no order, and cannot start after a key.
+        return pruner.prune(sorted(_list(folder, None), key=lambda entry: entry.location))
+    return pruner.prune(_list(folder, pruner))
+
+
+def _list(folder: str, pruner: remote.Pruner | None) -> Iterator[Entry]:
+    """Jumps past a folder that the pruner is leaving out."""
+    root = "/".join(folder.split("/")[:3]) + "/"
     start: dict[str, str] = {}
 
     def next_page() -> Any:
@@ -46,18 +54,17 @@ def walk(folder: str, skip: Skip) -> Iterator[Entry]:
 
     while True:
         page = remote.retry(next_page)
-        entries = [
-            Entry(root + each["Key"], each["Size"], each["ETag"].strip('"')) for each in page.get("Contents", ())
-        ]
-        # Consoles mark a folder with an empty object whose key ends in a slash.
-        yield from pruner.prune(entry for entry in entries if not entry.location.endswith("/"))
+        key = ""
+        for each in page.get("Contents", ()):
+            # Consoles mark a folder with an empty object whose key ends in a slash.
+            if not (key := each["Key"]).endswith("/"):
+                yield Entry(root + key, each["Size"], each["ETag"].strip('"'))
         if not page.get("IsTruncated"):
             return
-        past_folder = pruner.skipped_folder.removeprefix(root) + "\U0010ffff"
-        if entries and pruner.is_skipped(entries[-1].location) and past_folder > page["Contents"][-1]["Key"]:
-            start = {"StartAfter": past_folder}
-        else:
-            start = {"ContinuationToken": page["NextContinuationToken"]}
+        start = {"ContinuationToken": page["NextContinuationToken"]}
+        if pruner and pruner.is_skipped(root + key):
+            past_folder = pruner.skipped_folder.removeprefix(root) + "\U0010ffff"
+            start = {"StartAfter": past_folder} if past_folder > key else start
 
 
 def fetch(entry: Entry, start: int, stop: int) -> remote.Chunks:
@@ -177,15 +184,13 @@ class _Body(io.BytesIO):
 
 def _body(location: str, data: bytes) -> dict[str, Any]:
     """A bucket with Object Lock wants a checksum. Nearly every server knows MD5, but a directory bucket does not."""
-    if is_directory_bucket(location):
+    if _is_directory_bucket(location):
         return {"Body": _Body(data)}
-    return {
-        "Body": _Body(data),
-        "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode(),
-    }
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"Body": _Body(data), "ContentMD5": base64.b64encode(digest).decode()}
 
 
-def is_directory_bucket(location: str) -> bool:
+def _is_directory_bucket(location: str) -> bool:
     return location.split("/")[2].endswith(("--x-s3", "--xa-s3"))
 
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import boto3
@@ -21,6 +21,7 @@ from tokenmill.storage import remote
 from tokenmill.storage.locations import redact
 
 _DROPPED = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
+_ROLE_PROVIDERS = ("iam-role", "container-role")
 _PASSING_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
 
 
@@ -31,7 +32,8 @@ class ConditionError(Exception):
 @lru_cache(4)
 def _client(settings: frozenset[tuple[str, str]], pid: int) -> Any:
     """One for each set of AWS_* settings, and a new one after a fork, since connections cannot be shared."""
-    session = boto3.Session()
+    # botocore itself reads only AWS_DEFAULT_REGION.
+    session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
     config = Config(
         connect_timeout=10,
         # `remote.retry` does the waiting. A second try here keeps one failed part from restarting a whole upload.
@@ -42,7 +44,15 @@ def _client(settings: frozenset[tuple[str, str]], pid: int) -> Any:
         # A public bucket needs no keys.
         signature_version=None if session.get_credentials() else botocore.UNSIGNED,
     )
-    return session.client("s3", config=config)
+    client = session.client("s3", config=config)
+    if payer := os.environ.get("AWS_REQUEST_PAYER"):
+        client.meta.events.register("before-sign.s3", partial(_name_payer, payer))
+    return client
+
+
+def _name_payer(payer: str, request: Any, **_: object) -> None:
+    del request.headers["x-amz-request-payer"]
+    request.headers["x-amz-request-payer"] = payer
 
 
 @contextmanager
@@ -52,11 +62,13 @@ def calling(verb: str, location: str) -> Iterator[tuple[Any, str, str]]:
     if not re.fullmatch(r"[\w.-]+", bucket):
         raise UsageError(f"{redact(location)} has no valid bucket. Write s3://BUCKET/KEY, with keys in AWS_* settings.")
     settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
-    problem = f"Cannot {verb} {location}"
+    problem, signed = f"Cannot {verb} {location}", True
     try:
-        yield _client(settings, os.getpid()), bucket, key
+        client = _client(settings, os.getpid())
+        signed = client.meta.config.signature_version is not botocore.UNSIGNED
+        yield client, bucket, key
     except exceptions.ClientError as error:
-        raise _explain(error.response, problem, location) from None
+        raise _explain(error.response, problem, location, signed) from None
     except exceptions.SSLError:
         raise StorageError(f"{problem}: the server's certificate is not trusted. Set AWS_CA_BUNDLE.") from None
     except _DROPPED:
@@ -64,11 +76,16 @@ def calling(verb: str, location: str) -> Iterator[tuple[Any, str, str]]:
     except TokenmillError:
         raise
     except (exceptions.BotoCoreError, ValueError) as error:
+        if isinstance(error, exceptions.MetadataRetrievalError) or (
+            isinstance(error, exceptions.CredentialRetrievalError) and error.kwargs["provider"] in _ROLE_PROVIDERS
+        ):
+            _client.cache_clear()
+            raise PassingError(f"{problem}: the service that gives this host's role did not answer.") from None
         # Only the class is passed on, since the text may quote a key.
         raise StorageError(f"{problem} ({type(error).__name__}). Check the AWS_* settings and profile.") from None
 
 
-def _explain(response: Any, problem: str, location: str) -> Exception:
+def _explain(response: Any, problem: str, location: str, signed: bool) -> Exception:
     status, code = response["ResponseMetadata"].get("HTTPStatusCode", 500), response["Error"].get("Code", "")
     problem = f"{problem} ({code or status})."
     if code == "NoSuchBucket":
@@ -82,7 +99,12 @@ def _explain(response: Any, problem: str, location: str) -> Exception:
     if status in (401, 403) or "Token" in code:
         # Look for credentials again next time: they may have been renewed.
         _client.cache_clear()
-        return StorageError(f"{problem} Access is denied: check AWS_ACCESS_KEY_ID or AWS_PROFILE, and its rights.")
+        if signed:
+            advice = "Access is denied: check AWS_ACCESS_KEY_ID or AWS_PROFILE, and its rights."
+            return StorageError(f"{problem} {advice} Where the requester pays, set AWS_REQUEST_PAYER=requester.")
+        # botocore reports no credentials, too, when an instance's metadata service is slow or busy.
+        kind = StorageError if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" else PassingError
+        return kind(f"{problem} No credentials were found: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret.")
     if status == 507:
         return StorageError(f"{problem} Free some space, then run the same command to resume.")
     if status in remote.PASSING_STATUSES or code in _PASSING_CODES:
