@@ -188,6 +188,8 @@ class Client:
             value = getattr(spec, name)
             if name == "documents":
                 changes[name] = check_ids(value) if isinstance(spec, jobs.DecodeSpec) else check_documents(value)
+            elif name == "run" and getattr(spec, "out", None):
+                changes[name] = jobs.new_run()
             elif name in _LOCATION_LIST_FIELDS:
                 changes[name] = _absolute_list(name, value)
             elif value is not None and (name in _LOCATION_FIELDS or (name == "model" and self.is_local)):

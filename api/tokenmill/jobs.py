@@ -5,6 +5,7 @@ Locations are absolute paths or URLs. `model` is a location for local workers, a
 """
 
 import os
+import time
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
@@ -20,6 +21,16 @@ EngineChoice = Literal["auto", "native", "llama.cpp"]
 Format = Literal["npy", "megatron", "parquet", "datatrove", "llmc", "raw"]
 Positive = Annotated[int, Meta(gt=0)]
 Natural = Annotated[int, Meta(ge=0)]
+
+
+def new_run() -> str:
+    """Names one submission, and says when it was made. `overwrite` replaces only the work of earlier runs."""
+    return f"{time.time_ns():016x}{os.urandom(4).hex()}"
+
+
+def is_earlier(run: str, other: str) -> bool:
+    # A shorter name holds no time: a plan of release 0.1.0 has one.
+    return (len(run), run) < (len(other), other)
 
 
 class _Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
@@ -41,6 +52,7 @@ class TokenizeSpec(_Spec, frozen=True, kw_only=True, tag="tokenize"):
     template_vars: dict[str, Any] = {}
     out: str | None = None
     overwrite: bool = False
+    run: str = ""
 
 
 class CountSpec(TokenizeSpec, frozen=True, kw_only=True, tag="count"):
@@ -73,8 +85,7 @@ class DatasetSpec(_Spec, frozen=True, kw_only=True, tag="dataset"):
     files_from: str | None = None
     # What the relative paths in `files_from` start from.
     cwd: str = field(default_factory=os.getcwd)
-    # Tells this job's work from an earlier one's, so that planning twice does not overwrite twice.
-    run: str = field(default_factory=lambda: os.urandom(8).hex())
+    run: str = field(default_factory=new_run)
     overwrite: bool = False
     text_field: str = "text"
     keep: tuple[str, ...] = ()
@@ -92,7 +103,7 @@ class DatasetSpec(_Spec, frozen=True, kw_only=True, tag="dataset"):
     max_rejects: Natural = 0
     max_record_size: Positive = 256_000_000
     shard_size: Positive = 64_000_000
-    format: Format = "npy"
+    format: Format | None = None
     count: bool = False
     engine: EngineChoice = "auto"
     audit: Annotated[float, Meta(ge=0, le=1)] | None = None
@@ -117,7 +128,9 @@ class ExportSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="export"):
     split: Annotated[float, Meta(gt=0, lt=1)] | None = None
     part_size: Positive | None = None
     eos_token: str | None = None
+    labels: bool = False
     overwrite: bool = False
+    run: str = field(default_factory=new_run)
 
 
 class MetadataFolderSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="metadata-folder"):

@@ -57,8 +57,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     output_version: int
     # Only for a chat template that prints the date.
     date: str | None
-    # The job that wrote this file.
+    # The latest job that worked on this plan.
     run: str
+    # The plans that had the folder before, whose late workers may have left files in it.
+    replaced: list[str] = []
     size: int
     shards: Paged
 
@@ -182,7 +184,7 @@ def npy_header(descr: str, shape: tuple[int, ...]) -> bytes:
     return (start + description.encode()).ljust(NPY_HEADER_SIZE - 1) + b"\n"
 
 
-def dump(value: Plan | Marker | AuditFailure | Json) -> bytes:
+def dump(value: Marker | AuditFailure | Json) -> bytes:
     """A file's bytes, with the format's number first."""
     data = msgspec.json.encode({"format": FORMAT, **(value if isinstance(value, dict) else asdict(value))})
     return (data if isinstance(value, Marker) else msgspec.json.format(data)) + b"\n"

@@ -10,6 +10,7 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from tests.support.chats import CHATML
 from tests.support.datasets import (
@@ -28,6 +29,7 @@ from tests.support.reference import reference, shipped_model
 from tokenmill import layout, open_dataset, storage
 from tokenmill.dataset.verify import find_faults
 from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, PassingError, StorageError
+from tokenmill.jobs import new_run
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 
@@ -203,6 +205,58 @@ def test_overwrite_starts_again_but_only_once_for_a_job(corpus, out):
     assert job.work.done == []
     job.shard(0)
     assert job.begin().work.done == [0]
+
+
+def test_a_retry_with_overwrite_spares_what_a_later_job_stored(corpus, out):
+    stopped = begin(corpus, out, overwrite=True, append_eos=True)
+    same = Steps(structs.replace(stopped.spec, append_eos=False, run=new_run()), stopped.model)
+    tokenize(corpus, out, overwrite=True)
+    before = list(storage.walk(out))
+    with pytest.raises(DatasetError, match="submitted after this one"):
+        stopped.begin()
+    same.begin().complete()
+    assert list(storage.walk(out)) == before
+
+
+def test_a_dataset_that_a_later_job_resumed_is_that_jobs(corpus, tmp_path):
+    first = begin(corpus, tmp_path)
+    failed = Steps(structs.replace(first.spec, append_eos=True, overwrite=True, run=new_run()), first.model)
+    tokenize(corpus, tmp_path)
+    with pytest.raises(DatasetError, match="submitted after this one"):
+        failed.begin()
+    assert_sound(tmp_path)
+
+
+def test_files_that_no_record_names_stay(corpus, tmp_path):
+    tokenize(corpus, tmp_path / "other", append_eos=True)
+    theirs = {f"shards/{name}": data for name, data in contents(tmp_path / "other/shards").items()}
+    for name, data in theirs.items():
+        saved(tmp_path / "out" / name, data)
+    tokenize(corpus, tmp_path / "out")
+    tokenize(corpus, tmp_path / "out", overwrite=True, **SMALL)
+    saved(tmp_path / "out/rejected.jsonl", b"mine")
+    with pytest.raises(DatasetError, match=r"rejected\.jsonl.*Move it away"):
+        tokenize(corpus, tmp_path / "out", overwrite=True)
+    assert (theirs | {"rejected.jsonl": b"mine"}).items() <= contents(tmp_path / "out").items()
+
+
+@pytest.mark.parametrize("max_rejects", [0, 5, 1000])
+def test_a_job_whose_records_are_all_rejected_fails_and_can_be_mended(corpus, tmp_path, max_rejects):
+    with pytest.raises(InputError, match="--text-field") as failure:
+        tokenize(corpus, tmp_path / "out", text_field="content", max_rejects=max_rejects, **SMALL)
+    assert "--max-rejects" not in str(failure.value)
+    with pytest.raises(DatasetError, match="unfinished"):
+        open_dataset(tmp_path / "out")
+    tokenize(corpus, tmp_path / "out")
+    assert_sound(tmp_path / "out")
+
+
+@pytest.mark.parametrize(("before", "bad", "advised"), [(0, 1, True), (1, 50, True), (0, 50, False)])
+def test_leaving_records_out_is_advised_unless_the_first_all_fail_alike(tmp_path, before, bad, advised):
+    path = saved(tmp_path / "a.jsonl", jsonl([*["a"] * before, *[{"body": "b"}] * bad, "c"]))
+    with pytest.raises(InputError) as failure:
+        tokenize(path, tmp_path / "out")
+    assert ("--max-rejects" in str(failure.value)) == advised
 
 
 def test_a_run_that_stored_nothing_can_be_mended_without_overwrite(corpus, out):

@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.chats import CHATML
+from tests.support.cli import tokenmill
 from tests.support.datasets import (
     Steps,
-    Stopped,
     begin,
     chat_row,
     contents,
@@ -29,11 +29,13 @@ from tests.support.datasets import (
     tokenize,
 )
 from tests.support.texts import variant
-from tokenmill import open_dataset, storage
+from tokenmill import layout, open_dataset, storage
 from tokenmill.cli.export import FORMATS
+from tokenmill.dataset.verify import find_export_faults
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec, Format
-from tokenmill_worker.exporters import EXPORTERS, Rows
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.exporters import EXPORTERS
 from tokenmill_worker.steps.export.packing import best_fit, pack
 from tokenmill_worker.tokenizer import Tokenizer
 
@@ -65,9 +67,10 @@ def chats(tmp_path_factory) -> Path:
 def small_blocks(monkeypatch):
     """Makes a small dataset take the many runs, buckets, batches and tasks of a large one."""
     for name, value in {
-        "shuffle.MIN_BLOCK": 700,
-        "shuffle.MAX_BLOCK": 1500,
-        "writing.BATCH_WEIGHT": 900,
+        "shuffle.MIN_BLOCK": 500,
+        "shuffle.MAX_BLOCK": 600,
+        "weighing.MAX_BLOCK": 1100,
+        "job.BATCH_WEIGHT": 900,
         "job.TASK_WEIGHT": 2500,
     }.items():
         monkeypatch.setattr(f"tokenmill_worker.steps.export.{name}", value)
@@ -123,6 +126,7 @@ def test_each_layout(corpus, tmp_path, small_blocks, model, eos, width):
         t for ids in stored for t in (eos, *ids)
     ]
     assert not list(tmp_path.rglob(".*"))
+    assert not [fault for name, record in records.items() for fault in find_export_faults(f"{tmp_path}/{name}", record)]
 
 
 def test_megatron_widens_ids_from_65500_entries(tmp_path):
@@ -171,14 +175,85 @@ def test_a_shuffle_mixes_all_shards_and_depends_on_the_seed_alone(corpus, source
 
 
 @pytest.mark.parametrize("shuffle", [None, 3])
-@pytest.mark.parametrize(("share", "held"), [(0.1, 30), (0.00001, 1), (0.9999, 299)])
-def test_a_split_is_even_and_the_same_for_any_seed(source, tmp_path, small_blocks, shuffle, share, held):
-    export(source, tmp_path, "parquet", split=share, shuffle=shuffle)
-    train, validation = ([row["id"] for row in read_parquet(tmp_path, split)] for split in ("train", "validation"))
-    assert (sorted(train + validation), len(validation)) == (list(range(300)), held)
-    if share == 0.1:
-        assert sorted(validation) == list(range(4, 300, 10))
-        assert (train == sorted(train)) == (shuffle is None)
+def test_a_document_keeps_its_side_as_data_grows_and_so_do_its_copies(tmp_path, small_blocks, shuffle):
+    def sides(name, texts, **options):
+        tokenize(saved(tmp_path / f"{name}.jsonl", jsonl(texts)), tmp_path / name, "llama-spm", keep=("id",), **options)
+        export(tmp_path / name, tmp_path / name / "out", "parquet", split=0.2, shuffle=shuffle)
+        ids = [[row["id"] for row in read_parquet(tmp_path / name / "out", side)] for side in ("train", "validation")]
+        assert sorted(ids[0] + ids[1]) == list(range(len(texts)))
+        assert (ids[0] == sorted(ids[0])) == (shuffle is None)
+        return [{texts[index] for index in side} for side in ids]
+
+    train, validation = sides("first", TEXTS, shard_size=5000)
+    assert 40 < len(validation) < 80
+    grown = sides("grown", [*sentences(77, seed=1), *TEXTS[::-1], *TEXTS], add_special=False, append_eos=True)
+    assert train <= grown[0] and validation <= grown[1]
+    assert not grown[0] & grown[1]
+
+
+@pytest.mark.parametrize("name", EXPORTERS)
+@pytest.mark.parametrize("options", [{}, {"shuffle": 1, "split": 0.3, "part_size": 9000}])
+def test_no_byte_depends_on_how_the_work_is_cut(source, tmp_path, small_blocks, monkeypatch, name, options):
+    if options and not EXPORTERS[name].delimiter:
+        options = options | {"pack": 16}
+    export(source, tmp_path / "out", name, **options)
+    first = contents(tmp_path / "out", *EXPORTERS[name].suffixes)
+    monkeypatch.setattr("tokenmill_worker.steps.export.job.TASK_WEIGHT", 10**9)
+    export(source, tmp_path / "out", name, overwrite=True, **options)
+    assert contents(tmp_path / "out", *EXPORTERS[name].suffixes) == first
+
+
+def test_one_file_is_written_by_many_tasks(source, out, small_blocks):
+    job = Steps(ExportSpec(source=str(source), out=out, format="llmc")).begin()
+    assert (job.work.name, job.work.tasks > 3) == ("write", True)
+    record = job.complete()
+    ids = np.frombuffer(storage.read(f"{out}/train.bin"), "<u2", offset=1024)
+    assert ids.tolist() == [token for ids in documents(source) for token in (EOS, *ids)]
+    assert not list(find_export_faults(out, record))
+
+
+def test_labels_give_text_the_column(source, tmp_path):
+    export(source, tmp_path, "parquet", labels=True)
+    assert [row["labels"] for row in read_parquet(tmp_path)] == documents(source)
+
+
+@pytest.mark.parametrize("suffix", [layout.TOKENS, layout.OFFSETS, layout.KEPT])
+@pytest.mark.parametrize("shuffle", [None, 1])
+def test_a_damaged_source_is_not_exported(corpus, tmp_path, suffix, shuffle):
+    tokenize(corpus, tmp_path / "source", keep=("id",))
+    [path] = tmp_path.glob(f"source/shards/*{suffix}")
+    flip(path, 136)
+    with pytest.raises(DatasetError, match=f"{path.name} has a wrong checksum"):
+        export(tmp_path / "source", tmp_path / "out", "parquet", shuffle=shuffle)
+    assert not contents(tmp_path / "out", ".parquet")
+
+
+def flip(path, at):
+    data = bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+
+
+def test_verify_checks_exports(corpus, tmp_path, small_blocks):
+    tokenize(corpus, tmp_path, format="npy")
+    assert tokenmill("verify", tmp_path).stdout.count("is sound") == 2
+    flip(tmp_path / "npy/train.tokens.npy", -1)
+    for folder in (tmp_path, tmp_path / "npy"):
+        assert "train.tokens.npy has a wrong checksum" in tokenmill("verify", folder, code=1).stdout
+
+
+@pytest.mark.parametrize(("name", "scratch"), [("parquet", "rows-*"), ("raw", "shuffle-*")])
+def test_scratch_that_a_power_cut_damaged_is_written_again(source, tmp_path, small_blocks, name, scratch):
+    right = export(source, tmp_path / "right", name, shuffle=1)
+    job = Steps(ExportSpec(source=str(source), out=f"{tmp_path}/out", format=name, shuffle=1)).begin()
+    while not (found := list(tmp_path.glob(f"out/.work-*/{scratch}"))):
+        for index in range(job.work.tasks):
+            job.shard(index)
+        job.advance()
+    flip(found[0], -20)
+    with pytest.raises(DatasetError, match="Run the same command again"):
+        job.complete()
+    assert job.begin().complete()["checksums"] == right["checksums"]
 
 
 def test_part_size_gives_megatron_pairs_and_a_blend_list(source, tmp_path, small_blocks):
@@ -214,12 +289,12 @@ def test_best_fit_leaves_the_room_that_a_slow_search_leaves(sizes):
     assert sorted(used.values()) == sorted(slow)
 
 
-@given(st.lists(st.integers(0, 50), min_size=1, max_size=30), st.integers(1, 20))
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=30), st.integers(1, 20))
 def test_packing_cuts_long_documents_and_drops_no_token(sizes, length):
     edges = np.array(list(accumulate(sizes, initial=0)))
     ids = np.arange(edges[-1], dtype=np.uint16)
-    rows = pack(Rows(ids=ids, offsets=edges, mask=(ids % 2).astype(np.uint8)), length)
-    lengths = rows.seq_lengths.to_pylist()
+    rows = pack(Documents(ids, edges.astype(np.uint64), mask=(ids % 2).astype(np.uint8)), length)
+    lengths = rows.columns["seq_lengths"].to_pylist()
     assert np.diff(rows.offsets).tolist() == list(map(sum, lengths))
     assert all(0 < sum(row) <= length for row in lengths)
     pieces = [document[at : at + length] for document in cut(ids, edges) for at in range(0, len(document), length)]
@@ -229,14 +304,14 @@ def test_packing_cuts_long_documents_and_drops_no_token(sizes, length):
 
 def test_packed_rows_name_their_documents(source, tmp_path, small_blocks):
     record = export(source, tmp_path, "parquet", pack=64, shuffle=1)
-    stored, found = documents(source), Counter()
+    stored, found = [[*ids, EOS] for ids in documents(source)], Counter()
     for row in read_parquet(tmp_path):
         pieces = cut(np.array(row["input_ids"]), accumulate(row["seq_lengths"], initial=0))
         for index, piece in zip(row["id"], pieces, strict=True):
             assert piece in (stored[index][:64], stored[index][64:128], stored[index][128:])
             found[index] += len(piece)
     assert [found[index] for index in range(300)] == list(map(len, stored))
-    assert (record["empty"], record["tokens"]) == (1, found.total())
+    assert (record["delimiter"]["id"], record["tokens"]) == (EOS, found.total())
     assert record["tokens"] / (record["rows"] * 64) > 0.9
 
 
@@ -267,6 +342,9 @@ def test_kept_columns_that_change_type_or_take_our_names(tmp_path):
         ("megatron", {"pack": 64}, UsageError, "Use --pack with parquet"),
         ("parquet", {"eos_token": "a"}, UsageError, "no delimiter"),
         ("raw", {"eos_token": "two words"}, UsageError, "not one token"),
+        ("raw", {"labels": True}, UsageError, "Use --format parquet"),
+        ("raw", {"split": 1e-9}, DatasetError, "none of the 300 documents .* for validation.*Raise --split"),
+        ("raw", {"split": 1 - 1e-9}, DatasetError, "for training.*Lower --split"),
         ("raw", {"part_size": 1}, LimitError, "Raise --part-size"),
         ("npy", {"pack": 10**9}, LimitError, "over the limit"),
     ],
@@ -283,26 +361,46 @@ def test_an_export_resumes(corpus, tmp_path, out, small_blocks):
     export(f"{out}-source", tmp_path / "undisturbed", "datatrove", **options)
     spec = ExportSpec(source=f"{out}-source", out=out, format="datatrove", **options)
 
-    def stop_after_two_runs(counts):
-        if len(list(storage.walk(out))) > 2:
-            raise Stopped
-
-    with pytest.raises(Stopped):
-        Steps(spec).begin(stop_after_two_runs)
-    early = set(storage.walk(out))
     first = Steps(spec).begin()
-    assert early < set(storage.walk(out))
-    counts = first.shard(1)
-    second = Steps(spec).begin()
-    assert (second.work.done, second.work.totals) == ([1], counts)
-    record = second.complete()
-    # The first run's worker wakes up late.
+    phases = []
+    while first.work.name != "join":
+        counts = first.shard(1)
+        second = Steps(spec).begin()
+        assert (second.work.name, second.work.done, second.work.totals) == (first.work.name, [1], counts)
+        phases.append(first.work.name)
+        for index in {*range(first.work.tasks)} - {1}:
+            second.shard(index)
+        first.advance()
+    assert phases == ["weigh", "shuffle", "write"]
+    record = Steps(spec).begin().complete()
+    # The first run's workers wake up late.
     first.shard(0)
+    second.shard(0)
     assert first.finish() == record
-    assert contents(out) == contents(tmp_path / "undisturbed")
+    suffixes = EXPORTERS["datatrove"].suffixes
+    assert contents(out).keys() == contents(tmp_path / "undisturbed").keys()
     storage.remove(f"{out}/train/train-00001.ds.index")
     assert Steps(spec).begin().complete() == record
-    assert contents(out) == contents(tmp_path / "undisturbed")
+    assert contents(out, *suffixes) == contents(tmp_path / "undisturbed", *suffixes)
+
+
+def test_overwrite_spares_a_file_that_only_has_one_of_our_names(source, tmp_path):
+    export(source, tmp_path, "parquet")
+    saved(tmp_path / "validation.parquet", b"mine")
+    export(source, tmp_path, "parquet", shuffle=1, overwrite=True)
+    with pytest.raises(DatasetError, match=r"validation\.parquet .*Move it away"):
+        export(source, tmp_path, "parquet", split=0.5, overwrite=True)
+    assert contents(tmp_path).keys() == {"export.json", "train.parquet", "validation.parquet"}
+    assert (tmp_path / "validation.parquet").read_bytes() == b"mine"
+
+
+def test_a_retry_does_not_overwrite_a_later_export(source, tmp_path):
+    earlier = ExportSpec(source=str(source), out=str(tmp_path), format="raw", overwrite=True)
+    export(source, tmp_path, "megatron")
+    before = contents(tmp_path)
+    with pytest.raises(DatasetError, match="submitted after this one"):
+        Steps(earlier).begin()
+    assert contents(tmp_path) == before
 
 
 def test_another_export_needs_overwrite_which_removes_only_ours(source, tmp_path):
@@ -311,7 +409,7 @@ def test_another_export_needs_overwrite_which_removes_only_ours(source, tmp_path
     saved(tmp_path / "train.parquet", b"mine")
     with pytest.raises(DatasetError, match="its export format differs"):
         export(source, tmp_path, "raw")
-    with pytest.raises(DatasetError, match=r"train\.parquet was not written by tokenmill"):
+    with pytest.raises(DatasetError, match=r"train\.parquet .*not written by tokenmill"):
         export(source, tmp_path, "parquet", overwrite=True)
     export(source, tmp_path, "raw", overwrite=True)
     with pytest.raises(DatasetError, match="overwritten"):

@@ -52,7 +52,7 @@ class Steps:
         self._step = import_module(STEPS[spec.kind])
 
     def begin(self, tick: Callable[[Counts], None] = lambda counts: None) -> "Steps":
-        self.work = self._carried(self._step.advance(self.spec, None, Context(lambda: self.model, tick)))
+        self._take(self._step.advance(self.spec, None, Context(lambda: self.model, tick)))
         return self
 
     def shard(self, index: int, tick: Callable[[Counts], None] = lambda counts: None) -> Counts:
@@ -61,25 +61,25 @@ class Steps:
 
     def advance(self, tick: Callable[[Counts], None] = lambda counts: None) -> dict[str, Any] | None:
         """End the phase. Returns the job's result after the last one."""
-        outcome = self._step.advance(self.spec, self.work, Context(tick=tick))
-        if isinstance(outcome, dict):
-            return outcome
-        self.work = self._carried(outcome)
-        return None
+        return self._take(self._step.advance(self.spec, self.work, Context(tick=tick)))
 
     def finish(self, tick: Callable[[Counts], None] = lambda counts: None) -> dict[str, Any]:
         """End the phase, and run all that follow it."""
         return self.advance(tick) or self.complete()
 
     def complete(self) -> dict[str, Any]:
+        if self._result:
+            return self._result
         for index in sorted(set(range(self.work.tasks)) - set(self.work.done), reverse=True):
             self.shard(index)
         return self.finish()
 
-    @staticmethod
-    def _carried(phase: Phase) -> Phase:
-        """A dispatcher carries a phase as JSON."""
-        return msgspec.json.decode(msgspec.json.encode(phase), type=Phase)
+    def _take(self, outcome: Phase | dict[str, Any]) -> dict[str, Any] | None:
+        self._result = None if isinstance(outcome, Phase) else outcome
+        if isinstance(outcome, Phase):
+            # A dispatcher carries it as JSON.
+            self.work = msgspec.json.decode(msgspec.json.encode(outcome), type=Phase)
+        return self._result
 
 
 def begin(inputs: str | list[str], out: Path | str | None, model: str | Tokenizer = "gpt-2", **options: Any) -> Steps:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 if TYPE_CHECKING:
     import pyarrow
@@ -85,6 +85,59 @@ class Documents:
             columns=None if self.columns is None else self.columns.slice(start, stop - start),
         )
 
+    def take(self, indices: NDArray[np.integer]) -> "Documents":
+        """A copy of these documents, in this order."""
+        return Documents(
+            _flat(self._rows(self.ids).take(indices), self.ids.dtype)[0],
+            offsets_of(self.offsets[indices + 1] - self.offsets[indices]),
+            mask=None if self.mask is None else _flat(self._rows(self.mask).take(indices), np.uint8)[0],
+            sources=None if self.sources is None else self.sources[indices],
+            columns=None if self.columns is None else self.columns.take(indices),
+        )
+
+    @staticmethod
+    def concat(batches: "Sequence[Documents]") -> "Documents":
+        """Batches that have the same members, as one."""
+        if len(batches) == 1:
+            return batches[0]
+
+        def joined(name: str) -> Any:
+            arrays = [getattr(batch, name) for batch in batches]
+            return None if arrays[0] is None else np.concatenate(arrays)
+
+        columns = None
+        if batches[0].columns is not None:
+            import pyarrow
+
+            columns = pyarrow.concat_tables(batch.columns for batch in batches).combine_chunks()
+        offsets = offsets_of(joined("lengths"))
+        return Documents(joined("ids"), offsets, mask=joined("mask"), sources=joined("sources"), columns=columns)
+
+    def to_arrow(self, **more: NDArray[Any]) -> "pyarrow.Table":
+        """A row for each document, for a work file. `more` are further columns, which `from_arrow` leaves alone."""
+        import pyarrow
+
+        table = {"ids": self._rows(self.ids), **more}
+        if self.mask is not None:
+            table["mask"] = self._rows(self.mask)
+        if self.sources is not None:
+            table["file"], table["line"] = self.sources.T
+        if self.columns is not None:
+            table["columns"] = self.columns.to_struct_array()
+        return pyarrow.table(table)
+
+    @staticmethod
+    def from_arrow(table: "pyarrow.Table", dtype: DTypeLike) -> "Documents":
+        import pyarrow
+
+        names = table.column_names
+        return Documents(
+            *_flat(table["ids"].combine_chunks(), dtype),
+            mask=_flat(table["mask"].combine_chunks(), np.uint8)[0] if "mask" in names else None,
+            sources=np.stack([table["file"], table["line"]], axis=1) if "file" in names else None,
+            columns=pyarrow.Table.from_struct_array(table["columns"].combine_chunks()) if "columns" in names else None,
+        )
+
     def without(self, documents: Sequence[int]) -> "Documents":
         if not documents:
             return self
@@ -108,6 +161,13 @@ class Documents:
             stays[start + limit - ending : stop - ending] = False
         return self._with_tokens(stays, np.minimum(lengths, limit)).counted(truncated=int(overlong.sum()))
 
+    def _rows(self, values: NDArray[Any]) -> "pyarrow.Array":
+        """Each document's values as bytes, which Arrow moves with one copy, where it moves a list item by item."""
+        import pyarrow
+
+        buffers = [None, pyarrow.py_buffer(self.offsets * np.uint64(values.itemsize)), pyarrow.py_buffer(values)]
+        return pyarrow.Array.from_buffers(pyarrow.large_binary(), len(self), buffers)
+
     def _with_tokens(self, stays: NDArray[np.bool_], lengths: NDArray[np.int64]) -> "Documents":
         mask = None if self.mask is None else self.mask[stays]
         return replace(self, ids=self.ids[stays], offsets=offsets_of(lengths), spans=None, mask=mask)
@@ -117,3 +177,9 @@ def offsets_of(lengths: NDArray[Any]) -> NDArray[np.uint64]:
     offsets = np.zeros(len(lengths) + 1, np.uint64)
     np.cumsum(lengths, dtype=np.uint64, out=offsets[1:])
     return offsets
+
+
+def _flat(rows: "pyarrow.Array", dtype: DTypeLike) -> tuple[NDArray[Any], NDArray[np.uint64]]:
+    _, edges, data = rows.buffers()
+    offsets = np.frombuffer(edges, np.uint64, len(rows) + 1, 8 * rows.offset) // np.uint64(np.dtype(dtype).itemsize)
+    return np.frombuffer(data, dtype, int(offsets[-1]))[int(offsets[0]) :], offsets - offsets[0]

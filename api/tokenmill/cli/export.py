@@ -18,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=FORMATS, required=True, help="the layout that your trainer reads")
     parser.add_argument("--shuffle", metavar="SEED", type=_seed, help="shuffle documents across all shards")
     parser.add_argument("--pack", metavar="LENGTH", type=options.positive, help="pack documents into rows this long")
-    parser.add_argument("--split", metavar="FRACTION", type=_share, help="the share of documents for validation")
+    parser.add_argument("--split", metavar="FRACTION", type=_share, help="the rough share for validation")
     parser.add_argument("--part-size", metavar="SIZE", type=options.size, help="the most bytes of ids in one file")
     parser.add_argument("--eos-token", metavar="TEXT", help="the token between documents (default: the model's EOS)")
+    parser.add_argument("--labels", action="store_true", help="give text a labels column in parquet, as Axolotl needs")
     parser.add_argument("--overwrite", action="store_true", help="replace another export in --out")
     options.add_json(parser)
     options.add_workers(parser)
@@ -31,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from tokenmill.jobs import ExportSpec
 
-    record = run_job(args, ExportSpec(**{name: getattr(args, name) for name in ExportSpec.__struct_fields__}))
+    names = set(ExportSpec.__struct_fields__) - {"run"}
+    record = run_job(args, ExportSpec(**{name: getattr(args, name) for name in names}))
     if record is not None:
         print_export(record, sys.stderr if args.json else sys.stdout)
         if args.json:
@@ -58,8 +60,6 @@ def print_export(record: dict[str, Any], file: TextIO) -> None:
     if length := record["pack"]:
         full = record["tokens"] / (record["rows"] * length)
         rows.append(("packed", f"{counted(record['rows'], 'row')} of up to {length:,} tokens, {full:.1%} full"))
-    if record["empty"]:
-        rows.append(("left out", f"{counted(record['empty'], 'document')} with no token to pack"))
     if record["columns_left_out"]:
         rows.append(("left out", f"{', '.join(record['columns_left_out'])}: only parquet carries kept columns"))
     print_table(rows, file=file)

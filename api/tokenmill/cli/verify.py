@@ -1,31 +1,52 @@
 """`tokenmill verify`."""
 
 import argparse
+from collections.abc import Iterable
+from typing import Any
 
 from tokenmill.cli.dataset_text import counted
+from tokenmill.cli.export import FORMATS
 from tokenmill.cli.terminal import escape
 from tokenmill.errors import DatasetError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="a dataset's folder or URL")
+    parser.add_argument("folder", metavar="DIR", help="the folder or URL of a dataset or an export")
 
 
 def run(args: argparse.Namespace) -> int:
+    from tokenmill import layout, storage
     from tokenmill.dataset import open_dataset
-    from tokenmill.dataset.verify import find_faults
+    from tokenmill.dataset.verify import find_export_faults, find_faults
+
+    folder = storage.absolute(args.folder)
+    exports = {args.folder: layout.read_export(folder)}
+    if exports[args.folder] is None or layout.read_plan(folder):
+        dataset = open_dataset(folder)
+        _report(args.folder, find_faults(dataset), dataset.manifest, len(dataset.parts))
+        # What `tokenize --format` wrote.
+        exports |= {storage.join(args.folder, name): layout.read_export(storage.join(folder, name)) for name in FORMATS}
+    for name, record in exports.items():
+        if record and not record["finished"]:
+            raise DatasetError(f"{storage.redact(name)} is unfinished. Run the same command again to resume.")
+        if record:
+            _report(name, find_export_faults(storage.absolute(name), record), record, len(record["parts"]))
+            if "checksums" not in record:
+                print("Only the files' sizes were checked: the release that wrote them recorded no checksums.")
+    return 0
+
+
+def _report(folder: str, found: Iterable[tuple[str, str]], totals: dict[str, Any], parts: int) -> None:
     from tokenmill.storage import redact
 
-    dataset = open_dataset(args.folder)
     faults = 0
-    for location, fault in find_faults(dataset):
+    for location, fault in found:
         faults += 1
         print(escape(f"{redact(location)} {fault}"), flush=True)
     if faults:
         raise DatasetError(
-            f"{redact(args.folder)} has {counted(faults, 'damaged file')}. "
-            "Restore each from a copy, or delete it and run the dataset's `tokenmill tokenize` command again."
+            f"{redact(folder)} has {counted(faults, 'damaged file')}. "
+            "Restore each from a copy, or delete it and run the command that wrote it again."
         )
-    totals = f"{counted(len(dataset), 'document')} and {counted(dataset.manifest['tokens'], 'token')}"
-    print(escape(f"{redact(args.folder)} is sound: {totals} in {counted(len(dataset.parts), 'part')}."))
-    return 0
+    sizes = f"{counted(totals['documents'], 'document')} and {counted(totals['tokens'], 'token')}"
+    print(escape(f"{redact(folder)} is sound: {sizes} in {counted(parts, 'part')}."))

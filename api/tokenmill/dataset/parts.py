@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
 from tokenmill.errors import DatasetError, NotFoundError
 
 if TYPE_CHECKING:
     import pyarrow
+
+KEPT_ROWS = 4096
 
 
 class Source(NamedTuple):
@@ -40,6 +43,8 @@ class Part:
         self.name = layout.part_name(plan.id, shard, number)
         self.documents = documents
         self.token_count = tokens
+        # Set it to have each file held to its checksum as it is opened.
+        self.checked = False
         self._folder = folder
         self._plan = plan
         self._manifest = manifest
@@ -65,12 +70,23 @@ class Part:
         if not self._manifest["kept"]:
             return None
         import pyarrow
+
+        return pyarrow.Table.from_batches(self.kept_batches())
+
+    def kept_batches(self, start: int = 0, stop: int | None = None) -> "Iterator[pyarrow.RecordBatch]":
+        """The same rows from `start` to `stop`, a few at a time."""
         import pyarrow.parquet
 
-        with self._opening(layout.KEPT) as location:
-            data = storage.read(location)
+        stop = self.documents if stop is None else stop
+        data = self._read(layout.KEPT, 0)
         try:
-            return pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read(use_threads=False)
+            file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(pyarrow.py_buffer(data)))
+            for batch in file.iter_batches(KEPT_ROWS, use_threads=False):
+                if start < len(batch):
+                    yield batch[max(start, 0) : stop]
+                start, stop = start - len(batch), stop - len(batch)
+                if stop <= 0:
+                    return
         except (pyarrow.ArrowException, OSError):
             raise self._damaged(layout.KEPT, "is not a whole Parquet file") from None
 
@@ -110,10 +126,16 @@ class Part:
         return [each["location"] for each in shard["slices"]]
 
     def _map(self, suffix: str, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-        with self._opening(suffix) as location:
-            data = storage.map_file(location)
+        data = self._read(suffix, layout.NPY_HEADER_SIZE)
         self._check_size(suffix, len(data), count * dtype.itemsize)
         return np.frombuffer(data, dtype, count, layout.NPY_HEADER_SIZE)
+
+    def _read(self, suffix: str, header_size: int) -> Any:
+        with self._opening(suffix) as location:
+            data = storage.map_file(location)
+        if self.checked and xxh3_64_hexdigest(memoryview(data)[header_size:]) != self.marker.files[suffix]["xxh3"]:
+            raise self._damaged(suffix, "has a wrong checksum")
+        return data
 
     def _fetch(self, suffix: str, dtype: np.dtype[Any], index: int) -> NDArray[Any]:
         """Read one document's range of a remote file, and spare the rest of it."""

@@ -1,4 +1,4 @@
-"""Checks every stored byte of a dataset against what its manifest and markers say."""
+"""Checks every stored byte of a dataset or an export against what its records say."""
 
 from collections.abc import Iterator
 
@@ -29,6 +29,15 @@ def find_faults(dataset: Dataset) -> Iterator[tuple[str, str]]:
         yield storage.join(dataset.folder, layout.MANIFEST), "has other totals than its parts"
 
 
+def find_export_faults(folder: str, record: layout.Json) -> Iterator[tuple[str, str]]:
+    """The same for a finished export. One by release 0.1.0 has sizes, but no checksums."""
+    for part in record["parts"]:
+        for name, size in part["files"].items():
+            stretches = record.get("checksums", {}).get(name, [{"size": size}])
+            if fault := check_stretches(location := storage.join(folder, name), stretches):
+                yield location, fault
+
+
 def _check_part(dataset: Dataset, part: Part) -> Iterator[tuple[str, str]]:
     location = layout.part_location(dataset.folder, part.name, layout.MARKER)
     try:
@@ -51,20 +60,24 @@ def _check_part(dataset: Dataset, part: Part) -> Iterator[tuple[str, str]]:
 
 
 def _check_file(location: str, stored: layout.Json, header: bytes = b"") -> Iterator[tuple[str, str]]:
+    head = {"size": len(header), "xxh3": xxh3_64(header).hexdigest(), "fault": "has a wrong header"}
+    if fault := check_stretches(location, [head, stored | {"size": stored["size"] - len(header)}]):
+        yield location, fault
+
+
+def check_stretches(location: str, stretches: list[layout.Json]) -> str | None:
+    """What is wrong with a file that should consist of stretches with these sizes and checksums."""
     try:
         entry = storage.stat(location)
     except NotFoundError:
-        yield location, "is missing"
-        return
-    if entry.size != stored["size"]:
-        yield location, f"has {entry.size:,} bytes, not {stored['size']:,}"
-        return
-    checksum = xxh3_64()
+        return "is missing"
+    if entry.size != (size := sum(stretch["size"] for stretch in stretches)):
+        return f"has {entry.size:,} bytes, not {size:,}"
     with storage.open_read(entry) as file:
-        found = file.read(len(header))
-        while chunk := file.read(CHUNK_SIZE):
-            checksum.update(chunk)
-    if found != header:
-        yield location, "has a wrong header"
-    elif checksum.hexdigest() != stored["xxh3"]:
-        yield location, "has a wrong checksum"
+        for stretch in (each for each in stretches if "xxh3" in each):
+            checksum = xxh3_64()
+            for left in range(stretch["size"], 0, -CHUNK_SIZE):
+                checksum.update(file.read(min(left, CHUNK_SIZE)))
+            if checksum.hexdigest() != stretch["xxh3"]:
+                return str(stretch.get("fault", "has a wrong checksum"))
+    return None

@@ -1,9 +1,10 @@
 """The layouts that trainers read. A new one is a module and a row here, and a name in `tokenmill.jobs.Format`."""
 
+from tokenmill.errors import UsageError
 from tokenmill_worker.exporters import datatrove, llmc, megatron, npy, parquet, raw
-from tokenmill_worker.exporters.base import Exporter, Rows, Target, Written
+from tokenmill_worker.exporters.base import Exporter, Part, Piece, Sink, Written, reserve_names
 
-__all__ = ["EXPORTERS", "Exporter", "Rows", "Target", "Written"]
+__all__ = ["EXPORTERS", "Exporter", "Part", "Piece", "Sink", "Written", "check_format", "reserve_names"]
 
 EXPORTERS = {
     "npy": npy.EXPORTER,
@@ -13,3 +14,11 @@ EXPORTERS = {
     "llmc": llmc.EXPORTER,
     "raw": raw.EXPORTER,
 }
+
+
+def check_format(export_format: str, *, has_mask: bool) -> None:
+    if has_mask and EXPORTERS[export_format].delimiter:
+        raise UsageError(
+            f"{export_format} has no place for a chat's mask, so a model would learn the users' turns too. "
+            "Use --format parquet or npy."
+        )

@@ -1,42 +1,60 @@
-"""What an output format is given, and what it says about itself."""
+"""What an output format is given, and what it says about itself.
+
+Several tasks each `write` a piece of a part. Then one task has the format `join` them.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.layout import Json
+from tokenmill_worker.documents import Documents
 
-if TYPE_CHECKING:
-    import pyarrow
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Rows:
-    """Documents, or packs of them: row `i` is `ids[offsets[i]:offsets[i + 1]]`, and `offsets[0]` is 0."""
-
-    ids: NDArray[Any]
-    offsets: NDArray[np.int64]
-    mask: NDArray[np.uint8] | None = None
-    # For packed rows, the lengths of the sequences in each.
-    seq_lengths: "pyarrow.ListArray | None" = None
-    # A row for each row. Packed rows hold lists, with a value for each sequence.
-    kept: "pyarrow.Table | None" = None
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
+# The column in which packed rows have the lengths of their sequences.
+SEQ_LENGTHS = "seq_lengths"
+_OUR_COLUMNS = ("input_ids", "attention_mask", "labels", SEQ_LENGTHS)
 
 
-class Target(NamedTuple):
-    """One part of an export, which a format may write as several files."""
+class Sink(Protocol):
+    def write(self, data: Any, /) -> object: ...
 
-    # Creates the part's file with this suffix.
-    open: Callable[[str], BinaryIO]
-    # That of the ids in each `Rows`.
+
+class Piece(NamedTuple):
+    # This piece's stretch of the file with a suffix, given the size of its header and of its item for each token.
+    place: Callable[[str, int, int], Sink]
+    # A scratch file, which `join` reads by the same name.
+    save: Callable[[str], Sink]
+    # As in `export.json`.
+    record: Json
+
+
+class Part(NamedTuple):
+    # What each piece saved under a name, in order.
+    saved: Callable[[str], Iterator[Any]]
+    # A new file with a suffix.
+    create: Callable[[str], Sink]
+    # Gives the header of a file that the pieces filled.
+    start: Callable[[str, bytes], None]
+    rows: int
+    tokens: int
     dtype: np.dtype[Any]
     manifest: Json
+    record: Json
+
+    def lengths(self) -> Iterator[NDArray[np.int32]]:
+        """The rows' lengths, as `write_flat` saved them."""
+        return (np.frombuffer(data, "<i4") for data in self.saved("lengths"))
+
+    def ends(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int32]]]:
+        """Where each row ends among the part's tokens, and its length."""
+        before = 0
+        for lengths in self.lengths():
+            ends = lengths.cumsum(dtype="<i8") + before
+            before = int(ends[-1])
+            yield ends, lengths
 
 
 class Written(NamedTuple):
@@ -57,11 +75,15 @@ def stored_dtype(manifest: Json) -> str:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Exporter:
-    write: Callable[[Target, Iterable[Rows]], None]
+    # Takes batches of rows, which are documents or packs of them.
+    write: Callable[[Piece, Iterable[Documents]], None]
+    join: Callable[[Part], None] = lambda part: None
     # Lines that tell the user how to give the export to its trainer.
     settings: Callable[[Written], Iterator[str]]
-    # Every suffix that it may write. `--overwrite` removes no other file.
+    # Every suffix that it may write.
     suffixes: tuple[str, ...]
+    # That of a file which `settings` writes for a split of several parts.
+    list_suffix: str | None = None
     dtype: Callable[[Json], str] = stored_dtype
     # Where a token must part documents, because the trainer joins them. Such a format has no masks or packs.
     delimiter: Literal["before", "after"] | None = None
@@ -71,3 +93,24 @@ class Exporter:
     max_part_tokens: int = 2**63 - 1
     # For a reader that takes a whole folder as one split.
     folder_per_split: bool = False
+
+
+def write_flat(piece: Piece, batches: Iterable[Documents], *, suffix: str, header_size: int = 0) -> None:
+    """Put the ids end to end, and save the rows' lengths for an index."""
+    ids, lengths = piece.place(suffix, header_size, np.dtype(piece.record["dtype"]).itemsize), piece.save("lengths")
+    for rows in batches:
+        ids.write(rows.ids)
+        lengths.write(rows.lengths.astype("<i4"))
+
+
+def reserve_names(documents: Documents) -> Documents:
+    """A trainer would take a kept column called `labels` for ours."""
+    if documents.columns is None:
+        return documents
+    names = list(documents.columns.column_names)
+    for index, name in enumerate(names):
+        if name in _OUR_COLUMNS:
+            while name in names:
+                name = f"kept_{name}"
+            names[index] = name
+    return replace(documents, columns=documents.columns.rename_columns(names))

@@ -1,21 +1,19 @@
 """datatrove's `.ds`, with the document ends and the metadata that nanotron reads."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 from tokenmill import storage
 from tokenmill.layout import Json
-from tokenmill_worker.exporters.base import Exporter, Rows, Target, Written
+from tokenmill_worker.exporters.base import Exporter, Part, Written, write_flat
 
 
-def write(target: Target, batches: Iterable[Rows]) -> None:
-    ids, index = target.open(".ds"), target.open(".ds.index")
-    tokens = 0
-    for rows in batches:
-        ids.write(rows.ids.data)
-        index.write((rows.offsets[1:] + tokens).astype("<u8").data)
-        tokens += len(rows.ids)
-    target.open(".ds.metadata").write(f"{_name(target.manifest)}|{target.dtype.itemsize}\n{tokens}\n".encode())
+def join(part: Part) -> None:
+    index = part.create(".ds.index")
+    for ends, _ in part.ends():
+        index.write(ends)
+    part.create(".ds.metadata").write(f"{_name(part.manifest)}|{part.dtype.itemsize}\n{part.tokens}\n".encode())
 
 
 def settings(written: Written) -> Iterator[str]:
@@ -33,7 +31,8 @@ def _name(manifest: Json) -> str:
 
 
 EXPORTER = Exporter(
-    write=write,
+    write=partial(write_flat, suffix=".ds"),
+    join=join,
     settings=settings,
     suffixes=(".ds", ".ds.index", ".ds.metadata"),
     delimiter="after",

@@ -2,23 +2,17 @@
 
 import shlex
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
-from tokenmill_worker.exporters.base import Exporter, Rows, Target, Written
+from tokenmill_worker.exporters.base import Exporter, Part, Written, write_flat
 
 HEADER_SIZE = 256 * 4
 MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
-def write(target: Target, batches: Iterable[Rows]) -> None:
-    file = target.open(".bin")
-    file.write(bytes(HEADER_SIZE))
-    tokens = 0
-    for rows in batches:
-        file.write(rows.ids.data)
-        tokens += len(rows.ids)
-    file.seek(0)
-    file.write(struct.pack("<3i", *MAGIC_AND_VERSION[target.dtype.name], tokens))
+def join(part: Part) -> None:
+    part.start(".bin", struct.pack("<3i", *MAGIC_AND_VERSION[part.dtype.name], part.tokens).ljust(HEADER_SIZE, b"\0"))
 
 
 def settings(written: Written) -> Iterator[str]:
@@ -33,4 +27,11 @@ def settings(written: Written) -> Iterator[str]:
     yield " ".join([command, *inputs])
 
 
-EXPORTER = Exporter(write=write, settings=settings, suffixes=(".bin",), delimiter="before", max_part_tokens=2**31 - 1)
+EXPORTER = Exporter(
+    write=partial(write_flat, suffix=".bin", header_size=HEADER_SIZE),
+    join=join,
+    settings=settings,
+    suffixes=(".bin",),
+    delimiter="before",
+    max_part_tokens=2**31 - 1,
+)

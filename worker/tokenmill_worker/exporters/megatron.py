@@ -1,16 +1,15 @@
 """Megatron's indexed dataset: flat ids in `.bin`, and each document's length and place in `.idx`."""
 
-import os
 import shlex
 import struct
-from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from tokenmill import storage
 from tokenmill.layout import Json
-from tokenmill_worker.exporters.base import Exporter, Rows, Target, Written
+from tokenmill_worker.exporters.base import Exporter, Part, Written, write_flat
 
 HEADER = struct.Struct("<9sQBQQ")
 TYPE_CODES = {"uint16": 8, "int32": 4}
@@ -23,32 +22,16 @@ def dtype(manifest: Json) -> str:
     return "uint16" if manifest["vocabulary"]["size"] < 65_500 else "int32"
 
 
-def write(target: Target, batches: Iterable[Rows]) -> None:
-    ids, index = target.open(".bin"), target.open(".idx")
-    index.write(bytes(HEADER.size))
-    count = 0
-    for rows in batches:
-        ids.write(rows.ids.data)
-        index.write(np.diff(rows.offsets).astype("<i4").data)
-        count += len(rows)
-    _append_places(index, count, target.dtype.itemsize)
+def join(part: Part) -> None:
+    index = part.create(".idx")
+    index.write(HEADER.pack(b"MMIDIDX", 1, TYPE_CODES[part.dtype.name], part.rows, part.rows + 1))
+    for lengths in part.lengths():
+        index.write(lengths)
+    for ends, lengths in part.ends():
+        index.write((ends - lengths) * part.dtype.itemsize)
     # Each document is one sequence.
-    for start in range(0, count + 1, INDEX_STEP):
-        index.write(np.arange(start, min(start + INDEX_STEP, count + 1), dtype="<i8").data)
-    index.seek(0)
-    index.write(HEADER.pack(b"MMIDIDX", 1, TYPE_CODES[target.dtype.name], count, count + 1))
-
-
-def _append_places(index: BinaryIO, count: int, width: int) -> None:
-    """Byte offsets come after all the lengths, which are read back so that they need not stay in memory."""
-    before = 0
-    for start in range(0, count, INDEX_STEP):
-        index.seek(HEADER.size + 4 * start)
-        sizes = np.frombuffer(index.read(4 * min(INDEX_STEP, count - start)), "<i4").astype("<i8") * width
-        ends = sizes.cumsum() + before
-        index.seek(0, os.SEEK_END)
-        index.write((ends - sizes).data)
-        before = int(ends[-1])
+    for start in range(0, part.rows + 1, INDEX_STEP):
+        index.write(np.arange(start, min(start + INDEX_STEP, part.rows + 1), dtype="<i8"))
 
 
 def settings(written: Written) -> Iterator[str]:
@@ -71,4 +54,12 @@ def _data_path(stem: str, parts: dict[str, int]) -> str:
     return " ".join(f"{tokens} {shlex.quote(prefix)}" for prefix, tokens in parts.items())
 
 
-EXPORTER = Exporter(write=write, settings=settings, suffixes=(".bin", ".idx", BLEND), dtype=dtype, delimiter="after")
+EXPORTER = Exporter(
+    write=partial(write_flat, suffix=".bin"),
+    join=join,
+    list_suffix=BLEND,
+    settings=settings,
+    suffixes=(".bin", ".idx", BLEND),
+    dtype=dtype,
+    delimiter="after",
+)

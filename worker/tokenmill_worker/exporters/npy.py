@@ -1,40 +1,41 @@
 """The stored layout's arrays, merged."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import cache
 
 from tokenmill import layout
-from tokenmill_worker.exporters.base import Exporter, Rows, Target, Written
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.exporters.base import SEQ_LENGTHS, Exporter, Part, Piece, Written, write_flat
 
-SEQ_LENGTHS = ".seq_lengths.npy"
+SEQUENCES = f".{SEQ_LENGTHS}.npy"
 
 
-def write(target: Target, batches: Iterable[Rows]) -> None:
-    files: dict[str, tuple[BinaryIO, np.dtype[Any]]] = {}
+def write(piece: Piece, batches: Iterable[Documents]) -> None:
+    masks = cache(lambda: piece.place(layout.MASK, layout.NPY_HEADER_SIZE, 1))
+    sequences = cache(lambda: piece.save(SEQ_LENGTHS))
 
-    def append(suffix: str, array: NDArray[Any]) -> None:
-        if suffix not in files:
-            files[suffix] = target.open(suffix), array.dtype
-            files[suffix][0].write(bytes(layout.NPY_HEADER_SIZE))
-        files[suffix][0].write(array.data)
-
-    append(layout.OFFSETS, np.zeros(1, "<u8"))
-    tokens = 0
-    for rows in batches:
-        append(layout.TOKENS, rows.ids)
-        append(layout.OFFSETS, (rows.offsets[1:] + tokens).astype("<u8"))
+    def with_the_rest(rows: Documents) -> Documents:
         if rows.mask is not None:
-            append(layout.MASK, rows.mask)
-        if rows.seq_lengths is not None:
-            append(SEQ_LENGTHS, rows.seq_lengths.flatten().to_numpy())
-        tokens += len(rows.ids)
-    for file, dtype in files.values():
-        count = (file.tell() - layout.NPY_HEADER_SIZE) // dtype.itemsize
-        file.seek(0)
-        file.write(layout.npy_header(dtype.str, (count,)))
+            masks().write(rows.mask)
+        if rows.columns is not None:
+            sequences().write(rows.columns[SEQ_LENGTHS].combine_chunks().flatten().to_numpy())
+        return rows
+
+    write_flat(piece, map(with_the_rest, batches), suffix=layout.TOKENS, header_size=layout.NPY_HEADER_SIZE)
+
+
+def join(part: Part) -> None:
+    part.start(layout.TOKENS, layout.npy_header(part.dtype.str, (part.tokens,)))
+    part.start(layout.MASK, layout.npy_header("|u1", (part.tokens,)))
+    offsets = part.create(layout.OFFSETS)
+    offsets.write(layout.npy_header("<u8", (part.rows + 1,)) + bytes(8))
+    for ends, _ in part.ends():
+        offsets.write(ends)
+    if part.record["pack"]:
+        sequences = part.create(SEQUENCES)
+        sequences.write(layout.npy_header("<i4", (sum(map(len, part.saved(SEQ_LENGTHS))) // 4,)))
+        for data in part.saved(SEQ_LENGTHS):
+            sequences.write(data)
 
 
 def settings(written: Written) -> Iterator[str]:
@@ -44,4 +45,6 @@ def settings(written: Written) -> Iterator[str]:
     yield "# Row i is tokens[offsets[i]:offsets[i + 1]]."
 
 
-EXPORTER = Exporter(write=write, settings=settings, suffixes=(layout.TOKENS, layout.OFFSETS, layout.MASK, SEQ_LENGTHS))
+EXPORTER = Exporter(
+    write=write, join=join, settings=settings, suffixes=(layout.TOKENS, layout.OFFSETS, layout.MASK, SEQUENCES)
+)

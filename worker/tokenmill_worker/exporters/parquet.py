@@ -6,39 +6,42 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tokenmill_worker.exporters.base import Exporter, Rows, Target, Written
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.exporters.base import Exporter, Part, Piece, Written
 
 if TYPE_CHECKING:
     import pyarrow
 
 NO_LOSS = -100
-COLUMNS = ("input_ids", "attention_mask", "labels", "seq_lengths")
 
 
-def write(target: Target, batches: Iterable[Rows]) -> None:
+def write(piece: Piece, batches: Iterable[Documents]) -> None:
     import pyarrow.parquet
 
-    tables = map(_table, batches)
+    tables = (_table(rows, labels=piece.record["labels"]) for rows in batches)
     first = next(tables)
     # Minimums and maximums of ids help no reader, and take a good share of the time.
-    with pyarrow.parquet.ParquetWriter(target.open(".parquet"), first.schema, write_statistics=False) as writer:
+    with pyarrow.parquet.ParquetWriter(piece.save("rows"), first.schema, write_statistics=False) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
 
-def _table(rows: Rows) -> "pyarrow.Table":
+def join(part: Part) -> None:
+    from tokenmill_worker.exporters.parquet_files import join_files
+
+    join_files(part.saved("rows"), part.create(".parquet"))
+
+
+def _table(rows: Documents, *, labels: bool) -> "pyarrow.Table":
     import pyarrow
 
     flat = {"input_ids": rows.ids, "attention_mask": np.ones(len(rows.ids), np.int8)}
-    if rows.mask is not None:
-        flat["labels"] = np.where(rows.mask, rows.ids, NO_LOSS)
+    if labels:
+        flat["labels"] = rows.ids if rows.mask is None else np.where(rows.mask, rows.ids, NO_LOSS)
     offsets = pyarrow.array(rows.offsets, pyarrow.int32())
     columns = {name: pyarrow.ListArray.from_arrays(offsets, values) for name, values in flat.items()}
-    if rows.seq_lengths is not None:
-        columns["seq_lengths"] = rows.seq_lengths
-    if rows.kept is not None:
-        # A trainer would take a kept column called `labels` for ours.
-        columns |= {f"kept_{name}" if name in COLUMNS else name: rows.kept[name] for name in rows.kept.column_names}
+    if rows.columns is not None:
+        columns |= dict(zip(rows.columns.column_names, rows.columns.columns, strict=True))
     return pyarrow.table(columns)
 
 
@@ -51,6 +54,7 @@ def settings(written: Written) -> Iterator[str]:
 
 EXPORTER = Exporter(
     write=write,
+    join=join,
     settings=settings,
     suffixes=(".parquet",),
     dtype=lambda manifest: "int32",

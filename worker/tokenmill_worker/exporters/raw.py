@@ -1,14 +1,9 @@
 """Flat ids and nothing else, as nanoGPT maps them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
-from tokenmill_worker.exporters.base import Exporter, Rows, Target, Written
-
-
-def write(target: Target, batches: Iterable[Rows]) -> None:
-    file = target.open(".bin")
-    for rows in batches:
-        file.write(rows.ids.data)
+from tokenmill_worker.exporters.base import Exporter, Written, write_flat
 
 
 def settings(written: Written) -> Iterator[str]:
@@ -22,4 +17,4 @@ def settings(written: Written) -> Iterator[str]:
         yield f"# The ids take 4 bytes each. nanoGPT assumes 2: change np.uint16 to np.{dtype} in its get_batch."
 
 
-EXPORTER = Exporter(write=write, settings=settings, suffixes=(".bin",), delimiter="after")
+EXPORTER = Exporter(write=partial(write_flat, suffix=".bin"), settings=settings, suffixes=(".bin",), delimiter="after")

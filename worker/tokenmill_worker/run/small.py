@@ -74,7 +74,7 @@ class SmallJobs:
             from tokenmill_worker.steps.tokenize import write_documents
 
             size = sum(len(text.encode()) for text in answers.texts(spec, trusted=True))
-            write_documents(spec, tokenizer, tokenizer.engine(spec.engine).name, tokens, text_bytes=size)  # type: ignore[arg-type]
+            write_documents(spec, tokenizer, tokenizer.engine(spec.engine).name, tokens, text_bytes=size)
         return msgspec.msgpack.encode(answers.pack(spec, tokens, tokenizer.vocabulary))
 
 

@@ -81,10 +81,6 @@ class Context:
             raise UsageError("This job needs a model, and was given to a worker that holds none.")
         return tokenizer
 
-    @property
-    def model(self) -> Any:
-        return self.tokenizer
-
     def tick(self, counts: Counts | None = None) -> None:
         """Call with the step's counts so far, between batches and in every long loop.
 

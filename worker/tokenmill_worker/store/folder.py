@@ -1,158 +1,144 @@
-"""One plan's view of an output folder, which other runs and late workers may be writing to as well."""
+"""What all output folders share: a record that names the plan which owns the folder, and a place for unfinished work.
 
+Other runs and late workers may be writing to a folder at any time, so its owner is checked around every write that
+counts.
+"""
+
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
+from typing import ClassVar, TypeVar
+
+import orjson
 
 from tokenmill import layout, storage
-from tokenmill.errors import AuditError, DatasetError, NotFoundError
-from tokenmill.layout import Marker
-from tokenmill_worker.store.threads import map_requests
+from tokenmill.errors import DatasetError, NotFoundError
+from tokenmill.jobs import is_earlier
+from tokenmill.layout import Json
+from tokenmill_worker.store.threads import map_in_threads
 
-RESUME_WITH_LLAMA = "Every part that the native core wrote is void. Run the command again with --engine llama.cpp."
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-@dataclass(frozen=True, slots=True)
-class Folder:
+@dataclass(frozen=True)
+class Folder(ABC):
+    """One plan's view of a folder."""
+
+    RECORD: ClassVar[str]
+    # What a message calls the folder's owner.
+    OWNER: ClassVar[str]
+
     location: str
     plan: str
     # Called in every long loop.
     tick: Callable[[], None] = lambda: None
 
-    def read_plan(self) -> layout.Plan:
-        """Raises DatasetError if the folder is no longer this plan's."""
-        plan = layout.read_plan(self.location)
-        if plan is None or plan.id != self.plan:
+    @abstractmethod
+    def read_record(self) -> Json | None:
+        """It has the plan's `id`, and the `run` that last worked on it."""
+
+    @abstractmethod
+    def is_finished(self, record: Json) -> bool: ...
+
+    @abstractmethod
+    def remove_files(self, record: Json) -> None:
+        """Remove the files that this record says we wrote, but not the record."""
+
+    @abstractmethod
+    def foreign_files(self, old: Json | None, new: Json) -> Iterable[str]:
+        """Files that the new plan could replace, and that no record says we wrote."""
+
+    def gives_way(self, record: Json) -> bool:
+        """Whether another plan may take the folder without `--overwrite`."""
+        return False
+
+    def claim(self, run: str, describe: Callable[[], Json], difference: Callable[[Json], str], overwrite: bool) -> Json:
+        """Give the folder to this plan, or find that it has it. Returns the record, which `describe` makes anew."""
+        old = self.read_record()
+        shown = storage.redact(self.location)
+        if old and old["id"] == self.plan and not (overwrite and is_earlier(old.get("run", ""), run)):
+            if is_earlier(old.get("run", ""), run) and not self.is_finished(old):
+                # The work is this run's from now on, so no retry of an earlier one may overwrite it.
+                self.write_record(old := old | {"run": run})
+            return old
+        if old and not overwrite and not self.gives_way(old):
+            raise DatasetError(
+                f"{shown} holds another {self.OWNER}: {difference(old)}. "
+                "Use another --out, or give --overwrite to start again."
+            )
+        if old and is_earlier(run, old.get("run", "")):
+            raise DatasetError(
+                f"{shown} holds the work of a job that was submitted after this one. "
+                "To replace it, submit a new job with --overwrite."
+            )
+        new = describe()
+        taken = min(self.foreign_files(old, new), default=None)
+        if taken is None:
+            if old:
+                self.remove_files(old)
+            if self.write_record(new, exclusive=old is None):
+                return new
+        if self.read_record() == old:
+            raise layout.not_ours(taken or self.path(self.RECORD))
+        # Another run got there first.
+        return self.claim(run, describe, difference, overwrite)
+
+    def check_owner(self) -> Json:
+        """The record. Raises DatasetError if the folder is no longer this plan's."""
+        record = self.read_record()
+        if record is None or record["id"] != self.plan:
             raise DatasetError(
                 f"{storage.redact(self.location)} was overwritten or removed while this job ran. "
                 "Give each job its own --out."
             )
-        return plan
+        return record
 
-    def check_engine(self, engine: str) -> None:
-        if engine != "llama.cpp" and (failure := layout.read_audit_failure(self.location, self.plan)):
-            raise AuditError(f"{failure} {RESUME_WITH_LLAMA}")
+    def write_record(self, record: Json, *, exclusive: bool = False) -> bool:
+        return storage.write(self.path(self.RECORD), layout.dump(record), exclusive=exclusive)
 
-    def void(self, failure: str) -> None:
-        """Record a failed audit. From then on no native part counts as done, even one that lands later."""
-        self.read_plan()
-        record = layout.dump(layout.AuditFailure(self.plan, failure))
-        storage.write(storage.join(self.location, layout.AUDIT_FAILURE), record)
-        self.reopen()
-        for marker in self._whole_parts():
-            if marker.engine != "llama.cpp":
-                self.remove_part(marker)
+    def path(self, *names: str) -> str:
+        return storage.join(self.location, *names)
 
-    def set_failed(self, failed: bool) -> None:
-        flag = storage.join(self.location, layout.failed_path(self.plan))
-        if failed:
-            storage.write(flag, b"")
-        elif storage.exists(flag):
-            storage.remove(flag)
+    def work(self, *names: str) -> str:
+        """A place for what phases hand to each other. It lasts until the job is finished."""
+        return self.path(f".work-{self.plan}", *names)
 
-    def is_false_start(self) -> bool:
-        """Whether the plan stopped at bad input before it stored a part, so that replacing it loses nothing."""
-        failed = storage.exists(storage.join(self.location, layout.failed_path(self.plan)))
-        return failed and not any(self._listed_parts())
+    def write_note(self, name: str, note: Json) -> None:
+        """A task's last act, which says that it is done and what it found."""
+        storage.write(self.work(name), orjson.dumps(note))
 
-    def done_shards(self) -> Iterator[list[Marker]]:
-        """The parts of each shard that is done, in order."""
-        for _, found in groupby(filter(self._trusted(), self._whole_parts()), key=lambda marker: marker.shard):
-            markers = list(found)
-            if markers[-1].last and markers[-1].number == len(markers) - 1:
-                yield markers
+    def read_note(self, name: str) -> Json | None:
+        with suppress(NotFoundError):
+            note: Json = orjson.loads(storage.read(self.work(name)))
+            return note
+        return None
 
-    def done_parts(self, shard: int) -> list[Marker]:
-        """A shard's parts up to the first that is not done, found without listing the folder."""
-        trusted = self._trusted()
-        markers: list[Marker] = []
-        while not (markers and markers[-1].last):
-            self.tick()
-            name = layout.part_name(self.plan, shard, len(markers))
-            try:
-                marker = layout.read_marker(self.location, name)
-                sizes = {suffix: storage.stat(self.part(name, suffix)).size for suffix in marker.files}
-            except (NotFoundError, DatasetError):
-                break
-            if not (_is_whole(marker, sizes) and trusted(marker)):
-                break
-            markers.append(marker)
-        return markers
+    def read_notes(self, phase: str, tasks: int) -> Iterator[Json | None]:
+        return self.map(self.read_note, (note_name(phase, index) for index in range(tasks)))
 
-    def part(self, name: str, suffix: str) -> str:
-        return layout.part_location(self.location, name, suffix)
+    def clear_work(self) -> None:
+        self.remove_tree(self.work())
 
-    def update(self, path: str, data: bytes) -> None:
-        """Write a file unless it is there already, which spares a resume many syncs."""
-        self.tick()
-        location = storage.join(self.location, path)
-        if not storage.exists(location) or storage.read(location) != data:
-            storage.write(location, data)
+    def remove_tree(self, folder: str) -> None:
+        entries = list(storage.walk(folder))
+        self.remove(entry.location for entry in entries)
+        for parent in {folder, *(entry.location.rpartition("/")[0] for entry in entries)}:
+            storage.clear_temporary(parent)
+        storage.remove_empty_folders(folder)
 
-    def reopen(self) -> None:
-        """Take away what says that the dataset is done."""
-        storage.remove(storage.join(self.location, layout.MANIFEST))
-        storage.remove(storage.join(self.location, layout.REJECTED))
+    def remove(self, locations: Iterable[str]) -> None:
+        deque(self.map(storage.remove, locations), maxlen=0)
 
-    def remove_part(self, marker: Marker) -> None:
-        for suffix in (layout.MARKER, *marker.files):
-            storage.remove(self.part(marker.name, suffix))
+    def map(self, request: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return map_in_threads(request, items, self.location, self.tick)
 
-    def remove_files(self) -> None:
-        """Remove all of this plan's files but `plan.json`."""
-        self.reopen()
-        self._remove([location for location, plan in self._files() if plan == self.plan])
-
-    def discard(self) -> None:
-        """Remove a scratch folder."""
-        self._remove([entry.location for entry in storage.walk(self.location)])
-        storage.remove_empty_folders(self.location)
-
-    def sweep(self) -> None:
-        """Remove what earlier plans and killed workers left behind."""
-        stale = [location for location, plan in self._files() if plan != self.plan]
-        if stale:
-            # Checked after listing, so that a late worker cannot take a newer plan's files for stale ones.
-            self.read_plan()
-            self._remove(stale)
-        for folder in ((), (layout.PARTS_FOLDER,), (layout.PAGES_FOLDER,)):
-            storage.clear_temporary(storage.join(self.location, *folder))
-
-    def _files(self) -> Iterator[tuple[str, str]]:
-        for name in (layout.PARTS_FOLDER, layout.PAGES_FOLDER):
-            for entry in storage.walk(storage.join(self.location, name), skip=lambda _, is_folder: is_folder):
-                self.tick()
-                if plan := layout.plan_of_file(storage.name(entry.location)):
-                    yield entry.location, plan
-
-    def _remove(self, locations: list[str]) -> None:
-        deque(map_requests(storage.remove, locations, self.location, self.tick), maxlen=0)
-
-    def _trusted(self) -> Callable[[Marker], bool]:
-        failed = layout.read_audit_failure(self.location, self.plan) is not None
-        return lambda marker: marker.engine == "llama.cpp" or not failed
-
-    def _whole_parts(self) -> Iterator[Marker]:
-        return filter(None, map_requests(self._whole_part, self._listed_parts(), self.location, self.tick))
-
-    def _listed_parts(self) -> Iterator[tuple[str, dict[str, int]]]:
-        """Each part's name, with the size of each of its files."""
-        entries = storage.walk(storage.join(self.location, layout.PARTS_FOLDER), skip=lambda _, is_folder: is_folder)
-        named = ((layout.parse_part_file(storage.name(entry.location)), entry.size) for entry in entries)
-        ours = ((file, size) for file, size in named if file and file.plan == self.plan)
-        for name, files in groupby(ours, key=lambda found: found[0].name):
-            yield name, {file.suffix: size for file, size in files}
-
-    def _whole_part(self, listed: tuple[str, dict[str, int]]) -> Marker | None:
-        name, sizes = listed
-        try:
-            marker = layout.read_marker(self.location, name) if layout.MARKER in sizes else None
-        except (NotFoundError, DatasetError):
-            # A part that was damaged or just removed is written again.
-            return None
-        return marker if marker and _is_whole(marker, sizes) else None
+    def lacks(self, what: str) -> DatasetError:
+        self.check_owner()
+        return DatasetError(f"{storage.redact(self.location)} lacks {what}. Run the same command again to write them.")
 
 
-def _is_whole(marker: Marker, sizes: dict[str, int]) -> bool:
-    return all(sizes.get(suffix) == stored["size"] for suffix, stored in marker.files.items())
+def note_name(phase: str, index: int) -> str:
+    return f"{phase}-{index:06}"

@@ -8,7 +8,7 @@ import orjson
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from tokenmill import layout
-from tokenmill_worker.store.folder import Folder
+from tokenmill_worker.store.dataset import DatasetFolder
 
 PAGE_SIZE = 128_000
 
@@ -38,15 +38,18 @@ class Pager:
         self._lines.seek(0)
         return map(orjson.loads, self._lines)
 
-    def write(self, folder: Folder, subject: str) -> layout.Paged:
-        """Return the rows themselves if they are few. Otherwise write them as pages, and list those."""
+    def paged(self, plan: str, subject: str) -> layout.Paged:
+        """The rows themselves if they are few. Otherwise the list of the pages that `write` stores."""
         if self._size <= PAGE_SIZE:
             return list(self.rows())
-        self._lines.seek(0)
-        pages: list[layout.Json] = []
-        while lines := self._lines.readlines(PAGE_SIZE):
-            data = b"[" + b",".join(lines) + b"]\n"
-            name = layout.page_name(folder.plan, subject, len(pages))
+        pages = self._pages(plan, subject)
+        return {"pages": [{"name": name, "rows": rows, "xxh3": xxh3_64_hexdigest(data)} for name, rows, data in pages]}
+
+    def write(self, folder: DatasetFolder, subject: str) -> None:
+        for name, _, data in self._pages(folder.plan, subject) if self._size > PAGE_SIZE else ():
             folder.update(f"{layout.PAGES_FOLDER}/{name}", data)
-            pages.append({"name": name, "rows": len(lines), "xxh3": xxh3_64_hexdigest(data)})
-        return {"pages": pages}
+
+    def _pages(self, plan: str, subject: str) -> Iterator[tuple[str, int, bytes]]:
+        self._lines.seek(0)
+        for number, lines in enumerate(iter(lambda: self._lines.readlines(PAGE_SIZE), [])):
+            yield layout.page_name(plan, subject, number), len(lines), b"[" + b",".join(lines) + b"]\n"

@@ -22,18 +22,28 @@ _idle_blocks: defaultdict[int, list[memoryview]] = defaultdict(list)
 
 
 class Stream:
-    """A file that appears when `stack` closes well. The first `reserved` bytes are left for a header.
+    """A file that appears when `stack` closes well, or the piece of one that starts `at` an offset.
 
-    Data gathers in one block while a thread writes the other, so the disk works while we do.
+    Data gathers in one block while a thread writes the other, so the disk works while we do. The first `reserved`
+    bytes are left for a header.
     """
 
-    def __init__(self, stack: ExitStack, location: str, *, reserved: int = 0) -> None:
+    # Arrow asks this of whatever it writes to.
+    closed = False
+
+    def __init__(
+        self, stack: ExitStack, location: str, *, reserved: int = 0, at: int | None = None, durable: bool = True
+    ) -> None:
         self._stack = stack
-        self._file = stack.enter_context(storage.create(location))
-        self._remote = storage.is_remote(location)
+        file = storage.create(location, durable=durable) if at is None else storage.create_piece(location, at)
+        self._file = stack.enter_context(file)
+        self._direct = durable and not storage.is_remote(location)
         self._hash = xxh3_64()
         self._block, self._spare = _borrow_block(stack), _borrow_block(stack)
-        self._written, self._filled = 0, reserved
+        # Blocks lie on whole pages, also where the file is a piece that starts elsewhere.
+        self._origin = self._file.tell()
+        self._skipped = self._origin % mmap.PAGESIZE
+        self._written, self._filled = self._origin - self._skipped, self._skipped + reserved
         self._writing: Future[None] | None = None
 
     def write(self, data: Any) -> None:
@@ -54,20 +64,22 @@ class Stream:
 
     def _close(self, header: bytes) -> layout.Json:
         self._await_thread()
-        self._file.seek(self._written)
-        self._file.write(self._block[: self._filled])
-        self._file.seek(0)
-        self._file.write(header)
-        return {"size": self._written + self._filled, "xxh3": self._hash.hexdigest()}
+        self._file.seek(self._written + self._skipped)
+        self._file.write(self._block[self._skipped : self._filled])
+        if header:
+            self._file.seek(self._origin)
+            self._file.write(header)
+        return {"size": self._written + self._filled - self._origin, "xxh3": self._hash.hexdigest()}
 
     def _send_block(self) -> None:
-        if self._remote:
-            self._file.write(self._block)
-        else:
+        block, offset = self._block[self._skipped :], self._written + self._skipped
+        if self._direct:
             self._await_thread()
-            self._writing = self._thread.submit(_write_block, self._file.fileno(), self._block, self._written)
+            self._writing = self._thread.submit(_write_block, self._file.fileno(), block, offset)
             self._block, self._spare = self._spare, self._block
-        self._written, self._filled = self._written + BLOCK_SIZE, 0
+        else:
+            self._file.write(block)
+        self._written, self._skipped, self._filled = self._written + BLOCK_SIZE, 0, 0
 
     def _await_thread(self) -> None:
         if self._writing:

@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def map_requests(
+def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], folder: str, tick: Callable[[], None]
 ) -> Iterator[Result]:
     """Like `map`, with many calls at once if `folder` is remote, and a tick now and then."""

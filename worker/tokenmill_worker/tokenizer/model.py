@@ -16,8 +16,6 @@ class Model(ABC):
     Everything comes from one reading of the files, so what happens to them afterwards changes no id.
     """
 
-    fallback_reason: str | None
-
     def __init__(self, location: str, metadata: Metadata) -> None:
         self.location = location
         self.metadata = metadata

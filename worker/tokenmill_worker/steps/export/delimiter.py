@@ -7,7 +7,7 @@ import numpy as np
 from tokenmill.dataset import Dataset
 from tokenmill.errors import UsageError
 from tokenmill.layout import Json
-from tokenmill_worker.exporters import Rows
+from tokenmill_worker.documents import Documents
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,8 +20,8 @@ class Delimiter:
     # Whether the token that ends each stored document gives way to it.
     replaces_end: bool
 
-    def apply(self, rows: Rows) -> Rows:
-        ids, offsets, steps = rows.ids, rows.offsets, np.arange(len(rows.offsets))
+    def apply(self, rows: Documents) -> Documents:
+        ids, offsets, steps = rows.ids, rows.offsets.view(np.int64), np.arange(len(rows.offsets))
         if self.replaces_end:
             ids, offsets = np.delete(ids, offsets[1:] - 1), offsets - steps
         if self.added:
@@ -29,7 +29,7 @@ class Delimiter:
                 np.insert(ids, offsets[:-1] if self.place == "before" else offsets[1:], self.id),
                 offsets + steps,
             )
-        return replace(rows, ids=ids, offsets=offsets)
+        return replace(rows, ids=ids, offsets=offsets.view(np.uint64))
 
     def to_json(self, dataset: Dataset) -> Json:
         text = dataset.vocabulary[self.id].decode(errors="backslashreplace")

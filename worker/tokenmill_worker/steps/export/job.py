@@ -1,13 +1,12 @@
 """One export: what it is made of, and how it is cut into parts and tasks. Any worker works out the same."""
 
-import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-import orjson
-import pyarrow as pa
+from msgspec.structs import astuple
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill import storage
@@ -15,85 +14,134 @@ from tokenmill.dataset import open_dataset
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec
 from tokenmill.layout import Json
-from tokenmill_worker.exporters import EXPORTERS
-from tokenmill_worker.readers.kept import common_schema
-from tokenmill_worker.steps.export.delimiter import Delimiter, choose_delimiter
-from tokenmill_worker.steps.export.order import Order, Stored
-from tokenmill_worker.steps.export.shuffle import Shuffle
-from tokenmill_worker.steps.export_folder import ExportFolder, check_format
+from tokenmill_worker.exporters import EXPORTERS, check_format
+from tokenmill_worker.steps import Counts
+from tokenmill_worker.steps.export.delimiter import choose_delimiter
+from tokenmill_worker.steps.export.order import Order
+from tokenmill_worker.steps.export.weighing import BUCKETS, Stored
+from tokenmill_worker.store import OUTPUT_VERSION
+from tokenmill_worker.store.export import ExportFolder, splits
+from tokenmill_worker.store.folder import note_name
 
-# Raise this whenever a release changes an export's bytes or its work files, so that a resume never mixes the two.
-EXPORT_VERSION = 1
+if TYPE_CHECKING:
+    from tokenmill_worker.steps.export.shuffle import Shuffle
+
 MAX_PARTS = 10_000
 MAX_PACK = 1 << 22
-# A task writes parts until it has about this many tokens, so that small parts do not load one block many times.
-TASK_WEIGHT = 1 << 25
+# The weight of a batch of rows, and so of a Parquet row group and of the window within which rows are packed.
+BATCH_WEIGHT = 1 << 20
+MIN_PACKED_ROWS = 32
+# About what one task writes. Tasks that meet in a block both load it, so this is several blocks of a shuffle.
+TASK_WEIGHT = 1 << 24
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
-    """The parts of a split that hold positions `start` to `stop`. Each part has `step` positions."""
+class Group:
+    """What one task joins: a large part, which is written in several pieces, or several small parts."""
 
     split: str
-    start: int
-    stop: int
+    # The split has this many parts, and each has `step` positions.
+    parts: int
     step: int
-    numbered: bool
+    numbers: range
+    # The tasks that write it. Each writes `stride` positions of each part.
+    writes: range
+    stride: int
 
 
 class Export:
-    def __init__(self, spec: ExportSpec, tick: Callable[[], None]) -> None:
-        self.spec, self._tick = spec, tick
+    def __init__(self, spec: ExportSpec, tick: Callable[[], None], plan: str | None = None) -> None:
+        """`plan` is the id that the export had when it began."""
+        self.spec = spec
         self.dataset = open_dataset(spec.source)
         self.exporter = EXPORTERS[spec.format]
-        self.folder = ExportFolder(spec.out)
-        self.dtype = np.dtype(self.exporter.dtype(self.dataset.manifest))
+        manifest = self.dataset.manifest
+        self.dtype = np.dtype(self.exporter.dtype(manifest))
+        # Texts in a pack run into each other, unless a token parts them.
+        self._place = self.exporter.delimiter or ("after" if spec.pack and not manifest["mask"] else None)
         self._check()
-        documents = len(self.dataset)
-        self._share = min(max(round(documents * spec.split), 1), documents - 1) / documents if spec.split else 0.0
-        place = self.exporter.delimiter
-        self.delimiter: Delimiter | None = choose_delimiter(self.dataset, place, spec.eos_token) if place else None
-        facts = [EXPORT_VERSION, self._options(), self.dataset.manifest["tokens"], documents]
-        self.id = xxh3_64_hexdigest(repr(facts).encode())
-        self.work = self.folder.work(self.id)
+        self.delimiter = choose_delimiter(self.dataset, self._place, spec.eos_token) if self._place else None
+        self.has_columns = self.exporter.keeps_columns and bool(manifest["kept"])
+        self.is_weighed = self.has_columns or bool(spec.split)
+        self.window = max(BATCH_WEIGHT, MIN_PACKED_ROWS * (spec.pack or 0))
+        facts = [OUTPUT_VERSION, self._options(), manifest["tokens"], manifest["documents"]]
+        self.folder = ExportFolder(spec.out, xxh3_64_hexdigest(repr(facts).encode()), tick)
+        if plan and plan != self.folder.plan:
+            shown = storage.redact(spec.source)
+            raise DatasetError(f"{shown} changed while it was exported. Export it with --overwrite.")
 
     def record(self) -> Json:
         """`export.json` before the export is finished."""
         delimiter = self.delimiter and self.delimiter.to_json(self.dataset)
-        return {"id": self.id, **self._options(), "delimiter": delimiter, "dtype": self.dtype.name, "finished": False}
+        own = {"delimiter": delimiter, "dtype": self.dtype.name, "run": self.spec.run, "finished": False}
+        return {"id": self.folder.plan, **self._options(), **own}
 
-    def prepare(self) -> None:
-        """Weigh the blocks, which for a shuffle means making them, and store what the tasks need to know."""
-        if storage.exists(self._index):
-            return
-        kept = None
-        if self.exporter.keeps_columns and self.dataset.manifest["kept"]:
-            kept = common_schema(self._kept_schemas())
-        stored = Stored(self.dataset, self._share, kept)
-        weights = self._shuffle(stored).deal() if self.spec.shuffle is not None else stored.weigh_splits(self._tick)
-        schema = kept and base64.b64encode(kept.serialize()).decode()
-        storage.write(self._index, orjson.dumps({"weights": weights, "kept": schema}))
+    def claim(self) -> Json:
+        def difference(old: Json) -> str:
+            names = (name for name, value in self.record().items() if name != "id" and old.get(name, value) != value)
+            name = next(names, "run")
+            return f"its {'release' if name in ('run', 'finished') else name.replace('_', ' ')} differs"
 
+        return self.folder.claim(self.spec.run, self.record, difference, self.spec.overwrite)
+
+    def withdraw(self) -> None:
+        """Leave the folder free, for an export that turns out to be impossible before it has written a part."""
+        self.folder.check_owner()
+        self.folder.clear_work()
+        storage.remove(self.folder.path(self.folder.RECORD))
+
+    def is_over(self) -> bool:
+        record = self.folder.read_record()
+        return record is None or record["id"] != self.folder.plan or record["finished"]
+
+    def write_note(self, phase: str, index: int, counts: Counts, note: Json) -> None:
+        self.folder.write_note(note_name(phase, index), note | {"counts": astuple(counts)})
+
+    def read_note(self, name: str) -> Json:
+        if (note := self.folder.read_note(name)) is None:
+            raise self.folder.lacks("files that were written")
+        return note
+
+    def counts(self, documents: int, tokens: int) -> Counts:
+        return Counts(tokens * self.dtype.itemsize, documents, tokens)
+
+    @cached_property
+    def stored(self) -> Stored:
+        return Stored(self)
+
+    @cached_property
+    def shuffle(self) -> "Shuffle":
+        from tokenmill_worker.steps.export.shuffle import Shuffle
+
+        return Shuffle(self.stored, self.spec.shuffle or 0, self.folder, self.dataset.manifest["dtype"])
+
+    @cached_property
     def orders(self) -> dict[str, Order]:
-        index = orjson.loads(storage.read(self._index))
-        kept = index["kept"] and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(index["kept"])))
-        stored = Stored(self.dataset, self._share, kept)
-        load = stored.load if self.spec.shuffle is None else self._shuffle(stored).load
-        return {split: Order(weights, partial(load, split=split)) for split, weights in index["weights"].items()}
+        if self.spec.shuffle is None:
+            sizes, load = list(self.stored.sizes.swapaxes(0, 1)), self.stored.load_side
+        else:
+            sizes, load = np.split(self.read_note(BUCKETS)["sizes"], self.shuffle.counts[:1]), self.shuffle.load
+        return {split: Order(sizes[side], partial(load, side)) for side, split in enumerate(splits(self._options()))}
 
-    def tasks(self, orders: dict[str, Order]) -> list[Task]:
-        tasks = []
-        for split, order in orders.items():
-            total = sum(order.weights)
-            parts = self._count_parts(total)
+    @cached_property
+    def groups(self) -> list[Group]:
+        groups, first = [], 0
+        weight = TASK_WEIGHT if self.spec.shuffle is None else max(TASK_WEIGHT, 4 * self.shuffle.step)
+        for split, order in self.orders.items():
+            parts = self._count_parts(order.total.weight)
             # Equal parts, since a trainer may fail on a last one that is shorter than a batch.
-            step = -(-total // parts)
-            stride = step * max(1, TASK_WEIGHT // step)
-            tasks += [Task(split, at, min(at + stride, total), step, parts > 1) for at in range(0, total, stride)]
-        return tasks
+            step = -(-order.total.weight // parts)
+            stride = -(-step // (-(-step // weight) * self.window)) * self.window
+            pieces, together = -(-step // stride), max(1, weight // step)
+            for number in range(0, parts, together):
+                numbers = range(number, min(number + together, parts))
+                groups.append(Group(split, parts, step, numbers, range(first, first := first + pieces), stride))
+        return groups
 
-    def stem(self, split: str) -> str:
-        return f"{split}/{split}" if self.exporter.folder_per_split and self.spec.split else split
+    @cached_property
+    def writes(self) -> list[Group]:
+        """The group of each task that writes."""
+        return [group for group in self.groups for _ in group.writes]
 
     def _count_parts(self, weight: int) -> int:
         size = self.spec.part_size or self.exporter.part_size or 2**63
@@ -101,7 +149,12 @@ class Export:
         if weight <= limit:
             return 1
         # A document goes to the part where it starts, so a part leaves room for the longest to end.
-        return -(-weight // max(limit - int(self.dataset.manifest["lengths"]["max"]), limit // 2, 1))
+        parts = -(-weight // max(limit - int(self.dataset.manifest["lengths"]["max"]), limit // 2, 1))
+        if parts > MAX_PARTS:
+            raise LimitError(
+                f"The export would have {parts:,} parts, over the limit of {MAX_PARTS:,}. Raise --part-size."
+            )
+        return parts
 
     def _check(self) -> None:
         spec, manifest = self.spec, self.dataset.manifest
@@ -110,12 +163,14 @@ class Export:
             raise UsageError(
                 f"A trainer that reads {spec.format} cuts its own samples. Use --pack with parquet or npy."
             )
-        if spec.eos_token is not None and not self.exporter.delimiter:
-            raise UsageError(f"{spec.format} has no delimiter for --eos-token to choose. Use `tokenize --append-eos`.")
-        if not manifest["documents"] or (spec.pack and not manifest["tokens"]):
-            raise DatasetError(f"{storage.redact(spec.source)} has no tokens, so there is nothing to export.")
-        if spec.split and manifest["documents"] < 2:
-            raise DatasetError(f"{storage.redact(spec.source)} has one document, which --split cannot divide.")
+        if spec.eos_token is not None and not self._place:
+            raise UsageError(
+                f"This {spec.format} export has no delimiter for --eos-token to choose. Use `tokenize --append-eos`."
+            )
+        if spec.labels and spec.format != "parquet":
+            raise UsageError(f"--labels adds a column, and {spec.format} has none. Use --format parquet.")
+        if not manifest["documents"]:
+            raise DatasetError(f"{storage.redact(spec.source)} has no documents, so there is nothing to export.")
         if spec.pack and spec.pack > MAX_PACK:
             raise LimitError(f"--pack {spec.pack:,} is over the limit of {MAX_PACK:,} tokens.")
         if spec.pack and manifest["mask"] and manifest["lengths"]["max"] > spec.pack:
@@ -123,10 +178,7 @@ class Export:
                 f"The longest chat has {manifest['lengths']['max']:,} tokens, and a chat is never cut. "
                 f"Raise --pack, or tokenize with --max-length {spec.pack}."
             )
-        if (parts := self._count_parts(manifest["tokens"] + manifest["documents"])) > MAX_PARTS:
-            raise LimitError(
-                f"The export would have {parts:,} parts, over the limit of {MAX_PARTS:,}. Raise --part-size."
-            )
+        self._count_parts(manifest["tokens"] + manifest["documents"])
 
     def _options(self) -> Json:
         spec = self.spec
@@ -137,18 +189,6 @@ class Export:
             "pack": spec.pack,
             "split": spec.split,
             "part_size": spec.part_size,
+            "labels": spec.format == "parquet" and (spec.labels or self.dataset.manifest["mask"]),
             "delimiter": self.delimiter and asdict(self.delimiter),
         }
-
-    def _kept_schemas(self) -> Iterator[pa.Schema]:
-        for part in self.dataset.parts:
-            self._tick()
-            assert part.kept is not None
-            yield part.kept.schema
-
-    def _shuffle(self, stored: Stored) -> Shuffle:
-        return Shuffle(stored.whole(), self.spec.shuffle or 0, self._share, self.work, self._tick)
-
-    @property
-    def _index(self) -> str:
-        return storage.join(self.work, "index")

@@ -1,42 +1,33 @@
 """Packs documents into rows of at most a given length."""
 
 from bisect import bisect_left, insort
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill_worker.exporters import Rows
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.exporters.base import SEQ_LENGTHS
 
 
-def pack(documents: Rows, length: int) -> Rows:
-    """A longer document is first cut into pieces of `length`, and a rest. An empty one has no piece."""
-    pieces = -(-np.diff(documents.offsets) // length)
+def pack(documents: Documents, length: int) -> Documents:
+    """A longer document is first cut into pieces of `length`, and a rest. Each column gets a list for each row."""
+    pieces = -(-documents.lengths // length)
     owners = np.repeat(np.arange(len(documents)), pieces)
     within = np.arange(len(owners)) - np.repeat(pieces.cumsum() - pieces, pieces)
-    edges = np.append(documents.offsets[owners] + within * length, len(documents.ids))
-    sizes = np.diff(edges)
+    edges = np.append(documents.offsets.view(np.int64)[owners] + within * length, len(documents.ids))
+    sequences = Documents(documents.ids, edges.view(np.uint64), mask=documents.mask)
 
-    rows = best_fit(sizes, length)
+    rows = best_fit(sequences.lengths, length)
     order = rows.argsort(kind="stable")
     firsts = np.append(np.flatnonzero(np.diff(rows[order], prepend=-1)), len(order)).astype(np.int32)
-
-    def gather(values: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(pa.LargeListArray.from_arrays(edges, values).take(order).flatten())
-
-    kept = documents.kept
-    if kept is not None:
-        taken = kept.take(owners[order])
-        lists = [pa.ListArray.from_arrays(firsts, column.combine_chunks()) for column in taken.columns]
-        kept = pa.table(lists, names=kept.column_names)
-    return Rows(
-        ids=gather(documents.ids),
-        offsets=np.append(0, sizes[order].cumsum())[firsts],
-        mask=None if documents.mask is None else gather(documents.mask),
-        seq_lengths=pa.ListArray.from_arrays(firsts, sizes[order].astype(np.int32)),
-        kept=kept,
-    )
+    sequences = sequences.take(order)
+    columns = {SEQ_LENGTHS: sequences.lengths.astype(np.int32)}
+    if documents.columns is not None:
+        taken = documents.columns.take(owners[order])
+        columns |= {name: taken[name].combine_chunks() for name in taken.column_names}
+    lists = {name: pa.ListArray.from_arrays(firsts, values) for name, values in columns.items()}
+    return Documents(sequences.ids, sequences.offsets[firsts], mask=sequences.mask, columns=pa.table(lists))
 
 
 def best_fit(sizes: NDArray[np.int64], length: int) -> NDArray[np.int64]:

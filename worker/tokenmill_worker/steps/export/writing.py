@@ -1,101 +1,89 @@
-"""One task of an export: documents become rows, and rows become a part's files."""
+"""The phase that writes: documents become rows, and rows become a piece of each of a part's files."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain, groupby
-from typing import BinaryIO
+from itertools import chain
 
-import numpy as np
-import pyarrow as pa
-
-from tokenmill import storage
-from tokenmill.errors import DatasetError
 from tokenmill.layout import Json
-from tokenmill_worker.exporters import Rows, Target
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.exporters import Piece, Sink, reserve_names
 from tokenmill_worker.steps import Counts
-from tokenmill_worker.steps.export.job import Export, Task
-from tokenmill_worker.steps.export.order import Order, regroup
-from tokenmill_worker.steps.export.packing import pack
-
-# Tokens in a batch of rows, and so in a Parquet row group and in the window within which rows are packed.
-BATCH_WEIGHT = 1 << 20
-MIN_PACKED_ROWS = 32
+from tokenmill_worker.steps.export.job import Export, Group
+from tokenmill_worker.store.streams import Stream
 
 
-def write_parts(export: Export, order: Order, task: Task, tick: Callable[[Counts], None]) -> list[Json]:
-    """Returns each part's entry for `export.json`."""
-    parts: list[Json] = []
-    for number, tables in groupby(order.read(task.start, task.stop, task.step), key=lambda found: found[0]):
-        name = export.stem(task.split) + (f"-{number:05}" if task.numbered else "")
-        part = {"name": name, "split": task.split, "documents": 0, "rows": 0, "tokens": 0, "empty": 0, "files": {}}
-        parts.append(part)
-        batches = _batches(export, (table for _, table in tables), part, lambda: tick(count(export, parts)))
-        if first := next(batches, None):
-            part["files"] = _write_files(export, name, chain([first], batches))
-    return parts
+def write(export: Export, index: int, tick: Callable[[Counts], None]) -> Counts:
+    group = export.writes[index]
+    pieces: list[Json] = []
+
+    def count() -> Counts:
+        return export.counts(*(sum(piece[name] for piece in pieces) for name in ("documents", "stored_tokens")))
+
+    for number in group.numbers:
+        pieces.append({"documents": 0, "stored_tokens": 0, "rows": 0, "tokens": 0, "placed": {}, "saved": {}})
+        _write_piece(export, group, number, index, pieces[-1], lambda: tick(count()))
+    export.write_note("write", index, count(), {"pieces": pieces})
+    return count()
 
 
-def count(export: Export, parts: list[Json]) -> Counts:
-    documents, tokens = (sum(part[name] for part in parts) for name in ("documents", "tokens"))
-    return Counts(tokens * export.dtype.itemsize, documents, tokens)
+def placed_location(export: Export, group: Group, number: int, suffix: str) -> str:
+    """Where the pieces of a part's file gather."""
+    return export.folder.work(f"{group.split}-{number:05}{suffix}")
 
 
-def check_owner(export: Export) -> Json:
-    record = export.folder.read()
-    if record is None or record["id"] != export.id:
-        shown = storage.redact(export.spec.out)
-        raise DatasetError(f"{shown} was overwritten or removed while this job ran. Give each export its own --out.")
-    return record
+def saved_location(export: Export, number: int, task: int, name: str) -> str:
+    return export.folder.work(f"{name}-{task:06}-{number:05}")
 
 
-def _batches(export: Export, tables: Iterable[pa.Table], part: Json, tick: Callable[[], None]) -> Iterator[Rows]:
-    """The rows of one part, counted in its entry as they pass."""
-    length = export.spec.pack
-    for table in regroup(tables, max(BATCH_WEIGHT, MIN_PACKED_ROWS * (length or 0))):
-        rows = _rows(table)
-        if export.delimiter:
-            rows = export.delimiter.apply(rows)
-        if length:
-            part["empty"] += int((np.diff(rows.offsets) == 0).sum())
-            rows = pack(rows, length)
-        part["documents"] += len(table)
-        part["rows"] += len(rows)
-        part["tokens"] += len(rows.ids)
-        if len(rows):
-            yield replace(rows, ids=rows.ids.astype(export.dtype, copy=False))
-        tick()
-
-
-def _rows(table: pa.Table) -> Rows:
-    columns = {name: table[name].chunk(0) for name in table.column_names}
-    offsets = columns["ids"].offsets.to_numpy()
-    return Rows(
-        ids=columns["ids"].flatten().to_numpy(),
-        offsets=offsets - offsets[0],
-        mask=columns["mask"].flatten().to_numpy() if "mask" in columns else None,
-        kept=pa.Table.from_struct_array(columns["kept"]) if "kept" in columns else None,
-    )
-
-
-def _write_files(export: Export, name: str, batches: Iterable[Rows]) -> dict[str, int]:
-    """Returns each file's size."""
-    files: dict[str, BinaryIO] = {}
+def _write_piece(export: Export, group: Group, number: int, task: int, piece: Json, tick: Callable[[], None]) -> None:
+    order, window = export.orders[group.split], export.window
+    # Batches are counted from the part's first document, so no row depends on where the tasks meet.
+    origin = order.mark(number * group.step)
+    start = origin.weight + group.writes.index(task) * group.stride
+    stop = min(start + group.stride, (number + 1) * group.step)
+    if start >= stop:
+        return
+    first = order.mark(start)
+    added = export.delimiter.added - export.delimiter.replaces_end if export.delimiter else 0
+    tokens_before = first.tokens - origin.tokens + added * (first.documents - origin.documents)
+    read = (order.read(at, min(at + window, stop)) for at in range(start, stop, window))
+    batches = _rows(export, filter(None, read), piece, tick)
+    if (batch := next(batches, None)) is None:
+        return
+    streams: dict[tuple[str, str], Stream] = {}
     with ExitStack() as stack:
 
-        def open_file(suffix: str) -> BinaryIO:
-            files[name + suffix] = stack.enter_context(storage.create(storage.join(export.spec.out, name + suffix)))
-            return files[name + suffix]
+        def place(suffix: str, header_size: int, width: int) -> Sink:
+            location = placed_location(export, group, number, suffix)
+            return streams.setdefault(
+                ("placed", suffix), Stream(stack, location, at=header_size + tokens_before * width)
+            )
 
-        export.exporter.write(Target(open_file, export.dtype, export.dataset.manifest), batches)
-        sizes = {path: file.seek(0, os.SEEK_END) for path, file in files.items()}
-        check_owner(export)
-    try:
-        check_owner(export)
-    except DatasetError:
-        # These may have replaced a newer export's files. Missing ones are noticed, and wrong ones are not.
-        for path in sizes:
-            storage.remove(storage.join(export.spec.out, path))
-        raise
-    return sizes
+        def save(name: str) -> Sink:
+            location = saved_location(export, number, task, name)
+            return streams.setdefault(("saved", name), Stream(stack, location, durable=False))
+
+        export.exporter.write(Piece(place, save, export.record()), chain([batch], batches))
+        for (kind, name), stream in streams.items():
+            piece[kind][name] = stream.finish()
+
+
+def _rows(export: Export, batches: Iterator[Documents], piece: Json, tick: Callable[[], None]) -> Iterator[Documents]:
+    """The rows of one piece, counted in its entry as they pass."""
+    for documents in batches:
+        rows = reserve_names(documents)
+        if export.delimiter:
+            rows = export.delimiter.apply(rows)
+        if export.spec.pack:
+            from tokenmill_worker.steps.export.packing import pack
+
+            rows = pack(rows, export.spec.pack)
+        piece["documents"] += len(documents)
+        piece["stored_tokens"] += len(documents.ids)
+        piece["rows"] += len(rows)
+        piece["tokens"] += len(rows.ids)
+        # No id has its top bit set, so a change of sign alone needs no copy.
+        same_width = rows.ids.itemsize == export.dtype.itemsize
+        yield replace(rows, ids=rows.ids.view(export.dtype) if same_width else rows.ids.astype(export.dtype))
+        tick()

@@ -6,22 +6,21 @@ import numpy as np
 from xxhash import xxh3_64
 
 from tokenmill import layout
-from tokenmill.jobs import TokenizeSpec
+from tokenmill.jobs import TokenizeSpec, new_run
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps.tokenize.finishing import write_manifest
 from tokenmill_worker.steps.tokenize.planning import describe
-from tokenmill_worker.store import OUTPUT_VERSION
-from tokenmill_worker.store.claiming import Draft, claim
+from tokenmill_worker.store.manifest import write_manifest
 from tokenmill_worker.store.pages import Pager
-from tokenmill_worker.store.writer import PartWriter
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.store.parts import PartWriter
+from tokenmill_worker.store.plans import Draft
+from tokenmill_worker.tokenizer import Tokenizer
 
 # What `Dataset.source` gives as the file. The line is the document's place in the list.
 SOURCE = "<documents>"
 
 
 def write_documents(
-    spec: TokenizeSpec, model: Model, engine: str, tokens: Documents, *, text_bytes: int
+    spec: TokenizeSpec, tokenizer: Tokenizer, engine: str, tokens: Documents, *, text_bytes: int
 ) -> layout.Json:
     """Returns the manifest. The arrays' hash stands for the inputs, so a repeat finds its own plan."""
     assert spec.out is not None
@@ -32,24 +31,23 @@ def write_documents(
         shards.add({"slices": [{"location": SOURCE, "size": 0, "version": "", "start": 0, "stop": 0}]})
         draft = Draft(
             options={"documents": content.hexdigest(), "add_special": spec.add_special},
-            fingerprint=model.fingerprint,
-            output_version=OUTPUT_VERSION,
-            date=None,
-            run="",
+            fingerprint=tokenizer.fingerprint,
+            run=spec.run or new_run(),
             size=text_bytes,
             shards=shards,
         )
-        folder, _ = claim(spec.out, draft, overwrite=spec.overwrite, tick=lambda: None)
+        folder, _ = draft.claim(spec.out, overwrite=spec.overwrite, tick=lambda: None)
     sources = np.stack([np.zeros(len(tokens), np.uint64), np.arange(1, len(tokens) + 1, dtype=np.uint64)], axis=1)
     with PartWriter(folder, 0, 0) as writer:
         writer.add(replace(tokens, sources=sources).counted(text_bytes=text_bytes))
-        fallback_reason = model.fallback_reason if spec.engine == "auto" else None
+        fallback_reason = tokenizer.fallback_reason if spec.engine == "auto" else None
         writer.commit(engine=engine, fallback_reason=fallback_reason, last=True, lines=len(tokens))
     is_chat = tokens.mask is not None
+    prefix, suffix = tokenizer.added(add_special=spec.add_special, chat=is_chat)
     facts = {
-        **describe(folder, model, spec.model),
-        "prefix": model.vocabulary.prefix if spec.add_special else [],
-        "suffix": model.vocabulary.suffix if spec.add_special and not is_chat else [],
+        **describe(folder, tokenizer, spec.model),
+        "prefix": prefix,
+        "suffix": suffix,
         "mask": is_chat,
         "kept": [],
         "input_bytes": text_bytes,

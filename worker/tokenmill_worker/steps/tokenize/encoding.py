@@ -75,7 +75,3 @@ class Encoder:
             lost_reasoning=batch.lost_reasoning,
         )
         return tokens, batch.dropped
-
-
-def end_token(spec: DatasetSpec, tokenizer: Tokenizer) -> int:
-    return tokenizer.end_token(spec.eos_token)

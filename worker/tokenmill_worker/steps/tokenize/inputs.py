@@ -66,10 +66,13 @@ def place(spec: DatasetSpec, shard: Shard, slice_index: int, line: int) -> str:
     return f"{storage.redact(piece.location)}, line {readers.first_line(piece, read_options(spec)) + line - 1}"
 
 
-def too_many_rejects(spec: DatasetSpec, shard: Shard, reject: Reject) -> InputError:
-    advice = (
-        f"That is more than {spec.max_rejects:,} such records: raise --max-rejects to go on."
-        if spec.max_rejects
-        else "To leave such records out, give --max-rejects N."
-    )
-    return InputError(f"{place(spec, shard, reject.slice, reject.line)}: {reject.reason.removesuffix('.')}. {advice}")
+def too_many_rejects(spec: DatasetSpec, shard: Shard, reject: Reject, *, alike: bool) -> InputError:
+    """Where records fail `alike`, the cause is an option or the file's shape, and leaving them out would lose all."""
+    if alike:
+        advice = "The records around it cannot be used either." if spec.max_rejects else ""
+    elif spec.max_rejects:
+        advice = f"That is more than {spec.max_rejects:,} such records: raise --max-rejects to go on."
+    else:
+        advice = "To leave such records out, give --max-rejects N."
+    where = place(spec, shard, reject.slice, reject.line)
+    return InputError(f"{where}: {reject.reason.removesuffix('.')}. {advice}".rstrip())

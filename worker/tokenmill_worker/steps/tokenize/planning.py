@@ -15,13 +15,12 @@ from tokenmill.layout import Json
 from tokenmill_worker import readers
 from tokenmill_worker.steps import Context, Counts, Phase
 from tokenmill_worker.steps.tokenize import inputs
-from tokenmill_worker.steps.tokenize.encoding import Encoder, end_token
+from tokenmill_worker.steps.tokenize.encoding import Encoder
 from tokenmill_worker.steps.tokenize.shard import count_parts
-from tokenmill_worker.store import OUTPUT_VERSION
-from tokenmill_worker.store.claiming import Draft, claim
-from tokenmill_worker.store.folder import Folder
+from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.pages import Pager
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.store.plans import Draft
+from tokenmill_worker.tokenizer import Tokenizer
 
 # The manifest counts every skipped file, and names this many.
 NAMED_SKIPS = 20
@@ -33,27 +32,26 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
     with Pager() as shards:
         size, skipped = _cut_shards(spec, shards, context)
         context.expect(shards.count)
-        model = context.model
-        encoder = Encoder(spec, model, today)
+        tokenizer = context.tokenizer
+        encoder = Encoder(spec, tokenizer, today)
         if spec.eos_token is not None:
             # A token that only the export needs is checked now too, before the long work.
-            end_token(spec, model)
+            tokenizer.end_token(spec.eos_token)
         draft = Draft(
             options=_plan_options(spec, encoder),
-            fingerprint=model.fingerprint,
-            output_version=OUTPUT_VERSION,
+            fingerprint=tokenizer.fingerprint,
             date=today if encoder.chats and encoder.chats.uses_date else None,
             run=spec.run,
             size=size,
             shards=shards,
         )
-        folder, plan = claim(_location(spec), draft, overwrite=spec.overwrite, tick=context.tick)
+        folder, plan = draft.claim(_location(spec), overwrite=spec.overwrite, tick=context.tick)
         folder.check_engine(encoder.engine.name)
         done, totals = _find_done(folder, plan)
     if len(done) < shards.count:
         folder.reopen()
     facts = {
-        **describe(folder, model, spec.model, with_pieces=not spec.count),
+        **describe(folder, tokenizer, spec.model, with_pieces=not spec.count),
         "prefix": encoder.prefix,
         "suffix": encoder.suffix,
         "mask": spec.chat,
@@ -75,9 +73,9 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
     )
 
 
-def describe(folder: Folder, model: Model, name: str, *, with_pieces: bool = True) -> Json:
+def describe(folder: DatasetFolder, tokenizer: Tokenizer, name: str, *, with_pieces: bool = True) -> Json:
     """Store the vocabulary's pieces, and return what the manifest says about the model."""
-    vocabulary = model.vocabulary
+    vocabulary = tokenizer.vocabulary
     files = {}
     if with_pieces:
         pieces = vocabulary.piece_offset_data + vocabulary.piece_data
@@ -86,7 +84,7 @@ def describe(folder: Folder, model: Model, name: str, *, with_pieces: bool = Tru
     return {
         "dtype": vocabulary.dtype.name,
         "model": storage.redact(name),
-        "fingerprint": model.fingerprint,
+        "fingerprint": tokenizer.fingerprint,
         "vocabulary": {"size": vocabulary.size, "bos": vocabulary.bos, "eos": vocabulary.eos},
         "files": files,
     }
@@ -108,12 +106,12 @@ def _check_options(spec: DatasetSpec) -> None:
             raise UsageError(f"{flag} is for plain text, not for --chat." if spec.chat else f"{flag} needs --chat.")
     if spec.overlong == "truncate" and spec.max_length is None:
         raise UsageError("--overlong needs --max-length.")
-    if spec.eos_token is not None and not spec.append_eos and spec.format in ("npy", "parquet"):
+    if spec.eos_token is not None and not spec.append_eos and spec.format in (None, "npy", "parquet"):
         raise UsageError("--eos-token needs --append-eos, or a --format that puts a delimiter between documents.")
-    if spec.count and spec.format != "npy":
+    if spec.count and spec.format:
         raise UsageError("--count writes no tokens, so it takes no --format.")
-    if spec.format != "npy":
-        from tokenmill_worker.steps.export_folder import check_format
+    if spec.format:
+        from tokenmill_worker.exporters import check_format
 
         check_format(spec.format, has_mask=spec.chat)
 
@@ -174,7 +172,7 @@ def _location(spec: DatasetSpec) -> str:
     return storage.join(parent, f".tokenmill-count-{xxh3_64_hexdigest(os.fsencode(spec.run))}")
 
 
-def _find_done(folder: Folder, plan: layout.Plan) -> tuple[list[int], Counts]:
+def _find_done(folder: DatasetFolder, plan: layout.Plan) -> tuple[list[int], Counts]:
     done, totals = [], Counts()
     rows = enumerate(layout.read_rows(folder.location, plan.shards))
     for parts in folder.done_shards():

@@ -6,30 +6,31 @@ from contextlib import closing
 from tokenmill import layout, storage
 from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError
 from tokenmill.jobs import DatasetSpec
-from tokenmill.layout import Marker
+from tokenmill.layout import Json, Marker
 from tokenmill_worker import readers
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.readers import Records, Reject, Shard
-from tokenmill_worker.steps import Context, Counts, Phase
+from tokenmill_worker.steps import Context, Counts
 from tokenmill_worker.steps.tokenize import inputs
 from tokenmill_worker.steps.tokenize.cutting import cut_parts
 from tokenmill_worker.steps.tokenize.encoding import Encoder
 from tokenmill_worker.store import OUTPUT_VERSION
-from tokenmill_worker.store.folder import RESUME_WITH_LLAMA, Folder
-from tokenmill_worker.store.writer import PartWriter
+from tokenmill_worker.store.dataset import RESUME_WITH_LLAMA, DatasetFolder
+from tokenmill_worker.store.parts import PartWriter
+from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import MismatchError
-from tokenmill_worker.tokenizer.model import Model
+
+_MANY = 10
 
 
-def run(spec: DatasetSpec, phase: Phase, index: int, context: Context) -> Counts:
-    state = phase.state
-    folder = Folder(state["folder"], state["plan"], context.tick)
+def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> Counts:
+    folder = DatasetFolder(state["folder"], state["plan"], context.tick)
     plan = folder.read_plan()
-    _check_worker(plan, context.model)
+    _check_worker(plan, context.tokenizer)
     shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
     parts = folder.done_parts(index)
     if not (parts and parts[-1].last):
-        encoder = Encoder(spec, context.model, plan.date or state["date"])
+        encoder = Encoder(spec, context.tokenizer, plan.date or state["date"])
         folder.check_engine(encoder.engine.name)
         try:
             with closing(readers.read_shard(shard, inputs.read_options(spec))) as read:
@@ -40,15 +41,15 @@ def run(spec: DatasetSpec, phase: Phase, index: int, context: Context) -> Counts
     return count_parts(parts, shard.size)
 
 
-def _check_worker(plan: layout.Plan, model: Model) -> None:
+def _check_worker(plan: layout.Plan, tokenizer: Tokenizer) -> None:
     if plan.output_version != OUTPUT_VERSION:
         raise IncompatibleWorkerError(
             f"the plan has output version {plan.output_version}, and this worker's release writes {OUTPUT_VERSION}"
         )
-    if plan.fingerprint != model.fingerprint:
+    if plan.fingerprint != tokenizer.fingerprint:
         raise IncompatibleWorkerError(
             f"the plan's model has fingerprint {plan.fingerprint}, "
-            f"and this worker's {storage.redact(model.location)} has {model.fingerprint}"
+            f"and this worker's {storage.redact(tokenizer.location)} has {tokenizer.fingerprint}"
         )
 
 
@@ -58,11 +59,13 @@ def count_parts(parts: Iterable[Marker], size: int = 0) -> Counts:
 
 class _ShardRun:
     def __init__(
-        self, spec: DatasetSpec, folder: Folder, shard: Shard, index: int, encoder: Encoder, context: Context
+        self, spec: DatasetSpec, folder: DatasetFolder, shard: Shard, index: int, encoder: Encoder, context: Context
     ) -> None:
         self._spec, self._folder, self._shard, self._index = spec, folder, shard, index
         self._encoder, self._context = encoder, context
         self._lines = 0
+        # The slice that the last document came from.
+        self._usable = -1
 
     def write(self, read: Iterator[Records], parts: list[Marker]) -> None:
         """Write the parts that come after `parts`, and add them to it."""
@@ -109,5 +112,17 @@ class _ShardRun:
             raise AuditError(f"{failure} {RESUME_WITH_LLAMA}") from None
         allowed = max(0, self._spec.max_rejects - rejected)
         if len(rejects) > allowed:
-            raise inputs.too_many_rejects(self._spec, self._shard, rejects[allowed])
+            alike = self._starts_badly(rejects[allowed].slice, documents, rejects)
+            raise inputs.too_many_rejects(self._spec, self._shard, rejects[allowed], alike=alike)
+        if len(documents) and documents.sources is not None:
+            self._usable = int(documents.sources[-1, 0])
         return documents, rejects
+
+    def _starts_badly(self, file: int, documents: Documents, rejects: list[Reject]) -> bool:
+        """Whether the file has given no document, or none before many records that fail for one reason."""
+        assert documents.sources is not None
+        lines = documents.sources[documents.sources[:, 0] == file, 1]
+        if file == self._usable or not len(lines):
+            return file != self._usable
+        reasons = [reject.reason for reject in rejects if reject.slice == file and reject.line < lines[0]]
+        return len(reasons) >= _MANY and len(set(reasons)) == 1

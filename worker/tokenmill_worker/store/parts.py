@@ -12,7 +12,7 @@ from tokenmill import layout, storage
 from tokenmill.errors import AuditError, DatasetError
 from tokenmill.layout import Marker
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.store.folder import Folder
+from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.lengths import Lengths
 from tokenmill_worker.store.streams import ArrayStream, Stream
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class PartWriter:
     """Nothing appears in the folder before `commit`. With `arrays` off, only the marker and rejects are written."""
 
-    def __init__(self, folder: Folder, shard: int, number: int, *, arrays: bool = True) -> None:
+    def __init__(self, folder: DatasetFolder, shard: int, number: int, *, arrays: bool = True) -> None:
         self._folder = folder
         self._shard, self._number = shard, number
         self._name = layout.part_name(folder.plan, shard, number)
@@ -87,7 +87,7 @@ class PartWriter:
         return marker
 
     def _check(self, engine: str) -> None:
-        self._folder.read_plan()
+        self._folder.check_owner()
         self._folder.check_engine(engine)
 
     def _write_arrays(self, documents: Documents) -> None:

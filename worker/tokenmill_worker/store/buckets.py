@@ -1,0 +1,96 @@
+"""Sorts rows of any number into buckets, in two passes that both run in parallel.
+
+Each task of the first pass writes one file, with its rows in the order of their buckets. A task of the second reads its
+bucket's stretch of every file. The files are scratch, and are not synced: a checksum stands guard instead.
+"""
+
+import struct
+from collections.abc import Iterable
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from tokenmill import storage
+from tokenmill.errors import DatasetError, NotFoundError
+from tokenmill_worker.store.folder import Folder, note_name
+
+
+class Buckets:
+    """A file starts with a checksum, and a row for each bucket: start, stop, checksum, and then `sums` totals."""
+
+    def __init__(self, folder: Folder, name: str, *, files: int, buckets: int, sums: int = 0) -> None:
+        self._folder, self._name = folder, name
+        self.files, self.buckets = files, buckets
+        self._width = 3 + sums
+
+    def write(self, file: int, table: pa.Table, buckets: NDArray[np.int64], *addends: NDArray[np.int64]) -> None:
+        """`buckets` has each row's bucket, and each of `addends` a number for each row, to be summed by bucket."""
+        header = np.zeros((self.buckets, self._width), "<u8")
+        order = buckets.argsort(kind="stable")
+        edges = buckets[order].searchsorted(np.arange(self.buckets + 1))
+        for column, values in enumerate(addends, 3):
+            header[:, column] = np.diff(np.append(0, values[order].cumsum())[edges])
+        table = table.combine_chunks()
+        with storage.create(self._location(file), durable=False) as out:
+            out.seek(8 + header.nbytes)
+            for bucket, (start, stop) in enumerate(pairwise(edges.tolist())):
+                if start < stop:
+                    self._folder.tick()
+                    data = _serialized(table.take(order[start:stop]))
+                    header[bucket, :3] = out.tell(), out.tell() + len(data), xxh3_64_intdigest(data)
+                    out.write(data)
+            out.seek(0)
+            out.write(xxh3_64_intdigest(header.data).to_bytes(8, "little") + header.tobytes())
+
+    def survey(self) -> tuple[list[int], NDArray[np.int64]]:
+        """The files that are written, and for each bucket the totals of those."""
+        done, sums = [], np.zeros((self.buckets, self._width - 3), np.int64)
+        for file, header in enumerate(self._folder.map(self._header, range(self.files))):
+            if header is not None:
+                done.append(file)
+                sums += header[:, 3:].astype(np.int64)
+        return done, sums
+
+    def read(self, bucket: int) -> Iterable[pa.Table]:
+        """A bucket's rows from each file that has some, in the order in which they were given."""
+        tables = self._folder.map(partial(self._stretch, bucket), range(self.files))
+        return (table for table in tables if table is not None)
+
+    def _header(self, file: int) -> NDArray[np.uint64] | None:
+        try:
+            data = storage.read_range(storage.stat(self._location(file)), 0, 8 + 8 * self.buckets * self._width)
+        except NotFoundError:
+            return None
+        if xxh3_64_intdigest(data[8:]).to_bytes(8, "little") != data[:8]:
+            return None
+        return np.frombuffer(data, "<u8", offset=8).reshape(self.buckets, self._width)
+
+    def _stretch(self, bucket: int, file: int) -> pa.Table | None:
+        """`survey` has checked the header."""
+        location = self._location(file)
+        entry = storage.stat(location)
+        start, stop, checksum = struct.unpack("<3Q", storage.read_range(entry, 8 + 8 * bucket * self._width, 24))
+        if start == stop:
+            return None
+        data = pa.allocate_buffer(stop - start)
+        with storage.open_read(entry, until=stop) as source:
+            source.seek(start)
+            source.readinto(data)
+        if xxh3_64_intdigest(data) != checksum:
+            storage.remove(location)
+            raise DatasetError(f"{storage.redact(location)} was damaged. Run the same command again to restore it.")
+        return pa.ipc.open_stream(data).read_all()
+
+    def _location(self, file: int) -> str:
+        return self._folder.work(note_name(self._name, file))
+
+
+def _serialized(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table)
+    return sink.getvalue()

@@ -1,0 +1,107 @@
+"""Finishes a dataset: sums up the parts, gathers their rejects, and writes the manifest."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+import orjson
+
+from tokenmill import layout, storage
+from tokenmill.layout import Json, Marker
+from tokenmill_worker.store.dataset import DatasetFolder
+from tokenmill_worker.store.lengths import Lengths
+from tokenmill_worker.store.pages import Pager
+from tokenmill_worker.store.streams import Stream
+
+
+def write_manifest(folder: DatasetFolder, facts: Json, check: Callable[["Totals"], None] = lambda totals: None) -> Json:
+    """`facts` are the keys that no marker has. `check` may raise, and the dataset then stays unfinished."""
+    with Pager() as parts:
+        totals = Totals(folder, parts)
+        check(totals)
+        if totals.missing:
+            raise folder.lacks(f"the parts of {totals.missing:,} shards that were done")
+        files = facts["files"] | (_write_rejects(folder) if totals.counts["rejected"] else {})
+        manifest = {"format": layout.FORMAT, "plan": folder.plan, **totals.to_json(), **facts, "files": files}
+        manifest["parts"] = parts.paged(folder.plan, "parts")
+        parts.write(folder, "parts")
+    data = layout.dump(manifest)
+    folder.check_owner()
+    # Exclusive, so that a late worker of an old plan cannot replace a newer plan's manifest.
+    if not storage.write(folder.path(layout.MANIFEST), data, exclusive=True):
+        folder.check_owner()
+        folder.update(layout.MANIFEST, data)
+    folder.sweep()
+    return manifest
+
+
+def read_rejects(folder: DatasetFolder, *, past_gaps: bool = False) -> Iterator[tuple[Json, Json, Json]]:
+    """Each reject as `rejected.jsonl` has it, as its part has it, and its shard.
+
+    They end at the first shard that is not done, since the lines of later ones are unknown.
+    """
+    expected = 0
+    for shard, lines_before, marker in _parts(folder):
+        if marker.shard != expected and not past_gaps:
+            return
+        expected += marker.last
+        if marker.rejected:
+            with storage.open_read(folder.part(marker.name, layout.REJECTS)) as file:
+                for reject in map(orjson.loads, file):
+                    folder.tick()
+                    source = shard["slices"][reject["slice"]]["location"]
+                    line = reject["line"] + (0 if reject["slice"] else lines_before)
+                    yield {"file": source, "line": line, "reason": reject["reason"]}, reject, shard
+
+
+class Totals:
+    """The sums of the shards that are done. `parts` gets a row for each part that has documents."""
+
+    def __init__(self, folder: DatasetFolder, parts: Pager | None = None) -> None:
+        self.counts: Counter[str] = Counter()
+        # Shards that are not done.
+        self.missing = layout.count_rows(folder.read_plan().shards)
+        self._lengths = Lengths()
+        self._engines: set[str] = set()
+        self._fallback_reason: str | None = None
+        for _, lines_before, marker in _parts(folder):
+            self.counts.update({name: getattr(marker, name) for name in layout.COUNTS})
+            self.missing -= marker.last
+            self._lengths.merge(marker.lengths)
+            self._engines.add(marker.engine)
+            self._fallback_reason = self._fallback_reason or marker.fallback_reason
+            if parts and marker.documents:
+                names = ("name", "shard", "number", "documents", "tokens")
+                parts.add({name: getattr(marker, name) for name in names} | {"lines_before": lines_before})
+
+    def to_json(self) -> Json:
+        return {
+            **self.counts,
+            "bytes_per_token": round(self.counts["text_bytes"] / (self.counts["tokens"] or 1), 3),
+            "lengths": self._lengths.summary(),
+            "engine": "mixed" if len(self._engines) > 1 else min(self._engines),
+            "fallback_reason": self._fallback_reason,
+        }
+
+
+def _write_rejects(folder: DatasetFolder) -> Json:
+    with ExitStack() as stack:
+        stream = Stream(stack, folder.path(layout.REJECTED))
+        for row, _, _ in read_rejects(folder):
+            stream.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
+        stored = stream.finish()
+        # The last moment before the file appears.
+        folder.check_owner()
+    return {layout.REJECTED: stored}
+
+
+def _parts(folder: DatasetFolder) -> Iterator[tuple[Json, int, Marker]]:
+    """Each part of the done shards, with its shard's row and the lines of its first file that precede the shard."""
+    rows = enumerate(layout.read_rows(folder.location, folder.read_plan().shards))
+    lines = 0
+    for markers in folder.done_shards():
+        row = next(row for index, row in rows if index == markers[0].shard)
+        lines_before = lines if row["slices"][0]["start"] else 0
+        for marker in markers:
+            yield row, lines_before, marker
+        lines = markers[-1].lines + (lines_before if len(row["slices"]) == 1 else 0)
