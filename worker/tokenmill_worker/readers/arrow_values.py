@@ -59,8 +59,8 @@ def decoder(kind: pa.DataType, *, nulls: bool) -> Decoder | None:
         return _parse
     if pa.types.is_struct(kind):
         return _struct_decoder(kind, nulls)
-    if pa.types.is_map(kind) and (inner := decoder(kind.item_type, nulls=nulls)):
-        return lambda items: {key: None if item is None else inner(item) for key, item in items.items()}
+    if pa.types.is_map(kind) and (decode := decoder(kind.item_type, nulls=nulls)):
+        return lambda items: {key: None if item is None else decode(item) for key, item in items.items()}
     if is_list(kind) and (inner := decoder(kind.value_type, nulls=nulls)):
         return lambda items: [None if item is None else inner(item) for item in items]
     return None

@@ -33,7 +33,8 @@ def _sizes(column: pa.Array) -> NDArray[np.int64]:
     if isinstance(kind, pa.BaseExtensionType):
         return _sizes(column.storage)
     if pa.types.is_dictionary(kind):
-        return np.append(_sizes(column.dictionary), 0)[column.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
+        indices: NDArray[np.int64] = column.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        return np.append(_sizes(column.dictionary), 0)[indices]
     if pa.types.is_struct(kind):
         return sum(map(_sizes, column.flatten()), np.zeros(len(column), np.int64))
     if pa.types.is_map(kind):

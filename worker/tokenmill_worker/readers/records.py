@@ -89,7 +89,7 @@ class Records:
         if self.texts is None:
             weights = np.full(len(self), CHAT_WEIGHT, np.int64)
         else:
-            weights = np.diff(self.texts.offsets.view(np.int64)) + DOCUMENT_WEIGHT
+            weights = np.diff(self.texts.offsets).astype(np.int64) + DOCUMENT_WEIGHT
         return weights if self.kept_sizes is None else weights + self.kept_sizes
 
 
