@@ -128,9 +128,9 @@ class Client:
             with suppress(QueueError):
                 job.forget()
 
-    def decode(self, documents: Iterable[Iterable[int]], *, model: Location) -> Job[Texts]:
+    def decode(self, /, documents: Iterable[Iterable[int]], *, model: Location, **options: Any) -> Job[Texts]:
         """The text of each list of ids, with control tokens spelled out."""
-        return self.submit(_build(jobs.DecodeSpec, documents=documents, model=model))
+        return self.submit(_build(jobs.DecodeSpec, documents=documents, model=model, **options))
 
     def metadata(self, model: Location, *, out: Location | None = None) -> "Job[Metadata]":
         """The metadata of a served model, or else of the GGUF file at that location."""

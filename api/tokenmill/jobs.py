@@ -39,8 +39,19 @@ class _Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_f
         return str(self.__struct_config__.tag)
 
 
-class TokenizeSpec(_Spec, frozen=True, kw_only=True, tag="tokenize"):
+class _TokenizerSpec(_Spec, frozen=True, kw_only=True):
     model: str
+    # Keys of the GGUF to change, as `--set` does.
+    overrides: dict[str, str | int | bool] = {}
+
+    def __post_init__(self) -> None:
+        if self.overrides != {}:
+            from tokenmill.gguf.overrides import check_overrides
+
+            check_overrides(self.overrides)
+
+
+class TokenizeSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="tokenize"):
     documents: list[Document]
     add_special: bool = True
     parse_special: bool = False
@@ -59,8 +70,7 @@ class CountSpec(TokenizeSpec, frozen=True, kw_only=True, tag="count"):
     """Its result is the documents' lengths alone."""
 
 
-class DecodeSpec(_Spec, frozen=True, kw_only=True, tag="decode"):
-    model: str
+class DecodeSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="decode"):
     documents: list[list[int]]
 
 
@@ -76,10 +86,9 @@ class MetadataSpec(_Spec, frozen=True, kw_only=True, tag="metadata"):
             raise UsageError("A metadata job takes either a model or a location.")
 
 
-class DatasetSpec(_Spec, frozen=True, kw_only=True, tag="dataset"):
+class DatasetSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="dataset"):
     """The options of `tokenmill tokenize`. `chat_template` is the template's text."""
 
-    model: str
     inputs: tuple[str, ...]
     out: str | None = None
     files_from: str | None = None
@@ -109,6 +118,7 @@ class DatasetSpec(_Spec, frozen=True, kw_only=True, tag="dataset"):
     audit: Annotated[float, Meta(ge=0, le=1)] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.out is None and not self.count:
             raise UsageError("A dataset needs an output folder. Give --out, or --count for the totals alone.")
 

@@ -24,6 +24,7 @@ class PackedTokens(msgspec.Struct, frozen=True, omit_defaults=True):
     # A byte for each token of each document that is a chat.
     masks: dict[int, bytearray] = {}
     controls: list[str] = []
+    warning: str | None = None
 
 
 class Tokens(Sequence["NDArray[Any]"]):
@@ -33,6 +34,8 @@ class Tokens(Sequence["NDArray[Any]"]):
         self._packed = packed
         #: With `find_controls`, the control tokens that were spelled out and stayed text.
         self.controls = packed.controls
+        #: Why these may not be the ids that the model was trained with, if its vocabulary is wrong as published.
+        self.warning = packed.warning
 
     def __len__(self) -> int:
         return len(self._packed.offsets) - 1

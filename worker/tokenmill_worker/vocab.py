@@ -6,16 +6,22 @@ from collections.abc import Sequence
 
 from tokenmill import gguf, storage
 from tokenmill.errors import ModelError, UsageError
+from tokenmill.gguf.overrides import Overrides
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
 
 
 def write_vocab(
-    location: str, out: str, *, tokens: Sequence[str] = (), control_tokens: Sequence[str] = ()
+    location: str,
+    out: str,
+    *,
+    tokens: Sequence[str] = (),
+    control_tokens: Sequence[str] = (),
+    overrides: Overrides | None = None,
 ) -> Tokenizer:
     """Returns the model that was written. New tokens get the next ids, `tokens` first."""
-    source = Tokenizer(location)
+    source = Tokenizer(location, overrides=overrides)
     _check_destination(location, out)
     for text in (*tokens, *control_tokens):
         _check_new(source, text)

@@ -41,12 +41,19 @@ def histogram_rows(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
 
 
 def _added(manifest: Manifest) -> str:
-    roles = {manifest["vocabulary"]["eos"]: "EOS ", manifest["vocabulary"]["bos"]: "BOS "}
-    before = ", ".join(f"{roles.get(token, '')}{token}" for token in manifest["prefix"])
-    # GPT-2 and Qwen have one token for both.
-    roles[manifest["vocabulary"]["eos"]] = "EOS "
-    after = ", ".join(f"{roles.get(token, '')}{token}" for token in manifest["suffix"])
-    return f"{before or 'nothing'} before each document, {after or 'nothing'} after it"
+    vocabulary = manifest["vocabulary"]
+
+    def named(tokens: list[int], *roles: str) -> str:
+        names = []
+        for token in tokens:
+            # GPT-2 and Qwen have one token for both roles. A dataset of release 0.1.0 has no spellings.
+            role = next((role.upper() for role in roles if vocabulary[role] == token), "")
+            spelling = vocabulary.get("spellings", {}).get(str(token))
+            names.append(f"{role} {token}".lstrip() + ("" if spelling is None else f" {spelling!r}"))
+        return ", ".join(names) or "nothing"
+
+    before, after = named(manifest["prefix"], "bos", "eos"), named(manifest["suffix"], "eos", "bos")
+    return f"{before} before each document, {after} after it"
 
 
 def _engine(manifest: Manifest) -> str:

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     for word in words:
         if not re.fullmatch(r"-?[0-9]{1,30}", word):
             raise (UsageError if args.ids else InputError)(f"{word[:40]!r} is not a token id. Give whole numbers.")
-    texts = ask(args, DecodeSpec(model=args.model, documents=[list(map(int, words))]))
+    texts = ask(args, DecodeSpec(model=args.model, overrides=args.overrides, documents=[list(map(int, words))]))
     if args.json:
         print_json({"text": texts[0]})
     elif sys.stdout.isatty():

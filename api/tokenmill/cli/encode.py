@@ -24,6 +24,7 @@ def run(args: argparse.Namespace) -> int:
 
     spec = TokenizeSpec(
         model=args.model,
+        overrides=args.overrides,
         documents=[_read_text(args.text)],
         add_special=args.add_special,
         parse_special=args.parse_special,
@@ -32,6 +33,9 @@ def run(args: argparse.Namespace) -> int:
         engine=args.engine,
     )
     tokens = ask(args, spec)
+    # A local worker has said it already.
+    if tokens.warning and args.redis:
+        note(escape(tokens.warning))
     if tokens.controls:
         spelled = escape(", ".join(tokens.controls[:3]))
         note(f"The text spells a control token ({spelled}), which stays text. Use --parse-special to get its id.")

@@ -44,6 +44,27 @@ def fraction(text: str) -> float:
 
 def add_model(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     parser.add_argument("--model", required=required, help="a GGUF path or URL; with --redis, the served name")
+    add_overrides(parser)
+
+
+class _SetKey(argparse.Action):
+    def __call__(self, parser: object, namespace: argparse.Namespace, pair: object, flag: object = None) -> None:
+        key, equals, value = str(pair).partition("=")
+        if not equals:
+            raise argparse.ArgumentError(self, f"{pair!r} is not KEY=VALUE, such as tokenizer.ggml.pre=llama-bpe")
+        namespace.overrides = namespace.overrides | {key: value}
+
+
+def add_overrides(parser: argparse.ArgumentParser, metavar: str = "KEY=VALUE") -> None:
+    """`args.overrides` is a dict. Its keys and values are checked when the model is opened."""
+    parser.add_argument(
+        "--set",
+        dest="overrides",
+        metavar=metavar,
+        action=_SetKey,
+        default={},
+        help="change a key of the GGUF's vocabulary, such as tokenizer.ggml.pre; may be repeated",
+    )
 
 
 def add_redis(parser: argparse.ArgumentParser) -> None:

@@ -74,6 +74,19 @@ class Metadata(Mapping[str, Any]):
         value = self.stored[key]
         return value.decode(limit) if isinstance(value, StoredArray) else list(value[:limit])
 
+    def changed(self, changes: Mapping[str, Any], types: Mapping[str, str] | None = None) -> "Metadata":
+        """A copy with keys set, or removed by None. A key keeps its type, unless `types` has one for it."""
+        stored = {key: value for key, value in {**self.stored, **changes}.items() if value is not None}
+        known = {**self.types, **(types or {})}
+        return Metadata(
+            stored,
+            types={key: known.get(key) or _usual_type(value) for key, value in stored.items()},
+            tensors=self.tensors,
+            version=self.version,
+            byte_order=self.byte_order,
+            header_size=self.header_size,
+        )
+
     def to_json(self, *, source: Mapping[str, Any] | None = None) -> bytes:
         """One line of JSON. A `source` comes first in it."""
         form = {
@@ -112,6 +125,14 @@ class Metadata(Mapping[str, Any]):
 
 def dump_json(value: Any) -> bytes:
     return orjson.dumps(value, default=lambda data: {"base64": base64.b64encode(data).decode()})
+
+
+def _usual_type(value: Any) -> str:
+    """The type that llama.cpp's converter gives such a value."""
+    if isinstance(value, list):
+        element = _usual_type(value[0]) if value else "string"
+        return f"array[{'int32' if element == 'uint32' else element}]"
+    return {bool: "bool", int: "uint32", float: "float32", str: "string", bytes: "string"}[type(value)]
 
 
 def _spell_non_finite(value: Any) -> Any:

@@ -61,11 +61,8 @@ def write_vocabulary(
         if not (key.startswith("split.") or key == "general.alignment" or name.startswith("array[array"))
     }
     values = {key: metadata.stored[key] for key in types}
-    for key, value in (changes or {}).items():
-        if value is None:
-            values.pop(key, None)
-        else:
-            values[key], types[key] = value, types.get(key) or _usual_type(value)
+    changed = Metadata(values, types=types).changed(changes or {})
+    values, types = changed.stored, changed.types
     if add_tokens or add_control_tokens:
         added = [(text, _USER_DEFINED) for text in add_tokens] + [(text, _CONTROL) for text in add_control_tokens]
         values |= _with_tokens(Metadata(values, types=types), added)
@@ -90,14 +87,6 @@ def _with_tokens(metadata: Metadata, added: Sequence[tuple[str, int]]) -> dict[s
     if (size_key := f"{metadata.get('general.architecture')}.vocab_size") in metadata:
         changed[size_key] = len(tokens)
     return changed
-
-
-def _usual_type(value: Any) -> str:
-    """The type that llama.cpp's converter gives such a value."""
-    if isinstance(value, list):
-        element = _usual_type(value[0]) if value else "string"
-        return f"array[{'int32' if element == 'uint32' else element}]"
-    return {bool: "bool", int: "uint32", float: "float32", str: "string", bytes: "string"}[type(value)]
 
 
 def _encode(value: Any, type_name: str, byte_order: ByteOrder) -> Iterator[bytes]:

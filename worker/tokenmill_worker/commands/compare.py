@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", metavar="INPUT", nargs="*", help="files of documents (default: built-in probes)")
     parser.add_argument("--text-field", default="text", metavar="FIELD", help="the field that holds the text")
     parser.add_argument("--encoding", default="utf-8", help="the inputs' encoding (default: utf-8)")
+    options.add_overrides(parser)
     options.add_json(parser)
 
 
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     from tokenmill_worker.readers import ReadOptions
 
     reading = ReadOptions(text_field=args.text_field, encoding=args.encoding)
-    sides = open_side(args.model), open_side(args.other)
+    sides = open_side(args.model, args.overrides), open_side(args.other)
     if not any(isinstance(side, GGUFSide) for side in sides):
         raise UsageError(f"Neither {sides[0].name} nor {sides[1].name} is a GGUF. Give one as MODEL.")
     texts = corpus_texts(args.inputs, reading, _note_skipped) if args.inputs else probe_texts(sides)

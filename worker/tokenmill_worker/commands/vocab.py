@@ -2,12 +2,14 @@
 
 import argparse
 
-from tokenmill.cli.terminal import escape, format_size
+from tokenmill.cli import options
+from tokenmill.cli.terminal import escape, format_size, note
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a GGUF path or URL, or ollama://NAME")
     parser.add_argument("--out", required=True, metavar="FILE", help="the GGUF to write")
+    options.add_overrides(parser)
     for flag, where in (
         ("--add-token", "in any text"),
         ("--add-control-token", "only where control tokens are parsed"),
@@ -19,7 +21,11 @@ def run(args: argparse.Namespace) -> int:
     from tokenmill import storage
     from tokenmill_worker.vocab import write_vocab
 
-    model = write_vocab(args.model, args.out, tokens=args.add_token, control_tokens=args.add_control_token)
+    model = write_vocab(
+        args.model, args.out, tokens=args.add_token, control_tokens=args.add_control_token, overrides=args.overrides
+    )
+    if model.flaw:
+        note(model.flaw)
     added = [*args.add_token, *args.add_control_token]
     for token, text in enumerate(added, start=model.vocabulary.size - len(added)):
         print(f"{token}\t{escape(text)}")

@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         required=True,
         help="a GGUF path or URL, and the name that jobs call it by; may be repeated",
     )
+    options.add_overrides(parser, "[NAME:]KEY=VALUE")
     options.add_redis(parser)
     parser.add_argument(
         "--workers", metavar="N", type=options.positive, help="workers for each model (default: share out the cores)"
@@ -84,6 +85,7 @@ def _run_daemon(args: argparse.Namespace) -> None:
     import logging
 
     import anyio
+    from msgspec.structs import replace
 
     from tokenmill import storage
     from tokenmill_worker.cpus import usable_cores
@@ -101,6 +103,8 @@ def _run_daemon(args: argparse.Namespace) -> None:
     settings = Settings(roots=read_roots(args.root), **flags)
     gpus = pinning.place(args.gpus) if args.gpus is not None else []
     roles = assign_roles(models, gpus, workers=args.workers, gpu_layers=args.gpu_layers, cores=usable_cores())
+    overrides = _read_overrides(args.overrides, list(models))
+    roles = [replace(role, overrides=overrides.get(role.model, {})) for role in roles]
 
     log = logging.getLogger(__name__)
     health = monitor.Monitor(roles, reconcile=settings.reconcile)
@@ -126,6 +130,19 @@ def _read_models(pairs: list[str]) -> dict[str, str]:
             raise UsageError(f'--model names "{name}" twice. Give each model a name of its own.')
         models[name] = storage.absolute(location)
     return models
+
+
+def _read_overrides(given: dict[str, str], models: list[str]) -> dict[str, dict[str, str]]:
+    from tokenmill.gguf.overrides import check_overrides
+
+    overrides: dict[str, dict[str, str]] = {}
+    for named, value in given.items():
+        name, _, key = named.rpartition(":")
+        if name not in models and (name or len(models) > 1):
+            raise UsageError(f"--set {named} must name one of the models, as in --set {models[0]}:{key}={value}.")
+        check_overrides({key: value})
+        overrides.setdefault(name or models[0], {})[key] = value
+    return overrides
 
 
 def read_roots(given: list[str] | None) -> list[str]:

@@ -8,6 +8,7 @@ import orjson
 
 from tokenmill import storage
 from tokenmill.errors import ModelError, UsageError
+from tokenmill.gguf.overrides import Overrides
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.keys import TokenizerKeys
@@ -16,9 +17,9 @@ _UNUSED_TYPE = 5
 
 
 class GGUFSide:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, overrides: Overrides | None = None) -> None:
         self.name = storage.redact(location)
-        self.model = Tokenizer(location)
+        self.model = Tokenizer(location, overrides=overrides)
         self.keys = TokenizerKeys(self.model.metadata, self.name)
         self._engine = self.model.engine()
         vocabulary = self.model.vocabulary
@@ -78,8 +79,10 @@ class HuggingFaceSide:
 Side = GGUFSide | HuggingFaceSide
 
 
-def open_side(location: str) -> Side:
+def open_side(location: str, overrides: Overrides | None = None) -> Side:
     """A GGUF, a .json file, or a folder that has a tokenizer.json."""
+    if overrides:
+        return GGUFSide(location, overrides)
     if storage.name(location).lower().endswith(".json"):
         return HuggingFaceSide(location)
     inside = storage.join(location, "tokenizer.json")

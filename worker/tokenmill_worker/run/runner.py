@@ -22,7 +22,10 @@ Tick = Callable[[Counts], None]
 class Runner:
     """Holds one model, or none, and runs tasks with it. A step's `tick` may call `run_small`."""
 
-    def __init__(self, model_location: str | None, *, gpu_layers: int = 0) -> None:
+    def __init__(
+        self, model_location: str | None, *, overrides: dict[str, Any] | None = None, gpu_layers: int = 0
+    ) -> None:
+        self._overrides = overrides
         self._location = model_location
         self._gpu_layers = gpu_layers
 
@@ -31,8 +34,10 @@ class Runner:
         if self._location is None:
             return None
         from tokenmill_worker.tokenizer import Tokenizer
+        from tokenmill_worker.tokenizer.opening import open_model
 
-        return Tokenizer(self._location, gpu_layers=self._gpu_layers)
+        # Not loaded yet, since a job's own overrides may mend a vocabulary that llama.cpp refuses.
+        return Tokenizer(open_model(self._location, overrides=self._overrides, gpu_layers=self._gpu_layers))
 
     @cached_property
     def _small(self) -> "SmallJobs":

@@ -12,7 +12,7 @@ from tokenmill.errors import LimitError, TokenmillError, UsageError
 from tokenmill.jobs import CountSpec, DecodeSpec, MetadataSpec, SmallSpec, TokenizeSpec
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Context, as_job_error
-from tokenmill_worker.tokenizer import answers
+from tokenmill_worker.tokenizer import Tokenizer, answers
 
 Outcome = bytes | TokenmillError
 
@@ -20,14 +20,15 @@ Outcome = bytes | TokenmillError
 class SmallJobs:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._has_warned = False
 
     def run(self, specs: Sequence[SmallSpec]) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         groups: dict[object, dict[int, TokenizeSpec]] = {}
         for index, spec in enumerate(specs):
             if isinstance(spec, TokenizeSpec) and not any(isinstance(item, Chat) for item in spec.documents):
-                groups.setdefault((spec.engine, spec.add_special, spec.parse_special), {})[index] = spec
+                groups.setdefault((spec.engine, spec.add_special, spec.parse_special, *spec.overrides.items()), {})[
+                    index
+                ] = spec
             else:
                 outcomes[index] = _attempt(self._run_alone, spec)
         for group in groups.values():
@@ -38,7 +39,7 @@ class SmallJobs:
         starts = list(accumulate((len(spec.documents) for spec in specs), initial=0))
         documents = [item for spec in specs for item in spec.documents]
         try:
-            tokens = self._context.tokenizer.tokenize(msgspec.structs.replace(specs[0], documents=documents))
+            tokens = self._tokenizer(specs[0]).tokenize(msgspec.structs.replace(specs[0], documents=documents))
         except Exception as error:
             if len(specs) == 1:
                 return [as_job_error(error)]
@@ -54,17 +55,14 @@ class SmallJobs:
 
             return run_metadata(spec, None if spec.model is None else self._context.tokenizer)
         if isinstance(spec, DecodeSpec):
-            return msgspec.msgpack.encode(self._context.tokenizer.decode_batch(spec.documents).raw)
-        return self._answer(spec, self._context.tokenizer.tokenize(spec))
+            return msgspec.msgpack.encode(self._tokenizer(spec).decode_batch(spec.documents).raw)
+        return self._answer(spec, self._tokenizer(spec).tokenize(spec))
+
+    def _tokenizer(self, spec: TokenizeSpec | DecodeSpec) -> Tokenizer:
+        return self._context.tokenizer.overridden(spec.overrides)
 
     def _answer(self, spec: TokenizeSpec, tokens: Documents) -> bytes:
-        tokenizer = self._context.tokenizer
-        if spec.engine == "auto" and tokenizer.fallback_reason and not self._has_warned:
-            import logging
-
-            self._has_warned = True
-            name = tokenizer.reference.name
-            logging.getLogger(__name__).warning("Using the %s engine: %s.", name, tokenizer.fallback_reason)
+        tokenizer = self._tokenizer(spec)
         answers.check(tokens)
         if isinstance(spec, CountSpec):
             if spec.out is not None:
@@ -75,7 +73,7 @@ class SmallJobs:
 
             size = sum(len(text.encode()) for text in answers.texts(spec, trusted=True))
             write_documents(spec, tokenizer, tokenizer.engine(spec.engine).name, tokens, text_bytes=size)
-        return msgspec.msgpack.encode(answers.pack(spec, tokens, tokenizer.vocabulary))
+        return msgspec.msgpack.encode(answers.pack(spec, tokens, tokenizer.vocabulary, tokenizer.flaw))
 
 
 def _attempt(run: Callable[..., bytes], *arguments: Any) -> Outcome:

@@ -21,7 +21,7 @@ def check(tokens: Documents) -> Documents:
     return tokens
 
 
-def pack(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary) -> PackedTokens:
+def pack(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, warning: str | None) -> PackedTokens:
     offsets = tokens.offsets.tolist()
     searched = texts(spec, trusted=False) if spec.find_controls and not spec.parse_special else []
     controls = (control for text in searched for control in vocabulary.spelled_controls(text.encode()))
@@ -32,6 +32,7 @@ def pack(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary) -> Packe
         pieces={token: vocabulary.piece(token) for token in _distinct(tokens.ids)} if spec.pieces else None,
         masks={} if tokens.mask is None else _masks(spec, tokens.mask, offsets),
         controls=list(dict.fromkeys(controls)),
+        warning=warning,
     )
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tokenmill.errors import ModelError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.arrays import StoredArray
+from tokenmill.gguf.types import element_types
 from tokenmill.gguf.writer import encode_header
 
 MAX_TOKEN_SIZE = 16_384
@@ -99,12 +100,12 @@ class TokenizerKeys:
         key = _PREFIX + name
         if self._metadata.types[key] not in _ARRAY_TYPES[name]:
             raise self.error(f"{key} is {self._metadata.types[key]}, not {_ARRAY_TYPES[name][0]}")
-        array: StoredArray = self._metadata.stored[key]
-        if array.byte_order == "little":
+        array, types = self._metadata.stored[key], self._metadata.types
+        if isinstance(array, StoredArray) and array.byte_order == "little":
             return array
-        # An array is the end of a header that holds nothing else, and has the same size in either order.
-        header = encode_header({key: array}, self._metadata.types)
-        return array._replace(data=header[len(header) - len(array.data) :], byte_order="little")
+        # The elements are the end of a header that holds nothing else.
+        data = encode_header({key: array}, types)[len(encode_header({key: []}, types)) :]
+        return StoredArray(element_types(types[key])[0], self._metadata.length(key), data, "little")
 
 
 def _is_sound_charsmap(charsmap: bytes) -> bool:

@@ -2,12 +2,26 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import NamedTuple
 
+from tokenmill import storage
+from tokenmill.errors import UsageError
 from tokenmill.gguf import Metadata
+from tokenmill.gguf.overrides import Overrides
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 _TEMPLATE = "tokenizer.chat_template"
+
+
+class Flaw(NamedTuple):
+    """What is wrong with a vocabulary as published, and the key that mends it."""
+
+    cause: str
+    key: str
+    likely: str | int
+    # The value that keeps the ids which the file gives now.
+    current: str | int
 
 
 class Model(ABC):
@@ -37,6 +51,15 @@ class Model(ABC):
     @abstractmethod
     def native(self) -> Engine:
         """The engine over our core, not yet certified. Raises `UnsupportedError` if the core lacks something."""
+
+    def overridden(self, overrides: Overrides) -> "Model":
+        """The same model with some of its keys changed."""
+        raise UsageError(
+            f"--set changes the keys of a GGUF, and {storage.redact(self.location)} is none. Leave it out."
+        )
+
+    def flaw(self) -> Flaw | None:
+        return None
 
     @cached_property
     def chat_templates(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from tokenmill import storage
 from tokenmill.documents import Chat, check_documents, check_ids, mend
 from tokenmill.errors import InputError, ModelError, UsageError
 from tokenmill.gguf import Metadata
+from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import CountSpec, TokenizeSpec
 from tokenmill.results import Texts, Tokens
 from tokenmill_worker import _core
@@ -29,6 +30,8 @@ from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from tokenmill_worker.tokenizer.chat import ChatEncoder
 
+_KEPT_OVERRIDDEN = 2
+
 
 class Tokenizer:
     """A model's tokenizer, in this process.
@@ -37,14 +40,21 @@ class Tokenizer:
     [128000, 9906, 1917]
     """
 
-    def __init__(self, model: str | os.PathLike[str] | Model, *, gpu_layers: int = 0) -> None:
-        self.model = model if isinstance(model, Model) else open_model(os.fspath(model), gpu_layers=gpu_layers)
+    def __init__(
+        self, model: str | os.PathLike[str] | Model, *, overrides: Overrides | None = None, gpu_layers: int = 0
+    ) -> None:
+        """`overrides` changes keys of a GGUF, as `--set` does. A `Model` is not loaded until it is first used."""
+        if isinstance(model, Model):
+            self.model = model
+        else:
+            self.model = open_model(os.fspath(model), overrides=overrides, gpu_layers=gpu_layers)
+            self.model.vocabulary  # noqa: B018 - raises if it cannot be used
         self.location = self.model.location
-        self.vocabulary: Vocabulary = self.model.vocabulary
-        self.fingerprint = self.model.fingerprint
         self.chat_templates = self.model.chat_templates
+        self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: Tokenizer(self.model.overridden(dict(pairs))))
         self._chat_encoder = lru_cache(8)(self._make_chat_encoder)
         self._chat_lock = threading.Lock()
+        self._has_warned = False
 
     def encode(self, document: Any, **options: Any) -> list[int]:
         """The ids of one document, under the options of `Client.tokenize`."""
@@ -52,7 +62,7 @@ class Tokenizer:
 
     def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens:
         spec = TokenizeSpec(model=self.location, documents=mend(check_documents(documents)), **options)
-        return Tokens(answers.pack(spec, answers.check(self.tokenize(spec)), self.vocabulary))
+        return Tokens(answers.pack(spec, answers.check(self.tokenize(spec)), self.vocabulary, self.flaw))
 
     def count(self, document: Any, **options: Any) -> int:
         return self.count_batch([document], **options)[0]
@@ -91,9 +101,32 @@ class Tokenizer:
 
     # What follows is for workers and commands, and is no part of the documented interface.
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.model.vocabulary
+
+    @property
+    def fingerprint(self) -> str:
+        return self.model.fingerprint
+
+    def overridden(self, overrides: Overrides) -> "Tokenizer":
+        """The tokenizer for a job's `overrides`. It is made from the header in memory, so no file is read again."""
+        return self._overridden(tuple(overrides.items())) if overrides else self
+
+    @cached_property
+    def flaw(self) -> str | None:
+        """What is wrong with the vocabulary as published, and how to mend it."""
+        if (flaw := self.model.flaw()) is None:
+            return None
+        return (
+            f"{storage.redact(self.location)} {flaw.cause}. The likely mend is --set {flaw.key}={flaw.likely} "
+            f"(`overrides` in Python and HTTP). The value {flaw.current} keeps the ids that llama.cpp gives."
+        )
+
     def tokenize(self, spec: TokenizeSpec) -> Documents:
         """A small job's documents, with the reason for each that was refused."""
         engine = self.engine(spec.engine)
+        self._warn_once(spec.engine)
         chats = {index: item for index, item in enumerate(spec.documents) if isinstance(item, Chat)}
         # An empty text holds each chat's place, so that an error counts documents as the caller does.
         batch = engines.pack(["" if isinstance(item, Chat) else item for item in spec.documents], self.vocabulary)
@@ -125,7 +158,9 @@ class Tokenizer:
         return self._native
 
     def audited(self, choice: str = "auto", fraction: float | None = None) -> engines.Audited:
-        """The engine for one shard of a dataset."""
+        """The engine for one shard of a dataset, which is never made from a flawed vocabulary."""
+        if self.flaw:
+            raise ModelError(self.flaw)
         return engines.Audited(self.reference, self.engine(choice), fraction)
 
     @property
@@ -165,6 +200,16 @@ class Tokenizer:
         # Another processor that shares the cache runs other code, so it reaches its own verdict.
         name = f"{self.fingerprint}.{_core.instruction_sets()[0]}.verdict"
         return cached(name, str, lambda: certify(engine, self.reference, self.vocabulary) or "") or engine
+
+    def _warn_once(self, choice: str) -> None:
+        if self._has_warned:
+            return
+        self._has_warned = True
+        reason = choice == "auto" and self.fallback_reason
+        for warning in filter(None, (self.flaw, reason and f"Using the {self.reference.name} engine: {reason}.")):
+            import logging
+
+            logging.getLogger(__name__).warning("%s", warning)
 
     def _make_chat_encoder(self, template: str | None, variables: bytes, date: str) -> "ChatEncoder":
         return self.chat_encoder(template=template, variables=msgspec.json.decode(variables), date=date)

@@ -57,6 +57,13 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         token = self.check(token)
         return self.piece_data[self._piece_offsets[token] : self._piece_offsets[token + 1]]
 
+    def spell(self, token: int) -> str:
+        """A token as people read it."""
+        return self.piece(token).decode(errors="backslashreplace")
+
+    def attribute(self, token: int) -> int:
+        return int(self.attributes[token])
+
     def decode(self, ids: Iterable[int]) -> bytes:
         """Join the pieces, less the space that SentencePiece put in front of each stretch of text."""
         pieces, starts_stretch = [], self.adds_space

@@ -96,7 +96,7 @@ def main() -> int:
     link = _Link(pulse)
     threading.Thread(target=link.keep_reporting, daemon=True).start()
 
-    runner = Runner(role.location, gpu_layers=role.gpu_layers)
+    runner = Runner(role.location, overrides=role.overrides, gpu_layers=role.gpu_layers)
     try:
         _load(runner, role)
         info = describe_worker(orders, runner)

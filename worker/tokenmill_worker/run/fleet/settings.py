@@ -40,6 +40,7 @@ class Role(Struct, frozen=True, kw_only=True):
 
     model: str
     location: str | None = None
+    overrides: dict[str, str] = {}
     gpu_layers: int = 0
     placement: Placement = Placement()
 

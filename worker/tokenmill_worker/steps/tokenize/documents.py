@@ -43,11 +43,8 @@ def write_documents(
         fallback_reason = tokenizer.fallback_reason if spec.engine == "auto" else None
         writer.commit(engine=engine, fallback_reason=fallback_reason, last=True, lines=len(tokens))
     is_chat = tokens.mask is not None
-    prefix, suffix = tokenizer.added(add_special=spec.add_special, chat=is_chat)
     facts = {
-        **describe(folder, tokenizer, spec.model),
-        "prefix": prefix,
-        "suffix": suffix,
+        **describe(folder, tokenizer, spec.model, *tokenizer.added(add_special=spec.add_special, chat=is_chat)),
         "mask": is_chat,
         "kept": [],
         "input_bytes": text_bytes,

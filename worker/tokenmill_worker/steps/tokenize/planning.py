@@ -32,7 +32,7 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
     with Pager() as shards:
         size, skipped = _cut_shards(spec, shards, context)
         context.expect(shards.count)
-        tokenizer = context.tokenizer
+        tokenizer = context.tokenizer.overridden(spec.overrides)
         encoder = Encoder(spec, tokenizer, today)
         if spec.eos_token is not None:
             # A token that only the export needs is checked now too, before the long work.
@@ -51,9 +51,7 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
     if len(done) < shards.count:
         folder.reopen()
     facts = {
-        **describe(folder, tokenizer, spec.model, with_pieces=not spec.count),
-        "prefix": encoder.prefix,
-        "suffix": encoder.suffix,
+        **describe(folder, tokenizer, spec.model, encoder.prefix, encoder.suffix, with_pieces=not spec.count),
         "mask": spec.chat,
         "kept": plan.options["keep"],
         "input_bytes": size,
@@ -73,9 +71,18 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
     )
 
 
-def describe(folder: DatasetFolder, tokenizer: Tokenizer, name: str, *, with_pieces: bool = True) -> Json:
+def describe(
+    folder: DatasetFolder,
+    tokenizer: Tokenizer,
+    name: str,
+    prefix: list[int],
+    suffix: list[int],
+    *,
+    with_pieces: bool = True,
+) -> Json:
     """Store the vocabulary's pieces, and return what the manifest says about the model."""
     vocabulary = tokenizer.vocabulary
+    spellings = {str(token): vocabulary.spell(token) for token in prefix + suffix}
     files = {}
     if with_pieces:
         pieces = vocabulary.piece_offset_data + vocabulary.piece_data
@@ -85,7 +92,9 @@ def describe(folder: DatasetFolder, tokenizer: Tokenizer, name: str, *, with_pie
         "dtype": vocabulary.dtype.name,
         "model": storage.redact(name),
         "fingerprint": tokenizer.fingerprint,
-        "vocabulary": {"size": vocabulary.size, "bos": vocabulary.bos, "eos": vocabulary.eos},
+        "vocabulary": {"size": vocabulary.size, "bos": vocabulary.bos, "eos": vocabulary.eos, "spellings": spellings},
+        "prefix": prefix,
+        "suffix": suffix,
         "files": files,
     }
 

@@ -26,11 +26,12 @@ _MANY = 10
 def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> Counts:
     folder = DatasetFolder(state["folder"], state["plan"], context.tick)
     plan = folder.read_plan()
-    _check_worker(plan, context.tokenizer)
+    tokenizer = context.tokenizer.overridden(spec.overrides)
+    _check_worker(plan, tokenizer)
     shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
     parts = folder.done_parts(index)
     if not (parts and parts[-1].last):
-        encoder = Encoder(spec, context.tokenizer, plan.date or state["date"])
+        encoder = Encoder(spec, tokenizer, plan.date or state["date"])
         folder.check_engine(encoder.engine.name)
         try:
             with closing(readers.read_shard(shard, inputs.read_options(spec))) as read:

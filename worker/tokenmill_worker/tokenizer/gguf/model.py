@@ -7,13 +7,17 @@ from msgspec import Struct, msgpack
 from xxhash import xxh3_128_hexdigest
 
 from tokenmill import gguf, storage
-from tokenmill.errors import ModelError
+from tokenmill.errors import ModelError, UsageError
+from tokenmill.gguf.ollama import PREFIX as OLLAMA
+from tokenmill.gguf.overrides import TYPES, Overrides, check_overrides
 from tokenmill_worker.llama import Llama, LoadError
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tokenmill_worker.tokenizer.gguf.engine import LlamaEngine
+from tokenmill_worker.tokenizer.gguf.flaws import find_flaw
 from tokenmill_worker.tokenizer.gguf.loading import load, resolve
+from tokenmill_worker.tokenizer.gguf.ollama import as_served
 from tokenmill_worker.tokenizer.keys import TokenizerKeys
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer.model import Flaw, Model
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
@@ -27,15 +31,30 @@ class GGUFModel(Model):
     def __init__(self, location: str, metadata: gguf.Metadata) -> None:
         super().__init__(location, metadata)
         self.keys = TokenizerKeys(metadata, storage.redact(location))
+        self.weights: Llama | None = None
 
     @classmethod
     def open(cls, location: str, *, gpu_layers: int = 0) -> "GGUFModel":
         """Open a path, a URL or an `ollama://` name. With `gpu_layers`, llama.cpp maps the weights too."""
         path = gguf.locate(location)
-        model = cls(location, gguf.read_metadata(path))
+        metadata = gguf.read_metadata(path)
+        model = cls(location, as_served(metadata) if location.startswith(OLLAMA) else metadata)
         if gpu_layers:
-            model._map_weights(path, gpu_layers)
+            model.weights = model._map_weights(path, gpu_layers)
         return model
+
+    def overridden(self, overrides: Overrides) -> "GGUFModel":
+        changes, size = check_overrides(overrides), self.metadata.length("tokenizer.ggml.tokens")
+        for key, value in changes.items():
+            # llama.cpp would pass over it in silence.
+            if TYPES[key] == "uint32" and int(value) >= size:
+                raise UsageError(f"{key} cannot be set to {value}: this vocabulary has ids 0 to {size - 1}.")
+        model = GGUFModel(self.location, self.metadata.changed(changes, {key: TYPES[key] for key in changes}))
+        model.weights = self.weights
+        return model
+
+    def flaw(self) -> Flaw | None:
+        return find_flaw(self.keys, self.vocabulary)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -70,15 +89,12 @@ class GGUFModel(Model):
         content = msgpack.encode([self.keys.scalars, arrays, self.keys.scores().tobytes(), facts])
         return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32])
 
-    def _map_weights(self, path: str, gpu_layers: int) -> None:
+    def _map_weights(self, path: str, gpu_layers: int) -> Llama:
         name = storage.redact(self.location)
-        if storage.is_remote(self.location) and not self.location.startswith("ollama://"):
+        if storage.is_remote(self.location) and not self.location.startswith(OLLAMA):
             raise ModelError(f"{name}: only a URL's header is fetched. For --gpu-layers, download the file first.")
         self.keys.check(self.keys.texts())
         try:
-            llama = Llama.with_weights(path, gpu_layers=gpu_layers)
+            return Llama.with_weights(path, gpu_layers=gpu_layers)
         except LoadError as error:
             raise ModelError(f"{name}: llama.cpp cannot load the weights ({error}). Leave out --gpu-layers.") from None
-        if TokenizerKeys(gguf.read_metadata(path), name).header() != self.keys.header():
-            raise ModelError(f"{name} changed while it was loading. Start again.")
-        self._llama = llama
