@@ -69,6 +69,12 @@ class JobTimeoutError(JobError, TimeoutError):
     """The wait for a result ended. The job goes on."""
 
 
+def flatten(error: TokenmillError) -> tuple[str, str]:
+    """What `revive` needs. A file name that is not UTF-8 reaches a message as lone surrogates, which cannot be sent."""
+    public = next(kind for kind in type(error).__mro__ if kind.__module__ == __name__)
+    return public.__name__, str(error).encode(errors="backslashreplace").decode()
+
+
 def revive(name: str, message: str) -> TokenmillError:
     """Rebuild an error that crossed a process boundary as its class name and message."""
     kind = globals().get(name)

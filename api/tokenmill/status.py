@@ -1,8 +1,12 @@
 """What dispatchers report about jobs and workers. Times are seconds since the epoch."""
 
-from typing import Literal
+import time
+from typing import Literal, Self
 
 from msgspec import Struct
+
+from tokenmill import jobs, storage
+from tokenmill.errors import JobError
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 
@@ -16,7 +20,9 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     out: str | None = None
     # Whether it replaces what is there.
     overwrite: bool = False
-    # What a long job is doing, such as "tokenize" or "shuffle". The counts below are this phase's.
+    # The id of the plan that its first phase belongs to.
+    plan: str | None = None
+    # What a long job is doing, such as "tokenize" or "shuffle". The counts below are this phase's, but for `rejected`.
     phase: str | None = None
     shards_done: int = 0
     # 0 until the job is planned.
@@ -36,9 +42,26 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     waiting: str | None = None
     error: str | None = None
 
+    @classmethod
+    def queued(cls, job_id: str, spec: jobs.Spec) -> Self:
+        out = getattr(spec, "out", None)
+        return cls(
+            id=job_id,
+            kind=spec.kind,
+            model=spec.model,
+            state="queued",
+            out=out and storage.redact(out),
+            overwrite=getattr(spec, "overwrite", False),
+            submitted=time.time(),
+        )
+
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "running")
+
+    def check_retry(self) -> None:
+        if self.state not in ("failed", "cancelled"):
+            raise JobError(f"Job {self.id} is {self.state}. Only a failed or cancelled job can be retried.")
 
 
 class WorkerInfo(Struct, frozen=True, kw_only=True):

@@ -21,6 +21,14 @@ from tools.llama_source import vocabulary
 SPM = vocabulary("llama-spm")
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
+    """A shell starts a background job with SIGINT ignored. Children inherit that, but not a handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.fixture
 def redis(tmp_path_factory):
     """It knows the model "spm", and no worker serves it."""

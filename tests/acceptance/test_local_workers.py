@@ -5,33 +5,27 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support import scripted_job as scripted
+from tests.support.fleet import site_environment
 from tests.support.redis import eventually
+from tests.support.scripted_job import has_ended, tries
 from tokenmill import Client, TokenmillError, gguf, limits, storage
-from tokenmill.errors import (
-    InputError,
-    JobCancelledError,
-    JobError,
-    LimitError,
-    PassingError,
-    UsageError,
-)
+from tokenmill.errors import JobCancelledError, JobError, LimitError, UsageError
 from tokenmill.jobs import MetadataSpec
 from tokenmill_worker.run.local import dispatcher, pool
-from tokenmill_worker.steps import STEPS
 from tools.llama_source import vocabulary
 
 SPM = vocabulary("llama-spm")
 
 
 @pytest.fixture
-def client(monkeypatch):
-    monkeypatch.setitem(STEPS, "export", "tests.support.scripted_job")
-    monkeypatch.setattr(pool, "RETRY_DELAYS", (0.01, 0.02))
+def client(monkeypatch, tmp_path):
+    site_environment(tmp_path / "site", scripted.__name__)
+    monkeypatch.syspath_prepend(tmp_path / "site")
     with Client(workers=2) as client:
         yield client
 
@@ -42,32 +36,8 @@ def tiny(tmp_path):
     return tmp_path / "tiny.gguf"
 
 
-def start(client, folder, shards, script=None):
-    folder.mkdir(exist_ok=True)
-    for name, text in {"shards": shards, **(script or {})}.items():
-        (folder / str(name)).write_text(str(text))
-    return client.export(folder, out=folder, format="raw")
-
-
-def attempts(folder, stage):
-    """The process id of each attempt at a stage."""
-    log = folder / f"{stage}.log"
-    return [int(pid) for pid in log.read_text().split()] if log.exists() else []
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def test_each_shard_runs_once_and_counts_once(client, tmp_path):
-    job = start(client, tmp_path, 20)
-    assert job.result() == {"shards": 20}
-    assert [len(attempts(tmp_path, stage)) for stage in ["begin", *range(20), "finish"]] == [1] * 22
-    status = job.status()
-    assert (status.state, status.shards_done, status.size_done, status.tokens) == ("done", 20, 2000, 200)
+def start(client, folder, tasks, acts=None):
+    return client.submit(scripted.job(SPM, folder, {"a": tasks}, acts))
 
 
 @pytest.mark.parametrize(("shards", "workers"), [(0, 1), (1, 1), (9, 2)])
@@ -77,97 +47,28 @@ def test_no_more_workers_start_than_there_are_shards(client, tmp_path, shards, w
 
 
 def test_more_workers_start_while_the_job_is_planned(client, tmp_path):
-    job = start(client, tmp_path, 9, {"begin": "hold"})
+    job = start(client, tmp_path, 9, {"plan": "hold"})
     eventually(lambda: len(client.fleet().workers) == 2)
     assert job.status().shards_total == 0
 
 
-@pytest.mark.parametrize("stage", ["begin", 1, "finish"])
-def test_a_dead_workers_task_runs_again(client, tmp_path, stage):
-    job = start(client, tmp_path, 3, {stage: "die die"})
-    job.result()
-    assert len(set(attempts(tmp_path, stage))) == 3
-    assert job.status().documents == 3
-
-
-def test_a_task_that_keeps_killing_workers_fails_its_job_and_can_be_retried(client, tmp_path):
-    job = start(client, tmp_path, 3, {1: "die die die"})
-    with pytest.raises(JobError, match=r"3 workers died while running shard 1\. .* signal \d+ \(User defined"):
-        job.result()
-    job.retry()
-    assert job.result() == {"shards": 3}
-
-
-def test_a_small_job_that_kills_workers_fails_alone(client, tmp_path, tiny):
-    held = start(client, tmp_path, 2, {0: "hold " * 3, 1: "hold " * 3})
-    eventually(lambda: attempts(tmp_path, 0) and attempts(tmp_path, 1))
-    before, poison, after = client.submit_many(MetadataSpec(location=str(name)) for name in (tiny, "/poison", tiny))
-    eventually(lambda: poison.status().ended or len(attempts(tmp_path, 0) + attempts(tmp_path, 1)) > 2, "a death")
-    (tmp_path / "release").touch()
-    with pytest.raises(JobError, match="3 workers died while running this metadata job"):
-        poison.result()
-    assert before.result()["general.name"] == after.result()["general.name"] == "tiny"
-    assert held.result() == {"shards": 2}
-
-
-def test_passing_errors_are_retried_but_not_for_ever(client, tmp_path):
-    assert start(client, tmp_path / "a", 1, {0: "stumble stumble"}).result() == {"shards": 1}
-    with pytest.raises(PassingError, match="bucket is busy"):
-        start(client, tmp_path / "b", 1, {0: "stumble stumble stumble"}).result()
-
-
-@pytest.mark.parametrize(("act", "error", "message"), [("fail", InputError, "is bad"), ("crash", JobError, "KeyError")])
-def test_a_failed_shard_stops_the_others(client, tmp_path, act, error, message):
-    job = start(client, tmp_path, 50, {0: "hold", 1: act})
-    with pytest.raises(error, match=message):
-        job.result()
-    assert message in job.status().error
-    eventually(lambda: not any(worker.task for worker in client.fleet().workers))
-    assert not attempts(tmp_path, 2)
-
-
-def test_a_small_job_does_not_wait_for_a_shard(client, tmp_path, tiny):
-    job = start(client, tmp_path, 4, {0: "hold", 1: "hold"})
-    eventually(lambda: job.status().size_done == 80, "the progress of both running shards")
-    assert client.metadata(tiny).result()["general.name"] == "tiny"
-    assert job.status().shards_done == 0
-
-
-def test_jobs_take_turns(client, tmp_path):
-    long = start(client, tmp_path / "long", 100, {0: "hold", 1: "hold", 50: "hang", 51: "hang"})
-    eventually(lambda: long.status().size_done == 80)
-    short = start(client, tmp_path / "short", 3)
-    (tmp_path / "long" / "release").touch()
-    assert short.result(timeout=120) == {"shards": 3}
-    assert not long.status().ended
-
-
-def test_a_timeout_leaves_the_job_running_and_cancel_stops_it(client, tmp_path):
-    job = start(client, tmp_path, 1, {0: "hold"})
-    eventually(lambda: attempts(tmp_path, 0))
-    with pytest.raises(TimeoutError):
-        job.result(timeout=0.01)
-    assert job.status().state == "running"
-    job.cancel()
-    with pytest.raises(JobCancelledError):
-        job.result()
-    eventually(lambda: not any(worker.task for worker in client.fleet().workers))
+def test_a_worker_of_another_model_takes_tasks_that_need_none(client, tmp_path, tiny):
+    client.metadata(tiny).result()
+    [other] = client.fleet().workers
+    client.submit(scripted.job(SPM, tmp_path, {"a": 1, "free": 2})).result()
+    assert other.pid in tries(tmp_path, "free1")
+    assert other.pid not in tries(tmp_path, "plan") + tries(tmp_path, "a0")
 
 
 def test_closing_ends_even_a_stuck_worker(client, tmp_path):
-    job = start(client, tmp_path, 1, {0: "hang"})
-    (pid,) = eventually(lambda: attempts(tmp_path, 0))
+    job = start(client, tmp_path, 1, {"a0": "hang"})
+    (pid,) = eventually(lambda: tries(tmp_path, "a0"))
     client.close()
     assert not psutil.pid_exists(pid)
     with pytest.raises(JobCancelledError, match="client was closed"):
         job.result()
     with pytest.raises(UsageError, match="closed"):
         client.count(["a"], model=SPM)
-
-
-def test_a_frozen_workers_task_runs_again(client, tmp_path):
-    assert start(client, tmp_path, 1, {0: "freeze"}).result() == {"shards": 1}
-    assert not psutil.pid_exists(attempts(tmp_path, 0)[0])
 
 
 def test_a_worker_that_cannot_start_fails_the_job(client, tiny, monkeypatch):
@@ -185,32 +86,30 @@ def test_workers_keep_to_their_clients_roots(client, tiny, tmp_path):
         storage.confine(None)
 
 
-def test_a_dead_nursery_is_replaced(client, tmp_path):
+def test_a_dead_fork_server_is_replaced(client, tmp_path):
     start(client, tmp_path / "a", 1).result()
-    nursery = psutil.Process(attempts(tmp_path / "a", 0)[0]).parent()
-    nursery.kill()
-    eventually(lambda: is_gone(nursery))
-    assert start(client, tmp_path / "b", 1, {0: "die"}).result() == {"shards": 1}
+    server = psutil.Process(tries(tmp_path / "a", "a0")[0]).parent()
+    server.kill()
+    eventually(lambda: has_ended(server))
+    assert start(client, tmp_path / "b", 1, {"a0": "die"}).result() == {"phases": ["a"]}
 
 
 @pytest.mark.parametrize("forks", [False, True], ids=["alone", "with a child that lives on"])
 def test_workers_die_with_a_killed_parent(tmp_path, forks):
-    (tmp_path / "shards").write_text("1")
-    (tmp_path / "0").write_text("hang")
     script = f"""
         import os, sys, tokenmill
-        from tokenmill_worker.steps import STEPS
-        STEPS["export"] = "tests.support.scripted_job"
-        job = tokenmill.Client().export({str(tmp_path)!r}, out="out", format="raw")
+        from {scripted.__name__} import job
+        client = tokenmill.Client()
+        client.submit(job({str(SPM)!r}, {str(tmp_path)!r}, dict(a=1), dict(a0="hang")))
         if {forks}: os.fork()
         sys.stdin.read()
     """
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    env = os.environ | site_environment(tmp_path / "site", scripted.__name__)
     with subprocess.Popen([sys.executable, "-c", textwrap.dedent(script)], stdin=subprocess.PIPE, env=env) as parent:
-        worker = psutil.Process(eventually(lambda: attempts(tmp_path, 0))[0])
-        nursery = worker.parent()
+        worker = psutil.Process(eventually(lambda: tries(tmp_path, "a0"))[0])
+        server = worker.parent()
         os.kill(parent.pid, signal.SIGKILL)
-        eventually(lambda: is_gone(worker) and is_gone(nursery))
+        eventually(lambda: has_ended(worker) and has_ended(server))
 
 
 def test_a_script_needs_no_main_guard_and_no_close(tmp_path):
@@ -234,8 +133,8 @@ def test_workers_of_other_models_make_room(client, tmp_path):
     for number in range(7):
         (tmp_path / f"{number}.gguf").symlink_to(SPM)
         assert client.count(["Hello"], model=tmp_path / f"{number}.gguf") == [2]
-    nursery = psutil.Process(client.fleet().workers[0].pid).parent()
-    eventually(lambda: len(nursery.children()) == pool.MIN_PROCESSES)
+    server = psutil.Process(client.fleet().workers[0].pid).parent()
+    eventually(lambda: len(server.children()) == pool.MIN_PROCESSES)
 
 
 def test_results_that_were_read_do_not_pile_up(client, tiny, monkeypatch):

@@ -1,53 +1,88 @@
-"""A staged job that misbehaves on request, for tests of local workers. It takes the place of the export job.
+"""A stand-in for the dataset step, so that a test can hold, hang or crash a real worker at a known point.
 
-The job's `source` is a folder. A file there that is named after a stage ("begin", "0", "1", ..., "finish") says what
-that stage does, a word for each attempt. A metadata job for a file called "poison" kills its worker.
+A job has phases of given names and sizes. Its tasks are "plan", then "a0", "a1" and so on for a phase "a", then
+"after-a". Each task can be given acts, a word for each try, and logs the process id of each try in the output folder.
+Phases whose names start with "free" need no model. A small job with the document "poison" kills its worker.
 """
 
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenmill.errors import InputError, PassingError
-from tokenmill.jobs import ExportSpec
-from tokenmill_worker.run.local import brood
-from tokenmill_worker.run.runner import Runner
+import psutil
+
+from tokenmill.errors import IncompatibleWorkerError, InputError, PassingError
+from tokenmill.jobs import DatasetSpec
+from tokenmill.storage import progress
+from tokenmill_worker.run.worker import Worker
 from tokenmill_worker.steps import STEPS, Context, Counts, Phase
 
-
-def advance(spec: ExportSpec, finished: Phase | None, context: Context) -> Phase | dict[str, Any]:
-    return finish(spec, finished.state, context) if finished else begin(spec, context)
+COUNTS = Counts(size=100, documents=1, tokens=10)
 
 
-def begin(spec: ExportSpec, context: Context) -> Phase:
-    shards = int(Path(spec.source, "shards").read_text())
-    context.expect(shards)
-    _act(spec, "begin", context)
-    return Phase(name="tokenize", key="plan", tasks=shards, size=100 * shards, state={"shards": shards})
+def job(
+    model: object, out: Path | str, phases: Mapping[str, int], acts: Mapping[str, str] | None = None, **options: Any
+) -> DatasetSpec:
+    """`done` in the options lists the first phase's tasks that an earlier run finished."""
+    script = {"phases": list(phases.items()), "acts": acts or {}, "done": options.pop("done", [])}
+    return DatasetSpec(model=str(model), inputs=("/in",), out=str(out), template_vars=script, **options)
 
 
-def run(spec: ExportSpec, phase: Phase, index: int, context: Context) -> Counts:
-    _act(spec, str(index), context)
-    return Counts(size=100, documents=1, tokens=10)
+def tries(out: Path, task: str) -> list[int]:
+    log = out / f"{task}.log"
+    return [int(pid) for pid in log.read_text().split()] if log.exists() else []
 
 
-def finish(spec: ExportSpec, state: dict[str, Any], context: Context) -> dict[str, Any]:
-    _act(spec, "finish", context)
-    return state
+def release(out: Path) -> None:
+    (out / "released").touch()
 
 
-def _act(spec: ExportSpec, stage: str, context: Context) -> None:
-    folder = Path(spec.source)
-    with (folder / f"{stage}.log").open("a") as log:
+def has_ended(process: psutil.Process) -> bool:
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def advance(spec: DatasetSpec, finished: Phase | None, context: Context) -> Phase | dict[str, Any]:
+    passed = [*finished.state["passed"], finished.name] if finished else []
+    coming = spec.template_vars["phases"][len(passed) :]
+    if not finished:
+        Path(str(spec.out)).mkdir(exist_ok=True)
+        context.expect(coming[0][1] if coming else 0)
+    _act(spec, f"after-{finished.name}" if finished else "plan", context)
+    if not coming:
+        return {"phases": passed}
+    name, tasks = coming[0]
+    done = [] if finished else spec.template_vars["done"]
+    return Phase(
+        name=name,
+        key=f"key-{name}",
+        tasks=tasks,
+        needs="nothing" if name.startswith("free") else "vocabulary",
+        state={"passed": passed},
+        size=tasks * COUNTS.size,
+        max_rejects=None if finished else spec.max_rejects,
+        done=done,
+        totals=sum([COUNTS] * len(done), Counts()),
+    )
+
+
+def run(spec: DatasetSpec, phase: Phase, index: int, context: Context) -> Counts:
+    return COUNTS + Counts(rejected=int(_act(spec, f"{phase.name}{index}", context) == "reject"))
+
+
+def _act(spec: DatasetSpec, task: str, context: Context) -> str:
+    out = Path(str(spec.out))
+    acts = spec.template_vars["acts"].get(task, "").split()[len(tries(out, task)) :]
+    with (out / f"{task}.log").open("a") as log:
         log.write(f"{os.getpid()}\n")
-    attempt = len((folder / f"{stage}.log").read_text().split()) - 1
-    script = (folder / stage).read_text().split() if (folder / stage).exists() else []
-    match script[attempt] if attempt < len(script) else "work":
+    match act := acts[0] if acts else "work":
         case "die":
-            os.kill(os.getpid(), signal.SIGUSR1)
+            os.kill(os.getpid(), signal.SIGKILL)
         case "freeze":
             os.kill(os.getpid(), signal.SIGSTOP)
         case "stumble":
@@ -56,21 +91,26 @@ def _act(spec: ExportSpec, stage: str, context: Context) -> None:
             raise InputError("The input is bad.")
         case "crash":
             raise KeyError("a bug")
-        case "hold":
-            while not (folder / "release").exists():
-                context.tick(Counts(size=40))
+        case "new-only" if os.environ.get("OLD_RELEASE"):
+            raise IncompatibleWorkerError("This worker writes other bytes.")
+        case "hold" | "upload":
+            while not (out / "released").exists():
+                context.tick(Counts(size=40)) if act == "hold" else progress.report()
                 time.sleep(0.01)
         case "hang":
             time.sleep(600)
+        case "spin":
+            while True:
+                os.getpid()
+    return act
 
 
-def _run_small_or_die(runner: Runner, specs: Sequence[Any], run_small: Any = Runner.run_small) -> Any:
-    if any(str(getattr(spec, "location", "")).endswith("poison") for spec in specs):
-        os.kill(os.getpid(), signal.SIGUSR1)
-    return run_small(runner, specs)
+def _run_small_or_die(worker: Worker, payloads: Sequence[Any], run_small: Any = Worker.run_small) -> Any:
+    if any(b'"poison"' in payload for payload in payloads):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return run_small(worker, payloads)
 
 
-# A nursery imports the module of a worker's first task, so this reaches every worker that it forks afterwards.
-STEPS["export"] = __name__
-brood.FROZEN_SECONDS = 0.5
-Runner.run_small = _run_small_or_die
+def install() -> None:
+    STEPS["dataset"] = __name__
+    Worker.run_small = _run_small_or_die  # type: ignore[method-assign,assignment]

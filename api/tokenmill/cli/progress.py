@@ -96,27 +96,28 @@ def _briefly(request: Callable[[], None]) -> bool:
 
 def describe(status: "JobStatus", rate: float = 0) -> str:
     """How far a job has come, the most useful facts first. `rate` is in bytes a second."""
-    if not status.shards_total:
+    if status.phase is None:
         return status.state if status.ended or status.state == "queued" else "planning"
-    facts = [f"{_share(status):4.0%}"]
+    facts = [status.phase, f"{_share(status):4.0%}"]
     if status.size_total:
         facts.append(f"{format_size(status.size_done)} of {format_size(status.size_total)}")
     if status.shards_done == status.shards_total and not status.ended:
         facts.append("finishing")
-    elif rate > 0:
+    elif rate > 0 and status.size_total:
         left = max(status.size_total - status.size_done, 0) / rate
         facts += [f"{format_size(rate)}/s", f"{format_duration(left)} left"]
     if status.rejected:
         facts.append(f"{status.rejected:,} rejected")
     if status.tokens:
         facts.append(f"{status.tokens:,} tokens")
-    return "  ".join([*facts, f"{status.shards_done:,}/{status.shards_total:,} shards"])
+    unit = "shards" if status.phase == "tokenize" else "tasks"
+    return "  ".join([*facts, f"{status.shards_done:,}/{status.shards_total:,} {unit}"])
 
 
 def _share(status: "JobStatus") -> float:
     if status.size_total:
         return min(status.size_done / status.size_total, 1)
-    return status.shards_done / max(status.shards_total, 1)
+    return status.shards_done / status.shards_total if status.shards_total else float(status.phase is not None)
 
 
 class _Display:
@@ -125,7 +126,8 @@ class _Display:
         self._drawn = False
         self._waiting: str | None = None
         self._next_line = time.monotonic() + 2
-        # (time, bytes done) of the last half minute, by this machine's clock.
+        # (time, bytes done) of the last half minute of this phase, by this machine's clock.
+        self._phase: str | None = None
         self._samples: list[tuple[float, int]] = []
 
     def show(self, status: "JobStatus") -> None:
@@ -146,7 +148,7 @@ class _Display:
             self._drawn = True
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + LINE_SECONDS
-            note(line.lstrip())
+            note(line)
 
     def clear(self) -> None:
         if self._drawn:
@@ -154,8 +156,8 @@ class _Display:
             self._drawn = False
 
     def _rate(self, status: "JobStatus") -> float:
-        if not status.shards_total:
-            return 0
+        if status.phase != self._phase:
+            self._phase, self._samples = status.phase, []
         now = time.monotonic()
         self._samples = [sample for sample in self._samples if now - sample[0] < 30] + [(now, status.size_done)]
         then, size = self._samples[0]

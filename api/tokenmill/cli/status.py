@@ -1,6 +1,7 @@
 """`tokenmill status`."""
 
 import argparse
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -41,8 +42,10 @@ def _print_job(job: "JobStatus") -> None:
         "kind": job.kind,
         "model": job.model,
         "out": job.out,
+        "overwrite": job.overwrite and "yes",
+        "submitted": _moment(job.submitted),
         "state": job.state,
-        "progress": job.shards_total and describe(job).lstrip(),
+        "progress": job.phase and describe(job),
         "documents": job.documents and f"{job.documents:,}",
         "took": job.started and job.finished and format_duration(job.finished - job.started),
         "waiting": job.waiting,
@@ -62,14 +65,17 @@ def _print_fleet(fleet: "FleetStatus") -> None:
         for one in fleet.workers
     ]
     jobs = [
-        (job.id, job.kind, job.model, job.state, describe(job) if job.shards_total else "", job.error or job.waiting)
+        (
+            *(job.id, _moment(job.submitted), job.kind, job.model, job.out),
+            *(job.state, job.phase and describe(job), job.error or job.waiting),
+        )
         for job in fleet.jobs
     ]
     _print_section("MODEL,WORKERS,SMALL JOBS,TASKS", models, "No model is known. Start `tokenmill worker`.")
     print()
     _print_section("HOST,PID,VERSION,MODEL,ENGINE,GPU,CORES,TASK,NOTE", workers, "No worker is running.")
     print()
-    _print_section("JOB,KIND,MODEL,STATE,PROGRESS,NOTE", jobs, "No long job has run lately.")
+    _print_section("JOB,SUBMITTED,KIND,MODEL,OUT,STATE,PROGRESS,NOTE", jobs, "No long job has run lately.")
 
 
 def _print_section(header: str, rows: Sequence[Sequence[object]], empty: str) -> None:
@@ -77,6 +83,10 @@ def _print_section(header: str, rows: Sequence[Sequence[object]], empty: str) ->
         print_table([header.split(","), *(["-" if cell in (None, "") else cell for cell in row] for row in rows)])
     else:
         print(empty)
+
+
+def _moment(seconds: float | None) -> str | None:
+    return None if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def _ranges(cores: tuple[int, ...]) -> str:

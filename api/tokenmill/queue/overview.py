@@ -88,6 +88,7 @@ def _read_status(reply: bytes) -> JobStatus:
         model=model,
         state=state,
         out=job.get("out"),
+        phase="tokenize" if counts["shards_total"] else None,
         size_done=int(job.get("size", 0)),
         started=records.read_stamp(job.get("started_at")),
         finished=records.read_stamp(job.get("ended_at")),

@@ -24,7 +24,7 @@ JOB_OVERHEAD = 2000
 class LocalDispatcher:
     def __init__(self, workers: int | None = None, *, may_fork: Callable[[], bool] = lambda: False) -> None:
         self._lock = threading.Condition()
-        self._pool = Pool(workers or usable_cores(), self._lock, self._on_end, may_fork)
+        self._pool = Pool(workers or usable_cores(), self._lock, may_fork)
         self._jobs: dict[str, LocalJob] = {}
         # When each ended job expires, soonest first.
         self._unread: OrderedDict[str, float] = OrderedDict()
@@ -36,7 +36,7 @@ class LocalDispatcher:
         return self.submit_many([spec])[0]
 
     def submit_many(self, specs: Sequence[jobs.Spec]) -> list[str]:
-        new = [LocalJob(os.urandom(8).hex(), spec) for spec in specs]
+        new = [LocalJob(os.urandom(8).hex(), spec, self._on_end) for spec in specs]
         with self._lock:
             self._expire()
             if sum(map(len, self._pool.small.values())) + len(new) > limits.MAX_QUEUED_JOBS:
@@ -46,8 +46,7 @@ class LocalDispatcher:
 
     def status(self, job_id: str) -> JobStatus:
         with self._lock:
-            job = self._find(job_id)
-            return job.status([worker.step for worker in self._pool.workers if worker.step and worker.step.job is job])
+            return self._find(job_id).status()
 
     def wait(self, job_ids: Collection[str], timeout: float) -> set[str]:
         def ended() -> set[str]:
@@ -61,7 +60,7 @@ class LocalDispatcher:
             job = self._find(job_id)
             if not self._lock.wait_for(lambda: job.ended, timeout and min(timeout, threading.TIMEOUT_MAX)):
                 raise JobTimeoutError(f"Job {job_id} has not ended in time. It goes on.")
-            if not job.staged and job_id in self._unread:
+            if not job.is_long and job_id in self._unread:
                 del self._unread[job_id]
                 self._read[job_id] = time.monotonic() + READ_SECONDS
                 self._read_size += _weight(job)
@@ -71,20 +70,20 @@ class LocalDispatcher:
 
     def forget(self, job_id: str) -> None:
         with self._lock:
-            if job_id in self._jobs:
+            if job_id in self._jobs and not self._jobs[job_id].is_long:
                 self.cancel(job_id)
                 self._drop(job_id)
 
     def cancel(self, job_id: str) -> None:
         with self._lock:
-            self._pool.end(self._find(job_id), "cancelled", JobCancelledError(f"Job {job_id} was cancelled."))
+            self._find(job_id).finish(JobCancelledError(f"Job {job_id} was cancelled."))
+            self._pool.schedule()
 
     def retry(self, job_id: str) -> None:
         with self._lock:
             job = self._find(job_id)
-            if job.state not in ("failed", "cancelled"):
-                raise JobError(f"Job {job_id} is {job.state}. Only a failed or cancelled job can be retried.")
-            again = LocalJob(job_id, jobs.decode(job.payload))
+            job.status().check_retry()
+            again = LocalJob(job_id, jobs.decode(job.payload), self._on_end)
             self._drop(job_id)
             self._queue([again])
 
@@ -97,23 +96,21 @@ class LocalDispatcher:
                     pid=worker.pid,
                     version=__version__,
                     model=worker.key[0],
-                    task=f"{worker.step.job.id}: {worker.step}" if worker.step else None,
+                    task=f"{worker.ticket.job.id}: {worker.ticket}" if worker.ticket else None,
                 )
                 for worker in self._pool.workers
                 if worker.pid
             ]
-            staged = [self.status(job.id) for job in self._jobs.values() if job.staged]
+            long = [job for job in self._jobs.values() if job.is_long]
             queues = [
                 QueueInfo(
                     model=model,
                     small=sum(len(queue) for key, queue in self._pool.small.items() if key[0] == model),
-                    tasks=sum(
-                        job.shards_total - job.shards_done + 1 for job in staged if job.model == model and not job.ended
-                    ),
+                    tasks=sum(job.tasks_left for job in long if job.key[0] == model),
                 )
                 for model in dict.fromkeys(worker.key[0] for worker in self._pool.workers)
             ]
-        return FleetStatus(models=[], workers=workers, queues=queues, jobs=staged)
+            return FleetStatus(models=[], workers=workers, queues=queues, jobs=[job.status() for job in long])
 
     def models(self) -> list[str]:
         return []
@@ -122,15 +119,14 @@ class LocalDispatcher:
         with self._lock:
             self._closed = True
             for job in list(self._jobs.values()):
-                if not job.ended:
-                    message = f"Job {job.id} was stopped, since its client was closed. Get results before closing."
-                    self._pool.end(job, "cancelled", JobCancelledError(message))
+                message = f"Job {job.id} was stopped, since its client was closed. Get results before closing."
+                job.finish(JobCancelledError(message))
             for worker in self._pool.workers:
                 worker.retire()
             self._pool.workers.clear()
-            nursery, self._pool.nursery = self._pool.nursery, None
-        if nursery:
-            nursery.close()
+            server, self._pool.server = self._pool.server, None
+        if server:
+            server.close()
 
     def _queue(self, new: list[LocalJob]) -> None:
         if self._closed:

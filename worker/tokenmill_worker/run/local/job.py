@@ -1,16 +1,18 @@
-"""How far a local job has come, and which of its tasks can run. The dispatcher's lock guards all of it."""
+"""A local job, and the ledger of a long one. The dispatcher's lock guards all of it."""
 
-import math
 import os
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from tokenmill import jobs, storage
-from tokenmill.errors import TokenmillError
-from tokenmill.status import JobStatus, State
-from tokenmill_worker.run.local.messages import Planned, ShardDone, Step
-from tokenmill_worker.steps import STEPS, Counts, Phase
+from msgspec.structs import replace
+
+from tokenmill import jobs
+from tokenmill.errors import JobCancelledError, TokenmillError
+from tokenmill.status import JobStatus
+from tokenmill_worker.run.phases import Task
+from tokenmill_worker.steps import STEPS, Counts
 
 # A model's location, and its file's version: one that is converted again must not get the old file's worker.
 ModelKey = tuple[str | None, tuple[int, int, int] | None]
@@ -24,102 +26,103 @@ def model_key(location: str | None) -> ModelKey:
     return location, None
 
 
-class Task:
-    """A small job, or one step of a staged job."""
+class Ticket:
+    """What waits for a worker or runs on one: a small job, or a `task` of a long job."""
 
-    def __init__(self, job: "LocalJob", step: Step | None = None) -> None:
+    def __init__(self, job: "LocalJob", task: Task | None = None) -> None:
         self.job = job
-        self.step = step
+        self.task = task
+        self.attempts = 0
         self.progress = Counts()
-        self.deaths = 0
-        self.passing_errors = 0
 
     def __str__(self) -> str:
-        if self.step is None:
-            return f"this {self.job.kind} job"
-        return {"begin": "the planning step", "shard": f"shard {self.step.index}", "finish": "the final step"}[
-            self.step.stage
-        ]
+        return str(self.task or f"this {self.job.kind} job")
+
+    @property
+    def is_wanted(self) -> bool:
+        return self in self.job.taken if self.task else not self.job.ended
 
 
 class LocalJob:
     """One run of a job. A retry makes another, so that late answers to this one change nothing."""
 
-    def __init__(self, job_id: str, spec: jobs.Spec) -> None:
+    def __init__(self, job_id: str, spec: jobs.Spec, on_end: Callable[["LocalJob"], None]) -> None:
         self.id = job_id
         self.kind = spec.kind
-        self.staged = spec.kind in STEPS
+        self.is_long = spec.kind in STEPS
         self.key = model_key(spec.model)
-        self.out = storage.redact(spec.out) if isinstance(spec, jobs.LongSpec) and spec.out else None
         self.payload = jobs.encode(spec)
-        self.state: State = "queued"
         self.outcome: bytes | TokenmillError = b""
-        self.started: float | None = None
-        self.finished: float | None = None
-        self.ready = deque([Task(self, Step(self.payload, "begin"))] if self.staged else [])
-        self._max_rejects: float = getattr(spec, "max_rejects", math.inf)
-        self._work = Phase(name="", key="", tasks=0)
-        self._unstarted: deque[int] = deque()
-        self._shards_done = 0
+        # The tasks that were handed out and are not done, and those of them that wait for another worker.
+        self.taken: set[Ticket] = set()
+        self.returned: deque[Ticket] = deque()
+        self._first = Task(self.payload)
+        self._indexes = deque([self._first.index] if self.is_long else [])
         self._totals = Counts()
-        self._finishing = False
+        self._status = JobStatus.queued(job_id, spec)
+        self._on_end = on_end
 
     @property
     def ended(self) -> bool:
-        return self.finished is not None
+        return self._status.finished is not None
 
-    def has_step(self) -> bool:
-        return bool(self.ready or self._unstarted)
+    @property
+    def tasks_left(self) -> int:
+        return len(self.taken) + len(self._indexes)
 
-    def take_step(self) -> Task:
-        if self.ready:
-            return self.ready.popleft()
-        return Task(self, Step(self.payload, "shard", self._work.state, self._unstarted.popleft()))
+    def next_task(self) -> Task | None:
+        return self._first if self.returned or self._indexes else None
+
+    def take(self) -> Ticket:
+        if self.returned:
+            return self.returned.popleft()
+        self.taken.add(ticket := Ticket(self, replace(self._first, index=self._indexes.popleft())))
+        return ticket
 
     def start(self) -> None:
-        if self.state == "queued":
-            self.state, self.started = "running", time.time()
+        if self._status.state == "queued":
+            self._status = replace(self._status, state="running", started=time.time())
 
-    def advance(self, outcome: Planned | ShardDone) -> None:
-        if isinstance(outcome, Planned):
-            self._work = outcome.work
-            done = set(self._work.done)
-            self._unstarted.extend(index for index in range(self._work.tasks) if index not in done)
-            self._shards_done, self._totals = len(done), self._work.totals
+    def say_why(self, waiting: str | None) -> None:
+        self._status = replace(self._status, waiting=waiting)
+
+    def count(self, task: Task, counts: Counts) -> tuple[int, int]:
+        self._totals += counts
+        self._status = replace(self._status, shards_done=self._status.shards_done + 1)
+        return self._status.shards_done, self._totals.rejected
+
+    def replace_tasks(self, first: Task, indexes: Sequence[int], *, done: int | None = None) -> None:
+        self._first, self._indexes, self.taken, self.returned = first, deque(indexes), set(), deque()
+        if first.phase and done is not None:
+            self._totals = first.phase.totals + Counts(rejected=self._totals.rejected)
+            self._status = replace(
+                self._status,
+                plan=self._status.plan or first.phase.key,
+                phase=first.phase.name,
+                shards_done=done,
+                shards_total=first.phase.tasks,
+                size_total=first.phase.size,
+                size_resumed=first.phase.totals.size,
+            )
+
+    def finish(self, result: bytes | TokenmillError) -> None:
+        if self.ended:
+            return
+        self.outcome, self._status = result, replace(self._status, finished=time.time(), waiting=None)
+        if isinstance(result, bytes):
+            self.payload, self._status = b"", replace(self._status, state="done")
         else:
-            self._shards_done += 1
-            self._totals += outcome.counts
-        due = self._shards_done == self._work.tasks or self._totals.rejected > self._max_rejects
-        if due and not self._finishing:
-            self._finishing = True
-            self._unstarted.clear()
-            self.ready.append(Task(self, Step(self.payload, "finish", self._work.state)))
+            state = "cancelled" if isinstance(result, JobCancelledError) else "failed"
+            self._status = replace(self._status, state=state, error=str(result))
+        self.replace_tasks(Task(b""), [])
+        self._on_end(self)
 
-    def end(self, state: State, outcome: bytes | TokenmillError) -> None:
-        self.state, self.outcome, self.finished = state, outcome, time.time()
-        self.ready.clear()
-        self._unstarted.clear()
-        if state == "done":
-            self.payload = b""
-
-    def status(self, running: list[Task]) -> JobStatus:
-        shards = (task.progress for task in running if task.step and task.step.stage == "shard")
-        counts = sum(shards, self._totals)
-        return JobStatus(
-            id=self.id,
-            kind=self.kind,
-            model=self.key[0],
-            state=self.state,
-            out=self.out,
-            shards_done=self._shards_done,
-            shards_total=self._work.tasks,
+    def status(self) -> JobStatus:
+        counts = sum((ticket.progress for ticket in self.taken), self._totals)
+        return replace(
+            self._status,
             size_done=counts.size,
-            size_total=self._work.size,
-            size_resumed=self._work.totals.size,
             documents=counts.documents,
             tokens=counts.tokens,
             rejected=counts.rejected,
-            started=self.started,
-            finished=self.finished,
-            error=str(self.outcome) if self.state == "failed" else None,
         )

@@ -5,77 +5,55 @@ from collections import deque
 from collections.abc import Callable
 
 from tokenmill import limits, storage
-from tokenmill.errors import JobError, PassingError, TokenmillError, revive
-from tokenmill.status import State
-from tokenmill_worker.run.local.job import LocalJob, ModelKey, Task
-from tokenmill_worker.run.local.messages import (
-    Answers,
-    Expect,
-    Failure,
-    Finished,
-    Progress,
-    Reply,
-    SmallBatch,
-    Stop,
-)
-from tokenmill_worker.run.local.nursery import Nursery, Spawn
+from tokenmill.errors import JobError, TokenmillError
+from tokenmill_worker.run import phases
+from tokenmill_worker.run.channel import Heartbeat
+from tokenmill_worker.run.local.forkserver import ForkServer, Spawn
+from tokenmill_worker.run.local.job import LocalJob, ModelKey, Ticket
+from tokenmill_worker.run.local.messages import Answers, Expect, Failed, Reply, Run, SmallBatch, Stop
 from tokenmill_worker.run.local.process import WorkerProcess
+from tokenmill_worker.run.policy import Policy, WorkerLostError
 from tokenmill_worker.steps import STEPS, Counts
 
-MAX_DEATHS = 3
-RETRY_DELAYS = (0.5, 1, 2, 4, 8, 16)
+POLICY = Policy()
 # Even a pool of one keeps a few processes, so that a script that goes back and forth between models loads each once.
 MIN_PROCESSES = 4
 
 
 class Pool:
-    """Callers hold `lock`. At most `size` steps run at once, and a model has at most `size` workers."""
+    """Callers hold `lock`. At most `size` tasks run at once, and a model has at most `size` workers."""
 
-    def __init__(
-        self, size: int, lock: threading.Condition, on_end: Callable[[LocalJob], None], may_fork: Callable[[], bool]
-    ) -> None:
+    def __init__(self, size: int, lock: threading.Condition, may_fork: Callable[[], bool]) -> None:
         self.workers: list[WorkerProcess] = []
-        self.small: dict[ModelKey, deque[Task]] = {}
-        self.staged: list[LocalJob] = []
-        self.nursery: Nursery | None = None
+        self.small: dict[ModelKey, deque[Ticket]] = {}
+        self.server: ForkServer | None = None
+        self._long: list[LocalJob] = []
         self._size = size
         self._lock = lock
-        self._on_end = on_end
         self._may_fork = may_fork
 
     def add(self, job: LocalJob) -> None:
-        if job.staged:
-            self.staged.insert(0, job)
+        if job.is_long:
+            self._long.insert(0, job)
         else:
-            self.small.setdefault(job.key, deque()).append(Task(job))
-
-    def end(self, job: LocalJob, state: State, outcome: bytes | TokenmillError) -> None:
-        if job.ended:
-            return
-        job.end(state, outcome)
-        if job.staged:
-            self.staged.remove(job)
-            for worker in self.workers:
-                if worker.step and worker.step.job is job:
-                    worker.send(Stop())
-        self._on_end(job)
+            self.small.setdefault(job.key, deque()).append(Ticket(job))
 
     def schedule(self) -> None:
+        """Call after every change to a job."""
+        self._long = [job for job in self._long if not job.ended]
+        for worker in self.workers:
+            if worker.ticket and not worker.ticket.is_wanted:
+                worker.send(Stop())
         try:
-            self._schedule()
+            for key, queue in list(self.small.items()):
+                self._schedule_small(key, queue)
+            while sum(worker.ticket is not None for worker in self.workers) < self._size and self._schedule_task():
+                pass
         except OSError as error:
-            for job in [*self.staged, *(task.job for queue in self.small.values() for task in queue)]:
-                self.end(job, "failed", JobError(f"A local worker cannot be started: {error}."))
+            for job in [*self._long, *(ticket.job for queue in self.small.values() for ticket in queue)]:
+                job.finish(JobError(f"A local worker cannot be started: {error}."))
 
-    def _schedule(self) -> None:
-        for key, queue in list(self.small.items()):
-            self._schedule_small(key, queue)
-            if not queue:
-                del self.small[key]
-        while sum(worker.step is not None for worker in self.workers) < self._size and self._schedule_step():
-            pass
-
-    def _schedule_small(self, key: ModelKey, queue: deque[Task]) -> None:
+    def _schedule_small(self, key: ModelKey, queue: deque[Ticket]) -> None:
         while queue:
             if queue[0].job.ended:
                 queue.popleft()
@@ -84,38 +62,36 @@ class Pool:
             if worker is None:
                 return
             worker.batch = _take_batch(queue)
-            worker.send(SmallBatch([task.job.payload for task in worker.batch]))
+            worker.send(SmallBatch([ticket.job.payload for ticket in worker.batch]))
+        del self.small[key]
 
-    def _worker_for_small(self, key: ModelKey, queue: deque[Task]) -> WorkerProcess | None:
+    def _worker_for_small(self, key: ModelKey, queue: deque[Ticket]) -> WorkerProcess | None:
         peers = self._workers_of(key)
-        # A task that was on a worker when it died runs alone from then on, so that only the guilty one fails.
-        free = [
-            worker
-            for worker in peers
-            if worker.idle or (worker.step and not (worker.batch or worker.step.deaths or queue[0].deaths))
-        ]
+        # A job that was on a worker when it died runs alone from then on, so that only the guilty one fails.
+        free = [worker for worker in peers if worker.idle or not (worker.batch or queue[0].attempts)]
         if free:
             return min(free, key=lambda worker: not worker.idle)
         if not peers or (len(peers) < self._size and _holds_a_full_batch(queue)):
             return self._start(key, "tokenmill_worker.run.small")
         return None
 
-    def _schedule_step(self) -> bool:
-        for job in self.staged:
-            if not job.has_step():
+    def _schedule_task(self) -> bool:
+        for job in self._long:
+            if (task := job.next_task()) is None:
                 continue
             peers = self._workers_of(job.key)
-            worker = next((worker for worker in peers if worker.idle), None)
+            able = peers if task.needs_model and job.key[0] else peers + self.workers
+            worker = next((worker for worker in able if worker.idle), None)
             if worker is None and len(peers) >= self._size:
                 continue
             worker = worker or self._start(job.key, STEPS[job.kind])
-            worker.step = task = job.take_step()
-            assert task.step
-            worker.send(task.step)
+            worker.ticket = job.take()
+            assert worker.ticket.task
+            worker.send(Run(worker.ticket.task))
             job.start()
             # To the back of the line, so that jobs take turns.
-            self.staged.remove(job)
-            self.staged.append(job)
+            self._long.remove(job)
+            self._long.append(job)
             return True
         return False
 
@@ -127,56 +103,43 @@ class Pool:
         if spare and len(self.workers) >= max(self._size, MIN_PROCESSES):
             self.workers.remove(spare)
             spare.retire()
-        if self.nursery and not self.nursery.is_alive():
-            self.nursery.close()
-            self.nursery = None
-        self.nursery = self.nursery or Nursery(fork=self._may_fork())
-        spawn = Spawn(key[0], module, warm, storage.current_roots())
-        worker = WorkerProcess(key, self.nursery, spawn, self._on_reply, self._on_exit)
+        if self.server and not self.server.is_alive():
+            self.server.close()
+            self.server = None
+        server = self.server = self.server or ForkServer(fork=self._may_fork())
+        worker, spawn = WorkerProcess(key), Spawn(key[0], module, warm, storage.current_roots())
         self.workers.append(worker)
+        threading.Thread(
+            target=lambda: self._on_exit(worker, worker.run(server, spawn, POLICY, self._on_reply)), daemon=True
+        ).start()
         return worker
 
     def _on_reply(self, worker: WorkerProcess, reply: Reply) -> None:
         with self._lock:
+            ticket = worker.ticket
             if isinstance(reply, Answers):
                 batch, worker.batch = worker.batch, []
-                for task, outcome in zip(batch, reply.outcomes, strict=True):
-                    if isinstance(outcome, Failure):
-                        self._on_failure(task, outcome)
+                for small, outcome in zip(batch, reply.outcomes, strict=True):
+                    if isinstance(outcome, Failed):
+                        self._try_again(small, outcome.error)
                     else:
-                        self.end(task.job, "done", outcome)
-            elif worker.step:
-                self._on_step_reply(worker, worker.step, reply)
-            self.schedule()
-
-    def _on_step_reply(self, worker: WorkerProcess, task: Task, reply: Reply) -> None:
-        job = task.job
-        if isinstance(reply, Progress):
-            task.progress = reply.counts
-        elif isinstance(reply, Expect):
-            while not job.ended and len(self._workers_of(job.key)) < min(reply.shards, self._size):
-                self._start(job.key, STEPS[job.kind], warm=True)
-        else:
-            worker.step = None
-            if isinstance(reply, Failure):
-                self._on_failure(task, reply)
-            elif isinstance(reply, Finished):
-                self.end(job, "done", reply.result)
-            elif not job.ended and not isinstance(reply, Answers):
-                job.advance(reply)
-
-    def _on_failure(self, task: Task, failure: Failure) -> None:
-        error = revive(failure.name, failure.message)
-        if not isinstance(error, PassingError) or task.passing_errors == len(RETRY_DELAYS):
-            return self.end(task.job, "failed", error)
-        timer = threading.Timer(RETRY_DELAYS[task.passing_errors], self._after_delay, [task])
-        task.passing_errors += 1
-        timer.daemon = True
-        timer.start()
-
-    def _after_delay(self, task: Task) -> None:
-        with self._lock:
-            self._requeue(task)
+                        small.job.finish(outcome)
+            elif ticket is None or ticket.task is None:
+                return
+            elif isinstance(reply, Heartbeat):
+                ticket.progress = reply.counts
+            elif isinstance(reply, Expect):
+                job = ticket.job
+                while ticket.is_wanted and len(self._workers_of(job.key)) < min(reply.tasks, self._size):
+                    self._start(job.key, STEPS[job.kind], warm=True)
+            else:
+                worker.ticket = None
+                if isinstance(reply, Failed):
+                    self._try_again(ticket, reply.error)
+                elif ticket.is_wanted:
+                    ticket.job.taken.remove(ticket)
+                    ticket.job.say_why(None)
+                    phases.record(ticket.job, ticket.task, reply.outcome)
             self.schedule()
 
     def _on_exit(self, worker: WorkerProcess, fate: str) -> None:
@@ -184,37 +147,53 @@ class Pool:
             if worker not in self.workers:
                 return
             self.workers.remove(worker)
-            for task in reversed([worker.step, *worker.batch] if worker.step else worker.batch):
-                task.deaths += 1
-                if task.deaths < MAX_DEATHS:
-                    self._requeue(task)
-                else:
-                    message = f"{MAX_DEATHS} workers died while running {task}. The last one {fate}."
-                    self.end(task.job, "failed", JobError(message))
+            # A worker that holds small jobs beside a task was running those, between two of the task's batches.
+            if worker.ticket and worker.batch:
+                self._requeue(worker.ticket)
+            for ticket in reversed(worker.batch or ([worker.ticket] if worker.ticket else [])):
+                self._try_again(ticket, WorkerLostError(fate))
             self.schedule()
 
-    def _requeue(self, task: Task) -> None:
-        if not task.job.ended:
-            task.progress = Counts()
-            (task.job.ready if task.step else self.small.setdefault(task.job.key, deque())).appendleft(task)
+    def _try_again(self, ticket: Ticket, error: TokenmillError) -> None:
+        if not ticket.is_wanted:
+            return
+        ticket.attempts += 1
+        verdict = POLICY.judge(str(ticket), ticket.attempts, error)
+        if isinstance(verdict, TokenmillError):
+            ticket.job.finish(verdict)
+        elif verdict:
+            ticket.job.say_why(f"trying again after: {error}")
+            timer = threading.Timer(verdict, self._after_delay, [ticket])
+            timer.daemon = True
+            timer.start()
+        else:
+            self._requeue(ticket)
+
+    def _after_delay(self, ticket: Ticket) -> None:
+        with self._lock:
+            self._requeue(ticket)
+            self.schedule()
+
+    def _requeue(self, ticket: Ticket) -> None:
+        if ticket.is_wanted:
+            ticket.progress = Counts()
+            (ticket.job.returned if ticket.task else self.small.setdefault(ticket.job.key, deque())).appendleft(ticket)
 
 
-def _take_batch(queue: deque[Task]) -> list[Task]:
+def _take_batch(queue: deque[Ticket]) -> list[Ticket]:
     batch = [queue.popleft()]
     size = len(batch[0].job.payload)
     while queue and len(batch) < limits.BATCH_JOBS and size < limits.BATCH_SIZE:
-        if batch[0].deaths or queue[0].deaths:
+        if batch[0].attempts or queue[0].attempts:
             break
-        task = queue.popleft()
-        if not task.job.ended:
-            batch.append(task)
-            size += len(task.job.payload)
-    for task in batch:
-        task.job.start()
+        ticket = queue.popleft()
+        if not ticket.job.ended:
+            batch.append(ticket)
+            size += len(ticket.job.payload)
+    for ticket in batch:
+        ticket.job.start()
     return batch
 
 
-def _holds_a_full_batch(queue: deque[Task]) -> bool:
-    if len(queue) >= limits.BATCH_JOBS:
-        return True
-    return sum(len(task.job.payload) for task in queue) >= limits.BATCH_SIZE
+def _holds_a_full_batch(queue: deque[Ticket]) -> bool:
+    return len(queue) >= limits.BATCH_JOBS or sum(len(ticket.job.payload) for ticket in queue) >= limits.BATCH_SIZE

@@ -1,40 +1,32 @@
-"""The dispatcher's handle on one worker process."""
+"""The pool's handle on one worker process."""
 
-import signal
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 
-import msgspec
-
-from tokenmill_worker.run.local.job import ModelKey, Task
-from tokenmill_worker.run.local.messages import Channel, Reply, Request
-from tokenmill_worker.run.local.nursery import Nursery, Spawn
+from tokenmill_worker.run.channel import Channel
+from tokenmill_worker.run.local.forkserver import ForkServer, Spawn
+from tokenmill_worker.run.local.job import ModelKey, Ticket
+from tokenmill_worker.run.local.messages import Reply, Request
+from tokenmill_worker.run.policy import Policy, describe_exit
 
 
 class WorkerProcess:
     """One thread reads from the worker and one writes to it, so that `send` never blocks and neither side stalls."""
 
-    def __init__(
-        self,
-        key: ModelKey,
-        nursery: Nursery,
-        spawn: Spawn,
-        on_reply: Callable[["WorkerProcess", Reply], None],
-        on_exit: Callable[["WorkerProcess", str], None],
-    ) -> None:
+    def __init__(self, key: ModelKey) -> None:
         self.key = key
         self.pid = 0
-        self.step: Task | None = None
-        self.batch: list[Task] = []
+        self.ticket: Ticket | None = None
+        self.batch: list[Ticket] = []
         self._outbox: SimpleQueue[Request | None] = SimpleQueue()
-        threading.Thread(target=self._read, args=(nursery, spawn, on_reply, on_exit), daemon=True).start()
 
     @property
     def idle(self) -> bool:
-        return self.step is None and not self.batch
+        return self.ticket is None and not self.batch
 
     def send(self, request: Request) -> None:
         self._outbox.put(request)
@@ -42,42 +34,28 @@ class WorkerProcess:
     def retire(self) -> None:
         self._outbox.put(None)
 
-    def _read(
-        self,
-        nursery: Nursery,
-        spawn: Spawn,
-        on_reply: Callable[["WorkerProcess", Reply], None],
-        on_exit: Callable[["WorkerProcess", str], None],
-    ) -> None:
+    def run(
+        self, server: ForkServer, spawn: Spawn, policy: Policy, on_reply: Callable[["WorkerProcess", Reply], None]
+    ) -> str:
+        """Start the process and pass on its replies. Returns what became of it."""
         try:
-            self.pid, connection = nursery.spawn(spawn)
+            self.pid, connection = server.spawn(spawn)
         except (OSError, ValueError) as error:
-            return on_exit(self, f"could not be started: {error}")
-        channel = Channel[Reply](connection, msgspec.msgpack.Decoder(Reply))
+            return f"could not be started: {error}"
+        channel = Channel(connection, Reply)
         writer = threading.Thread(target=self._write, args=(channel,), daemon=True)
         with connection:
             writer.start()
+            fault = channel.watch(policy, partial(on_reply, self))
+            ending = "ended"
             with suppress(OSError):
-                while True:
-                    on_reply(self, channel.receive())
+                ending = describe_exit(server.reap(self.pid))
             self.retire()
             writer.join()
-        try:
-            fate = _describe(nursery.reap(self.pid))
-        except OSError:
-            fate = "ended"
-        on_exit(self, fate)
+        return fault or ending
 
-    def _write(self, channel: Channel[Reply]) -> None:
+    def _write(self, channel: Channel) -> None:
         with suppress(OSError):
             for request in iter(self._outbox.get, None):
                 channel.send(request)
             channel.connection.shutdown(socket.SHUT_RDWR)
-
-
-def _describe(exit_code: int) -> str:
-    if exit_code == -signal.SIGKILL:
-        return "was killed by SIGKILL, as happens when memory runs out"
-    if exit_code < 0:
-        return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
-    return f"exited with code {exit_code}"

@@ -1,7 +1,7 @@
 """The process that local workers are forked from.
 
 A client's process may hold threads, a GPU or a script without a `__main__` guard, so it is neither forked nor
-imported again. The nursery has one thread, imports what workers need once, and kills them when the client goes.
+imported again. The fork server has one thread, imports what workers need once, and kills them when the client goes.
 """
 
 import gc
@@ -11,20 +11,17 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import NoReturn
-
-import msgspec
 
 from tokenmill import storage
-from tokenmill_worker.run.local.brood import POLL_SECONDS, Brood
-from tokenmill_worker.run.local.messages import Channel
-from tokenmill_worker.run.local.worker import Worker
+from tokenmill_worker.run.channel import BEAT, Channel, Message
+from tokenmill_worker.run.local import child
+from tokenmill_worker.run.worker import run_and_exit
 
 
-class Spawn(msgspec.Struct, frozen=True, tag=True):
+class Spawn(Message, frozen=True):
     model: str | None
     # The module of the worker's first task.
     module: str
@@ -33,11 +30,11 @@ class Spawn(msgspec.Struct, frozen=True, tag=True):
     roots: Sequence[str] | None
 
 
-class Reap(msgspec.Struct, frozen=True, tag=True):
+class Reap(Message, frozen=True):
     pid: int
 
 
-class Nursery:
+class ForkServer:
     """The client's end. `fork` spares an interpreter's start, and is for a process that runs only tokenmill's code."""
 
     def __init__(self, *, fork: bool) -> None:
@@ -51,7 +48,7 @@ class Nursery:
                 self._pid = os.fork()
                 if not self._pid:
                     self._connection.close()
-                    _run_and_exit(lambda: serve(theirs, parent))
+                    run_and_exit(lambda: serve(theirs, parent))
             else:
                 self._pid = os.posix_spawn(
                     sys.executable,
@@ -79,7 +76,7 @@ class Nursery:
         return self._ask(Reap(pid))[0]
 
     def close(self) -> None:
-        """Return once the nursery and all its workers are gone."""
+        """Return once the fork server and all its workers are gone."""
         with suppress(OSError):
             self._connection.shutdown(socket.SHUT_RDWR)
         with suppress(ChildProcessError):
@@ -88,7 +85,7 @@ class Nursery:
 
     def _ask(self, request: Spawn | Reap) -> tuple[int, list[int]]:
         with self._lock:
-            _channel(self._connection).send(request)
+            Channel(self._connection, None).send(request)
             answer, descriptors, _, _ = socket.recv_fds(self._connection, 8, 1)
         if not answer:
             raise ConnectionResetError("the process that starts workers has ended")
@@ -96,37 +93,44 @@ class Nursery:
 
 
 def serve(connection: socket.socket, parent: int) -> None:
-    """The nursery's end."""
+    """The fork server's end."""
     _detach()
     # Workers multiply no matrices, and OpenBLAS would start a thread for each core as NumPy is imported.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     gc.disable()
-    channel = _channel(connection)
+    channel, workers = Channel(connection, Spawn | Reap), set[int]()
     poller = select.poll()
     poller.register(connection, select.POLLIN)
-    brood = Brood()
     try:
         # A fork of the client may keep the socket open after the client has died.
         while os.getppid() == parent:
-            if not poller.poll(POLL_SECONDS * 1000):
-                brood.kill_frozen()
+            if not poller.poll(BEAT * 1000):
                 continue
             request = channel.receive()
             if isinstance(request, Reap):
-                connection.sendall(brood.reap(request.pid).to_bytes(8, signed=True))
+                workers.remove(request.pid)
+                connection.sendall(_reap([request.pid]).to_bytes(8, signed=True))
             else:
                 pid, to_worker = _fork_worker(request, connection)
-                brood.add(pid)
+                workers.add(pid)
                 with to_worker:
                     socket.send_fds(connection, [pid.to_bytes(8)], [to_worker.fileno()])
     except ConnectionError:
         pass
     finally:
-        brood.kill_all()
+        _reap(list(workers))
 
 
-def _channel(connection: socket.socket) -> Channel[Spawn | Reap]:
-    return Channel(connection, msgspec.msgpack.Decoder(Spawn | Reap))
+def _reap(pids: list[int]) -> int:
+    """Kill those that still run, and return the last one's exit code."""
+    status = 0
+    for pid in pids:
+        # macOS refuses a signal for a process that has ended.
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+    for pid in pids:
+        status = os.waitpid(pid, 0)[1]
+    return os.waitstatus_to_exitcode(status)
 
 
 def _detach() -> None:
@@ -142,7 +146,7 @@ def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.
     import_module(request.module)
     if request.model:
         import_module("tokenmill_worker.tokenizer")
-    # Collections would touch, and so copy, every page that the worker shares with the nursery.
+    # Collections would touch, and so copy, every page that the worker shares with the fork server.
     gc.freeze()
     ours, theirs = socket.socketpair()
     with theirs:
@@ -151,21 +155,10 @@ def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.
             ours.close()
             to_client.close()
             gc.enable()
-            _run_and_exit(lambda: _work(request, theirs))
+            run_and_exit(lambda: _work(request, theirs))
     return pid, ours
 
 
 def _work(request: Spawn, connection: socket.socket) -> None:
     storage.confine(request.roots)
-    Worker(connection, request.model).run(warm=request.warm)
-
-
-def _run_and_exit(main: Callable[[], None]) -> NoReturn:
-    """A forked process must never return into its parent's code."""
-    try:
-        main()
-        os._exit(0)
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-    finally:
-        os._exit(1)
+    child.main(connection, request.model, warm=request.warm)

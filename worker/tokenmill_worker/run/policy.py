@@ -1,0 +1,42 @@
+"""When a task is tried again and when a worker is replaced, on local workers and on a fleet alike."""
+
+import signal
+
+from msgspec import Struct
+
+from tokenmill.errors import JobError, PassingError, TokenmillError
+
+MAX_BACKOFF = 60.0
+
+
+class WorkerLostError(JobError):
+    """The worker that held a task is gone. The message says what became of it, as in "stopped answering"."""
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """Times are in seconds."""
+
+    attempts: int = 6
+    backoff: float = 2
+    # How long a busy worker may make no progress.
+    stall: float = 600
+    # How long any worker may send no heartbeat.
+    silence: float = 20
+
+    def judge(self, task: str, attempts: int, error: TokenmillError) -> float | TokenmillError:
+        """After a task's failed attempt: how long to wait for the next, or the error that ends its job."""
+        again = attempts < self.attempts
+        if isinstance(error, WorkerLostError):
+            return 0 if again else JobError(f"Tried {task} {attempts} times, and the last time its worker {error}.")
+        if not isinstance(error, PassingError):
+            return error
+        if again:
+            return min(self.backoff * 2.0 ** min(attempts - 1, 32), MAX_BACKOFF)
+        return PassingError(f"{error} Gave up after {attempts} attempts.")
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
+    return f"was ended by signal {-code} ({signal.strsignal(-code)}){hint}"

@@ -1,0 +1,141 @@
+"""What every worker process does, whichever dispatcher feeds it.
+
+The main thread runs long jobs' tasks and another thread runs small jobs. They take turns: a task makes way at its
+next `tick`, so a small job waits for one batch and not for a whole shard.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, NoReturn
+
+from tokenmill import jobs, storage
+from tokenmill.errors import JobCancelledError, TokenmillError, UsageError
+from tokenmill_worker.run.channel import BEAT, Channel, Heartbeat
+from tokenmill_worker.run.phases import Outcome, Task
+from tokenmill_worker.steps import Context, Counts, as_job_error
+
+if TYPE_CHECKING:
+    from tokenmill_worker.run.small import SmallJobs
+    from tokenmill_worker.tokenizer import Tokenizer
+
+
+class _Stopped(BaseException):
+    """Raised through a task's `tick`. Not an `Exception`, so that no step mistakes it for a fault of its own."""
+
+
+class Worker:
+    """Holds one model, or none."""
+
+    def __init__(self, model_location: str | None, *, gpu_layers: int = 0) -> None:
+        self.counts = Counts()
+        self._location = model_location
+        self._gpu_layers = gpu_layers
+        self._lock = threading.Lock()
+        self._turn = threading.Condition(self._lock)
+        self._small_jobs_wait = False
+        self._stalled = 0.0
+
+    @cached_property
+    def tokenizer(self) -> "Tokenizer | None":
+        if self._location is None:
+            return None
+        from tokenmill_worker.tokenizer import Tokenizer
+
+        return Tokenizer(self._location, gpu_layers=self._gpu_layers)
+
+    @cached_property
+    def _small(self) -> "SmallJobs":
+        from tokenmill_worker.run.small import SmallJobs
+
+        return SmallJobs(Context(lambda: self.tokenizer))
+
+    def mark_progress(self) -> None:
+        self._stalled = 0
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Work that must show progress, as bytes that move to or from storage do."""
+        with self._turn, storage.reporting(self.mark_progress):
+            self.mark_progress()
+            try:
+                yield
+            finally:
+                self.mark_progress()
+                self._turn.notify()
+
+    @contextmanager
+    def cutting_in(self) -> Iterator[None]:
+        """As `busy`, but ahead of the rest of a running task."""
+        self._small_jobs_wait = True
+        with self.busy():
+            self._small_jobs_wait = False
+            yield
+
+    def run_small(self, payloads: Sequence[bytes | TokenmillError]) -> list[bytes | TokenmillError]:
+        """Each job's result or error. One job's fault does not touch the others. Call it while `cutting_in`."""
+        specs = [_small_spec(payload) if isinstance(payload, bytes) else payload for payload in payloads]
+        results = iter(self._small.run([spec for spec in specs if not isinstance(spec, TokenmillError)]))
+        return [spec if isinstance(spec, TokenmillError) else next(results) for spec in specs]
+
+    def run_task(
+        self, task: Task, stop: Callable[[], bool], expect: Callable[[int], None] = lambda tasks: None
+    ) -> Outcome | TokenmillError:
+        """The task's outcome or error. Once `stop` says so, that is `JobCancelledError`."""
+
+        def tick(counts: Counts) -> None:
+            self.counts = counts
+            self.mark_progress()
+            if stop():
+                raise _Stopped
+            if self._small_jobs_wait:
+                self._turn.wait()
+
+        try:
+            with self.busy():
+                return task.run(Context(lambda: self.tokenizer, tick, expect))
+        except _Stopped:
+            return JobCancelledError("The task was stopped.")
+        except Exception as error:
+            return as_job_error(error)
+        finally:
+            self.counts = Counts()
+
+    def send_heartbeats(self, channel: Channel) -> None:
+        """Until the other end hangs up."""
+        with suppress(OSError):
+            while True:
+                channel.send(Heartbeat(self._stalled, self.counts))
+                time.sleep(BEAT)
+                if self._lock.locked():
+                    self._stalled += BEAT
+
+
+def _small_spec(payload: bytes) -> jobs.SmallSpec | TokenmillError:
+    try:
+        spec = jobs.decode(payload)
+    except TokenmillError as error:
+        return error
+    if isinstance(spec, jobs.SmallSpec):
+        return spec
+    return UsageError(f"A {spec.kind} job is not a small job. Use tokenmill's client to queue work.")
+
+
+def run_and_exit(main: Callable[[], object]) -> NoReturn:
+    """For a forked process, which must never return into its parent's code, and for a thread that a worker needs."""
+    try:
+        main()
+        os._exit(0)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(1)
+
+
+def start_thread(main: Callable[[], object]) -> None:
+    """The process ends when `main` does."""
+    threading.Thread(target=run_and_exit, args=(main,), daemon=True).start()
