@@ -1,6 +1,9 @@
 """The same client for asyncio and trio. Short calls run in threads; waiting for a job holds none."""
 
+import threading
+import time
 from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -9,14 +12,15 @@ import anyio
 from anyio.lowlevel import RunVar
 
 from tokenmill.client import Client, Job, Location
-from tokenmill.errors import QueueError
-from tokenmill.jobs import Spec
+from tokenmill.errors import QueueError, TokenmillError
+from tokenmill.jobs import SMALL_KINDS, Spec
 from tokenmill.watcher import Watcher
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 THREADS = 8
+_CLOCK_SKEW = 1.0
 # Apart from anyio's own limiter, so that the application's threads and ours never wait for each other.
 _limiter = RunVar[anyio.CapacityLimiter]("tokenmill_limiter")
 
@@ -43,9 +47,34 @@ def _awaited_job(
 ) -> "Callable[Concatenate[AsyncClient, Arguments], Coroutine[Any, Any, AsyncJob[Result]]]":
     @wraps(method)
     async def call(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> "AsyncJob[Result]":
-        return AsyncJob(self, await _in_thread(partial(method, self._sync, *args, **kwargs)))
+        (job,) = await _submit(lambda: [method(self._sync, *args, **kwargs)])
+        return AsyncJob(self, job)
 
     return call
+
+
+async def _submit(call: Callable[[], list[Job[Any]]]) -> list[Job[Any]]:
+    """A thread cannot be stopped. If the caller is cancelled, the jobs are taken back once they are queued."""
+    began, queued = time.time(), Future[list[Job[Any]]]()
+    try:
+        await _in_thread(lambda: queued.set_result(call()))
+    except anyio.get_cancelled_exc_class():
+        queued.add_done_callback(lambda _: _take_back(queued.result(), began))
+        raise
+    return queued.result()
+
+
+def _take_back(jobs: list[Job[Any]], began: float) -> None:
+    def run() -> None:
+        for job in jobs:
+            with suppress(TokenmillError):
+                if job.kind in SMALL_KINDS:
+                    job.forget()
+                # On a fleet, a request may have joined a job that an earlier one started.
+                elif (job.status().submitted or began) >= began - _CLOCK_SKEW:
+                    job.cancel()
+
+    threading.Thread(target=run).start()
 
 
 class AsyncJob(Generic[Result]):
@@ -98,13 +127,16 @@ class AsyncClient:
     tokenize_dataset = _awaited_job(Client.tokenize_dataset)
     export = _awaited_job(Client.export)
     submit = _awaited_job(Client.submit)
-    job = _awaited_job(Client.job)
     fleet = _awaited(Client.fleet)
     models = _awaited(Client.models)
     close = aclose = _awaited(Client.close)
 
+    async def job(self, job_id: str) -> AsyncJob[Any]:
+        """Find a job again. On a fleet, any process can."""
+        return AsyncJob(self, await _in_thread(partial(self._sync.job, job_id)))
+
     async def submit_many(self, specs: Iterable[Spec]) -> list[AsyncJob[Any]]:
-        return [AsyncJob(self, job) for job in await _in_thread(partial(self._sync.submit_many, specs))]
+        return [AsyncJob(self, job) for job in await _submit(partial(self._sync.submit_many, specs))]
 
     async def count(
         self, documents: Iterable[Any], *, model: Location, timeout: float | None = None, **options: Any

@@ -2,40 +2,22 @@
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import Page, expect
+from playwright.sync_api import Locator, Page, expect
 
-from tests.support.browser import chromium
+from tests.support.browser import page as page
 from tests.support.cli import tokenmill
 from tests.support.fleet import Daemon
 from tests.support.http import Reply, WebServer
 from tests.support.redis import RedisServer
-from tests.support.serve import TOKEN, Server, write_lines
+from tests.support.serve import TOKEN, Server, frozen, write_lines
 from tokenmill import read_metadata
 from tokenmill.gguf import write_gguf
+from tokenmill_worker.serve.long_jobs import KINDS
 from tools.llama_source import vocabulary
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page() -> Iterator[Page]:
-    """A browser for each test, since Playwright's event loop must not outlive it. No script may throw."""
-    with chromium() as browser:
-        page = browser.new_page()
-        page.set_default_timeout(120_000)
-        faults: list[object] = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on(
-            "request",
-            lambda request: re.match(r"http://(127.0.0.1|rebound.test):", request.url) or faults.append(request),
-        )
-        yield page
-        assert not faults
 
 
 def test_a_job_is_followed_from_an_empty_fleet_to_its_rejected_records(
@@ -60,7 +42,7 @@ def test_a_job_is_followed_from_an_empty_fleet_to_its_rejected_records(
             expect(job.locator(".badge")).to_have_text("done")
             expect(page.locator("#workers tbody tr").first).to_contain_text("llama2native")
         expect(job.locator("strong")).to_have_text(MARKUP)
-        expect(job).to_contain_text(re.compile(r"100% · 1 of 1 shard.*\d k?M?B/sspeed1.5Kdocuments4.5Ktokens"))
+        expect(job).to_contain_text(re.compile(r"100% · 1 of 1 task.*\d k?M?B/sspeed1,500documents4,500tokens"))
 
         job.get_by_role("button", name="120 rejected").click()
         page.get_by_role("button", name="Next").click()
@@ -103,13 +85,19 @@ def test_metadata_is_searched_by_key_value_token_and_id(page: Page, local_server
     entry.get_by_role("button", name="Next").click()
     expect(entry).to_contain_text("49–96 of 128,256")
     assert page.locator("*").count() < 3000
-    for query, first in ((" world", "1917Ġworld"), ("128255", "128255<|reserved"), ("日本", "102433æĹ¥æľ¬")):
+    for query, first in (
+        (" world", '1917Ġworld" world"'),
+        ("128255", "128255<|reserved"),
+        ("日本", '102433æĹ¥æľ¬"日本"'),
+    ):
         page.fill("#search", query)
         expect(entry.locator("li").first).to_contain_text(first)
-    for query in ("CONTEXT_LEN", "llama-bpe"):
+    page.fill("#search", "160")
+    expect(entry.locator("li").first).to_have_text("160ä\\xe4")
+    for query, found in (("CONTEXT_LEN", "context_len"), ("llama-bpe", "llama-bpe"), ("bos token", "bos_token_id")):
         page.fill("#search", query)
         expect(entry).to_have_count(0)
-        expect(page.locator(".entry").first).to_contain_text(query.lower(), ignore_case=True)
+        expect(page.locator(".entry").first).to_contain_text(found)
     page.fill("#search", "no such thing")
     expect(page.locator("#keys")).to_contain_text("Nothing matches")
 
@@ -134,16 +122,91 @@ def test_with_a_token_the_page_asks_once_and_shows_odd_values_exactly(page: Page
         assert not page.context.cookies()
 
 
-def test_the_api_page_lists_every_endpoint_and_sends_its_examples(page: Page, local_server: Server) -> None:
+def operation(page: Page, path: str) -> Locator:
+    found = page.locator(".operation", has=page.locator("summary").get_by_text(path, exact=True))
+    found.locator("summary").click()
+    return found
+
+
+def test_the_api_page_lists_every_endpoint_and_its_examples_work_on_a_fleet_of_several_models(
+    page: Page, redis_server: RedisServer, tmp_path: Path
+) -> None:
+    write_lines(tmp_path / "in.jsonl", good=1)
+    tokenmill("declare", "absent", "--redis", redis_server.url)
+    with (
+        Daemon(redis_server.url, {"llama2": vocabulary("llama-spm")}, root=tmp_path),
+        Server("--redis", redis_server.url, cwd=tmp_path) as server,
+    ):
+        page.goto(f"{server.url}/docs")
+        paths = list(server.get("/openapi.json")["paths"])
+        expect(page.locator("summary code")).to_have_text(paths)
+        for path in (path for path in paths if "{id}" not in path):
+            form = operation(page, path)
+            form.get_by_role("button", name="Send").click()
+            is_job = any(path == known for known, *_ in KINDS)
+            expect(form.locator("output")).to_contain_text(re.compile("^Replace <your " if is_job else "^200"))
+            if path == "/api/datasets":
+                for answer in ("in.jsonl", "out"):
+                    page.keyboard.insert_text(answer)
+                    form.get_by_role("button", name="Send").click()
+                expect(form.locator("output")).to_contain_text("202")
+        (job,) = server.get("/api/status")["jobs"]
+        assert server.ended(job)["state"] == "done"
+
+
+def test_the_api_page_shows_no_old_reply_while_it_waits(page: Page, local_server: Server) -> None:
     page.goto(f"{local_server.url}/docs")
-    expect(page.locator("summary code")).to_have_text(list(local_server.get("/openapi.json")["paths"]))
-    for path, answer in (("/detokenize", json.dumps("Hello world")), ("/api/jobs/{id}/rejected", "no job 12")):
-        operation = page.locator(".operation", has=page.locator("summary").get_by_text(path, exact=True))
-        operation.locator("summary").click()
-        if "{id}" in path:
-            operation.get_by_label("id", exact=True).fill("12")
-        operation.get_by_role("button", name="Send").click()
-        expect(operation.locator("output")).to_contain_text(answer)
+    form = operation(page, "/api/jobs/{id}")
+    form.get_by_label("id", exact=True).fill("12")
+    form.get_by_role("button", name="Send").click()
+    expect(form.locator("output")).to_contain_text("no job 12")
+    with frozen(local_server.process):
+        form.get_by_label("id", exact=True).fill("13")
+        form.get_by_role("button", name="Send").click()
+        expect(form.locator("output")).to_have_text("Waiting for the reply…")
+    expect(form.locator("output")).to_contain_text("no job 13")
+
+
+def test_the_playground_leaves_a_model_without_a_worker_keeps_its_choice_and_outlasts_redis(
+    page: Page, redis_server: RedisServer, tmp_path: Path
+) -> None:
+    tokenmill("declare", "absent", "--redis", redis_server.url)
+    models = {"bert": vocabulary("bert-bge"), "llama2": vocabulary("llama-spm")}
+    picker, ids = page.locator("#playground select"), page.locator("#ids")
+    with Daemon(redis_server.url, models, root=tmp_path), Server("--redis", redis_server.url, cwd=tmp_path) as server:
+        page.goto(f"{server.url}/#playground")
+        page.fill("#text", "Hello")
+        expect(ids).to_have_text("101 7592 102")
+        picker.select_option("absent")
+        expect(page.locator("#tokens")).to_contain_text("Waiting for a worker that serves absent")
+        picker.select_option("llama2")
+        expect(ids).to_have_text("1 15043", timeout=30_000)
+
+        page.reload()
+        expect(picker).to_have_value("llama2")
+        expect(ids).not_to_be_empty()
+        redis_server.kill()
+        page.fill("#text", "world")
+        expect(page.locator("#tokens")).to_contain_text("cannot be reached")
+        redis_server.start()
+        expect(ids).to_have_text("1 3186")
+
+
+def test_metadata_follows_a_name_to_its_new_tokenizer(page: Page, redis_server: RedisServer, tmp_path: Path) -> None:
+    metadata = read_metadata(vocabulary("bert-bge"))
+    template = {"tokenizer.chat_template": "{{ messages }}"}
+    write_gguf(tmp_path / "new.gguf", {**metadata, **template}, metadata.types | dict.fromkeys(template, "string"))
+    with Server("--redis", redis_server.url, cwd=tmp_path) as server:
+        page.goto(f"{server.url}/#metadata")
+        page.fill("#search", "7592")
+        for model in (vocabulary("llama-spm"), tmp_path / "new.gguf"):
+            token = read_metadata(model)["tokenizer.ggml.tokens"][7592]
+            with Daemon(redis_server.url, {"model": model}, root=tmp_path) as daemon:
+                expect(page.locator(".entry li").first).to_have_text(f"7592{token}")
+                daemon.process.terminate()
+                daemon.process.wait()
+        page.fill("#search", "chat template")
+        expect(page.locator(".entry").first).to_contain_text("tokenizer.chat_template")
 
 
 def test_a_page_from_another_origin_cannot_drive_or_frame_it(page: Page, local_server: Server, web: WebServer) -> None:

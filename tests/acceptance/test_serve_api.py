@@ -109,7 +109,7 @@ def test_requests_at_once_get_their_own_answers(local_server: Server) -> None:
         ("/api/count", b'{"documents": [], "\\ud800": 1}', 400, "not valid"),
         ("/api/count", b'{"documents": [], "model": "other"}', 404, f"known: {MODEL}"),
         ("/api/tokenize", b'{"documents": [], "out": "x"}', 400, "unknown field `out`"),
-        ("/api/datasets", b'{"inputs": ["a"]}', 400, "output folder"),
+        ("/api/datasets", b'{"inputs": ["a"]}', 400, 'Give "out", or "count": true for'),
         ("/api/datasets", b'{"inputs": ["a"], "out": ""}', 400, "out must be a path"),
         ("/api/exports", b'{"source": "a", "out": "b", "format": "zip"}', 400, "$.format"),
         ("/api/jobs/123/cancel", b"", 404, "no job 123"),
@@ -198,6 +198,13 @@ def test_a_failed_job_says_why_and_can_be_retried(local_server: Server) -> None:
     write_lines(local_server.folder / "late.jsonl", good=2)
     assert local_server.ended(local_server.post(f"/api/jobs/{job['id']}/retry"))["documents"] == 2
     assert local_server.get(f"/api/jobs/{job['id']}/rejected") == {"total": 0, "records": []}
+
+
+def test_a_job_is_told_of_fields_and_not_of_flags(local_server: Server) -> None:
+    (local_server.folder / "content.jsonl").write_text('{"text": "a"}\n{"content": "Hello"}\n')
+    failed = local_server.ended(local_server.post("/api/datasets", inputs=["content.jsonl"], out="content"))
+    assert '"max_rejects"' in failed["error"]
+    assert " --" not in failed["error"] + local_server.http.get(f"/api/jobs/{failed['id']}/result").text
 
 
 def test_an_unfinished_job_lists_the_rejected_records_that_it_has_stored(local_server: Server) -> None:

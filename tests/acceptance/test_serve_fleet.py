@@ -4,6 +4,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from tests.support.cli import tokenmill
 from tests.support.fleet import Daemon, Fleet
 from tests.support.redis import RedisServer, eventually
@@ -58,6 +60,24 @@ def test_with_no_worker_jobs_wait_and_requests_time_out(redis_server: RedisServe
         assert server.get("/api/status")["queues"][0] == {"model": "later", "small": 0, "tasks": 2}
         assert server.post(f"/api/jobs/{job['id']}/cancel")["state"] == "cancelled"
         assert server.post(f"/api/jobs/{job['id']}/retry")["state"] == "queued"
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+def test_a_request_that_times_out_while_it_submits_leaves_no_job(
+    redis_server: RedisServer, tmp_path: Path, is_long: bool
+) -> None:
+    tokenmill("declare", "later", "--redis", redis_server.url)
+    request = {"inputs": ["in.jsonl"], "out": "out"} if is_long else {"documents": ["a"]}
+    with Server("--redis", redis_server.url, "--timeout", 1, cwd=tmp_path) as server:
+        redis = redis_server.client()
+        # Reads go on, so the request gets as far as its submit.
+        redis.client_pause(60_000, all=False)
+        refusal(server.http.post("/api/datasets" if is_long else "/api/count", json=request), 504)
+        changes = redis.info()["rdb_changes_since_last_save"]
+        redis.client_unpause()
+        eventually(lambda: redis.info()["rdb_changes_since_last_save"] > changes, "the late submit")
+        eventually(lambda: not any(one["small"] + one["tasks"] for one in server.get("/api/status")["queues"]))
+        assert [job["state"] for job in server.get("/api/status")["jobs"]] == ["cancelled"] * is_long
 
 
 def test_a_stop_answers_the_requests_that_wait_and_takes_their_jobs_back(

@@ -1,9 +1,11 @@
 """Chromium, which can reach nothing but loopback."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from playwright.sync_api import Browser, sync_playwright
+import pytest
+from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from tests.support.programs import program
 
@@ -13,6 +15,7 @@ FLAGS = [
     # The name under `.test` plays a site that has pointed itself at the user's machine.
     "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+expect.set_options(timeout=60_000)
 
 
 @contextmanager
@@ -22,3 +25,19 @@ def chromium() -> Iterator[Browser]:
         playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS) as browser,
     ):
         yield browser
+
+
+@pytest.fixture
+def page() -> Iterator[Page]:
+    """A browser for each test, since Playwright's event loop must not outlive it. No script may throw."""
+    with chromium() as browser:
+        page = browser.new_page()
+        page.set_default_timeout(120_000)
+        faults: list[object] = []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on(
+            "request",
+            lambda request: re.match(r"http://(127.0.0.1|rebound.test):", request.url) or faults.append(request),
+        )
+        yield page
+        assert not faults

@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -74,6 +76,15 @@ def refusal(response: httpx.Response, status: int) -> str:
     assert error["code"] == status
     assert "\n" not in error["message"]
     return error["message"]
+
+
+@contextmanager
+def frozen(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def write_lines(path: Path, *, good: int, bad: int = 0) -> None:

@@ -118,10 +118,10 @@ def _documents(tokens: Tokens, with_pieces: bool) -> list[TokenizedDocument]:
     ]
 
 
-_CHAT = {"messages": [{"role": "user", "content": "Hi"}], "add_generation_prompt": True}
+# The examples must work with any model, so they have no chat and no large id.
 ENDPOINTS = [
     Endpoint("POST", "/api/tokenize", tokenize, example={"documents": ["Hello world", "another"], "pieces": True}),
-    Endpoint("POST", "/api/count", count, example={"documents": ["how long is this?", _CHAT]}),
-    Endpoint("POST", "/api/decode", decode, example={"documents": [[9906, 1917]]}),
+    Endpoint("POST", "/api/count", count, example={"documents": ["How long is this?"]}),
+    Endpoint("POST", "/api/decode", decode, example={"documents": [[72, 105]]}),
     Endpoint("GET", "/api/metadata", metadata),
 ]

@@ -102,5 +102,5 @@ def _listed(tokens: Tokens, *, with_pieces: bool) -> Iterator[int | LlamaToken]:
 
 ENDPOINTS = [
     Endpoint("POST", "/tokenize", tokenize, example={"content": "Hello world", "with_pieces": True}),
-    Endpoint("POST", "/detokenize", detokenize, example={"tokens": [9906, 1917]}),
+    Endpoint("POST", "/detokenize", detokenize, example={"tokens": [72, 105]}),
 ]

@@ -1,44 +1,36 @@
-"""Datasets and exports, which go on after the request that starts them."""
+"""Long jobs, which go on after the request that starts them."""
 
-from itertools import islice
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, starmap
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import anyio
 import msgspec
 from msgspec import NODEFAULT, Meta
-from msgspec.structs import asdict, fields
+from msgspec.structs import FieldInfo, asdict, fields, replace
 
 from tokenmill import layout, storage
 from tokenmill.async_client import AsyncJob
-from tokenmill.errors import DatasetError, JobError
-from tokenmill.jobs import SMALL_KINDS, DatasetSpec, ExportSpec
+from tokenmill.client import _LOCATION_FIELDS, _LOCATION_LIST_FIELDS
+from tokenmill.errors import DatasetError, JobError, QueueError
+from tokenmill.jobs import SMALL_KINDS, DatasetSpec, ExportSpec, LongSpec, MetadataFolderSpec
 from tokenmill.status import JobStatus
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
+from tokenmill_worker.serve.flags import with_fields
 from tokenmill_worker.serve.replies import Refusal
 from tokenmill_worker.serve.service import Service, check_inside_roots
 
 MAX_REJECTED_PAGE = 1000
+_STATUS_SECONDS = 2
 
-
-def _open_fields(spec: type[msgspec.Struct]) -> list[tuple[str, Any, Any]]:
-    """The fields of a spec that a request may set, so that a new option needs no change here."""
-    return [
-        (field.name, field.type, field.default if field.default_factory is NODEFAULT else field.default_factory())
-        for field in fields(spec)
-        if field.name not in ("model", "cwd", "run")
-    ]
-
-
-DatasetRequest: Any = msgspec.defstruct(
-    "DatasetRequest",
-    [*_open_fields(DatasetSpec), ("model", str | None, None)],
-    bases=(Fields,),
-    kw_only=True,
-    frozen=True,
-)
-ExportRequest: Any = msgspec.defstruct(
-    "ExportRequest", _open_fields(ExportSpec), bases=(Fields,), kw_only=True, frozen=True
-)
+# A kind of long job is one row: its path, its spec and what it does. The request's fields are the spec's.
+KINDS: list[tuple[str, type[LongSpec], str]] = [
+    ("/api/datasets", DatasetSpec, "Tokenize files into a dataset."),
+    ("/api/exports", ExportSpec, "Convert a finished dataset to the format that a trainer reads."),
+    ("/api/metadata-folders", MetadataFolderSpec, "Write a JSON file for each model in some folders."),
+]
+_DESCRIPTION = "The fields are those of the Python API. Sizes are in bytes. The same request resumes the job."
 
 
 class JobQuery(Fields, frozen=True):
@@ -59,24 +51,6 @@ class RejectedRecord(msgspec.Struct, frozen=True):
 class Rejected(Fields, frozen=True):
     total: int
     records: list[RejectedRecord]
-
-
-async def submit_dataset(service: Service, body: DatasetRequest) -> JobStatus:
-    """Tokenize files into a dataset.
-
-    The fields are the flags of `tokenmill tokenize`. Sizes are in bytes. The same request resumes the dataset.
-    """
-    spec = DatasetSpec(**await service.options(body))
-    return await _submit(service, spec, [*spec.inputs, spec.files_from, spec.out])
-
-
-async def submit_export(service: Service, body: ExportRequest) -> JobStatus:
-    """Convert a finished dataset to the format that a trainer reads.
-
-    The fields are the flags of `tokenmill export`.
-    """
-    await service.check_queue()
-    return await _submit(service, ExportSpec(**asdict(body)), [body.source, body.out])
 
 
 async def status(service: Service, query: JobQuery) -> JobStatus:
@@ -106,8 +80,8 @@ async def rejected(service: Service, query: RejectedQuery) -> Rejected:
     if not job.rejected:
         return Rejected(0, [])
     check_inside_roots(job.out)
-    read = _read_rejected if job.state == "done" else _read_rejected_so_far
-    return Rejected(job.rejected, await anyio.to_thread.run_sync(read, job.out, query, abandon_on_cancel=True))
+    records = await anyio.to_thread.run_sync(_read_page, job, query, abandon_on_cancel=True)
+    return Rejected(job.rejected, [replace(record, reason=with_fields(record.reason)) for record in records])
 
 
 async def cancel(service: Service, query: JobQuery) -> JobStatus:
@@ -132,12 +106,49 @@ async def retry(service: Service, query: JobQuery) -> JobStatus:
     return await _status(service, job)
 
 
-async def _submit(service: Service, spec: DatasetSpec | ExportSpec, locations: list[str | None]) -> JobStatus:
-    # On a fleet, the daemons' roots decide.
-    if service.client.is_local:
-        for location in filter(None, locations):
-            check_inside_roots(location)
-    return await _status(service, await service.client.submit(spec))
+def _starter(path: str, spec: type[LongSpec], summary: str) -> Endpoint:
+    async def start(service: Service, body: Fields) -> JobStatus:
+        given = spec(**await service.options(body))
+        # On a fleet, the daemons' roots decide.
+        if service.client.is_local:
+            for location in _locations(given):
+                check_inside_roots(location)
+        job = await service.client.submit(given)
+        # The job is queued, so its caller must learn the id, even if no status comes in time.
+        with anyio.move_on_after(_STATUS_SECONDS, shield=True), suppress(QueueError):
+            return await _status(service, job)
+        return service.shown(JobStatus(id=job.id, kind=job.kind, model=given.model, state="queued"))
+
+    request = _request_type(spec)
+    start.__doc__, start.__annotations__["body"] = f"{summary}\n\n{_DESCRIPTION}", request
+    example = {field.name: _example(field) for field in fields(request) if field.required or field.name == "out"}
+    return Endpoint("POST", path, start, 202, example)
+
+
+def _request_type(spec: type[LongSpec]) -> type[msgspec.Struct]:
+    members: list[tuple[str, Any, Any]] = [
+        (field.name, field.type, field.default if field.default_factory is NODEFAULT else field.default_factory())
+        for field in fields(spec)
+        if field.name not in ("model", "cwd", "run")
+    ]
+    if "model" in spec.__struct_fields__:
+        members.append(("model", str | None, None))
+    name = spec.__name__.replace("Spec", "Request")
+    return msgspec.defstruct(name, members, bases=(Fields,), kw_only=True, frozen=True)
+
+
+def _example(field: FieldInfo) -> object:
+    """The API page asks its user to replace what stands in angle brackets."""
+    if get_origin(field.type) is Literal:
+        return get_args(field.type)[0]
+    blank = "<a new folder>" if field.name == "out" else f"<your {field.name.replace('_', ' ')}>"
+    return [blank] if get_origin(field.type) is tuple else blank
+
+
+def _locations(spec: LongSpec) -> Iterator[str]:
+    for name, value in asdict(spec).items():
+        if value and name in _LOCATION_FIELDS | _LOCATION_LIST_FIELDS:
+            yield from [value] if isinstance(value, str) else value
 
 
 async def _find(service: Service, job_id: str) -> AsyncJob[Any]:
@@ -164,6 +175,10 @@ def _require_done(job: JobStatus) -> None:
         raise Refusal(409, f"Job {job.id} is {job.state}. {step}.")
 
 
+def _read_page(job: JobStatus, query: RejectedQuery) -> list[RejectedRecord]:
+    return (_read_rejected if job.state == "done" else _read_rejected_so_far)(str(job.out), query)
+
+
 def _read_rejected(out: str, query: RejectedQuery) -> list[RejectedRecord]:
     location = storage.join(out, layout.REJECTED)
     with storage.open_read(location) as file:
@@ -181,8 +196,7 @@ def _read_rejected_so_far(out: str, query: RejectedQuery) -> list[RejectedRecord
 
 
 ENDPOINTS = [
-    Endpoint("POST", "/api/datasets", submit_dataset, 202, example={"inputs": ["corpus/*.jsonl"], "out": "out"}),
-    Endpoint("POST", "/api/exports", submit_export, 202, example={"source": "out", "out": "raw", "format": "raw"}),
+    *starmap(_starter, KINDS),
     Endpoint("GET", "/api/jobs/{id}", status),
     Endpoint("GET", "/api/jobs/{id}/result", result),
     Endpoint("GET", "/api/jobs/{id}/rejected", rejected),

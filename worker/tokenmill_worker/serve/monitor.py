@@ -13,6 +13,7 @@ from tokenmill.status import FleetStatus, State
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
 from tokenmill_worker.serve.service import Service
 
+_STARTED = time.time()
 _REGISTRY = CollectorRegistry()
 REQUESTS = Histogram("tokenmill_http_request_seconds", "Time to answer.", ["route", "code"], registry=_REGISTRY)
 
@@ -21,6 +22,7 @@ class ServerStatus(FleetStatus, frozen=True, kw_only=True):
     version: str
     local: bool
     default_model: str | None
+    started: float
     time: float
 
 
@@ -38,6 +40,7 @@ async def status(service: Service) -> ServerStatus:
         version=__version__,
         local=service.client.is_local,
         default_model=service.default,
+        started=_STARTED,
         time=time.time(),
     )
 

@@ -12,6 +12,7 @@ from tokenmill.async_client import AsyncClient
 from tokenmill.errors import QueueError, StorageError, UnknownModelError, UsageError
 from tokenmill.jobs import SmallSpec
 from tokenmill.status import FleetStatus, JobStatus
+from tokenmill_worker.serve.flags import with_fields
 from tokenmill_worker.serve.replies import Refusal
 
 
@@ -45,7 +46,10 @@ class Service:
     async def options(self, body: Struct) -> dict[str, Any]:
         """A request's fields as a spec takes them."""
         options = asdict(body)
-        options["model"] = await self.choose(options["model"])
+        if "model" in options:
+            options["model"] = await self.choose(options["model"])
+        else:
+            await self.check_queue()
         return options
 
     async def run(self, spec: SmallSpec) -> Any:
@@ -59,17 +63,19 @@ class Service:
 
     async def status(self) -> FleetStatus:
         fleet = await self.client.fleet()
+        fleet = replace(fleet, jobs=[self.shown(job) for job in fleet.jobs])
         if not self.client.is_local:
             return fleet
-        return FleetStatus(
+        return replace(
+            fleet,
             models=await self.models(),
             workers=[replace(worker, model=worker.model and self.default) for worker in fleet.workers],
             queues=[replace(queue, model=queue.model and self.default) for queue in fleet.queues],
-            jobs=[self.shown(job) for job in fleet.jobs],
         )
 
     def shown(self, job: JobStatus) -> JobStatus:
-        return replace(job, model=job.model and self.default) if self.client.is_local else job
+        model = job.model and self.default if self.client.is_local else job.model
+        return replace(job, model=model, error=job.error and with_fields(job.error))
 
 
 def check_inside_roots(location: str) -> None:

@@ -5,13 +5,17 @@ import { element, problem, showDialog } from "./dom.js";
 const TOKEN = "tokenmill-token";
 let asking = null;
 
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+
 /** The server's response, whatever its status. If it wants a token, ask the user for one first. */
-export async function send(path, options = {}) {
+export async function send(path, { seconds, ...options } = {}) {
   for (;;) {
     const token = sessionStorage.getItem(TOKEN);
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
-    const response = await fetch(path, { ...options, headers }).catch(() => {
-      throw new Error("The server does not answer. Check that tokenmill serve is running.");
+    const signal = seconds ? AbortSignal.timeout(seconds * 1000) : options.signal;
+    const response = await fetch(path, { ...options, headers, signal }).catch((error) => {
+      const how = error.name === "TimeoutError" ? `has not answered for ${seconds} s` : "does not answer";
+      throw new Error(`The server ${how}. Check that tokenmill serve is running.`);
     });
     if (response.status !== 401) return response;
     if (token === sessionStorage.getItem(TOKEN)) await (asking ??= askForToken(token !== null));
@@ -23,11 +27,19 @@ export async function read(path, options) {
   const response = await send(path, options);
   if (response.ok) return response.text();
   const body = await response.json().catch(() => null);
-  throw new Error(body?.error?.message ?? `The server answered with status ${response.status}.`);
+  const message = body?.error?.message ?? `The server answered with status ${response.status}.`;
+  throw Object.assign(new Error(message), { status: response.status });
 }
 
-export const get = async (path) => JSON.parse(await read(path));
-export const post = async (path, body) => JSON.parse(await read(path, { method: "POST", body: JSON.stringify(body) }));
+export const get = async (path, options) => JSON.parse(await read(path, options));
+export const post = (path, body, options) => get(path, { ...options, method: "POST", body: JSON.stringify(body) });
+
+/** Whether the same request may succeed later: the server, its Redis or a worker was away. */
+export const mayPass = (error) => !(error.status < 502);
+
+/** The model to offer first: the server's default, or else one that has a worker. */
+export const firstModel = ({ default_model, models, workers }) =>
+  [default_model, ...workers.map((worker) => worker.model), ...models].find((name) => models.includes(name)) ?? null;
 
 function askForToken(wasWrong) {
   const input = element("input", {

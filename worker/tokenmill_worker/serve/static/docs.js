@@ -1,11 +1,14 @@
 // The API page: every operation of openapi.json, with a form that sends it.
 
-import { get, send } from "./api.js";
+import { firstModel, get, send } from "./api.js";
 import { byId, element, problem, table } from "./dom.js";
 import { size } from "./format.js";
 
 const MAX_SHOWN = 20_000;
+// In an example, what only the user can know.
+const BLANK = /<[a-z ]+>/g;
 const api = await get("openapi.json");
+let status;
 
 const nameOf = (schema) => schema.$ref.split("/").pop();
 const jsonOf = (message) => message?.content?.["application/json"];
@@ -43,17 +46,39 @@ function tryIt(method, path, { parameters = [], requestBody }) {
   const inputs = parameters.map(({ name, required, schema }) =>
     element("input", { name, required, placeholder: schema.default ?? "" }),
   );
-  const example = JSON.stringify(jsonOf(requestBody)?.example, null, 2);
-  const body = requestBody && element("textarea", { value: example, spellcheck: false, ariaLabel: "Body" });
+  const { example, schema } = jsonOf(requestBody) ?? {};
+  const written = (value) => JSON.stringify(value, null, 2);
+  const body = requestBody && element("textarea", { value: written(example), spellcheck: false, ariaLabel: "Body" });
   const output = element("output");
+  let request = null;
+
+  /** A fleet with several models needs each request to name one. */
+  async function nameModel() {
+    const field = inputs.find((input) => input.name === "model");
+    if (!field && !(schema && "model" in api.components.schemas[nameOf(schema)].properties)) return;
+    const known = await (status ??= get("api/status").catch(() => null));
+    if (!known || known.default_model || known.models.length < 2) return;
+    if (field) field.value ||= firstModel(known);
+    else if (body.value === written(example)) body.value = written({ model: firstModel(known), ...example });
+  }
 
   async function onsubmit(event) {
     event.preventDefault();
+    request?.abort();
+    const { signal } = (request = new AbortController());
+    const blank = written(example)?.match(BLANK)?.find((one) => body.value.includes(one));
+    if (blank) {
+      body.focus();
+      body.setSelectionRange(body.value.indexOf(blank), body.value.indexOf(blank) + blank.length);
+      return output.replaceChildren(element("p.notice", `Replace ${blank} first.`));
+    }
+    output.replaceChildren(element("span.badge", "Waiting for the reply…"));
+    await named;
     const given = new URLSearchParams(inputs.filter((input) => input.value).map((input) => [input.name, input.value]));
     const target = path.slice(1).replace(/{(\w+)}/g, (_, name) => encodeURIComponent(given.get(name)));
     for (const parameter of parameters) if (parameter.in === "path") given.delete(parameter.name);
     try {
-      const response = await send(`${target}?${given}`, { method: method.toUpperCase(), body: body?.value });
+      const response = await send(`${target}?${given}`, { method: method.toUpperCase(), body: body?.value, signal });
       const content = await response.blob();
       const text = await content.slice(0, MAX_SHOWN).text();
       output.replaceChildren(
@@ -61,9 +86,10 @@ function tryIt(method, path, { parameters = [], requestBody }) {
         element("pre", content.size > MAX_SHOWN ? `${text}…` : text),
       );
     } catch (error) {
-      output.replaceChildren(problem(error));
+      if (!signal.aborted) output.replaceChildren(problem(error));
     }
   }
+  const named = nameModel();
   const labelled = inputs.map((input) => element("label", input.name, input));
   return element(
     "form",

@@ -25,15 +25,21 @@ export function fill(node, ...children) {
 
 /** `columns` maps each heading to the class of its cells, or to "". */
 export function table(columns, rows) {
-  const classes = Object.values(columns);
+  const [headings, classes] = [Object.keys(columns), Object.values(columns)];
+  const cellOf = (tag, cell, at) => {
+    const node = element(tag, { className: classes[at] }, cell);
+    // A narrow screen shows the heading beside each cell.
+    node.dataset.heading = headings[at];
+    return node;
+  };
   const row = (tag, cells) =>
     element(
       "tr",
-      cells.map((cell, at) => element(tag, { className: classes[at] }, cell)),
+      cells.map((cell, at) => cellOf(tag, cell, at)),
     );
   return element(
     "table",
-    element("thead", row("th", Object.keys(columns))),
+    element("thead", row("th", headings)),
     element(
       "tbody",
       rows.map((cells) => row("td", cells)),

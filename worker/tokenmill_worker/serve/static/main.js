@@ -1,40 +1,45 @@
 // The dashboard's frame: it switches views and keeps the status fresh.
 
-import { get } from "./api.js";
+import { firstModel, get } from "./api.js";
 import { byId, element, fill } from "./dom.js";
+import { guardMovedButtons } from "./jobs.js";
 import { showMetadata } from "./metadata.js";
 import { showOverview } from "./overview.js";
 import { showPlayground } from "./playground.js";
 
 const POLL_MILLISECONDS = 1000;
-const views = { overview: () => {}, playground: showPlayground, metadata: showMetadata };
+const PATIENCE_SECONDS = 5;
+const CHOSEN = "tokenmill-model";
+const views = { overview: guardMovedButtons, playground: showPlayground, metadata: showMetadata };
 const pickers = document.querySelectorAll("select.model");
-let models = null;
-let model = null;
+let status = null;
+// `identity` changes when the name may have come to mean another tokenizer.
+let model = { name: null };
+let wake = () => {};
 
 function showView() {
   const asked = location.hash.slice(1);
   const name = Object.hasOwn(views, asked) ? asked : "overview";
   for (const view of document.querySelectorAll(".view")) view.hidden = view.id !== name;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  if (models) views[name](model);
+  if (status) views[name](model);
 }
 
-function chooseModel(name) {
-  model = name;
-  for (const picker of pickers) picker.value = name;
-  showView();
-}
-
-function offerModels(status) {
-  if (JSON.stringify(models) === JSON.stringify(status.models)) return;
-  models = status.models;
-  for (const picker of pickers)
+/** The user's choice outlasts a reload, and a time in which the fleet does not know that model. */
+function chooseModel() {
+  const { models, workers, started } = status;
+  const name = [localStorage.getItem(CHOSEN), model.name].find((one) => models.includes(one)) ?? firstModel(status);
+  const fingerprints = new Set(workers.filter((worker) => worker.model === name).map((worker) => worker.fingerprint));
+  if (name !== model.name || fingerprints.size || started !== model.started)
+    model = { name, started, identity: JSON.stringify([name, started, [...fingerprints].sort()]) };
+  for (const picker of pickers) {
     fill(
       picker,
-      models.map((name) => element("option", { value: name }, name)),
+      models.map((one) => element("option", { value: one }, one)),
     );
-  chooseModel([model, status.default_model, ...models].find((name) => models.includes(name)) ?? null);
+    if (picker.value !== name) picker.value = name;
+  }
+  showView();
 }
 
 function showConnection(text, state, outage = "") {
@@ -42,23 +47,31 @@ function showConnection(text, state, outage = "") {
   byId("outage").hidden = !outage;
   fill(byId("outage"), outage);
   byId("overview").classList.toggle("stale", Boolean(outage));
+  guardMovedButtons();
 }
 
-async function poll() {
-  if (!document.hidden || !models) {
-    try {
-      const status = await get("api/status");
-      showConnection(`${status.local ? "Local workers" : "Fleet"} · ${status.version}`, "done");
-      offerModels(status);
-      showOverview(status);
-    } catch (error) {
-      showConnection("Disconnected", "failed", `${error.message} This page keeps trying.`);
-    }
+async function refresh() {
+  try {
+    status = await get("api/status", { seconds: PATIENCE_SECONDS });
+  } catch (error) {
+    return showConnection("Disconnected", "failed", `${error.message} This page keeps trying.`);
   }
-  setTimeout(poll, POLL_MILLISECONDS);
+  showOverview(status);
+  showConnection(`${status.local ? "Local workers" : "Fleet"} · ${status.version}`, "done");
+  chooseModel();
 }
 
-for (const picker of pickers) picker.onchange = () => chooseModel(picker.value);
+for (const picker of pickers) {
+  picker.onchange = () => {
+    localStorage.setItem(CHOSEN, picker.value);
+    chooseModel();
+  };
+}
 addEventListener("hashchange", showView);
+addEventListener("jobchange", () => wake());
+document.addEventListener("visibilitychange", () => wake());
 showView();
-poll();
+for (;;) {
+  if (!document.hidden || !status) await refresh();
+  await new Promise((resolve) => setTimeout((wake = resolve), POLL_MILLISECONDS));
+}

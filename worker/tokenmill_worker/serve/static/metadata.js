@@ -1,34 +1,33 @@
 // A model's metadata. It is fetched whole and searched here, and only one page of each array is ever drawn.
 
-import { read } from "./api.js";
+import { mayPass, read } from "./api.js";
 import { byId, debounced, element, empty, fill, pager, problem } from "./dom.js";
 import { counted, hexBytes, visible, whole } from "./format.js";
 
 const PAGE = 48;
 const PREVIEW = 8;
 const LONG_TEXT = 160;
-let model;
+let identity;
+let request = null;
 let entries = null;
 
-export async function showMetadata(name) {
-  if (name === model) return;
-  model = name;
+/** Called with each status, so a request that met an outage is sent again once that is over. */
+export async function showMetadata(model) {
+  if (model.identity === identity) return;
+  identity = model.identity;
+  request?.abort();
+  const { signal } = (request = new AbortController());
   entries = null;
   fill(byId("key-count"));
-  fill(byId("keys"), empty(name ? `Waiting for the metadata of ${name}…` : "No model is served yet."));
-  if (!name) return;
+  fill(byId("keys"), empty(model.name ? `Waiting for the metadata of ${model.name}…` : "No model is served yet."));
+  if (!model.name) return;
   try {
-    const text = await read(`api/metadata?${new URLSearchParams({ model: name })}`);
-    if (name !== model) return;
-    entries = entriesOf(parse(text));
+    entries = entriesOf(parse(await read(`api/metadata?${new URLSearchParams({ model: model.name })}`, { signal })));
     search();
   } catch (error) {
-    if (name !== model) return;
-    model = undefined;
-    byId("keys").replaceChildren(
-      problem(error),
-      empty(element("button", { onclick: () => showMetadata(name) }, "Try again")),
-    );
+    if (signal.aborted) return;
+    if (mayPass(error)) identity = undefined;
+    fill(byId("keys"), problem(error));
   }
 }
 
@@ -41,8 +40,9 @@ function parse(text) {
 
 function entriesOf({ metadata, types, tensors, tokenizer = {} }) {
   const tensorText = ({ name, shape, type }) => `${name}  ${shape.join("×")} ${type}`;
+  const readers = metadata["tokenizer.ggml.model"] === "gpt2" ? byteLevelReaders(metadata) : {};
   return [
-    ...Object.entries(metadata).map(([key, value]) => entry(key, types[key], value)),
+    ...Object.entries(metadata).map(([key, value]) => ({ ...entry(key, types[key], value), reader: readers[key] })),
     ...Object.entries(tokenizer).map(([key, value]) => entry(key, "as llama.cpp resolves it", JSON.stringify(value))),
     ...(tensors.length ? [entry("tensors", "table", tensors.map(tensorText))] : []),
   ];
@@ -68,6 +68,30 @@ const BYTE_LETTERS = Array.from({ length: 256 }, (_, byte) =>
   String.fromCharCode(isPrintable(byte) ? byte : 256 + unprintable++),
 );
 
+const BYTE_OF = new Map(BYTE_LETTERS.map((letter, byte) => [letter, byte]));
+const NORMAL_TOKEN = 1;
+
+/** The text that a byte-level spelling stands for, in quotes, or its bytes if they are not whole characters. */
+function unescaped(spelling) {
+  const bytes = Array.from(spelling, (letter) => BYTE_OF.get(letter));
+  if (bytes.includes(undefined)) return JSON.stringify(spelling);
+  try {
+    return JSON.stringify(new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(Uint8Array.from(bytes)));
+  } catch {
+    return hexBytes(bytes);
+  }
+}
+
+/** For each array that holds such spellings, what an item means. Control and added tokens are stored as they read. */
+function byteLevelReaders(metadata) {
+  const isNormal = (at) => (metadata["tokenizer.ggml.token_type"]?.[at] ?? NORMAL_TOKEN) === NORMAL_TOKEN;
+  const isEscaped = (item) => /[^ -~]/.test(item);
+  return {
+    "tokenizer.ggml.tokens": (item, at) => isEscaped(item) && isNormal(at) && unescaped(item),
+    "tokenizer.ggml.merges": (item) => isEscaped(item) && item.split(" ").map(unescaped).join(" "),
+  };
+}
+
 /** The query as it is, and as SentencePiece and byte-level BPE store it. */
 function spellings(query) {
   const asBytes = Array.from(new TextEncoder().encode(query), (byte) => BYTE_LETTERS[byte]).join("");
@@ -91,16 +115,19 @@ function search() {
   if (!entries) return;
   const query = byId("search").value;
   const has = (text) => text.toLowerCase().includes(query.toLowerCase());
+  // A key's words may be typed with spaces, in any order.
+  const words = query.toLowerCase().match(/\S+/g) ?? [query];
+  const isKey = (key) => words.every((word) => key.toLowerCase().includes(word));
   const rows = entries.flatMap((found) => {
     const places = query && found.items ? matchesIn(found, query) : [];
-    return places.length || has(found.key) || has(found.text) ? [row(found, places)] : [];
+    return places.length || isKey(found.key) || has(found.text) ? [row(found, places)] : [];
   });
   fill(byId("key-count"), query ? `${whole(rows.length)} of ${whole(entries.length)}` : whole(entries.length));
   byId("keys").replaceChildren(...(rows.length ? rows : [empty(`Nothing matches “${query}”.`)]));
 }
 
-function row({ key, type, text, items }, places) {
-  const value = items ? arrayView(items, places) : textView(visible(text));
+function row({ key, type, text, items, reader }, places) {
+  const value = items ? arrayView(items, places, reader) : textView(visible(text));
   return element("div.entry", element("div", element("div.mono", visible(key)), element("div.muted", type)), value);
 }
 
@@ -109,14 +136,16 @@ function textView(text) {
   return element("details", element("summary.mono", `${text.slice(0, LONG_TEXT / 2)}…`), element("pre", text));
 }
 
-function arrayView(items, places) {
+function arrayView(items, places, reader) {
   const total = places.length || items.length;
   const page = element("div");
   function go(offset) {
     const shown = Array.from({ length: Math.min(PAGE, total - offset) }, (_, at) => places[offset + at] ?? offset + at);
-    const cells = shown.map((at) =>
-      element("li", element("span.muted", String(at)), element("span.value", visible(items[at]))),
-    );
+    const cells = shown.map((at) => {
+      const meaning = reader?.(items[at], at);
+      const spelling = element("span.value", visible(items[at]));
+      return element("li", element("span.muted", String(at)), spelling, meaning && element("bdi", visible(meaning)));
+    });
     page.replaceChildren(element("ol.items.mono", cells), total > PAGE ? pager(offset, PAGE, total, go) : "");
   }
   go(0);

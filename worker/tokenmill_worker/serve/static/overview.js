@@ -1,29 +1,37 @@
 // The totals, workers and queues.
 
+import { hasToken } from "./api.js";
 import { byId, element, empty, fill, table } from "./dom.js";
-import { counted, ranges, short, size, whole } from "./format.js";
-import { isActive, nameOf, showJobs, speedOf } from "./jobs.js";
+import { counted, ranges, short, size, visible, whole } from "./format.js";
+import { isActive, isMoving, nameOf, showJobs, speedOf } from "./jobs.js";
 
 const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 const modelName = (model) => model ?? element("span.muted", { title: "For exports and metadata" }, "no model");
 
 export function showOverview(status) {
-  showTotals(status);
   showJobs(status);
+  showTotals(status);
+  fill(byId("no-jobs").querySelector("pre"), startCommand(status));
   fill(byId("workers"), status.workers.length ? workerTable(status) : noWorkers());
   fill(byId("queues"), status.queues.length ? queueTable(status) : empty("Nothing waits."));
 }
 
-function showTotals({ jobs, workers, queues, time }) {
+function startCommand({ local, models }) {
+  if (!local) return `tokenmill tokenize FILES --model ${models.length === 1 ? models[0] : "NAME"} --out DIR --redis URL`;
+  const token = hasToken() ? ' -H "Authorization: Bearer TOKEN"' : "";
+  return `curl ${new URL("api/datasets", location)}${token} -d '{"inputs": ["FILES"], "out": "DIR"}'`;
+}
+
+function showTotals({ jobs, workers, queues }) {
   const show = (name, figure, note) => {
     fill(byId(`total-${name}`), figure);
     fill(byId(`total-${name}-note`), note);
   };
-  const running = jobs.filter((job) => job.kind === "dataset" && job.state === "running");
-  const speeds = running.map((job) => speedOf(job, time));
+  const running = jobs.filter(isMoving);
+  const speeds = running.map(speedOf);
   const rate = `${size(sum(speeds, (speed) => speed.bytes))}/s`;
   const tokens = `${short(sum(speeds, (speed) => speed.tokens))} tokens a second`;
-  show("speed", running.length ? rate : "Idle", running.length ? tokens : "no dataset is running");
+  show("speed", running.length ? rate : "Idle", running.length ? tokens : "no job is running");
 
   const inState = (state) => whole(jobs.filter((job) => job.state === state).length);
   show("jobs", whole(jobs.filter(isActive).length), `${inState("done")} done, ${inState("failed")} failed lately`);
@@ -40,14 +48,14 @@ function showTotals({ jobs, workers, queues, time }) {
   show("backlog", whole(small + tasks), `${counted(tasks, "task")}, ${counted(small, "small job")}`);
 }
 
-function taskOf({ task }, jobs) {
-  if (!task) return element("span.muted", "idle");
+function taskOf({ task, note }, jobs) {
+  if (!task) return !note && element("span.muted", "idle");
   const job = jobs.find(({ id }) => task.startsWith(id));
   return element("span", { title: task }, job ? nameOf(job) : task);
 }
 
 function workerTable({ workers, jobs }) {
-  const columns = { Host: "", Model: "", Engine: "", GPU: "", Cores: "", Version: "", Task: "wide" };
+  const columns = { Host: "name", Model: "name", Engine: "", GPU: "name", Cores: "name", Version: "", Task: "name" };
   const rows = workers.map((worker) => [
     [worker.host, element("span.muted", ` ${worker.pid}`)],
     modelName(worker.model),
@@ -55,7 +63,7 @@ function workerTable({ workers, jobs }) {
     worker.gpu ?? "–",
     ranges(worker.cores) || "–",
     worker.version,
-    [taskOf(worker, jobs), worker.note && element("div.warning", worker.note)],
+    [taskOf(worker, jobs), worker.note && element("div.warning", visible(worker.note))],
   ]);
   return table(columns, rows);
 }
@@ -66,7 +74,7 @@ function queueTable({ queues, workers }) {
     const starved = !serving && small + tasks > 0;
     return [modelName(model), whole(tasks), whole(small), element(starved ? "span.warning" : "span", whole(serving))];
   });
-  return table({ Model: "", Tasks: "number", "Small jobs": "number", Workers: "number" }, rows);
+  return table({ Model: "name", Tasks: "number", "Small jobs": "number", Workers: "number" }, rows);
 }
 
 function noWorkers() {

@@ -1,44 +1,52 @@
 // A text, and its tokens in colour.
 
-import { post } from "./api.js";
+import { mayPass, post } from "./api.js";
 import { byId, debounced, element, empty, fill, problem } from "./dom.js";
 import { counted, hexBytes, visible, whole } from "./format.js";
 
 const MAX_SHOWN = 10_000;
 const COLOURS = 6;
-let model = null;
-let busy = false;
+let model = {};
+// The request that is under way, as an AbortController.
+let request = null;
 let outdated = false;
 
-export function showPlayground(name) {
-  model = name;
-  refresh();
+/** Called with each status, so a request that met an outage is sent again once that is over. */
+export function showPlayground(chosen) {
+  if (chosen.identity !== model.identity) {
+    model = chosen;
+    request?.abort();
+    show({ tokens: "" });
+    refresh();
+  } else if (outdated) refresh();
 }
 
 // One request at a time: replies stay in order, and fast typing queues no jobs.
 async function refresh() {
   outdated = true;
-  if (busy) return;
-  busy = true;
-  while (outdated) {
-    outdated = false;
-    await tokenize().catch((error) => show({ tokens: problem(error) }));
-  }
-  busy = false;
+  if (request) return;
+  outdated = false;
+  const { signal } = (request = new AbortController());
+  const error = await tokenize(signal).catch((thrown) => thrown);
+  request = null;
+  if (error && !signal.aborted) show({ tokens: problem(error) });
+  if (outdated) refresh();
+  else outdated = Boolean(error) && mayPass(error);
 }
 
-async function tokenize() {
-  if (!model) return show({ tokens: empty("No model is served yet. Start a worker, and it appears here.") });
+async function tokenize(signal) {
+  if (!model.name) return show({ tokens: empty("No model is served yet. Start a worker, and it appears here.") });
   const text = byId("text").value;
-  const slow = setTimeout(() => show({ tokens: empty(`Waiting for a worker that serves ${model}…`) }), 1500);
-  const { documents, controls } = await post("api/tokenize", {
-    model,
+  const body = {
+    model: model.name,
     documents: [text],
     add_special: byId("add-special").checked,
     parse_special: byId("parse-special").checked,
     pieces: true,
     find_controls: true,
-  }).finally(() => clearTimeout(slow));
+  };
+  const slow = setTimeout(() => show({ tokens: empty(`Waiting for a worker that serves ${body.model}…`) }), 1500);
+  const { documents, controls } = await post("api/tokenize", body, { signal }).finally(() => clearTimeout(slow));
   const { tokens, pieces } = documents[0];
   const shown = tokens.slice(0, MAX_SHOWN);
   const notes = [
@@ -75,4 +83,4 @@ function show({ count = "", note = "", tokens, ids = [] }) {
   fill(byId("ids"), ids);
 }
 
-byId("playground").addEventListener("input", debounced(refresh));
+for (const id of ["text", "add-special", "parse-special"]) byId(id).addEventListener("input", debounced(refresh));
