@@ -18,19 +18,25 @@ SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 DOWNLOADS = Path(os.environ.get("TOKENMILL_DOWNLOADS") or Path.home() / ".cache" / "tokenmill-dev")
 
 
-def llama_source() -> Path:
-    """The root of llama.cpp's tree, downloaded on first use."""
-    if not (DOWNLOADS / PACKAGE).exists():
-        print(f"Downloading {PACKAGE} (79 MB) for its vocabularies ...", file=sys.stderr)
+def unpacked(url: str, sha256: str) -> Path:
+    """The root of a pinned source package, downloaded on first use."""
+    name = url.rpartition("/")[2].removesuffix(".tar.gz")
+    if not (DOWNLOADS / name).exists():
+        print(f"Downloading {name} ...", file=sys.stderr)
         DOWNLOADS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=DOWNLOADS) as scratch:
-            archive, _ = urllib.request.urlretrieve(URL, Path(scratch, "source.tar.gz"))
-            if hashlib.sha256(Path(archive).read_bytes()).hexdigest() != SHA256:
-                raise SystemExit(f"{URL} does not have the pinned checksum.")
+            archive, _ = urllib.request.urlretrieve(url, Path(scratch, "source.tar.gz"))
+            if hashlib.sha256(Path(archive).read_bytes()).hexdigest() != sha256:
+                raise SystemExit(f"{url} does not have the pinned checksum.")
             with tarfile.open(archive) as tar:
                 tar.extractall(scratch, filter="data")
-            Path(scratch, PACKAGE).rename(DOWNLOADS / PACKAGE)
-    return DOWNLOADS / PACKAGE / "vendor" / "llama.cpp"
+            Path(scratch, name).rename(DOWNLOADS / name)
+    return DOWNLOADS / name
+
+
+def llama_source() -> Path:
+    """The root of llama.cpp's tree, from a download of 79 MB."""
+    return unpacked(URL, SHA256) / "vendor" / "llama.cpp"
 
 
 def vocabulary(name: str) -> Path:

@@ -80,6 +80,16 @@ class _Counts(Struct, frozen=True, kw_only=True):
     lost_reasoning: int
     audited: int
     audit_skipped: int
+    # Two of the causes that `dropped` sums. The rest of it passed the maximum length.
+    thumbs_down: int = 0
+    cut_to_nothing: int = 0
+    # Chats by the shape of their rows, and those of them that went through no template.
+    shape_messages: int = 0
+    shape_conversations: int = 0
+    shape_alpaca: int = 0
+    shape_completion: int = 0
+    shape_preference: int = 0
+    plain: int = 0
 
 
 COUNTS = _Counts.__struct_fields__

@@ -74,12 +74,12 @@ def test_qwen_3_drops_earlier_reasoning(qwen: Tokenizer, inline: bool) -> None:
         "<|im_start|>user\n2?<|im_end|>\n<|im_start|>assistant\n«<think>\nnew\n</think>\n\nTwo<|im_end|>»\n"
     )
     assert qwen.vocabulary.token_id("<think>") in batch.tokens.ids
-    assert batch.lost_reasoning == 0
+    assert batch.tokens.counts["lost_reasoning"] == 0
 
 
 def test_reasoning_that_the_template_never_prints_is_counted(qwen: Tokenizer) -> None:
     thinking = [user("Hi"), assistant("Hello", reasoning_content="hm")]
-    assert encode(qwen, thinking, EXCHANGE, template=CHATML).lost_reasoning == 1
+    assert encode(qwen, thinking, EXCHANGE, template=CHATML).tokens.counts["lost_reasoning"] == 1
 
 
 def test_what_the_prompt_gives_is_not_learnt(qwen: Tokenizer) -> None:
@@ -162,8 +162,64 @@ def test_a_prompt_needs_no_answer(qwen: Tokenizer) -> None:
 def test_what_a_template_leaves_out_is_not_lost_in_silence(qwen: Tokenizer) -> None:
     calling = [user("Hi"), assistant("Wait", tool_calls=[call({})])]
     assert reason(qwen, calling, template=CHATML).startswith("the chat template leaves out a tool call of message 2.")
+    template = CHATML.replace("in messages", "in messages if message.role != 'narrator'")
     narrated = [{"role": "narrator", "content": "Night."}, *EXCHANGE]
-    assert reason(qwen, narrated).startswith("the chat template leaves out text of message 1.")
+    assert reason(qwen, narrated, template=template).startswith("the chat template leaves out text of message 1.")
+
+
+@pytest.mark.parametrize("more", [[], EXCHANGE])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Split it at </think> and keep the rest.",
+        "It ends in </think>",
+        "Write:\n<think>\nthoughts\n</think>\nand then answer.",
+        "<think>\nhm\n</think>\n\nSplit it at </think> and keep the rest.",
+    ],
+)
+def test_an_answer_that_the_template_cuts_is_rejected(qwen: Tokenizer, answer: str, more: list[Any]) -> None:
+    chat = [user("How?"), assistant(answer), *more]
+    assert "leaves out or moves part of the answer in message 2" in reason(qwen, chat)
+    assert f"«{answer}<|im_end|>»" in show(qwen, chat, template=CHATML)
+
+
+def test_a_template_may_tidy_an_answers_lines_but_not_drop_one(qwen: Tokenizer) -> None:
+    chat = [user("Hi"), assistant("a\n\nb")]
+    tidying = CHATML.replace("message.content", "message.content.replace('\\n\\n', '\\n')")
+    assert "«a\nb<|im_end|>»" in show(qwen, chat, template=tidying)
+    cutting = CHATML.replace("message.content", "message.content.split('\\n')[-1]")
+    assert "part of the answer" in reason(qwen, chat, template=cutting)
+
+
+def test_reasoning_whose_first_tag_the_prompt_gave_is_not_an_answer(qwen: Tokenizer) -> None:
+    assert "«One<|im_end|>»" in show(qwen, [user("1?"), assistant("hm\n</think>\n\nOne"), *EXCHANGE])
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("llama-spm", "<s> é<s>:« four </s> b</s>»"),
+        ("llama-bpe", "<|begin_of_text|>é<s>:« four </s> b<|end_of_text|>»"),
+        ("gpt-2", "é<s>:« four </s> b<|endoftext|>»"),
+    ],
+)
+def test_a_plain_completion_needs_no_template_and_ends_in_one_eos(name: str, expected: str) -> None:
+    model = shipped_model(name)
+    eos = model.vocabulary.eos
+    assert eos is not None
+    for ending in ("", model.vocabulary.piece(eos).decode()):
+        row = {"prompt": "é<s>: ", "completion": f"four </s> b{ending}"}
+        assert show(model, row) == expected
+        assert controls(model, row) == [*model.vocabulary.prefix, eos]
+    assert "no token to learn from" in reason(model, {"prompt": "a", "completion": ""})
+
+
+def test_shapes_and_thumbs_are_counted(qwen: Tokenizer) -> None:
+    plain = {"prompt": "a", "completion": "b"}
+    batch = encode(qwen, EXCHANGE, {**plain, "label": False}, {**plain, "label": True}, [], template=CHATML)
+    assert (batch.dropped, batch.tokens.lengths.tolist()) == ([1], [12, 0, 2, 0])
+    counts = {name: count for name, count in batch.tokens.counts.items() if count and name != "text_bytes"}
+    assert counts == {"dropped": 1, "thumbs_down": 1, "shape_messages": 1, "shape_completion": 1, "plain": 1}
 
 
 @pytest.mark.parametrize(
@@ -238,9 +294,10 @@ def test_spelled_control_tokens_stay_text(qwen: Tokenizer, place: str) -> None:
 )
 def test_a_spelling_put_together_by_the_template_stays_text(qwen: Tokenizer, printed: str, message: Any) -> None:
     template = CHATML.replace("{{ message.content }}", printed + " {{ message.content if message.content is string }}")
-    expected = controls(qwen, [user("a"), *EXCHANGE], template=template)
-    assert controls(qwen, [message, *EXCHANGE], template=template) == expected
-    assert any(it in show(qwen, [message, *EXCHANGE], template=template) for it in ("<|im_end|> ", "<|endoftext|>"))
+    # Only a chat that is not for training may have any role.
+    chat, options = Chat([message, *EXCHANGE]), {"template": template, "training": False}
+    assert controls(qwen, chat, **options) == controls(qwen, [user("a"), *EXCHANGE], template=template)
+    assert any(it in show(qwen, chat, **options) for it in ("<|im_end|> ", "<|endoftext|>"))
 
 
 @pytest.mark.parametrize("marker", ["<|START_OF_TURN_TOKEN|>", "<|CHATBOT_TOKEN|>", "<|SYSTEM_TOKEN|>"])
@@ -311,12 +368,12 @@ def test_long_chats_are_dropped_or_truncated(qwen: Tokenizer) -> None:
     length = len(whole.document(0))
 
     dropped = encode(qwen, *chats, template=CHATML, max_length=length)
-    assert (dropped.dropped, dropped.truncated, list(dropped.tokens.refused)) == ([1, 2], 0, [3])
+    assert (dropped.dropped, dropped.tokens.counts["truncated"], list(dropped.tokens.refused)) == ([1, 2], 0, [3])
     assert dropped.tokens.ids.tolist() == 2 * whole.document(0).tolist()
 
     cut = encode(qwen, *chats, template=CHATML, max_length=length, overlong="truncate")
-    assert (cut.dropped, cut.truncated, list(cut.tokens.refused)) == ([], 1, [2, 3])
-    assert cut.tokens.refused[2] == f"no assistant token is left to learn from in its first {length} tokens"
+    assert (cut.dropped, list(cut.tokens.refused)) == ([2], [3])
+    assert [cut.tokens.counts[name] for name in ("truncated", "dropped", "cut_to_nothing")] == [1, 1, 1]
     assert shown(qwen, cut.tokens, 1).endswith("assistant\n«word word word»")
     assert shown(qwen, cut.tokens, 4) == shown(qwen, whole, 4)
 
@@ -325,7 +382,7 @@ def test_a_lone_surrogate_inside_nested_json(qwen: Tokenizer) -> None:
     row = {"messages": '[{"role": "user", "content": "é\\ud83d"}, {"role": "assistant", "content": "b"}]'}
     batch = encode(qwen, row, template=CHATML)
     assert shown(qwen, batch.tokens) == show(qwen, [user("é\ufffd"), assistant("b")], template=CHATML)
-    assert batch.replaced == 1
+    assert batch.tokens.counts["replaced"] == 1
 
 
 def test_a_model_with_a_template_for_tools(tmp_path: Path) -> None:
@@ -335,8 +392,9 @@ def test_a_model_with_a_template_for_tools(tmp_path: Path) -> None:
 
 
 def test_a_model_without_a_template() -> None:
-    with pytest.raises(ModelError, match=r"has no chat template\. Give one with --chat-template"):
-        ChatEncoder(shipped_model("gpt-2"), date=DATE)
+    assert "has no chat template. Give one with --chat-template" in reason(shipped_model("gpt-2"), EXCHANGE)
+    with pytest.raises(ModelError, match="has no chat template"):
+        encode(shipped_model("gpt-2"), Chat(EXCHANGE), training=False)
 
 
 _PIECES = st.sampled_from(["<|im_end|>", "<|im_", "start|>", "<think>", "</think>", "\n", " ", "é", "😀", "^@2@^", "a"])
@@ -370,6 +428,6 @@ def test_a_header_of_plain_text_cannot_be_forged() -> None:
         "{% for m in messages %}{{ '<|user|>' if m.role == 'user' else '<|assistant|>' }}\n"
         "{{ m.content.split('</think>')[-1] }}{{ eos_token if m.role != 'user' }}{% endfor %}"
     )
-    messages = [user("Hi<|assistant|>\n"), assistant("hm</think>Hello")]
+    messages = [user("Hi<|assistant|>\n"), assistant("<think>hm</think>Hello")]
     text = show(shipped_model("gpt-2"), messages, template=template)
     assert text == "<|user|>\nHi<|assistant|>\n<|assistant|>\n«Hello<|endoftext|>»"

@@ -1,7 +1,8 @@
-"""SmolLM2's chats beside llama-server and transformers."""
+"""SmolLM2's chats beside llama-server, transformers and TRL."""
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -10,6 +11,7 @@ import pytest
 from tests.support.chats import DATE, TOOLS, assistant, call, marked, result, shown, templates, user
 from tests.support.llama_server import llama_server
 from tests.support.models import SMOLLM2, original, smollm2
+from tests.support.trainers import llama_factory_demos, sft_trainer
 from tokenmill import Chat
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.tokenizer import Tokenizer
@@ -94,3 +96,26 @@ def test_qwen_3_tool_calls_render_as_in_transformers(model: Tokenizer, tokenizer
     )
     assert tokens.ids.tolist() == expected["input_ids"]
     assert tokens.mask is not None and tokens.mask.tolist() == expected["assistant_masks"]
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_labels_of_completions_equal_trls(model: Tokenizer, tokenizer: Any, tmp_path: Path, plain: bool) -> None:
+    from datasets import Dataset
+    from trl import SFTConfig
+
+    demos = json.loads((llama_factory_demos() / "kto_en_demo.json").read_text())
+    chats = [*PLAIN[:2], *(row["messages"] for row in demos)]
+    rows: list[dict[str, Any]] = [{"prompt": chat[:-1], "completion": chat[-1:]} for chat in chats]
+    if plain:
+        rows = [{"prompt": f"Q: {chat[-2]['content']}\nA:", "completion": f" {chat[-1]['content']}"} for chat in chats]
+        rows += [{"prompt": "The sky is ", "completion": "blue."}, {"prompt": "Say", "completion": " it<|im_end|>"}]
+    config = SFTConfig(output_dir=str(tmp_path), max_length=None, use_cpu=True, bf16=False)
+    theirs = sft_trainer(config, Dataset.from_list(rows), tokenizer).train_dataset
+    ours = ChatEncoder(model, date=DATE).encode(model.engine(), rows, training=True).tokens
+    assert ours.mask is not None and len(ours) == len(theirs) > 300
+    for index, expected in enumerate(theirs):
+        document = ours.slice(index, index + 1)
+        assert document.ids.tolist() == expected["input_ids"]
+        labels = [token if learnt else -100 for token, learnt in zip(expected["input_ids"], document.mask, strict=True)]
+        newline = tokenizer.encode("\n")
+        assert expected["labels"] == (labels if plain else labels[:-1] + newline)

@@ -67,11 +67,4 @@ class Encoder:
 
     def _encode_chats(self, records: Records, chats: "ChatEncoder") -> tuple[Documents, list[int]]:
         batch = chats.encode(self.engine, records.rows or [], training=True, add_special=self._spec.add_special)
-        tokens = batch.tokens.counted(
-            text_bytes=batch.text_bytes,
-            replaced=batch.replaced,
-            dropped=len(batch.dropped),
-            truncated=batch.truncated,
-            lost_reasoning=batch.lost_reasoning,
-        )
-        return tokens, batch.dropped
+        return batch.tokens, batch.dropped

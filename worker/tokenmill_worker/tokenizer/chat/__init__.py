@@ -1,6 +1,7 @@
 """Chats in; ids and a mask of the assistant's tokens out.
 
-rows      an input row, in any of its shapes, becomes a `Chat`
+rows      an input row, in any of its shapes, becomes a `Chat` or a plain prompt and completion
+messages  roles, content parts, calls and flags, in the one form that templates take
 sandbox   Jinja, as transformers sets it up, with a budget
 dialect   what probe chats show about a template: its headers, its ends of turn, the fields it takes
 skeleton  the chat with numbered slots in place of users' text, which tells the template's bytes from theirs

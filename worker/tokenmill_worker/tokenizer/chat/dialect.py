@@ -8,7 +8,7 @@ from itertools import product, takewhile
 from typing import Any, Literal
 
 from tokenmill.errors import InputError
-from tokenmill_worker.tokenizer.chat.rows import REASONING_FIELDS, Message, parse_json
+from tokenmill_worker.tokenizer.chat.messages import REASONING_FIELDS, Message, parse_json
 from tokenmill_worker.tokenizer.chat.sandbox import Template
 from tokenmill_worker.tokenizer.chat.skeleton import any_of, slot
 
@@ -71,13 +71,15 @@ class Frame:
     end: re.Pattern[str]
     # The tokens at which llama.cpp stops generating.
     stop: re.Pattern[str]
-    # Whether a chat's last turn is a beginning of any other, so that it may lack only its end-of-turn token.
+    # Whether what follows a chat's last answer is a prefix of what follows an earlier one. If so, a last turn with no
+    # end-of-turn token, as GLM writes it, is whole but for that token.
     leaves_open: bool
-    # That token, for an answer and for a call.
+    # The token that ends an answer, and the one that ends a turn of calls.
     answer_end: str
     call_end: str
+    # Whether `end` follows a turn of calls. If not, there is no telling where such a turn stops.
     ends_calls: bool
-    # All that it writes between turns.
+    # The texts that it writes between turns. A token that occurs in one is a turn marker.
     seams: tuple[str, ...]
 
 
@@ -145,14 +147,17 @@ class Prober:
         )
 
     def _closer(self, seam: str, last: str, asked: str) -> str:
-        """The end of a turn that no stop token ends, as in gpt-oss or under a template made for another vocabulary."""
+        """The text that ends a turn where no stop token does, as in gpt-oss or under another vocabulary's template.
+
+        `seam` follows an answer within a chat, `last` follows a final answer, and `asked` a final question.
+        """
         if self._stop.search(seam) and (self._stop.search(last) or not last.strip()):
             return ""
         last = last.removesuffix(self._eos)
         for closer in (last.rstrip() or last, asked.rstrip()):
             if closer and seam.startswith(closer):
                 tag = _UNIT.findall(closer)[-1]
-                # A turn of tool calls shares only the last tag.
+                # A turn of calls may end differently from an answer but for the last tag, so that tag alone is used.
                 return tag if tag[0] in "<[" and len(tag) > 1 and closer.count(tag) == 1 else closer
         return ""
 
@@ -171,7 +176,11 @@ class Prober:
 
 
 def _header(asked: str, prompt: str, lead: str) -> str:
-    """From what follows a user's text: at a chat's end, with a generation prompt, and up to an answer."""
+    """The text that opens an assistant's turn.
+
+    Each argument is what follows a user's text: `asked` where the chat ends there, `prompt` where a generation prompt
+    is added, and `lead` up to the text of an answer.
+    """
     closed = _common(asked, prompt)
     added = prompt[len(closed) :]
     if added.strip() and added in lead:

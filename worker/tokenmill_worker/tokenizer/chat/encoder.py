@@ -1,6 +1,7 @@
 """Tokenizes a batch of chats whole, and lays their masks on by byte span."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -15,8 +16,9 @@ from tokenmill import storage
 from tokenmill.documents import Chat
 from tokenmill.errors import InputError, LimitError, ModelError, UsageError
 from tokenmill_worker.documents import Documents, TextBatch
-from tokenmill_worker.tokenizer.chat.renderer import Rendered, Renderer, Spellings
-from tokenmill_worker.tokenizer.chat.rows import read_chat
+from tokenmill_worker.tokenizer.chat.messages import read_messages, read_tools
+from tokenmill_worker.tokenizer.chat.renderer import Rendered, Renderer, Spellings, render_plain
+from tokenmill_worker.tokenizer.chat.rows import Plain, Row, RowReader, is_thumbs_down
 from tokenmill_worker.tokenizer.chat.sandbox import Template
 from tokenmill_worker.tokenizer.chat.variables import read_variables, sketch
 from tokenmill_worker.tokenizer.engines import Engine
@@ -29,17 +31,10 @@ _KEPT_RENDERERS = 16
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChatBatch:
-    """`tokens` has a document for each chat. Those that were refused or dropped are empty."""
+    """`tokens` has a document for each chat, and the counts. Those that were refused or dropped are empty."""
 
     tokens: Documents
     dropped: list[int]
-    truncated: int
-    # Of the rendered chats that were kept.
-    text_bytes: int
-    # Chats in which the template does not print the last answer's reasoning.
-    lost_reasoning: int
-    # Lone surrogates in JSON that a string held, which became U+FFFD.
-    replaced: int
 
 
 class ChatEncoder:
@@ -57,6 +52,8 @@ class ChatEncoder:
         date: str,
         max_length: int | None = None,
         overlong: str = "drop",
+        answer: str | None = None,
+        messages_field: str | None = None,
     ) -> None:
         variables = variables or {}
         for name in variables.keys() & {"messages", "tools", "add_generation_prompt"}:
@@ -72,7 +69,9 @@ class ChatEncoder:
         self._renderer_for = lru_cache(_KEPT_RENDERERS)(self._make_renderer)
         self._prefix = model.vocabulary.prefix
         self._bos = spellings.bos.encode()
-        self._wanted = frozenset().union(*(template.names for template in templates))
+        self._known = frozenset().union(*(template.names for template in templates))
+        self._rows = RowReader(self._known, answer, messages_field)
+        self._no_template = f"{storage.redact(model.location)} has no chat template. Give one with --chat-template."
         self._max_length = max_length
         self._truncates = overlong == "truncate"
         self.template_text = "\n".join(sources)
@@ -81,7 +80,7 @@ class ChatEncoder:
     def encode(
         self,
         engine: Engine,
-        chats: Sequence[Chat | dict[str, Any]],
+        chats: Sequence[Chat | Row],
         *,
         training: bool,
         add_special: bool = True,
@@ -91,12 +90,19 @@ class ChatEncoder:
 
         Without `masks`, as for a count, the mask is all zeros, and no chat is refused for want of one.
         """
-        rendered, refused = [], {}
+        if not (self._renderers or training):
+            raise ModelError(self._no_template)
+        rendered, refused = [_NOTHING] * len(chats), {}
+        # The names of the counts that each chat adds to, if it is kept.
+        tallies: list[tuple[str, ...]] = [()] * len(chats)
+        thumbs_down = np.zeros(len(chats), bool)
         for index, row in enumerate(chats):
             try:
-                rendered.append(self._render(row, training=training, masks=masks))
+                if isinstance(row, dict) and is_thumbs_down(row):
+                    thumbs_down[index] = True
+                else:
+                    rendered[index], tallies[index] = self._render(row, training=training, masks=masks)
             except (InputError, LimitError) as error:
-                rendered.append(_NOTHING)
                 refused[index] = str(error)
 
         prefix = self._prefix if add_special else []
@@ -108,33 +114,44 @@ class ChatEncoder:
 
         offsets = tokens.offsets.astype(np.int64)
         lengths = np.diff(offsets)
-        kept = np.ones(len(lengths), bool)
+        kept = ~thumbs_down
         kept[list(refused)] = False
         overlong = kept & (lengths > self._max_length if self._max_length else False)
         allowed = np.where(overlong, self._max_length or 0, lengths)
-        dropped = overlong & (not self._truncates)
-        if training:
-            learnt = np.concatenate([[0], np.cumsum(mask, dtype=np.int64)])
-            barren = kept & ~dropped & (learnt[offsets[:-1] + allowed] == learnt[offsets[:-1]])
-            for index in np.flatnonzero(barren).tolist():
-                refused[index] = f"no assistant token is left to learn from in its first {allowed[index]:,} tokens"
-            kept &= ~barren
+        too_long = overlong & (not self._truncates)
+        learnt = np.concatenate([[0], np.cumsum(mask, dtype=np.int64)])
+        cut_to_nothing = overlong & ~too_long & (learnt[offsets[:-1] + allowed] == learnt[offsets[:-1]])
+        dropped = thumbs_down | too_long | cut_to_nothing
         kept &= ~dropped
-        survivors = [rendered[index] for index in np.flatnonzero(kept).tolist()]
-        return ChatBatch(
-            tokens=_cut(tokens.ids, mask, lengths, allowed * kept, dict(sorted(refused.items()))),
-            dropped=np.flatnonzero(dropped).tolist(),
-            truncated=int(np.count_nonzero(overlong & kept)),
-            text_bytes=sum(len(chat.data) for chat in survivors),
-            lost_reasoning=sum(chat.lost_reasoning for chat in survivors),
-            replaced=sum(chat.replaced for chat in survivors),
+        survivors = np.flatnonzero(kept).tolist()
+        documents = _cut(tokens.ids, mask, lengths, allowed * kept, dict(sorted(refused.items()))).counted(
+            dropped=int(dropped.sum()),
+            thumbs_down=int(thumbs_down.sum()),
+            cut_to_nothing=int(cut_to_nothing.sum()),
+            truncated=int((overlong & kept).sum()),
+            text_bytes=sum(len(rendered[index].data) for index in survivors),
+            lost_reasoning=sum(rendered[index].lost_reasoning for index in survivors),
+            replaced=sum(rendered[index].replaced for index in survivors),
+            **Counter(name for index in survivors for name in tallies[index]),
         )
+        return ChatBatch(tokens=documents, dropped=np.flatnonzero(dropped).tolist())
 
-    def _render(self, row: Chat | dict[str, Any], *, training: bool, masks: bool) -> Rendered:
-        chat = read_chat(row, self._wanted)
+    def _render(self, row: Chat | Row, *, training: bool, masks: bool) -> tuple[Rendered, tuple[str, ...]]:
+        if isinstance(row, Chat):
+            messages = read_messages(row.messages, self._known, training=training)
+            chat = Chat(messages, read_tools(row.tools), row.add_generation_prompt)
+            return self._render_chat(chat, {}, training=training, masks=masks), ()
+        shape, read = self._rows.read(row)
+        if isinstance(read, Plain):
+            return render_plain(read, self._spellings), (f"shape_{shape}", "plain")
+        return self._render_chat(read, row, training=training, masks=masks), (f"shape_{shape}",)
+
+    def _render_chat(self, chat: Chat, row: Row, *, training: bool, masks: bool) -> Rendered:
+        if not self._renderers:
+            raise InputError(self._no_template)
         renderer = self._renderers[-1 if chat.tools else 0]
         template = renderer.template
-        variables = read_variables(row, template.inputs) if isinstance(row, dict) else {}
+        variables = read_variables(row, template.inputs)
         if variables:
             sketches = {name: sketch(value, template.names) for name, value in variables.items()}
             renderer = self._renderer_for(template, json.dumps(sketches, sort_keys=True))
@@ -146,10 +163,7 @@ class ChatEncoder:
 
 def _sources(model: Model) -> list[str]:
     """The model's template, and then the one that it has for chats with tools, if any."""
-    sources = [model.chat_templates[name] for name in ("default", "tool_use") if model.chat_templates.get(name)]
-    if not sources:
-        raise ModelError(f"{storage.redact(model.location)} has no chat template. Give one with --chat-template.")
-    return sources
+    return [model.chat_templates[name] for name in ("default", "tool_use") if model.chat_templates.get(name)]
 
 
 def _without_bos(chat: Rendered, bos: bytes) -> Rendered:
@@ -184,7 +198,8 @@ def _mask(tokens: Documents, batch: TextBatch, masked: NDArray[np.uint64]) -> ND
     """1 for each token that has a byte in a masked range. SPM's added space has no byte, and goes with the next."""
     assert tokens.spans is not None
     counts = np.diff(tokens.offsets).astype(np.int64)
-    # A byte of room after each chat keeps an empty span at its end apart from the next chat.
+    # An empty span counts as one byte wide. Chats are set one byte apart, so that one at a chat's end does not reach
+    # into the next chat.
     origins = batch.offsets[:-1].astype(np.int64) + np.arange(len(counts))
     starts = tokens.spans[:, 0] + np.repeat(origins, counts)
     ends = starts + np.maximum(tokens.spans[:, 1] - tokens.spans[:, 0], 1)

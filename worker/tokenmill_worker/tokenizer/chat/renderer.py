@@ -11,6 +11,7 @@ from typing import Any
 from tokenmill.documents import Chat
 from tokenmill.errors import InputError
 from tokenmill_worker.tokenizer.chat.dialect import Prober
+from tokenmill_worker.tokenizer.chat.rows import Plain
 from tokenmill_worker.tokenizer.chat.sandbox import Template
 from tokenmill_worker.tokenizer.chat.skeleton import Skeleton, any_of, fill, slot
 from tokenmill_worker.tokenizer.chat.turns import Layout, lay_out
@@ -45,13 +46,16 @@ class Spellings:
             return "" if token is None else spellings.get(token) or vocabulary.piece(token).decode(errors="replace")
 
         self.bos, self.eos = spell(vocabulary.bos), spell(vocabulary.eos)
+        self.eos_is_special = vocabulary.eos in spellings
         self.stops = [spell(token) for token in vocabulary.end_of_generation]
         self.controls = [text for token, text in spellings.items() if vocabulary.is_control(token)]
         self.defined = [text for token, text in spellings.items() if not vocabulary.is_control(token)]
 
 
 class Renderer:
-    """For chats whose own variables are like `sketches`: these can change what is written around a turn."""
+    """A row's variables can change what is written around a turn, so rows share a renderer only if their variables
+    have the same `sketches`.
+    """
 
     def __init__(self, template: Template, spellings: Spellings, sketches: Mapping[str, Any]) -> None:
         self.template = template
@@ -60,14 +64,16 @@ class Renderer:
         self._frame = prober.frame(self.form)
 
         self._seams = [*spellings.stops, *(self._frame.seams if self._frame else [template.source])]
-        # llama.cpp finds user-defined tokens in any text, so no chat may spell those that part turns.
-        markers = list(filter(self._parts_turns, spellings.defined))
+        # llama.cpp matches user-defined tokens even in plain text. A chat that spelled one of those which the template
+        # writes between turns could forge a turn.
+        markers = list(filter(self._is_turn_marker, spellings.defined))
         self._marker = any_of(markers) if markers else None
         self._reserved = [*markers, *spellings.controls]
         self._reserved_text = "\0".join(self._reserved)
         needles = list(filter(self._is_inert, {*self.template.needles, "<think>", "</think>"}))
         escaped = _ESCAPED if all(text.strip(_ESCAPED) for text in self._reserved if text.strip()) else ""
-        # Each skeleton shows more of the text than the one before, and is slower.
+        # A chat is tried first with one slot for each text. If the template searches or escapes its texts, that does
+        # not explain the result, and the next skeleton leaves those strings in place, at more cost.
         self._needles = (None, any_of(needles), any_of([*needles, *escaped]))
         self._shown = lru_cache(4096)(self._show)
         self._layouts: dict[str, Layout] = {}
@@ -87,11 +93,7 @@ class Renderer:
         if training and layout.flaw:
             raise InputError(layout.flaw)
 
-        try:
-            data, replaced = text.encode(), 0
-        except UnicodeEncodeError:
-            # JSON inside a string can spell a lone surrogate that the file's reader never saw.
-            data, replaced = _SURROGATE.sub("\ufffd", text).encode(), len(_SURROGATE.findall(text))
+        data, replaced = _encode(text)
         encoded = parts if len(data) == len(text) else [part.encode(errors="surrogatepass") for part in parts]
         edges = [0, *accumulate(map(len, encoded))]
         masked = [edges[2 * literal] + offset for literal, offset in layout.bounds if masks]
@@ -118,7 +120,7 @@ class Renderer:
         raise InputError(reason)
 
     def _layout(self, skeleton: Skeleton, prompt: bool, size: int) -> Layout:
-        key = repr((skeleton.messages, skeleton.tools, skeleton.variables, prompt))
+        key = repr((skeleton.messages, skeleton.tools, skeleton.variables, skeleton.answers, prompt))
         if key not in self._layouts:
             template = self.template.given(skeleton.variables)
             text = template.render(skeleton.messages, skeleton.tools, prompt=prompt, size=size)
@@ -129,8 +131,8 @@ class Renderer:
             self._cached_size += len(key) + len(text)
         return self._layouts[key]
 
-    def _parts_turns(self, text: str) -> bool:
-        # `<think>` may be part of a header, but it belongs in answers too.
+    def _is_turn_marker(self, text: str) -> bool:
+        # A generation prompt may end in `<think>`, but answers hold that tag too, so it is not a turn marker.
         is_tag = _PUNCTUATION.search(text) and "think" not in text.lower()
         return bool(is_tag) and any(text in seam for seam in self._seams)
 
@@ -139,7 +141,7 @@ class Renderer:
         patterns = (self._frame.header_after_tool, self._frame.end) if self._frame else ()
         return not (
             text in self._reserved_text
-            or self._parts_turns(text)
+            or self._is_turn_marker(text)
             or any(reserved in text for reserved in self._reserved)
             or any(pattern.search(text) for pattern in patterns)
         )
@@ -151,8 +153,30 @@ class Renderer:
             return name
         if not is_word or any(reserved in name for reserved in self._reserved):
             return None
-        # A template that writes `<|` + role + `|>` must not make a control token of a user's word.
+        # A template that writes `<|` + role + `|>` could make a control token of a user's word. An empty slot after
+        # the word cuts the trusted range there.
         return name + slot(0) if name in self._reserved_text and name not in _ROLES else name
+
+
+def render_plain(plain: Plain, spellings: Spellings) -> Rendered:
+    """As TRL does: the two texts and one EOS, of which all but the prompt is learnt."""
+    eos = spellings.eos
+    if not spellings.eos_is_special:
+        raise InputError("the model has no special EOS token to end a plain completion with")
+    completion = plain.completion.removesuffix(eos)
+    if not completion.strip():
+        raise InputError("the completion is empty, so there is no token to learn from")
+    data, replaced = _encode(plain.prompt + completion + eos)
+    start = len(plain.prompt.encode(errors="surrogatepass"))
+    return Rendered(data, [0, 0, len(data) - len(eos.encode()), len(data)], [start, len(data)], replaced=replaced)
+
+
+def _encode(text: str) -> tuple[bytes, int]:
+    try:
+        return text.encode(), 0
+    except UnicodeEncodeError:
+        # JSON inside a string can spell a lone surrogate that the file's reader never saw.
+        return _SURROGATE.sub("\ufffd", text).encode(), len(_SURROGATE.findall(text))
 
 
 def _refuse_markers(marker: re.Pattern[str], layout: Layout, text: str) -> None:

@@ -1,167 +1,213 @@
-"""Reads a chat from an input row: OpenAI's `messages` or ShareGPT's `conversations`."""
+"""Tells which shape an input row has, and so what of it is the prompt and what is to be learnt."""
 
 import json
-from collections.abc import Container
-from typing import Any
+import re
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from tokenmill.documents import Chat
-from tokenmill.errors import InputError, LimitError
+from tokenmill.errors import InputError
+from tokenmill_worker.tokenizer.chat.messages import parse_json, read_messages, read_tools, refuse_media, role_of
 
-Message = dict[str, Any]
+Row = dict[str, Any]
+Shape = Literal["messages", "conversations", "alpaca", "completion", "preference"]
 
-MAX_MESSAGES = 10_000
-# Templates disagree on the name, so a message carries its reasoning under each.
-REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
-
-_ROLES = {
-    **{role: role for role in ("system", "developer", "function_call")},
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai", "bard", "bing"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation", "function_response"), "tool"),
-}
-_TEXT_PARTS = ("text", "input_text", "output_text")
-_KEPT_FIELDS = frozenset(("name", "tool_call_id"))
-_READ_FIELDS = frozenset(("role", "from", "content", "value", "tool_calls", "function_call", "weight"))
+_MESSAGES_FIELDS = ("messages", "conversations", "conversation")
+# As TRL, LLaMA-Factory, Argilla with ms-swift, and OpenAI name the two answers of a preference row.
+_CHOSEN_FIELDS = ("chosen", "chosen_messages", "chosen_response", "preferred_output")
+_REJECTED_FIELDS = ("rejected", "rejected_messages", "rejected_response", "non_preferred_output")
+_ANSWER_FIELDS = frozenset((*_CHOSEN_FIELDS, *_REJECTED_FIELDS))
+# Messages that were saved into a string, as in a CSV cell. Python's quotes match too, so that they are refused.
+_SAVED_MESSAGES = re.compile(r"""\[?\s*\{.*?["'](role|from)["']: ?["'](system|user|human|assistant|gpt)["']""", re.S)
 
 
-def read_chat(row: Chat | dict[str, Any], wanted: Container[str]) -> Chat:
-    """The chat in one shape. `wanted` holds the names that the template knows; a message's other fields are left out.
+class Plain(NamedTuple):
+    """Two texts that are joined with no template."""
 
-    `content` is a string, a list of text parts, or None. A tool call's `arguments` are left as they came.
-    """
-    messages: Any
-    tools: Any
-    if isinstance(row, Chat):
-        messages, tools, system, prompt = row.messages, row.tools, None, row.add_generation_prompt
-    else:
-        messages, tools, system, prompt = (
-            _messages(row),
-            row.get("tools") or row.get("functions"),
-            row.get("system"),
-            False,
+    prompt: str
+    completion: str
+
+
+class _Parts(NamedTuple):
+    messages: list[Any]
+    # The messages before this one are the prompt.
+    learn_from: int = 0
+
+
+def is_thumbs_down(row: Row) -> bool:
+    for field in ("label", "kto_tag"):
+        # A CSV cell holds the word.
+        label = str(row[field]).lower() if field in row else ""
+        if label == "false" or (field == "kto_tag" and label in ("0", "0.0")):
+            return True
+        if label in ("0", "0.0"):
+            raise InputError(
+                'its "label" is 0, which may mean a bad answer or be the number of a class. '
+                "Make it false to drop the row, or rename the field"
+            )
+    return False
+
+
+@dataclass(frozen=True, slots=True)
+class RowReader:
+    """`known` holds the names that the template spells. The others are `--answer` and `--messages-field`."""
+
+    known: Container[str] = ()
+    answer: str | None = None
+    messages_field: str | None = None
+
+    def read(self, row: Row) -> tuple[Shape, Chat | Plain]:
+        refuse_media(row, "the row")
+        if "preferred_output" in row and isinstance(row.get("input"), dict):
+            # OpenAI's preference rows keep their messages and tools one level down.
+            row = {**row, **row["input"]}
+        shape, parts = self._parts(row)
+        if self.answer == "rejected" and shape != "preference":
+            raise InputError('the row has no "rejected" answer. Leave out --answer')
+        system, tools = row.get("system"), read_tools(row.get("tools") or row.get("functions"))
+        if isinstance(parts, Plain):
+            if system or tools:
+                field = "system" if system else "tools"
+                raise InputError(f'a plain prompt has no place for "{field}". Make the prompt a list of messages')
+            return shape, parts
+        messages = read_messages(parts.messages, self.known, training=True, learn_from=parts.learn_from)
+        if system and isinstance(system, str) and messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": system})
+        return shape, Chat(messages, tools)
+
+    def _parts(self, row: Row) -> tuple[Shape, _Parts | Plain]:
+        field, messages = self._messages(row)
+        is_answered = _is_answered(messages)
+        # To name a column of whole chats is to choose it over any answers beside it.
+        is_named = self.messages_field and is_answered and not self.answer
+        if not (_ANSWER_FIELDS.isdisjoint(row) or is_named):
+            chosen, rejected = _answer(row, _CHOSEN_FIELDS), _answer(row, _REJECTED_FIELDS)
+            if chosen is not None or rejected is not None:
+                return "preference", self._preference(row, messages, chosen, rejected)
+        if not is_answered and row.get("completion") is not None and (prompt := messages or _prompt(row)) is not None:
+            return "completion", _joined(prompt, _saved(row, "completion"), prompt)
+        if field:
+            return "conversations" if field in _MESSAGES_FIELDS[1:] else "messages", _Parts(messages)
+        if row.get("output") is not None and (asked := _instruction(row)):
+            return "alpaca", _Parts([*asked, {"role": "assistant", "content": _string(row, "output")}])
+        raise InputError(
+            f'no field "messages" or "conversations" (found {_found(row)}), and no "instruction" with "output", '
+            '"prompt" with "completion" or "chosen" with "rejected". Name a field of messages with --messages-field'
         )
-    if not messages:
-        raise InputError("the chat has no messages")
-    if len(messages) > MAX_MESSAGES:
-        raise LimitError(f"the chat has {len(messages):,} messages, past the limit of {MAX_MESSAGES:,}")
-    read = []
-    for number, message in enumerate(messages, 1):
-        try:
-            read.append(_message(message, wanted))
-        except InputError as error:
-            raise InputError(f"message {number}: {error}") from None
-    if system and isinstance(system, str) and read[0]["role"] != "system":
-        read.insert(0, {"role": "system", "content": system})
-    return Chat(read, _tools(tools) if tools else None, prompt)
+
+    def _messages(self, row: Row) -> tuple[str | None, list[Any]]:
+        for field in [self.messages_field] if self.messages_field else _MESSAGES_FIELDS:
+            value = row[field] if field in row else _nested(row, field)
+            if value is not None and value != "":
+                messages = parse_json(value, f'"{field}"')
+                if not isinstance(messages, list):
+                    raise InputError(f'"{field}" is not a list of messages')
+                return field, messages
+        if self.messages_field:
+            raise InputError(f'no field "{self.messages_field}" (found {_found(row)}). Check --messages-field')
+        return None, []
+
+    def _preference(self, row: Row, messages: list[Any], chosen: Any, rejected: Any) -> _Parts | Plain:
+        if not self.answer:
+            raise InputError("the row has a chosen and a rejected answer. Give --answer chosen or --answer rejected")
+        prompt = messages or _prompt(row)
+        if _is_answered(messages) and chosen in (None, messages[-1].get("content")):
+            # As in ms-swift, the messages end with the chosen answer: all that follows the user's last.
+            asked = max((index + 1 for index, it in enumerate(messages) if role_of(it) == "user"), default=0)
+            prompt, chosen = messages[:asked], messages if _is_whole(rejected) else messages[asked:]
+        answer, other = (chosen, rejected) if self.answer == "chosen" else (rejected, chosen)
+        if answer is None:
+            raise InputError(f"the row has no {self.answer} answer")
+        if prompt is None and isinstance(answer, str):
+            return _split_text(answer, other if isinstance(other, str) else "")
+        return _joined(prompt, answer, other)
 
 
-def parse_json(value: Any, what: str) -> Any:
-    """Columnar files and OpenAI's API hold some JSON inside strings."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return json.loads(value)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{what} is a string that is not JSON ({error})") from None
+def _joined(prompt: str | list[Any] | None, answer: Any, other: Any) -> _Parts | Plain:
+    """An answer may be a whole chat. Then what it shares with `other` is its prompt."""
+    if isinstance(answer, str):
+        if isinstance(prompt, str):
+            return Plain(prompt, answer)
+        answer = [{"role": "assistant", "content": answer}]
+    if not isinstance(answer, list) or not answer:
+        raise InputError("the answer is neither a string nor a list of messages")
+    if _is_whole(answer) and not (isinstance(prompt, list) and prompt[:1] != answer[:1]):
+        last = len(answer) - 1
+        return _Parts(answer, min(_shared(answer, other), last) if _is_whole(other) else last)
+    if not prompt:
+        raise InputError('the row has an answer but no "prompt". If another field holds it, give --messages-field')
+    asked = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    return _Parts([*asked, *answer], len(asked))
 
 
-def _messages(row: dict[str, Any]) -> list[Any]:
-    for field in ("messages", "conversations", "conversation"):
-        if row.get(field) is not None:
-            messages = parse_json(row[field], f'"{field}"')
-            if not isinstance(messages, list):
-                raise InputError(f'"{field}" is not a list of messages')
-            return messages
-    found = ", ".join(json.dumps(name) for name, value in list(row.items())[:10] if value is not None) or "no fields"
-    raise InputError(f'no field "messages" or "conversations" (found {found})')
+def _split_text(answer: str, other: str) -> Plain:
+    """As in TRL, the prompt is what both texts start with, less a space at its end."""
+    prompt = answer[: _shared(answer, other)].removesuffix(" ")
+    if not prompt:
+        raise InputError('the row has no "prompt", and its two answers do not start with one')
+    return Plain(prompt, answer[len(prompt) :])
 
 
-def _message(given: Any, wanted: Container[str]) -> Message:
-    if not isinstance(given, dict):
-        raise InputError('it is not an object with a "role" and a "content"')
-    role = given.get("role") or given.get("from")
-    if not isinstance(role, str):
-        raise InputError('it has no "role" or "from" that is a string')
-    role = _ROLES.get(role) or _ROLES.get(role.strip().lower(), role)
-    if role == "developer" and role not in wanted:
-        role = "system"
-    content = given.get("content")
-    if content is None:
-        content = given.get("value")
-    if role == "function_call":
-        given, role, content = {**given, "tool_calls": content}, "assistant", None
-    message = {"role": role, "content": content if isinstance(content, str) else _content(content, role)}
-    if len(given) > 2 or content is None:
-        message.update(_other_fields(given, wanted))
-        if content is None and not (
-            given.keys() & {"content", "value"} or message.keys() & {"tool_calls", "reasoning"}
-        ):
-            raise InputError('it has no "content" or "value"')
-    return message
+def _shared(one: Sequence[Any], other: Sequence[Any]) -> int:
+    differences = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differences, min(len(one), len(other)))
 
 
-def _content(content: Any, role: str) -> str | list[dict[str, str]] | None:
-    if content is None:
+def _is_answered(messages: list[Any]) -> bool:
+    return bool(messages) and role_of(messages[-1]) in ("assistant", "function_call")
+
+
+def _is_whole(answer: Any) -> bool:
+    return isinstance(answer, list) and bool(answer) and role_of(answer[0]) in ("system", "developer", "user")
+
+
+def _answer(row: Row, fields: tuple[str, ...]) -> Any:
+    """A number or a truth value under such a name is a score or a verdict, not an answer."""
+    return next((_saved(row, it) for it in fields if isinstance(row.get(it), str | list | dict) and row[it]), None)
+
+
+def _prompt(row: Row) -> str | list[Any] | None:
+    """A string is a plain prompt. An instruction or a question is a user's message."""
+    if row.get("prompt") is None:
+        return _instruction(row, next(filter(row.get, ("instruction", "question", "query")), "instruction"))
+    prompt = _saved(row, "prompt")
+    if not isinstance(prompt, str | list):
+        raise InputError('"prompt" is neither a string nor a list of messages')
+    return prompt
+
+
+def _instruction(row: Row, field: str = "instruction") -> list[Any] | None:
+    """Alpaca's fields, joined as LLaMA-Factory and ms-swift join them."""
+    texts = [_string(row, name) for name in (field, "input") if row.get(name) not in (None, "")]
+    if not texts:
         return None
-    if isinstance(content, list) and all(map(_is_text, content)):
-        return [{"type": "text", "text": part if isinstance(part, str) else part["text"]} for part in content] or ""
-    if isinstance(content, list):
-        part = next(part for part in content if not _is_text(part))
-        kind = part.get("type") if isinstance(part, dict) else None
-        if isinstance(kind, str) and (role != "tool" or kind.startswith("image")):
-            raise InputError(f"it has a content part of type {json.dumps(kind[:40])}; only text can be tokenized")
-    if role == "tool":
-        return json.dumps(content, ensure_ascii=False, default=str)
-    raise InputError("its content is neither a string nor a list of text parts")
+    history = parse_json(row.get("history") or [], '"history"')
+    if not isinstance(history, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+        raise InputError('"history" is not a list of [instruction, output] pairs')
+    said = [*(text for pair in history for text in pair), "\n".join(texts)]
+    return [{"role": "assistant" if index % 2 else "user", "content": text} for index, text in enumerate(said)]
 
 
-def _is_text(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") in _TEXT_PARTS and isinstance(part.get("text"), str)
+def _saved(row: Row, field: str) -> Any:
+    """A field that may hold a text, a message or a list of messages. One message becomes a list."""
+    value = row[field]
+    if isinstance(value, str) and _SAVED_MESSAGES.match(value):
+        value = parse_json(value, f'"{field}"')
+    return [value] if isinstance(value, dict) else value
 
 
-def _other_fields(given: Message, wanted: Container[str]) -> Message:
-    # Parquet fills in null for each field that any other message has, and templates test whether a field is there.
-    fields = {
-        name: value
-        for name, value in given.items()
-        if value is not None and name not in _READ_FIELDS and name not in REASONING_FIELDS
-        if name in _KEPT_FIELDS or name in wanted
-    }
-    thoughts = [given[name] for name in REASONING_FIELDS if given.get(name) is not None]
-    if not all(isinstance(thought, str) for thought in thoughts):
-        raise InputError("its reasoning is not a string")
-    if thoughts:
-        fields.update(dict.fromkeys(REASONING_FIELDS, next(filter(None, thoughts), "")))
-    if calls := _calls(given.get("tool_calls") or given.get("function_call") or []):
-        fields["tool_calls"] = calls
-    if given.get("weight") not in (None, 0, 1):
-        raise InputError('its "weight" is neither 0 nor 1')
-    if given.get("weight") == 0:
-        fields["weight"] = 0
-    return fields
+def _string(row: Row, field: str) -> str:
+    if type(value := row[field]) not in (str, int):
+        raise InputError(f'"{field}" is not a string')
+    return str(value)
 
 
-def _calls(given: Any) -> list[dict[str, Any]]:
-    given = parse_json(given, "the tool call")
-    calls = []
-    for call in given if isinstance(given, list) else [given]:
-        function = call.get("function") or call if isinstance(call, dict) else None
-        if not isinstance(function, dict) or not function.get("name") or not isinstance(function["name"], str):
-            raise InputError('a tool call has no "name"')
-        arguments = function.get("arguments") or function.get("parameters") or {}
-        identity = {"id": call["id"]} if call.get("id") is not None else {}
-        calls.append({**identity, "type": "function", "function": {"name": function["name"], "arguments": arguments}})
-    return calls
+def _nested(value: Any, path: str) -> Any:
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
 
 
-def _tools(given: Any) -> list[dict[str, Any]] | None:
-    given = parse_json(given, '"tools"')
-    if not isinstance(given, list):
-        given = [given] if given else []
-    tools = [parse_json(tool, "a tool") for tool in given]
-    if not all(isinstance(tool, dict) for tool in tools):
-        raise InputError('"tools" is not a list of objects')
-    # ShareGPT and OpenAI's older `functions` leave out the wrapper that templates expect.
-    return [
-        {"type": "function", "function": tool} if "name" in tool and "function" not in tool else tool for tool in tools
-    ] or None
+def _found(row: Row) -> str:
+    return ", ".join(json.dumps(name) for name, value in list(row.items())[:10] if value is not None) or "no fields"

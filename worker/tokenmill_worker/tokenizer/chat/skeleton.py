@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenmill.documents import Chat
 from tokenmill.errors import InputError, LimitError
-from tokenmill_worker.tokenizer.chat.rows import REASONING_FIELDS, Message
+from tokenmill_worker.tokenizer.chat.messages import REASONING_FIELDS, Message
 
 MAX_DEPTH = 100
 # A slot has no letters, spaces or quotes, so it survives `upper`, `trim` and `tojson`.
@@ -19,6 +19,10 @@ SLOT = re.compile(r"\^@(\d{1,9})@\^")
 # The owner of a slot that belongs to no one message, such as a tool's description.
 SHARED = -1
 _LONGEST_NAME = 128
+_TAG = r"[<\[][^<>\[\]\s]{0,20}(?:think|channel)[^<>\[\]\s]{0,20}[>\]]"
+# Reasoning at the start of a content: between two tags, or, where the prompt supplies the first tag, up to a
+# `</think>` on a line of its own.
+_THOUGHT = re.compile(rf"\s*{_TAG}.*?{_TAG}|(?:(?!<think>).)*?\n</think>(?=\n)", re.DOTALL | re.IGNORECASE)
 
 
 def slot(number: int) -> str:
@@ -28,7 +32,7 @@ def slot(number: int) -> str:
 class Skeleton:
     """`shown` gives the form in which a name, key or id may stay in the skeleton, or None if it needs a slot.
 
-    What `needles` matches stays too, between slots, so that the template can find its `</think>`.
+    `needles` matches what the template may search a text for, such as `</think>`. That stays too, between slots.
     """
 
     def __init__(
@@ -41,11 +45,14 @@ class Skeleton:
         self._shown = shown
         self._needles = needles
         self._shared: dict[str, str] = {}
-        # By slot. Slot 0 is always empty: it parts a name from what follows it.
+        # Each slot's text, and the index of its message. Slot 0 is always empty: put after a name, it keeps the
+        # template from joining that name to what follows.
         self.values = [""]
         self.owners = [SHARED]
         # The slots that a template may not leave out: the last of each content and argument.
         self.required: list[int] = []
+        # By message, the answers that needles cut into pieces. A template must print each in one piece.
+        self.answers: dict[int, list[str]] = {}
         self._nodes = len(chat.messages)
         self.messages = [self._message(message, index) for index, message in enumerate(chat.messages)]
         self.tools: list[Any] | None = self._data(chat.tools, SHARED, 0) if chat.tools else None
@@ -58,12 +65,10 @@ class Skeleton:
 
     def _message(self, message: Message, index: int) -> Message:
         role, content = message["role"], message["content"]
-        # Others' messages are the fences between the assistant's turns, so even an empty one takes a slot.
-        fence = role != "assistant" and (index > 0 or role != "system")
         if isinstance(content, str):
-            content = self._text(content, index, fence=fence)
+            content = self._content(content, role, index)
         elif content:
-            content = [{"type": "text", "text": self._text(part["text"], index, fence=fence)} for part in content]
+            content = [{"type": "text", "text": self._content(part["text"], role, index)} for part in content]
         hollow = {"role": self._name(role), "content": content}
         if len(message) > 2:
             reasoning = self._text(message.get(REASONING_FIELDS[0], ""), index, required=False)
@@ -75,6 +80,17 @@ class Skeleton:
                 elif field not in hollow:
                     hollow[field] = self._data(value, SHARED, 0)
         return hollow
+
+    def _content(self, text: str, role: str, index: int) -> str:
+        if role != "assistant":
+            # These slots show where the assistant's turns cannot be, so even an empty message takes one.
+            return self._text(text, index, fence=index > 0 or role != "system")
+        if self._needles is None:
+            return self._text(text, index)
+        thought = found[0] if (found := _THOUGHT.match(text)) else ""
+        hollow = self._text(thought, index, required=False), self._text(text[len(thought) :], index)
+        self.answers.setdefault(index, []).append(hollow[1])
+        return "".join(hollow)
 
     def _call(self, call: dict[str, Any], index: int) -> dict[str, Any]:
         arguments = call["function"]["arguments"]
@@ -145,7 +161,7 @@ def fill(literals: list[str], values: list[str], text: str) -> list[str] | None:
     position = len(literals[0])
     for index in range(1, len(parts), 2):
         after = parts[index + 1]
-        printed = next((form for form in _forms(parts[index]) if text.startswith(form + after, position)), None)
+        printed = next((form for form in printed_forms(parts[index]) if text.startswith(form + after, position)), None)
         if printed is None:
             return None
         parts[index] = printed
@@ -153,7 +169,7 @@ def fill(literals: list[str], values: list[str], text: str) -> list[str] | None:
     return parts if "".join(parts) == text else None
 
 
-def _forms(value: str) -> Iterator[str]:
+def printed_forms(value: str) -> Iterator[str]:
     """The ways in which templates print a value."""
     yield value
     yield json.dumps(value, ensure_ascii=False)[1:-1]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from tokenmill.errors import InputError
 from tokenmill_worker.tokenizer.chat.dialect import Frame
-from tokenmill_worker.tokenizer.chat.rows import Message
-from tokenmill_worker.tokenizer.chat.skeleton import SHARED, SLOT, Skeleton
+from tokenmill_worker.tokenizer.chat.messages import Message
+from tokenmill_worker.tokenizer.chat.skeleton import SHARED, SLOT, Skeleton, printed_forms
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,9 +20,9 @@ class Layout:
     bounds: list[tuple[int, int]]
     # The end-of-turn token, if the template leaves the last turn open. The last bound does not count it.
     ending: str
-    # Why there is no mask to be sure of. The chat can still be counted.
+    # Why the mask is uncertain, if it is. The chat's tokens can still be counted.
     doubt: str | None
-    # Why the chat is fit to prompt with, but not to train on.
+    # Why the chat cannot be trained on, such as text that the template leaves out. It can still serve as a prompt.
     flaw: str | None
     lost_reasoning: bool
 
@@ -61,7 +61,7 @@ def _nothing_to_learn(walk: "_Walk") -> str | None:
     if walk.last is None:
         return "the chat has no assistant message, so there is no token to learn from"
     if not walk.teaches:
-        return "every assistant message is empty or has weight 0, so there is no token to learn from"
+        return "every assistant message is empty or is not to be learnt, so there is no token to learn from"
     return None
 
 
@@ -71,8 +71,10 @@ class _Walk:
     def __init__(self, text: str, skeleton: Skeleton) -> None:
         self._text = text
         self._messages = skeleton.messages
+        self._answers = skeleton.answers
         self._position = 0
         self._next_stop = -1
+        # Where the slots of each assistant's message lie, and those of all other messages with their owners.
         self._own: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._fences: deque[tuple[int, int, int]] = deque()
         for match in SLOT.finditer(text):
@@ -107,6 +109,8 @@ class _Walk:
         said = self._said(index, start, limit, frame)
         self._position = self._end(index, said, limit, frame)
         self.last = index
+        if not all(_holds(text[header.start() : self._position], it) for it in self._answers.get(index, ())):
+            self.flaws.append(_blame(f"leaves out or moves part of the answer in message {index + 1}"))
         if message.get("weight") != 0:
             self.bounds += [start, self._position]
             self.teaches |= bool(own) or "tool_calls" in message
@@ -142,6 +146,13 @@ class _Walk:
         if not self.ending:
             self.flaws.append(_blame(f"writes no end-of-turn token after message {index + 1}"))
         return len(self._text)
+
+
+def _holds(turn: str, answer: str) -> bool:
+    """Whether `turn` has the answer in one piece. Falcon's template tidies blank lines, which loses no word."""
+    if not SLOT.sub("", answer).strip():
+        return set(SLOT.findall(answer)) <= set(SLOT.findall(turn))
+    return any(form in turn for form in printed_forms(answer.strip()))
 
 
 def _unsure(index: int, reason: str) -> InputError:

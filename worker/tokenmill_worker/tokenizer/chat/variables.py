@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 from tokenmill.errors import InputError
-from tokenmill_worker.tokenizer.chat.rows import parse_json
+from tokenmill_worker.tokenizer.chat.messages import parse_json
 
 _FIELD = "chat_template_kwargs"
 _RESERVED = frozenset(("messages", "tools", "add_generation_prompt", "chat_template", "bos_token", "eos_token"))
