@@ -7,6 +7,13 @@ from tokenmill.cli.terminal import format_size
 
 NAMED_SKIPS = 5
 HISTOGRAM_WIDTH = 40
+SHAPES = {
+    "shape_messages": "messages",
+    "shape_conversations": "ShareGPT conversations",
+    "shape_alpaca": "Alpaca",
+    "shape_completion": "prompt and completion",
+    "shape_preference": "preference",
+}
 
 Manifest = dict[str, Any]
 
@@ -19,6 +26,9 @@ def summary_rows(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, 
     """What a dataset holds, and then all that was left out or changed. `folder` is None for a count."""
     lengths = manifest["lengths"]
     yield "documents", f"{manifest['documents']:,}, from {format_size(manifest['text_bytes'])} of text"
+    if shapes := [f"{manifest[key]:,} as {name}" for key, name in SHAPES.items() if manifest.get(key)]:
+        plain = f"; {manifest['plain']:,} as plain text, with no template" if manifest["plain"] else ""
+        yield "read", ", ".join(shapes) + plain
     yield "tokens", f"{manifest['tokens']:,} ({manifest['dtype']}), {manifest['bytes_per_token']:.2f} bytes per token"
     if manifest["mask"]:
         yield "to learn", f"{manifest['learned']:,} tokens ({manifest['learned'] / (manifest['tokens'] or 1):.0%})"
@@ -71,7 +81,12 @@ def _losses(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, str]]
     if count := manifest["rejected"]:
         listed = f"listed in {folder.rstrip('/')}/rejected.jsonl" if folder else "which a run without --count lists"
         yield "rejected", f"{counted(count, 'record')}, {listed}"
-    if count := manifest["dropped"]:
+    thumbs_down, cut_to_nothing = manifest.get("thumbs_down", 0), manifest.get("cut_to_nothing", 0)
+    if thumbs_down:
+        yield "dropped", f"{counted(thumbs_down, 'row')} labelled false"
+    if cut_to_nothing:
+        yield "dropped", f"{counted(cut_to_nothing, 'chat')} that --max-length left with nothing to learn"
+    if count := manifest["dropped"] - thumbs_down - cut_to_nothing:
         yield "dropped", f"{counted(count, 'document')} over --max-length"
     if count := manifest["truncated"]:
         yield "truncated", f"{counted(count, 'document')} to --max-length"
