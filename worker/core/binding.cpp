@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -10,6 +11,7 @@
 
 #include "json_lines.h"
 #include "kernels/kernels.h"
+#include "screen.h"
 #include "tokenizer.h"
 #include "utf8.h"
 
@@ -143,6 +145,12 @@ NB_MODULE(_core, module) {
         const Bytes bytes(data);
         const nb::gil_scoped_release released;
         return utf8::is_valid(bytes.view());
+    });
+
+    module.def("screen", [](nb::handle data, Vector<uint64_t> offsets, nb::handle marks) {
+        const Bytes bytes(data), table(marks);
+        const nb::gil_scoped_release released;
+        return screen(bytes.view(), {offsets.data(), offsets.size()}, table.view());
     });
 
     nb::class_<Locked<Tokenizer>>(module, "Tokenizer")

@@ -12,6 +12,8 @@ def instruction_sets() -> list[str]:
     """What this processor can run, best first. "scalar" is always last."""
 
 def is_utf8(data: Buffer) -> bool: ...
+def screen(data: Buffer, offsets: NDArray[np.uint64], marks: Buffer) -> list[tuple[int, int]]:
+    """Each document that has a marked character, with the union of the marks. See screen.h."""
 
 class Tokenizer:
     """One vocabulary's tables and word cache. One thread uses it at a time."""

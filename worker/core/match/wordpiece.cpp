@@ -1,4 +1,6 @@
 // WordPiece: BERT's clean-up and split, then the longest token at each place of a word.
+#include <algorithm>
+
 #include "match/match_encoder.h"
 #include "match/trie.h"
 #include "unicode.h"
@@ -6,6 +8,9 @@
 
 namespace tokenmill {
 namespace {
+
+// In characters, without the mark in front. Hugging Face's tokenizers make a longer word unknown; llama.cpp does not.
+constexpr size_t kLongestWord = 100;
 
 // BERT's list, with the gap at U+2B820 that it has in Hugging Face's tokenizers and in llama.cpp.
 bool is_ideograph(char32_t point) {
@@ -30,7 +35,8 @@ public:
         : MatchEncoder(kernels),
           unknown_(vocabulary.unknown),
           lowercase_(vocabulary.flag("normalizer.lowercase", true)),
-          strip_accents_(vocabulary.flag("normalizer.strip_accents", lowercase_)) {
+          strip_accents_(vocabulary.flag("normalizer.strip_accents", lowercase_)),
+          limits_words_(vocabulary.flag("json.limit_words", false)) {
         std::vector<Trie::Key> keys;
         for (Token token = 0; token < vocabulary.size(); ++token) keys.push_back({vocabulary.text(token), token});
         trie_ = Trie(std::move(keys));
@@ -82,9 +88,11 @@ private:
 
     void end_word(Buffer<Token>& ids, Buffer<Span>* spans) {
         const size_t before = ids.size();
+        const bool too_long = limits_words_ && word_.size() > kLongestWord &&
+                              word_.size() - std::ranges::count_if(word_, utf8::is_continuation) > kLongestWord + 1;
         for (size_t at = 0; at < word_.size();) {
             Trie::Match match = trie_.longest(std::string_view(word_).substr(at));
-            if (!match.size) {
+            if (!match.size || too_long) {
                 // One place without a token makes the whole word unknown.
                 if (spans) spans->truncate(spans->size() - (ids.size() - before));
                 ids.truncate(before);
@@ -101,6 +109,7 @@ private:
     const Token unknown_;
     const bool lowercase_;
     const bool strip_accents_;
+    const bool limits_words_;
     Trie trie_;
     Cuts cuts_;
     std::string word_;

@@ -149,7 +149,9 @@ std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, std::string_view
     recipe.general = general;
     if (vocabulary.setting("metaspace.prepend_scheme", "never") == "first") recipe.space = SpaceInFront::OfDocument;
     if (pre->whole_newlines) recipe.whole = Merger::Whole::Newlines;
-    if (pre->ignore_merges) recipe.whole = Merger::Whole::All;
+    // No GGUF has the keys that start with "json.". They say what a tokenizer.json does, where no name does.
+    if (vocabulary.flag("json.prepend", false)) recipe.space = SpaceInFront::OfEveryStretch;
+    if (vocabulary.flag("json.ignore_merges", pre->ignore_merges)) recipe.whole = Merger::Whole::All;
     if (pre->byte_level) recipe.fallback = Merger::Fallback::PrintableBytes;
     if (pre->rewrite == Rewrite::FoldAndSqueeze) recipe.fallback = Merger::Fallback::Unknown;
 
