@@ -16,9 +16,12 @@ from tokenmill.documents import Document, mend
 from tokenmill.errors import IncompatibleWorkerError, LimitError, UsageError
 
 VERSION = 1
+# What plans and messages call standard input. The command line's copy of it has this name, and a suffix.
+STDIN = "<stdin>"
 
 EngineChoice = Literal["auto", "native", "llama.cpp"]
 Format = Literal["npy", "megatron", "parquet", "datatrove", "llmc", "raw"]
+InputFormat = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
 Positive = Annotated[int, Meta(gt=0)]
 Natural = Annotated[int, Meta(ge=0)]
 
@@ -99,6 +102,8 @@ class DatasetSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="dataset"):
     text_field: str = "text"
     keep: tuple[str, ...] = ()
     encoding: str = "utf-8"
+    input_format: InputFormat | None = None
+    quoting: Literal["csv", "none"] | None = None
     split_text: Literal["line", "paragraph"] | None = None
     add_special: bool = True
     parse_special: bool = False
@@ -111,7 +116,7 @@ class DatasetSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="dataset"):
     overlong: Literal["drop", "truncate"] = "drop"
     max_rejects: Natural = 0
     max_record_size: Positive = 256_000_000
-    shard_size: Positive = 64_000_000
+    shard_size: Positive | None = None
     format: Format | None = None
     count: bool = False
     engine: EngineChoice = "auto"

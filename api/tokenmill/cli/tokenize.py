@@ -15,7 +15,7 @@ from tokenmill.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", metavar="INPUT", nargs="*", help="files, folders, patterns or URLs")
+    parser.add_argument("inputs", metavar="INPUT", nargs="*", help="files, folders, patterns, URLs, or - for stdin")
     options.add_model(parser)
     parser.add_argument("--out", metavar="DIR", help="the dataset's folder or s3:// URL; a second run resumes")
     parser.add_argument("--overwrite", action="store_true", help="remove the dataset in --out and start again")
@@ -32,6 +32,12 @@ def _add_reading(group: Any) -> None:
     group.add_argument("--text-field", metavar="NAME", help="the field or column, or a path like a.b (default: text)")
     group.add_argument("--keep", metavar="COLUMN", action="append", help="carry a column along; may be repeated")
     group.add_argument("--encoding", metavar="NAME", help="of text, JSON and CSV files (default: utf-8)")
+    group.add_argument(
+        "--input-format",
+        choices=["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"],
+        help="read every input as this (default: by its suffix)",
+    )
+    group.add_argument("--quoting", choices=["csv", "none"], help="whether quotes enclose a CSV's or TSV's cells")
     group.add_argument("--split-text", choices=["line", "paragraph"], help="cut text files into such documents")
     group.add_argument(
         "--max-rejects", metavar="N", type=options.natural, help="unusable records to leave out (default: 0)"
@@ -58,7 +64,12 @@ def _add_running(group: Any) -> None:
     options.add_workers(group)
     options.add_redis(group)
     group.add_argument("--detach", action="store_true", help="with --redis, print the job's id and return")
-    group.add_argument("--shard-size", metavar="SIZE", type=options.size, help="input for one task (default: 64MB)")
+    group.add_argument(
+        "--shard-size",
+        metavar="SIZE",
+        type=options.size,
+        help="input for one task (default: 64MB, and more past 1TB of input)",
+    )
     options.add_engine(group)
     group.add_argument(
         "--audit",
@@ -69,6 +80,8 @@ def _add_running(group: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from msgspec.structs import replace
+
     from tokenmill.jobs import DatasetSpec
 
     started = time.perf_counter()
@@ -88,16 +101,30 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         if args.count and not args.redis:
             given["out"] = _scratch(stack)
-        if args.files_from == "-":
-            if args.redis:
-                raise UsageError("A fleet's workers cannot read your stdin. Save the list to a file that they can.")
-            given["files_from"] = f"{_scratch(stack)}/stdin"
-            with open(given["files_from"], "wb") as copy:
-                copy.write(options.read_stdin())
-        manifest = run_job(args, DatasetSpec(**given), resume="" if args.count else resume)
+        spec = DatasetSpec(**given)
+        if "-" in (*args.inputs, args.files_from):
+            spec = replace(spec, **_save_stdin(args, stack))
+        manifest = run_job(args, spec, resume="" if args.count or "-" in args.inputs else resume)
     if manifest is not None:
         _report(args, manifest, time.perf_counter() - started)
     return 0
+
+
+def _save_stdin(args: argparse.Namespace, stack: ExitStack) -> dict[str, Any]:
+    """The fields of the spec that name the copy."""
+    from tokenmill.cli import stdin
+    from tokenmill.jobs import STDIN
+
+    if args.redis:
+        raise UsageError("A fleet's workers cannot read your stdin. Save it to a file that they can.")
+    if [*args.inputs, args.files_from].count("-") > 1:
+        raise UsageError("stdin can be read only once. Give - once.")
+    if args.files_from == "-":
+        return {"files_from": stdin.save(f"{_scratch(stack)}/stdin")}
+    if not (args.count or args.overwrite):
+        stdin.check_unused(args.out)
+    copy = stdin.save(f"{_scratch(stack)}/{STDIN}.{'txt' if args.split_text else 'jsonl'}")
+    return {"inputs": tuple(copy if name == "-" else name for name in args.inputs)}
 
 
 def _scratch(stack: ExitStack) -> str:

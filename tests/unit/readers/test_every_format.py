@@ -38,7 +38,13 @@ def test_texts_and_kept_columns_come_back_as_written(tmp_path: Path, name: str, 
 def test_any_text_survives(tmp_path_factory: pytest.TempPathFactory, name: str, texts: list[str], size: int) -> None:
     rows = [{"n": index, "text": text} for index, text in enumerate(texts)]
     path = saved(tmp_path_factory.getbasetemp(), name, WRITERS[name](rows))
-    assert read(path, shard_size=size).texts == texts
+    assert read(path, shard_size=size, quoting="csv").texts == texts
+
+
+@pytest.mark.parametrize("name", [name for name in WRITERS if name.count(".") == 1])
+def test_the_format_may_be_given_in_place_of_the_suffix(tmp_path: Path, name: str) -> None:
+    path = saved(tmp_path, "a.txt", WRITERS[name](ROWS))
+    assert read(path, input_format=name.partition(".")[2], shard_size=90).texts == TEXTS * 5
 
 
 @every_format

@@ -98,7 +98,7 @@ def test_an_array_may_be_cut_into_chunks_anywhere(
 ) -> None:
     data = json.dumps([{"text": text, "more": [{}, [text]]} for text in texts], indent=indent or None)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_format, "BATCH_SIZE", chunk)
+        patch.setattr(json_format, "_CHUNK_SIZE", chunk)
         result = read(saved(tmp_path_factory.getbasetemp(), "chunks.json", data))
     assert (result.texts, result.rejects) == (texts, {})
 

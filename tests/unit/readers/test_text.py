@@ -66,6 +66,34 @@ def test_encodings(tmp_path: Path, encoding: str, name: str, data: str) -> None:
             read(path)
 
 
+@pytest.mark.parametrize("split_text", [None, "line"])
+@pytest.mark.parametrize(
+    "data", ['{"text": "a"}', '\n{"text": "a"}\r\n{"text": "b"}', f'{{"text": "{"a" * 99_999}"}}'], ids=len
+)
+def test_a_txt_that_is_jsonl_asks_which_it_is(tmp_path: Path, data: str, split_text: str | None) -> None:
+    path = saved(tmp_path, "a.txt", data)
+    with pytest.raises(InputError, match=r"a\.txt: this looks like JSONL.*--input-format jsonl.*--input-format text"):
+        read(path, split_text=split_text)
+    assert read(path, input_format="text").texts == [data]
+
+
+@pytest.mark.parametrize("data", ['{"title": "A"}\n# A\n', '{"a": 1} is a dict'])
+def test_text_may_begin_with_json(tmp_path: Path, data: str) -> None:
+    assert read(saved(tmp_path, "a.md", data)).texts == [data]
+
+
+@pytest.mark.parametrize("shard_size", [4, 1000])
+def test_a_lone_cr_ends_a_line_only_where_most_lines_end_so(tmp_path: Path, shard_size: int) -> None:
+    old = saved(tmp_path, "old.txt", "one\rtwo\r\rthree\r\n")
+    lines = read(old, split_text="line", shard_size=shard_size, max_record_size=8)
+    assert (lines.texts, lines.lines) == (["one", "two", "three"], [1, 2, 4])
+    assert read(old, split_text="paragraph").texts == ["one\ntwo", "three"]
+    assert read(saved(tmp_path, "new.txt", "a\rb\nc\n"), split_text="line", shard_size=shard_size).texts == [
+        "a\rb",
+        "c",
+    ]
+
+
 def test_splitting_needs_a_text_file(tmp_path: Path) -> None:
     with pytest.raises(UsageError, match="--split-text is for text files"):
         read(saved(tmp_path, "a.jsonl", '{"text": "a\\nb"}'), split_text="line")
@@ -86,10 +114,10 @@ def test_what_is_not_text_is_not_taken_for_it(tmp_path: Path) -> None:
     for name, data, message in [
         ("a.tar.gz", archive.getvalue(), "an archive"),
         ("a.jsonl", gzip.compress(b"{}"), "is compressed"),
-        ("part-0001", b'{"text": "a"}\n{"text": "b"}\n', "looks like JSON"),
+        ("part-0001", b'{"text": "a"}\n{"text": "b"}\n', "looks like JSONL"),
     ]:
         with pytest.raises(InputError, match=message):
             read(saved(tmp_path, name, data))
-    assert read(saved(tmp_path, "a.txt", '{"text": "a"}\n')).texts == ['{"text": "a"}\n']
+    saved(tmp_path, "a.txt", "a")
     with pytest.raises(InputError, match="no fields, which --keep needs"):
         read(tmp_path / "a.txt", keep=["id"])

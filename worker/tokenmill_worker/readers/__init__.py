@@ -3,10 +3,11 @@
 from tokenmill_worker.readers.listing import find_inputs
 from tokenmill_worker.readers.reading import first_line, read_shard
 from tokenmill_worker.readers.records import ReadOptions, Records, Reject
-from tokenmill_worker.readers.shards import Shard, cut_shards
-from tokenmill_worker.readers.source import Slice
+from tokenmill_worker.readers.shards import SHARD_SIZE, Shard, cut_shards
+from tokenmill_worker.readers.source import Slice, shown
 
 __all__ = [
+    "SHARD_SIZE",
     "ReadOptions",
     "Records",
     "Reject",
@@ -16,4 +17,5 @@ __all__ = [
     "find_inputs",
     "first_line",
     "read_shard",
+    "shown",
 ]

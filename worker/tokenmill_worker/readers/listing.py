@@ -1,5 +1,6 @@
 """Turns files, folders and patterns into the list of data files."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -11,6 +12,8 @@ from xxhash import xxh3_128_intdigest
 from tokenmill import jobs, layout, storage
 from tokenmill.errors import InputError, NotFoundError
 from tokenmill.storage import Entry
+from tokenmill.storage.local import explained
+from tokenmill_worker.readers.compression import COMPRESSIONS
 from tokenmill_worker.readers.formats import FORMATS, is_text, suffix_of
 
 # Files that come with a dataset and describe it.
@@ -19,16 +22,11 @@ _DESCRIPTION = re.compile(
     r"(\.(txt|md|markdown|rst))?|(dataset_infos?|dataset_dict)\.json",
     re.IGNORECASE,
 )
-_OUTPUT_NAMES = {
-    layout.PLAN,
-    layout.MANIFEST,
-    layout.REJECTED,
-    layout.AUDIT_FAILURE,
-    layout.PARTS_FOLDER,
-    layout.PAGES_FOLDER,
-    # An export beside its dataset is named after its format.
-    *get_args(jobs.Format),
-}
+_DATASET_FILES = (layout.PLAN, layout.MANIFEST, layout.REJECTED, layout.AUDIT_FAILURE)
+_DATASET_FOLDERS = (layout.PARTS_FOLDER, layout.PAGES_FOLDER)
+# In those folders, our files begin with their plan's id.
+_PLANNED = re.compile(r"[0-9a-f]{16}[-.]")
+_SUFFIXES = re.compile(rf"\.({'|'.join(FORMATS)})(\.({'|'.join(COMPRESSIONS)}))?$", re.IGNORECASE)
 _OUTPUT = "tokenmill's output"
 
 Skipped = Callable[[str, str], None]
@@ -50,16 +48,28 @@ def find_inputs(patterns: Iterable[str], *, out: str | None, skipped: Skipped) -
             raise InputError(f"Two inputs are {shown} but for a password or query, which a plan omits. Download them.")
         for entry in finder.expand(pattern):
             try:
-                key = xxh3_128_intdigest(entry.location.encode())
+                entry.location.encode()
             except UnicodeEncodeError:
                 raise InputError(f"The name {entry.location!a} is not UTF-8. Rename the file.") from None
-            if key in seen:
-                skipped(storage.redact(entry.location), "listed twice")
+            if (key := finder.identity(entry.location)) in seen:
+                skipped(storage.redact(entry.location), "the same file as an earlier input")
                 continue
-            # A single folder repeats nothing, and may be too large to remember.
-            if len(given) != 1:
+            # A single remote folder repeats nothing, and may be too large to remember.
+            if len(given) != 1 or not storage.is_remote(pattern):
                 seen.add(key)
             yield entry
+
+
+def _check_one_form(location: str, stems: dict[str, str]) -> None:
+    """`a.jsonl` beside `a.parquet` or `a.jsonl.gz` is likely the same data. `stems` has the earlier files."""
+    location = storage.redact(location)
+    stem = _SUFFIXES.sub(".", location)
+    if (other := stems.setdefault(stem, location)) != location:
+        pattern = storage.join(_parent(other), f"*.{other[len(stem) :]}")
+        raise InputError(
+            f"{other} and {location} may hold the same data. Choose with a pattern, such as '{pattern}'. "
+            "To read both, give a quoted pattern for each."
+        )
 
 
 class _Finder:
@@ -69,7 +79,23 @@ class _Finder:
         self._given = given
         self._record_folders = {_parent(name) for name in given if not is_text(name)}
         self._is_ours = lru_cache(64)(_is_ours)
+        self._real_folder = lru_cache(64)(os.path.realpath)
+        self._named_stems: dict[str, str] = {}
         self._last_skip = ""
+
+    def identity(self, location: str) -> int:
+        """The same for every path and link that leads to a file."""
+        if not storage.is_remote(location):
+            with explained("read", location):
+                status = os.stat(location)
+            # Some mounts make up inode numbers, so they count only where there are hard links.
+            if status.st_nlink > 1:
+                location = f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+            elif os.path.islink(location):
+                location = os.path.realpath(location)
+            else:
+                location = os.path.join(self._real_folder(_parent(location) or "/"), location.rpartition("/")[2])
+        return xxh3_128_intdigest(os.fsencode(location))
 
     def expand(self, pattern: str) -> Iterator[Entry]:
         try:
@@ -77,13 +103,20 @@ class _Finder:
         except NotFoundError:
             if storage.is_web(pattern):
                 raise
-            yield from self._list(pattern)
+            stems: dict[str, str] = {}
+            for entry in self._list(pattern):
+                # The list is sorted, so a stem that is left behind does not come again.
+                stems = {stem: other for stem, other in stems.items() if entry.location.startswith(stem)}
+                _check_one_form(entry.location, stems)
+                yield entry
             return
         # Beside files of records, a README was named by the shell and not by the user.
         if len(self._given) > 1 and _parent(pattern) in self._record_folders and (reason := self._not_data(pattern)):
             self._skipped(storage.redact(pattern), reason)
-        else:
-            yield entry
+            return
+        if self._given:
+            _check_one_form(pattern, self._named_stems)
+        yield entry
 
     def _list(self, pattern: str) -> Iterator[Entry]:
         self._last_skip = ""
@@ -114,9 +147,7 @@ class _Finder:
         if name.startswith(".") and not any(part[:1] == "." and fnmatchcase(name, part) for part in pattern.split("/")):
             return "hidden"
         if is_folder:
-            # On a remote store, the look for an export would cost a request for every folder.
-            is_export = not storage.is_remote(location) and _is_ours(storage.join(location, layout.EXPORT))
-            return _OUTPUT if location == self._out or is_export or self._is_output(location) else ""
+            return _OUTPUT if self._is_output_folder(location) else ""
         is_wanted = bool(wanted) and fnmatchcase(name, wanted)
         if is_wanted and not storage.is_pattern(wanted):
             return ""
@@ -133,7 +164,23 @@ class _Finder:
         return _OUTPUT if self._is_output(location) else ""
 
     def _is_output(self, location: str) -> bool:
-        return storage.name(location) in _OUTPUT_NAMES and self._is_ours(storage.join(_parent(location), layout.PLAN))
+        name, folder = storage.name(location), _parent(location)
+        if _PLANNED.match(name) and storage.name(folder) in _DATASET_FOLDERS:
+            return self._is_dataset(_parent(folder))
+        return name in _DATASET_FILES and self._is_dataset(folder)
+
+    def _is_output_folder(self, location: str) -> bool:
+        """A name alone never shows that, since users have folders named `raw` and `shards` too."""
+        name = storage.name(location)
+        if name in _DATASET_FOLDERS and self._is_dataset(_parent(location)):
+            return all(self._is_output(entry.location) for entry in storage.walk(location))
+        # On a remote store, a look into every folder would cost a request for each.
+        is_likely = not storage.is_remote(location) or name in get_args(jobs.Format)
+        return is_likely and _is_ours(storage.join(location, layout.EXPORT))
+
+    def _is_dataset(self, folder: str) -> bool:
+        # A plan's pages are written before it.
+        return folder == self._out or self._is_ours(storage.join(folder, layout.PLAN))
 
 
 def _parent(location: str) -> str:

@@ -19,7 +19,7 @@ def read_shard(shard: Shard, options: ReadOptions) -> Generator[Records, None, N
     """At least one batch, and the same batches each time. Small ones are merged, so a batch may span slices."""
     batches, location = _merged(shard, options), shard.slices[0].location
     # Decompressing releases the GIL, so a spare core can do it. Rendering chats holds the GIL.
-    overlaps = (compression_of(location) or format_of(location).compressed) and not options.chat
+    overlaps = (compression_of(location) or format_of(location, options.input_format).compressed) and not options.chat
     if not overlaps or usable_cores() == 1:
         return batches
     from tokenmill_worker.readers.ahead import read_ahead
@@ -47,7 +47,7 @@ def _merged(shard: Shard, options: ReadOptions) -> Generator[Records, None, None
 def _batches(shard: Shard, options: ReadOptions) -> Iterator[Records]:
     before = 0
     for index, piece in enumerate(shard.slices):
-        form = format_of(piece.location)
+        form = format_of(piece.location, options.input_format)
         with Source(piece, options, index=index, before=before, in_order=form.in_order) as source:
             yield from _with_kept_fields(source, form.read(source))
             before += piece.stop - piece.start
@@ -74,6 +74,6 @@ def first_line(piece: Slice, options: ReadOptions) -> int:
     """The line of its file on which a slice starts. This reads all that comes before it."""
     if not piece.continues:
         return 1
-    form = format_of(piece.location)
+    form = format_of(piece.location, options.input_format)
     with Source(replace(piece, start=0, stop=piece.start), options, in_order=form.in_order) as source:
         return 1 + form.count_lines(source)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.errors import InputError
+from tokenmill.jobs import STDIN
 from tokenmill_worker.readers.compression import compression_of, decompress
 from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records
 
@@ -26,10 +27,15 @@ _NOT_TEXT = {
     rb"\xff\xfe|\xfe\xff": "the text is not UTF-8. Use --encoding utf-16.",
     rb"(?:[^\0]\0){4}": "the text is not UTF-8. Use --encoding utf-16-le.",
     rb"(?:\0[^\0]){4}": "the text is not UTF-8. Use --encoding utf-16-be.",
-    rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ": "this is compressed. Add .gz, .zst, .bz2 or .xz to its name.",
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ": "this is compressed. Unpack it, or add .gz, .zst, .bz2 or .xz.",
     rb"PK\x03\x04|.{257}ustar *\0": "this is an archive or an office document. Unpack it, or save it as CSV or text.",
 }
 _NOT_TEXT_OPENING = re.compile(b"|".join(b"(%s)" % pattern for pattern in _NOT_TEXT), re.DOTALL)
+
+
+def shown(location: str) -> str:
+    """An input's name in plans and messages."""
+    return STDIN if location.endswith((f"/{STDIN}.jsonl", f"/{STDIN}.txt")) else storage.redact(location)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +66,7 @@ class Source:
         self.slice = piece
         self.options = options
         self.index = index
-        self.name = storage.redact(piece.location)
+        self.name = shown(piece.location)
         self.compression = compression_of(piece.location)
         self.file = storage.open_read(piece.entry, until=piece.stop if in_order else 0)
         self.batches = 0

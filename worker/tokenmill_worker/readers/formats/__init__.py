@@ -46,20 +46,22 @@ class Format:
     compressed: bool = False
 
 
-def suffix_of(location: str) -> str:
-    """The suffix that tells the format, in lower case: "jsonl" for `a.JSONL.gz`."""
+def suffix_of(location: str, input_format: str | None = None) -> str:
+    """The suffix that tells the format, in lower case: "jsonl" for `a.JSONL.gz`. `input_format` takes its place."""
+    if input_format:
+        return input_format
     _, *suffixes = storage.name(location).lower().split(".")
     if suffixes and suffixes[-1] in COMPRESSIONS:
         suffixes.pop()
     return suffixes[-1] if suffixes else ""
 
 
-def is_text(location: str) -> bool:
-    return FORMATS.get(suffix_of(location), "text") == "text"
+def is_text(location: str, input_format: str | None = None) -> bool:
+    return FORMATS.get(suffix_of(location, input_format), "text") == "text"
 
 
-def format_of(location: str) -> Format:
-    return _load(FORMATS.get(suffix_of(location), "text"))
+def format_of(location: str, input_format: str | None) -> Format:
+    return _load(FORMATS.get(suffix_of(location, input_format), "text"))
 
 
 @cache

@@ -5,16 +5,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.formats import Format, jsonl
-from tokenmill_worker.readers.records import BATCH_SIZE, Records
+from tokenmill_worker.readers.records import Records
 from tokenmill_worker.readers.source import Source, stream_of
 
+# Small enough that the arrays made from a chunk stay in the processor's cache.
+_CHUNK_SIZE = 1 << 18
 _SPANS_LINES = re.compile(rb"\s*(?:(?P<array>\[)|\{[ \t\r]*\n)")
-_QUOTE, _COMMA, _NEWLINE, _SPACE = b'",\n '
-_MARKS = bytes(byte in b'"[]{},\n' for byte in range(256))
-_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)])
+_QUOTE, _BACKSLASH, _COMMA, _NEWLINE, _SPACE, _OPEN, _CLOSE = b'"\\,\n {}'
+# Setting this bit makes a brace of a square bracket, and of nothing else.
+_CURLY = 0x20
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int32)
 
 
 def read(source: Source) -> Iterator[Records]:
@@ -30,22 +34,20 @@ def read(source: Source) -> Iterator[Records]:
 def _record_per_line(source: Source, *, is_array: bool) -> Iterator[bytes]:
     """Rewrite the file as JSONL by changing only bytes between records and line ends, without parsing a record."""
     depth = quotes = line = 0
-    escape = b""
-    closed = False
-    while chunk := source.text.read(BATCH_SIZE):
-        # With escaped backslashes and quotes out of the way, each quote opens or closes a string.
-        plain = (escape + chunk).replace(b"\\\\", b"__").replace(b'\\"', b"__")[len(escape) :]
-        escape = b"\\" if plain.endswith(b"\\") else b""
-        at = np.flatnonzero(np.frombuffer(plain.translate(_MARKS), np.bool_))
+    escaped = closed = False
+    while chunk := source.text.read(_CHUNK_SIZE):
         data = np.frombuffer(chunk, np.uint8).copy()
+        is_quote, escaped = _find_quotes(data, escaped)
+        curly = data | _CURLY
+        at = np.flatnonzero(is_quote | (curly == _OPEN) | (curly == _CLOSE) | (data == _COMMA) | (data == _NEWLINE))
         marks = data[at]
-        in_string = (quotes + np.cumsum(marks == _QUOTE)) % 2 == 1
+        in_string = np.logical_xor.accumulate(marks == _QUOTE) ^ bool(quotes % 2)
         newlines = marks == _NEWLINE
         if len(broken := np.flatnonzero(newlines & in_string)):
             place = line + np.count_nonzero(newlines[: broken[0]]) + 1
             raise source.error("a string has no closing quote. Mend the file.", line=int(place))
-        steps = _STEPS[marks] * ~in_string
-        depths = depth + np.cumsum(steps)
+        steps = _STEPS.take(marks) * ~in_string
+        depths = depth + np.cumsum(steps, dtype=np.int32)
         data[at[newlines]] = _SPACE
         closings = at[(steps < 0) & (depths == 0)]
         if is_array:
@@ -65,6 +67,16 @@ def _record_per_line(source: Source, *, is_array: bool) -> Iterator[bytes]:
         raise source.error(
             "the JSON has no end: the file is cut short, or lacks a bracket. Fetch it again, or mend it."
         )
+
+
+def _find_quotes(data: NDArray[np.uint8], first_escaped: bool) -> tuple[NDArray[np.bool_], bool]:
+    """Which bytes open or close a string, and whether the byte after the last is escaped."""
+    # Whether each byte follows a backslash, and then whether that backslash escapes it.
+    escaped = np.concatenate([[first_escaped], data == _BACKSLASH])
+    doubles = np.flatnonzero(escaped[:-1] & escaped[1:])
+    run_starts = np.maximum.accumulate(np.where(np.diff(doubles, prepend=-2) > 1, doubles, 0))
+    escaped[doubles[(doubles - run_starts) % 2 == 0] + 1] = False
+    return (data == _QUOTE) & ~escaped[:-1], bool(escaped[-1])
 
 
 def cuts(source: Source, shard_size: int) -> Sequence[int]:

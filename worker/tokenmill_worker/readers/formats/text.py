@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from tokenmill.jobs import STDIN
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.builder import Builder
-from tokenmill_worker.readers.formats import FORMATS, Format, suffix_of
+from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
-from tokenmill_worker.readers.source import NOT_UTF8, Source
+from tokenmill_worker.readers.source import NOT_UTF8, Source, stream_of
 
-_JSON_LINE = re.compile(rb'\{\s?"[^"\n]+"\s?:[^\n]*(?:\}\r?\n|\Z)')
+# An object that fills the first line, and then another or nothing; or one that goes on past what is looked at.
+_JSON_LINES = re.compile(rb'\s*\{ ?"[^"\n]+" ?:[^\n]*(?:\}[ \t\r]*(?:\n\s*(?:\{|\Z)|\Z)|(?<=[^\n]{4096})\Z)')
 
 
 def read(source: Source) -> Iterator[Records]:
@@ -17,8 +19,12 @@ def read(source: Source) -> Iterator[Records]:
     if options.chat or options.keep:
         flag = "--chat" if options.chat else "--keep"
         raise source.error(f"a text file has no fields, which {flag} needs. Leave it out, or give it its real suffix.")
-    if not source.slice.continues and _JSON_LINE.match(source.text.peek()) and suffix_of(source.name) not in FORMATS:
-        raise source.error("this looks like JSON. Name it .jsonl to read its records, or .txt to read it as it is.")
+    is_chosen = options.input_format or source.name == STDIN
+    if not is_chosen and not source.slice.continues and _JSON_LINES.match(source.text.peek()):
+        raise source.error(
+            "this looks like JSONL. Name it .jsonl or give --input-format jsonl to read its records, "
+            "or give --input-format text to read it as it is."
+        )
     return {None: _whole, "line": _lines, "paragraph": _paragraphs}[options.split_text](source)
 
 
@@ -50,7 +56,7 @@ def _whole(source: Source) -> Iterator[Records]:
 
 
 def _lines(source: Source) -> Iterator[Records]:
-    for block in lines.slice_blocks(source):
+    for block in _blocks(source):
         batch = Builder(source)
         texts = _texts(block)
         for number, text in enumerate(texts, source.lines_read + 1):
@@ -64,7 +70,7 @@ def _paragraphs(source: Source) -> Iterator[Records]:
     limit = source.options.max_record_size
     paragraph = None
     first = number = 0
-    for block in lines.slice_blocks(source):
+    for block in _blocks(source):
         batch = Builder(source)
         for text in _texts(block):
             number += 1
@@ -88,12 +94,27 @@ def _paragraphs(source: Source) -> Iterator[Records]:
         yield batch.finish(number)
 
 
+def _has_cr_ends(source: Source) -> bool:
+    """Whether most lines end in a lone "\\r", as on old Macs. In any other file that is a character of its line."""
+    opening = source.text.peek()
+    return opening.count(b"\r") - opening.count(b"\r\n") - opening.count(b"\r\r\n") > opening.count(b"\n")
+
+
+def _blocks(source: Source) -> Iterator[lines.Block | None]:
+    if source.slice.continues or not _has_cr_ends(source):
+        return lines.slice_blocks(source)
+    # No chunk ends between "\r" and "\n".
+    chunks = iter(lambda: source.text.read(BATCH_SIZE) + source.text.read(source.text.peek()[:1] == b"\n"), b"")
+    stream = stream_of(chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for chunk in chunks)
+    return lines.blocks(stream, source.options.max_record_size)
+
+
 def _texts(block: lines.Block | None) -> Sequence[bytes | None]:
     return [line.removesuffix(b"\r") for line in block.lines()] if block else [None]
 
 
 def cuts(source: Source, shard_size: int) -> Sequence[int]:
-    return lines.cuts(source, shard_size) if source.options.split_text == "line" else ()
+    return lines.cuts(source, shard_size) if source.options.split_text == "line" and not _has_cr_ends(source) else ()
 
 
 FORMAT = Format(read, cuts)

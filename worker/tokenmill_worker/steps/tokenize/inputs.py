@@ -6,7 +6,7 @@ from itertools import chain
 
 from tokenmill import storage
 from tokenmill.errors import InputError
-from tokenmill.jobs import DatasetSpec
+from tokenmill.jobs import STDIN, DatasetSpec
 from tokenmill.layout import Json
 from tokenmill_worker import readers
 from tokenmill_worker.readers import ReadOptions, Reject, Shard
@@ -20,6 +20,8 @@ def read_options(spec: DatasetSpec) -> ReadOptions:
         keep=tuple(dict.fromkeys(spec.keep)),
         encoding=spec.encoding,
         split_text=spec.split_text,
+        input_format=spec.input_format,
+        quoting=spec.quoting,
         chat=spec.chat,
         max_record_size=spec.max_record_size,
     )
@@ -47,23 +49,23 @@ def _listed(location: str, cwd: str) -> Iterator[str]:
 
 
 def load_shard(spec: DatasetSpec, row: Json) -> Shard:
-    """A plan holds no password or signature, so a remote shard takes them from the job."""
-    remote = [each["location"] for each in row["slices"] if storage.is_remote(each["location"])]
-    secret = _with_secrets(spec.run, spec.inputs, spec.files_from, spec.cwd) if remote else {}
-    return Shard.from_json(row, inputs=[secret[location] for location in remote if location in secret])
+    """A plan holds no password or signature, nor where the copy of stdin lies, so a shard takes them from the job."""
+    hidden = [name for each in row["slices"] if storage.is_remote(name := each["location"]) or name == STDIN]
+    whole = _with_secrets(spec.run, spec.inputs, spec.files_from, spec.cwd) if hidden else {}
+    return Shard.from_json(row, inputs=[whole[location] for location in hidden if location in whole])
 
 
 @lru_cache(4)
 def _with_secrets(run: str, inputs: tuple[str, ...], files_from: str | None, cwd: str) -> dict[str, str]:
     """Kept for a `run`, so that a long list is not read again for every shard."""
     given = chain(inputs, _listed(files_from, cwd) if files_from else ())
-    return {shown: location for location in given if (shown := storage.redact(location)) != location}
+    return {shown: location for location in given if (shown := readers.shown(location)) != location}
 
 
 def place(spec: DatasetSpec, shard: Shard, slice_index: int, line: int) -> str:
     """A record's file and line. For a late slice this counts the lines before it, so keep it for errors."""
     piece = shard.slices[slice_index]
-    return f"{storage.redact(piece.location)}, line {readers.first_line(piece, read_options(spec)) + line - 1}"
+    return f"{readers.shown(piece.location)}, line {readers.first_line(piece, read_options(spec)) + line - 1}"
 
 
 def too_many_rejects(spec: DatasetSpec, shard: Shard, reject: Reject, *, alike: bool) -> InputError:

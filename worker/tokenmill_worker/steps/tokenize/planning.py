@@ -158,6 +158,8 @@ def _plan_options(spec: DatasetSpec, encoder: Encoder) -> Json:
         "keep": list(dict.fromkeys(spec.keep)),
         "encoding": codecs.lookup(spec.encoding).name,
         "split_text": spec.split_text,
+        "input_format": spec.input_format,
+        "quoting": spec.quoting,
         "add_special": spec.add_special,
         "parse_special": spec.parse_special,
         "eos": encoder.eos,
@@ -167,7 +169,7 @@ def _plan_options(spec: DatasetSpec, encoder: Encoder) -> Json:
         "max_length": spec.max_length,
         "overlong": spec.overlong,
         "max_record_size": spec.max_record_size,
-        "shard_size": spec.shard_size,
+        "shard_size": spec.shard_size or readers.SHARD_SIZE,
     }
 
 

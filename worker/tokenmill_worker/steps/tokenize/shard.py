@@ -95,9 +95,11 @@ class _ShardRun:
 
     def _batches(self, read: Iterator[Records]) -> Iterator[tuple[int, Records]]:
         batches = map(self._count_lines, read)
-        if self._shard.splittable:
-            return ((0, records) for records in batches)
-        return cut_parts(batches, self._spec.shard_size)
+        limit = self._spec.shard_size or readers.SHARD_SIZE
+        if self._spec.keep:
+            # A part's kept columns are held until it ends, and a file's size does not bound them.
+            return cut_parts(batches, min(limit, readers.SHARD_SIZE))
+        return ((0, records) for records in batches) if self._shard.splittable else cut_parts(batches, limit)
 
     def _count_lines(self, records: Records) -> Records:
         self._lines = records.lines_read.get(len(self._shard.slices) - 1, self._lines)
