@@ -110,6 +110,8 @@ class DatasetSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="dataset"):
     append_eos: bool = False
     eos_token: str | None = None
     chat: bool = False
+    answer: Literal["chosen", "rejected"] | None = None
+    messages_field: str | None = None
     chat_template: str | None = None
     template_vars: dict[str, Any] = {}
     max_length: Positive | None = None

@@ -1,5 +1,6 @@
 """`tokenmill tokenize --chat`, and chats sent through a client, as a user runs them."""
 
+import csv
 import json
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -14,7 +15,7 @@ from tests.support.cli import Run, tokenmill
 from tests.support.datasets import jsonl
 from tests.support.fleet import arrays
 from tokenmill import Chat, Client, open_dataset
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, UsageError
 
 BOS, END_OF_TURN = 128000, 128009
 CALLING = [user("Oslo?"), assistant(None, tool_calls=[call('{"city": "Oslo"}')]), result("cold"), assistant("Cold.")]
@@ -103,10 +104,47 @@ def test_rejects_and_long_chats_are_counted(model: str, tmp_path: Path) -> None:
     assert [manifest[key] for key in ("documents", "rejected", "dropped", "truncated")] == [1, 1, 2, 0]
 
     manifest = json.loads(tokenize(model, tmp_path, *flags, "truncate", out="cut").stdout)
-    assert [manifest[key] for key in ("documents", "rejected", "dropped", "truncated")] == [2, 2, 0, 1]
+    assert [manifest[key] for key in ("documents", "rejected", "dropped", "truncated")] == [2, 1, 1, 1]
     assert [(len(ids) <= 100, any(mask)) for ids, mask in documents(tmp_path / "cut")] == [(True, True)] * 2
     rejects = [json.loads(line) for line in (tmp_path / "cut" / "rejected.jsonl").read_text().splitlines()]
-    assert [reject["line"] for reject in rejects] == [2, 4]
+    assert [reject["line"] for reject in rejects] == [2]
+
+
+def test_each_shape_learns_its_answer_and_the_summary_names_it(model: str, tmp_path: Path) -> None:
+    asked = [user("Hi"), assistant("Hello."), user("2+2?")]
+    rows = [
+        {"instruction": "Add these.", "input": "2 and 2", "output": "Four."},
+        {"prompt": asked, "completion": [assistant("Four.")], "label": True},
+        {"prompt": asked, "completion": [assistant("Five.")], "label": False},
+        {"messages": [user("word " * 200), assistant("Four.")]},
+        {"conversations": asked, "chosen": assistant("Four."), "rejected": assistant("Five.")},
+        {"prompt": "2+2?\n", "completion": "Four."},
+    ]
+    flags = ("--max-length", 100, "--overlong", "truncate")
+    failed = tokenize(model, tmp_path, *flags, rows=rows, code=1)
+    assert "line 5: the row has a chosen and a rejected answer. Give --answer chosen" in failed.stderr
+
+    summary = " ".join(tokenize(model, tmp_path, *flags, "--answer", "chosen").stdout.split())
+    assert [learnt(tmp_path / "out", index) for index in range(3)] == [b"Four.<|eot_id|>"] * 3
+    assert learnt(tmp_path / "out", 3) == b"Four.<|end_of_text|>"
+    assert "1 as Alpaca, 2 as prompt and completion, 1 as preference; 1 as plain text, with no template" in summary
+    assert "dropped 1 row labelled false dropped 1 chat that --max-length left with nothing to learn" in summary
+    assert "over --max-length" not in summary
+
+    changed = tokenize(model, tmp_path, *flags, "--answer", "rejected", code=1)
+    assert "--answer was 'chosen'" in changed.stderr
+
+
+def test_a_client_names_the_field_and_the_answer(model: str, tmp_path: Path) -> None:
+    row = {"talk": json.dumps([user("2+2?")]), "chosen": "Four.", "rejected": "Five."}
+    with open(tmp_path / "pairs.csv", "w", newline="") as file:
+        csv.writer(file).writerows([row, row.values()])
+    options = {"model": model, "out": tmp_path / "out", "messages_field": "talk", "answer": "rejected"}
+    with Client(workers=1) as client:
+        with pytest.raises(UsageError, match="--answer needs --chat"):
+            client.tokenize_dataset([tmp_path / "pairs.csv"], **options).result()
+        assert client.tokenize_dataset([tmp_path / "pairs.csv"], chat=True, **options).result()["shape_preference"] == 1
+    assert learnt(tmp_path / "out", 0) == b"Five.<|eot_id|>"
 
 
 def test_a_template_file_and_its_variables(model: str, tmp_path: Path) -> None:

@@ -52,6 +52,8 @@ def _add_tokens(group: Any) -> None:
     group.add_argument("--append-eos", action="store_true", help="end each document with one EOS")
     group.add_argument("--eos-token", metavar="TEXT", help="end documents with this token in place of the model's EOS")
     group.add_argument("--chat", action="store_true", help="read chats, and write a mask of the assistant's tokens")
+    group.add_argument("--answer", choices=["chosen", "rejected"], help="the answer to learn from preference rows")
+    group.add_argument("--messages-field", metavar="NAME", help="the field or column with a chat's messages")
     group.add_argument("--chat-template", metavar="FILE", help="a Jinja template in place of the model's")
     group.add_argument(
         "--template-var", metavar="KEY=JSON", action="append", type=_variable, help="a variable for the template"

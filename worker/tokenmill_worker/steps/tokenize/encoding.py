@@ -30,6 +30,8 @@ class Encoder:
                 date=date,
                 max_length=spec.max_length,
                 overlong=spec.overlong,
+                answer=spec.answer,
+                messages_field=spec.messages_field,
             )
         self.prefix, own_suffix = tokenizer.added(add_special=spec.add_special, chat=spec.chat)
         self.eos = tokenizer.end_token(spec.eos_token) if spec.append_eos else None

@@ -23,6 +23,7 @@ def read_options(spec: DatasetSpec) -> ReadOptions:
         input_format=spec.input_format,
         quoting=spec.quoting,
         chat=spec.chat,
+        messages_field=spec.messages_field,
         max_record_size=spec.max_record_size,
     )
 

@@ -109,7 +109,12 @@ def _check_options(spec: DatasetSpec) -> None:
         "--text-field": spec.text_field != "text",
         "--split-text": spec.split_text,
     }
-    for_chats = {"--chat-template": spec.chat_template is not None, "--template-var": spec.template_vars}
+    for_chats = {
+        "--answer": spec.answer,
+        "--messages-field": spec.messages_field is not None,
+        "--chat-template": spec.chat_template is not None,
+        "--template-var": spec.template_vars,
+    }
     for flag, given in (for_text if spec.chat else for_chats).items():
         if given:
             raise UsageError(f"{flag} is for plain text, not for --chat." if spec.chat else f"{flag} needs --chat.")
@@ -154,6 +159,8 @@ def _plan_options(spec: DatasetSpec, encoder: Encoder) -> Json:
     """Every option that changes what is stored."""
     return {
         "chat": spec.chat,
+        "answer": spec.answer,
+        "messages_field": spec.messages_field,
         "text_field": spec.text_field,
         "keep": list(dict.fromkeys(spec.keep)),
         "encoding": codecs.lookup(spec.encoding).name,
