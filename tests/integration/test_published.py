@@ -132,7 +132,7 @@ def test_every_way_to_load_a_model_takes_overrides(tmp_path):
 def test_a_daemon_mends_one_of_its_models(tmp_path):
     model = variant("gpt-2", tmp_path, pre=None)
     with (
-        RedisServer() as redis,
+        RedisServer(tmp_path) as redis,
         Daemon(redis.url, {"raw": model, "mended": model}, f"--set=mended:{PRE}=gpt-2", root=tmp_path),
     ):
         mended, raw = (tokenmill("encode", TEXT, "--model", name, "--redis", redis.url) for name in ("mended", "raw"))
