@@ -55,6 +55,7 @@ bench: $(VENV)/.developing
 	$(BIN)/python $(INSTALL) --constraint requirements/bench.txt --group bench
 	$(BIN)/python -m bench.corpora
 	$(BIN)/python -m bench.tokenizing
+	$(BIN)/python -m bench.library
 	$(BIN)/python -m bench.inputs
 	$(BIN)/python -m bench.metadata
 	$(BIN)/python -m bench.queue

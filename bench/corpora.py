@@ -2,6 +2,7 @@
 
 import gzip
 import html
+import random
 import re
 import subprocess
 import sys
@@ -115,13 +116,27 @@ def mixed() -> Iterator[str]:
     return documents((paragraph for paragraph in chain(*sources) if not paragraph.isascii()), 2000)
 
 
+def languages() -> Iterator[str]:
+    """MediaWiki's messages, in over 400 languages. Each language is short, so most words are new to a cache."""
+    files = map(orjson.loads, package_files("mediawiki", r"/i18n/(.*/)?(?!qqq|en)[a-z-]+\.json$"))
+    texts = [text for file in files for text in documents((v for v in file.values() if isinstance(v, str)), 2000)]
+    random.Random(0).shuffle(texts)
+    yield from texts
+
+
 def posts() -> Iterator[str]:
     with corpus("prose").open("rb") as lines:
         paragraphs = (paragraph for line in lines for paragraph in orjson.loads(line)["text"].split("\n\n"))
         yield from up_to(POST_BYTES, (paragraph for paragraph in paragraphs if 20 <= len(paragraph) <= 280))
 
 
-CORPORA: dict[str, Callable[[], Iterator[str]]] = {"prose": prose, "code": code, "mixed": mixed, "posts": posts}
+CORPORA: dict[str, Callable[[], Iterator[str]]] = {
+    "prose": prose,
+    "code": code,
+    "mixed": mixed,
+    "languages": languages,
+    "posts": posts,
+}
 
 
 def corpus(name: str) -> Path:

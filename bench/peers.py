@@ -31,7 +31,16 @@ def gigatoken(tokenizer, corpus, keep):
 def fastokens(tokenizer, corpus, keep):
     import fastokens
 
-    encoder = fastokens.Tokenizer.from_file(tokenizer)
+    flat_batches(fastokens.Tokenizer.from_file(tokenizer), corpus, keep)
+
+
+def snaptokens(tokenizer, corpus, keep):
+    import snaptokens
+
+    flat_batches(snaptokens.Tokenizer.from_file(tokenizer), corpus, keep)
+
+
+def flat_batches(encoder, corpus, keep):
     for texts in batches(corpus):
         ids, offsets = encoder.encode_batch_flat(texts)
         if keep:
@@ -70,7 +79,13 @@ def llama_cpp(model, corpus, keep):
                 keep(ids[:count], [count])
 
 
-PEERS = {"gigatoken": gigatoken, "fastokens": fastokens, "tokenizers": tokenizers, "llama.cpp": llama_cpp}
+PEERS = {
+    "gigatoken": gigatoken,
+    "fastokens": fastokens,
+    "snaptokens": snaptokens,
+    "tokenizers": tokenizers,
+    "llama.cpp": llama_cpp,
+}
 
 if __name__ == "__main__":
     peer, tokenizer, corpus, *save = sys.argv[1:]

@@ -32,8 +32,12 @@ class Command:
         if self.out:
             shutil.rmtree(self.out, ignore_errors=True)
             os.sync()
-        cores = sorted(os.sched_getaffinity(0))[-self.cores :]
         start = time.perf_counter()
+        self.output(*more)
+        return time.perf_counter() - start
+
+    def output(self, *more: str | Path) -> str:
+        cores = sorted(os.sched_getaffinity(0))[-self.cores :]
         done = subprocess.run(
             [*self.words, *more],
             capture_output=True,
@@ -43,7 +47,7 @@ class Command:
         )
         if done.returncode:
             raise RuntimeError(f"{' '.join(map(str, self.words))} failed:\n{done.stderr[-2000:]}")
-        return time.perf_counter() - start
+        return done.stdout
 
 
 @dataclass(frozen=True)

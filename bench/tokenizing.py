@@ -17,7 +17,7 @@ from bench.tokenizer_json import write_tokenizer_json
 from tools.llama_source import DOWNLOADS, vocabulary
 
 MODELS = {"llama-bpe": "Llama 3", "qwen2": "Qwen 2", "gpt-2": "GPT-2", "llama-spm": "Llama 2"}
-FAST_PEERS = ("gigatoken", "fastokens", "tokenizers")
+FAST_PEERS = ("gigatoken", "fastokens", "snaptokens", "tokenizers")
 # llama.cpp needs minutes for a whole corpus, and has no cache to warm, so it gets a sample.
 SAMPLE_BYTES = 4_000_000
 
