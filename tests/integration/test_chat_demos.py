@@ -23,7 +23,7 @@ def run(name: str, out: Path, template: str = CHATML, **options: Any) -> tuple[l
     path = llama_factory_demos() / name
     text = path.read_text(encoding="utf-8")
     rows = list(map(json.loads, text.split("\n")[:-1])) if name.endswith(".jsonl") else json.loads(text)
-    manifest = tokenize(path, out, "qwen2", chat=True, chat_template=template, **options)
+    manifest = tokenize(str(path), out, "qwen2", chat=True, chat_template=template, **options)
     dataset, learnt = open_dataset(out), []
     for index in range(len(dataset)):
         runs = groupby(zip(dataset.mask(index), dataset.pieces(index), strict=True), key=lambda pair: pair[0])
