@@ -4,6 +4,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.inputs import read, saved
 from tokenmill.errors import InputError, UsageError
@@ -92,6 +94,16 @@ def test_a_lone_cr_ends_a_line_only_where_most_lines_end_so(tmp_path: Path, shar
         "a\rb",
         "c",
     ]
+
+
+@given(data=st.text("aé \t\r\n\0", max_size=20), shard_size=st.integers(1, 60))
+def test_any_lines_come_back_but_the_blank(
+    tmp_path_factory: pytest.TempPathFactory, data: str, shard_size: int
+) -> None:
+    data = "first line\n" + "\n" * 20 + data
+    result = read(saved(tmp_path_factory.getbasetemp(), "a.txt", data), split_text="line", shard_size=shard_size)
+    lines = {number: line.removesuffix("\r") for number, line in enumerate(data.split("\n"), 1) if line.strip()}
+    assert (result.lines, result.texts) == (list(lines), list(lines.values()))
 
 
 def test_splitting_needs_a_text_file(tmp_path: Path) -> None:

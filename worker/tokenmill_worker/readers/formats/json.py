@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.formats import Format, jsonl
 from tokenmill_worker.readers.records import Records
+from tokenmill_worker.readers.scanning import Places, find
 from tokenmill_worker.readers.source import Source, stream_of
 
 # Small enough that the arrays made from a chunk stay in the processor's cache.
 _CHUNK_SIZE = 1 << 18
 _SPANS_LINES = re.compile(rb"\s*(?:(?P<array>\[)|\{[ \t\r]*\n)")
-_QUOTE, _BACKSLASH, _COMMA, _NEWLINE, _SPACE, _OPEN, _CLOSE = b'"\\,\n {}'
-# Setting this bit makes a brace of a square bracket, and of nothing else.
-_CURLY = 0x20
+_QUOTE, _BACKSLASH, _COMMA, _NEWLINE, _SPACE = b'"\\,\n '
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int32)
 
 
@@ -34,13 +33,14 @@ def read(source: Source) -> Iterator[Records]:
 def _record_per_line(source: Source, *, is_array: bool) -> Iterator[bytes]:
     """Rewrite the file as JSONL by changing only bytes between records and line ends, without parsing a record."""
     depth = quotes = line = 0
-    escaped = closed = False
+    closed = False
     while chunk := source.text.read(_CHUNK_SIZE):
+        if _ends_in_escape(chunk):
+            chunk += source.text.read(1)
         data = np.frombuffer(chunk, np.uint8).copy()
-        is_quote, escaped = _find_quotes(data, escaped)
-        curly = data | _CURLY
-        at = np.flatnonzero(is_quote | (curly == _OPEN) | (curly == _CLOSE) | (data == _COMMA) | (data == _NEWLINE))
-        marks = data[at]
+        at = find(data, b'"[]{},\n')
+        marks = data.take(at)
+        marks[_escaped_quotes(chunk, at, marks)] = _SPACE
         in_string = np.logical_xor.accumulate(marks == _QUOTE) ^ bool(quotes % 2)
         newlines = marks == _NEWLINE
         if len(broken := np.flatnonzero(newlines & in_string)):
@@ -55,7 +55,7 @@ def _record_per_line(source: Source, *, is_array: bool) -> Iterator[bytes]:
                 if chunk[0 if closed else closings[0] + 1 :].strip():
                     raise source.error("more follows the JSON array's end. If each line is a record, name it .jsonl.")
                 closed = True
-            data[at[(marks == _COMMA) & ~in_string & (depths == 1)]] = _NEWLINE
+            data[at.compress((marks == _COMMA) & ~in_string & (depths == 1))] = _NEWLINE
             data[at[(steps > 0) & (depths == 1)]] = data[closings] = _SPACE
             yield data.tobytes()
         else:
@@ -69,14 +69,20 @@ def _record_per_line(source: Source, *, is_array: bool) -> Iterator[bytes]:
         )
 
 
-def _find_quotes(data: NDArray[np.uint8], first_escaped: bool) -> tuple[NDArray[np.bool_], bool]:
-    """Which bytes open or close a string, and whether the byte after the last is escaped."""
-    # Whether each byte follows a backslash, and then whether that backslash escapes it.
-    escaped = np.concatenate([[first_escaped], data == _BACKSLASH])
-    doubles = np.flatnonzero(escaped[:-1] & escaped[1:])
-    run_starts = np.maximum.accumulate(np.where(np.diff(doubles, prepend=-2) > 1, doubles, 0))
-    escaped[doubles[(doubles - run_starts) % 2 == 0] + 1] = False
-    return (data == _QUOTE) & ~escaped[:-1], bool(escaped[-1])
+def _ends_in_escape(text: bytes) -> bool:
+    return (len(text) - len(text.rstrip(b"\\"))) % 2 == 1
+
+
+def _escaped_quotes(chunk: bytes, at: Places, marks: NDArray[np.uint8]) -> Places:
+    """Which of the marks are quotes inside a string."""
+    data = np.frombuffer(chunk, np.uint8)
+    found = np.flatnonzero((marks == _QUOTE) & (data.take(at - 1, mode="clip") == _BACKSLASH))
+    # That backslash may be escaped itself, which is rare.
+    is_escaped = data.take(at[found] - 2, mode="clip") != _BACKSLASH
+    for index in np.flatnonzero(~is_escaped).tolist():
+        mark = found[index]
+        is_escaped[index] = _ends_in_escape(chunk[at[mark - 1] if mark else 0 : at[mark]])
+    return found[is_escaped]
 
 
 def cuts(source: Source, shard_size: int) -> Sequence[int]:

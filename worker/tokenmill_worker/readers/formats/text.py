@@ -3,13 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from tokenmill.jobs import STDIN
+from tokenmill_worker import _core
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.builder import Builder
 from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
+from tokenmill_worker.readers.scanning import find, gather
 from tokenmill_worker.readers.source import NOT_UTF8, Source, stream_of
 
+_LF, _CR, _SPACE = b"\n\r "
 # An object that fills the first line, and then another or nothing; or one that goes on past what is looked at.
 _JSON_LINES = re.compile(rb'\s*\{ ?"[^"\n]+" ?:[^\n]*(?:\}[ \t\r]*(?:\n\s*(?:\{|\Z)|\Z)|(?<=[^\n]{4096})\Z)')
 
@@ -57,12 +62,28 @@ def _whole(source: Source) -> Iterator[Records]:
 
 def _lines(source: Source) -> Iterator[Records]:
     for block in _blocks(source):
+        if block and _core.is_utf8(memoryview(block.data)[: block.length]):
+            yield _sound_lines(source, block)
+            continue
         batch = Builder(source)
         texts = _texts(block)
         for number, text in enumerate(texts, source.lines_read + 1):
             if text is None or text.strip():
                 _add(source, batch, number, text)
         yield batch.finish(source.lines_read + len(texts), size=block.length if block else 0)
+
+
+def _sound_lines(source: Source, block: lines.Block) -> Records:
+    data = np.frombuffer(block.data, np.uint8, block.length)
+    ends = np.append(find(data[:-1], b"\n"), len(data) - (data[-1] == _LF))
+    starts = np.append(0, ends[:-1] + 1)
+    stops = ends - ((data[ends - 1] == _CR) & (ends > starts))
+    is_text = stops > starts
+    for index in np.flatnonzero(is_text & (data[starts] <= _SPACE) & (data[stops - 1] <= _SPACE)).tolist():
+        is_text[index] = bool(block.data[starts[index] : stops[index]].strip())
+    numbers = (np.flatnonzero(is_text) + source.lines_read + 1).astype(np.uint64)
+    texts = gather(data, starts[is_text], stops[is_text])
+    return source.records(numbers, texts=texts, lines_read=source.lines_read + len(ends), size=block.length)
 
 
 def _paragraphs(source: Source) -> Iterator[Records]:

@@ -1,6 +1,6 @@
 """Reads many rows at once with NumPy, where all are regular. `csv.reader` takes the rest, and is the test's oracle.
 
-Not with `pyarrow.csv`, which tells no row's line, accepts text after a closing quote, and is slow to import.
+Not with `pyarrow.csv`, which tells no row's line, accepts text after a closing quote, and is no faster.
 """
 
 from typing import Any
@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill_worker import _core
-from tokenmill_worker.documents import TextBatch, offsets_of
+from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers.formats.csv.cursor import Cursor
 from tokenmill_worker.readers.formats.csv.header import Header, split
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
+from tokenmill_worker.readers.scanning import Places, find, gather
 from tokenmill_worker.readers.source import Source
-
-Places = NDArray[np.intp]
 
 _QUOTE, _CR, _LF = b'"\r\n'
 # The first bytes of the characters that `str.strip` removes.
@@ -26,24 +25,21 @@ def read_regular(source: Source, cursor: Cursor, header: Header) -> Records | No
     """The next rows, or None if any needs a closer look."""
     view = cursor.peek(BATCH_SIZE // 2)[: min(2 * BATCH_SIZE, source.options.max_record_size)]
     data, delimiter, width = np.frombuffer(view, np.uint8), ord(header.delimiter), len(header.names)
-    is_mark = (data == delimiter) | (data == _LF)
-    if header.is_quoted:
-        is_mark |= data == _QUOTE
-    at = np.flatnonzero(is_mark)
-    marks = data[at]
+    at = find(data, bytes([delimiter, _LF, _QUOTE] if header.is_quoted else [delimiter, _LF]))
+    marks = data.take(at)
     is_quote, is_newline = marks == _QUOTE, marks == _LF
     is_border = ~(np.logical_xor.accumulate(is_quote) | is_quote)
-    lines = np.flatnonzero(is_border[is_newline]) + 1
+    lines = np.flatnonzero(is_border.compress(is_newline)) + 1
     if not len(lines) or (header.in_doubt and lines[-1] != len(lines)):
         return None
-    stops = at[is_border][: len(lines) * width]
+    stops = at.compress(is_border)[: len(lines) * width]
     if len(stops) < len(lines) * width or (data[stops[width - 1 :: width]] != _LF).any():
         return None
     size = int(stops[-1]) + 1
     starts = np.concatenate([[0], stops[:-1] + 1]).reshape(-1, width)
     stops = stops.reshape(-1, width)
     stops[:, -1] -= data[stops[:, -1] - 1] == _CR
-    quotes = at[is_quote]
+    quotes = at.compress(is_quote)
     doubled = _doubled(data, quotes[: quotes.searchsorted(size)], delimiter)
     is_odd = (data[stops[:, -1] - 1] == _CR) | (stops[:, -1] <= starts[:, 0])
     if doubled is None or is_odd.any() or not _core.is_utf8(view[:size]):
@@ -56,7 +52,7 @@ def read_regular(source: Source, cursor: Cursor, header: Header) -> Records | No
         line = str(view[row_starts[row] : row_stops[row]], "utf-8")
         if "\r" in line or header.is_no_record(split(line, header.delimiter)):
             return None
-    cells = {name: _gather(data, starts[:, index], stops[:, index], doubled) for name, index in header.columns.items()}
+    cells = {name: gather(data, starts[:, index], stops[:, index], doubled) for name, index in header.columns.items()}
     numbers = (np.concatenate([[0], lines[:-1]]) + cursor.number + 1).astype(np.uint64)
     cursor.skip(size, int(lines[-1]))
     kept = {name: _as_arrow(cells[name]) for name in source.options.keep}
@@ -83,17 +79,6 @@ def _suspects(data: NDArray[np.uint8], starts: Places, stops: Places, header: He
     is_header = (sizes[:, -1] == len(last)) & (firsts[:, -1] == last[0] if last else True)
     rows: list[int] = np.flatnonzero((_MAY_BE_SPACE[firsts] | (sizes == 0)).all(axis=1) | is_header).tolist()
     return rows
-
-
-def _gather(data: NDArray[np.uint8], starts: Places, stops: Places, doubled: Places) -> TextBatch:
-    runs = np.diff(np.stack([starts, stops], axis=1).ravel(), prepend=0)
-    stays = np.repeat(np.tile([False, True], len(starts)), runs)
-    doubled = doubled[: doubled.searchsorted(len(stays))]
-    doubled = doubled[stays[doubled]]
-    stays[doubled] = False
-    offsets = offsets_of(stops - starts)
-    offsets[1:] -= doubled.searchsorted(stops).astype(np.uint64)
-    return TextBatch(data[: len(stays)][stays], offsets)
 
 
 def _as_arrow(texts: TextBatch) -> Any:
