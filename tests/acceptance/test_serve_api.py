@@ -234,7 +234,7 @@ def test_the_openapi_document_is_valid_and_its_fields_are_the_real_ones(local_se
     document = local_server.get("/openapi.json")
     validate(document)
     fields = document["components"]["schemas"]["DatasetRequest"]["properties"]
-    assert fields["shard_size"]["default"] == 64_000_000
+    assert fields["max_record_size"]["default"] == 256_000_000
     assert "run" not in fields
     parameters = document["paths"]["/api/jobs/{id}/rejected"]["get"]["parameters"]
     assert {one["name"]: one["in"] for one in parameters} == {"id": "path", "offset": "query", "limit": "query"}

@@ -82,7 +82,7 @@ def _escaped_quotes(chunk: bytes, at: Places, marks: NDArray[np.uint8]) -> Place
     for index in np.flatnonzero(~is_escaped).tolist():
         mark = found[index]
         is_escaped[index] = _ends_in_escape(chunk[at[mark - 1] if mark else 0 : at[mark]])
-    return found[is_escaped]
+    return found.compress(is_escaped)
 
 
 def cuts(source: Source, shard_size: int) -> Sequence[int]:
