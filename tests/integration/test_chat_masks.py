@@ -1,5 +1,6 @@
 """Chats on real vocabularies. A masked-in run is shown between « and »."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -152,6 +153,11 @@ def test_a_turn_of_weight_zero_is_not_learnt(qwen: Tokenizer) -> None:
 )
 def test_a_chat_with_nothing_to_learn_is_rejected(qwen: Tokenizer, messages: list[Any]) -> None:
     assert "no token to learn from" in reason(qwen, messages)
+
+
+def test_a_role_may_be_an_enum(qwen: Tokenizer) -> None:
+    role = StrEnum("Role", ["user"]).user
+    assert show(qwen, Chat([{"role": role, "content": "Hi"}, EXCHANGE[1]])) == show(qwen, EXCHANGE)
 
 
 def test_a_prompt_needs_no_answer(qwen: Tokenizer) -> None:

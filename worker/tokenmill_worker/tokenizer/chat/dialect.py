@@ -42,6 +42,8 @@ class Form:
 
     def adapt(self, message: Message) -> Message:
         content = message["content"]
+        if type(content) is str and "tool_calls" not in message:
+            return message
         if isinstance(content, list) and (len(content) == 1 or not self.parts):
             content = "\n".join(part["text"] for part in content)
         if "tool_calls" not in message:

@@ -84,9 +84,9 @@ def parse_json(value: Any, what: str) -> Any:
 
 
 def refuse_media(given: dict[str, Any], subject: str) -> None:
-    for field in sorted(_MEDIA_FIELDS.intersection(given)):
+    for field in given:
         # Parquet's images arrive without their bytes, as empty objects.
-        if given[field] not in (None, False, "", [], "[]"):
+        if field in _MEDIA_FIELDS and given[field] not in (None, False, "", [], "[]"):
             raise InputError(f'{subject} has "{field}", and only text can be tokenized')
 
 
@@ -102,6 +102,10 @@ def _joins(turn: Message, calls: Message) -> bool:
 def _message(given: Any, known: Container[str], training: bool) -> Message:
     if not isinstance(given, dict):
         raise InputError('it is not an object with a "role" and a "content"')
+    content = given.get("content")
+    if len(given) == 2 and type(content) is str and given.get("role") in ("user", "assistant", "system"):
+        # Most messages are already as a template takes them.
+        return {"role": given["role"], "content": content}
     if (role := role_of(given)) is None:
         raise InputError('it has no "role" or "from" that is a string')
     if role == "developer" and role not in known:
@@ -111,7 +115,6 @@ def _message(given: Any, known: Container[str], training: bool) -> Message:
             f"neither tokenmill nor the chat template knows the role {json.dumps(role[:40])}. "
             "Rename it to system, user, assistant or tool"
         )
-    content = given.get("content")
     if content is None:
         content = given.get("value")
     if role == _CALL:

@@ -1,5 +1,6 @@
 """Renders one chat, and says which bytes are the template's and which the assistant's."""
 
+import marshal
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -13,13 +14,12 @@ from tokenmill.errors import InputError
 from tokenmill_worker.tokenizer.chat.dialect import Prober
 from tokenmill_worker.tokenizer.chat.rows import Plain
 from tokenmill_worker.tokenizer.chat.sandbox import Template
-from tokenmill_worker.tokenizer.chat.skeleton import Skeleton, any_of, fill, slot
+from tokenmill_worker.tokenizer.chat.skeleton import ROLES, Skeleton, any_of, fill, slot
 from tokenmill_worker.tokenizer.chat.turns import Layout, lay_out
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 _WORD = re.compile(r"[\w.-]*")
 _PUNCTUATION = re.compile(r"[^\w\s]")
-_ROLES = ("system", "developer", "user", "assistant", "tool")
 _ESCAPED = "\"'\\<>&\n\r\t"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Most chats of a dataset share a few skeletons, and so are rendered only once.
@@ -76,7 +76,7 @@ class Renderer:
         # not explain the result, and the next skeleton leaves those strings in place, at more cost.
         self._needles = (None, any_of(needles), any_of([*needles, *escaped]))
         self._shown = lru_cache(4096)(self._show)
-        self._layouts: dict[str, Layout] = {}
+        self._layouts: dict[bytes, Layout] = {}
         self._cached_size = 0
 
     def render(self, chat: Chat, variables: Mapping[str, Any], *, training: bool, masks: bool) -> Rendered:
@@ -120,7 +120,12 @@ class Renderer:
         raise InputError(reason)
 
     def _layout(self, skeleton: Skeleton, prompt: bool, size: int) -> Layout:
-        key = repr((skeleton.messages, skeleton.tools, skeleton.variables, skeleton.answers, prompt))
+        shape = skeleton.messages, skeleton.tools, skeleton.variables, skeleton.answers, prompt
+        try:
+            # Faster than `repr`, but takes no subclass, such as an enum. Version 2 writes equal values as equal bytes.
+            key = marshal.dumps(shape, 2)
+        except ValueError:
+            key = ascii(shape).encode()
         if key not in self._layouts:
             template = self.template.given(skeleton.variables)
             text = template.render(skeleton.messages, skeleton.tools, prompt=prompt, size=size)
@@ -155,7 +160,7 @@ class Renderer:
             return None
         # A template that writes `<|` + role + `|>` could make a control token of a user's word. An empty slot after
         # the word cuts the trusted range there.
-        return name + slot(0) if name in self._reserved_text and name not in _ROLES else name
+        return name + slot(0) if name in self._reserved_text and name not in ROLES else name
 
 
 def render_plain(plain: Plain, spellings: Spellings) -> Rendered:

@@ -170,10 +170,15 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        # Jinja passes its own scopes as `_loop_vars` and `_block_vars`.
-        named = {name: value for name, value in kwargs.items() if not name.startswith("_")}
-        given = (*args, *named.values())
-        self._spend(1 + sum([len(value) for value in given if isinstance(value, _LONG)]) // _ITEMS_PER_STEP)
+        # Jinja passes its own scopes among the arguments.
+        named = kwargs.copy()
+        named.pop("_loop_vars", None)
+        named.pop("_block_vars", None)
+        given = (*args, *named.values()) if named else args
+        size = 0
+        for value in given:
+            size += len(value) if isinstance(value, _LONG) else 0
+        self._spend(1 + size // _ITEMS_PER_STEP)
         name = getattr(function, "__name__", None)
         if name in _MULTIPLYING:
             # The sandbox wraps `str.format`.

@@ -19,10 +19,9 @@ SLOT = re.compile(r"\^@(\d{1,9})@\^")
 # The owner of a slot that belongs to no one message, such as a tool's description.
 SHARED = -1
 _LONGEST_NAME = 128
-_TAG = r"[<\[][^<>\[\]\s]{0,20}(?:think|channel)[^<>\[\]\s]{0,20}[>\]]"
-# Reasoning at the start of a content: between two tags, or, where the prompt supplies the first tag, up to a
-# `</think>` on a line of its own.
-_THOUGHT = re.compile(rf"\s*{_TAG}.*?{_TAG}|(?:(?!<think>).)*?\n</think>(?=\n)", re.DOTALL | re.IGNORECASE)
+ROLES = frozenset(("system", "developer", "user", "assistant", "tool"))
+# What opens or closes reasoning, such as `<think>`, `[/THINK]` or `<channel|>`.
+_THOUGHT_TAG = re.compile(r"[<\[][^<>\[\]\s]{0,20}(?:think|THINK|channel)[^<>\[\]\s]{0,20}[>\]]")
 
 
 def slot(number: int) -> str:
@@ -69,7 +68,7 @@ class Skeleton:
             content = self._content(content, role, index)
         elif content:
             content = [{"type": "text", "text": self._content(part["text"], role, index)} for part in content]
-        hollow = {"role": self._name(role), "content": content}
+        hollow = {"role": role if role in ROLES else self._name(role), "content": content}
         if len(message) > 2:
             reasoning = self._text(message.get(REASONING_FIELDS[0], ""), index, required=False)
             for field, value in message.items():
@@ -82,13 +81,17 @@ class Skeleton:
         return hollow
 
     def _content(self, text: str, role: str, index: int) -> str:
+        if text and len(text.strip()) == len(text) and not (self._needles and self._needles.search(text)):
+            # The usual case of `_text`, which takes a good share of a short chat's time.
+            self.required.append(len(self.values))
+            return self._slot(text, index)
         if role != "assistant":
             # These slots show where the assistant's turns cannot be, so even an empty message takes one.
             return self._text(text, index, fence=index > 0 or role != "system")
         if self._needles is None:
             return self._text(text, index)
-        thought = found[0] if (found := _THOUGHT.match(text)) else ""
-        hollow = self._text(thought, index, required=False), self._text(text[len(thought) :], index)
+        start = _answer_start(text)
+        hollow = self._text(text[:start], index, required=False), self._text(text[start:], index)
         self.answers.setdefault(index, []).append(hollow[1])
         return "".join(hollow)
 
@@ -122,6 +125,8 @@ class Skeleton:
         return shown
 
     def _text(self, text: str, owner: int, *, required: bool = True, fence: bool = False) -> str:
+        if not (text or fence):
+            return text
         first = len(self.values)
         if self._needles is None:
             hollow = self._stretch(text, owner)
@@ -149,6 +154,16 @@ class Skeleton:
         self.values.append(value)
         self.owners.append(owner)
         return slot(len(self.values) - 1)
+
+
+def _answer_start(content: str) -> int:
+    """Where the reasoning at the start of an assistant's content ends, which a template may move or leave out."""
+    if opening := _THOUGHT_TAG.match(content, len(content) - len(content.lstrip())):
+        closing = _THOUGHT_TAG.search(content, opening.end())
+        return closing.end() if closing else 0
+    # Where the prompt supplies `<think>`, the content has only the closing tag, on a line of its own.
+    thought, tag, _ = content.partition("\n</think>\n")
+    return len(thought + tag) if tag and "<think>" not in thought else 0
 
 
 def fill(literals: list[str], values: list[str], text: str) -> list[str] | None:

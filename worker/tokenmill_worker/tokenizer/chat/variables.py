@@ -13,7 +13,9 @@ _SKETCH_DEPTH = 4
 
 def read_variables(row: dict[str, Any], used: Container[str]) -> dict[str, Any]:
     """Those that the template uses. Null counts as absent, since Parquet fills it in for other rows' variables."""
-    given = parse_json(row.get(_FIELD) or {}, f'"{_FIELD}"')
+    if not row.get(_FIELD):
+        return {}
+    given = parse_json(row[_FIELD], f'"{_FIELD}"')
     if not isinstance(given, dict):
         raise InputError(f'"{_FIELD}" is not an object')
     variables = {name: value for name, value in given.items() if value is not None}
