@@ -8,6 +8,8 @@ from pathlib import Path
 from tools.llama_source import DOWNLOADS, llama_source
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+E5 = "intfloat/e5-small-v2"
 T5 = "google-t5/t5-small"
 
 
@@ -18,20 +20,22 @@ def original(repository: str) -> Path:
         from huggingface_hub import snapshot_download
 
         partial = folder.with_name(f"{folder.name}.partial")
-        patterns = ["*.json", "*.model", "merges.txt", "model.safetensors"]
-        snapshot_download(repository, local_dir=partial, allow_patterns=patterns, ignore_patterns=["*/*"])
+        patterns = ["*.json", "*.model", "merges.txt", "vocab.txt", "model.safetensors"]
+        snapshot_download(
+            repository, local_dir=partial, allow_patterns=patterns, ignore_patterns=["onnx/*", "openvino/*"]
+        )
         partial.rename(folder)
     return folder
 
 
-def converted(repository: str) -> Path:
-    path = DOWNLOADS / "models" / f"{repository}.gguf"
+def converted(repository: str, precision: str = "f16") -> Path:
+    path = DOWNLOADS / "models" / f"{repository}{'' if precision == 'f16' else f'.{precision}'}.gguf"
     if not path.exists():
         source = original(repository)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             output = Path(scratch, path.name)
             converter = llama_source() / "convert_hf_to_gguf.py"
-            subprocess.run([sys.executable, converter, source, "--outtype", "f16", "--outfile", output], check=True)
+            subprocess.run([sys.executable, converter, source, "--outtype", precision, "--outfile", output], check=True)
             output.rename(path)
     return path
 

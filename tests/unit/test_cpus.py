@@ -24,3 +24,11 @@ def test_quotas_of_both_cgroup_versions(tmp_path, membership, files, quotas):
 def test_half_a_core_is_one_worker(monkeypatch):
     monkeypatch.setattr(cpus, "cpu_quotas", lambda: [8.0, 0.5])
     assert cpus.usable_cores() == 1
+
+
+def test_memory_limits_of_both_cgroup_versions(tmp_path):
+    files = {"pod/memory.max": "4096\n", "pod/app/memory.max": "max\n", "memory/old/memory.limit_in_bytes": "512\n"}
+    for name, text in (files | {"cgroup": "0::/pod/app\n4:memory:/old"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(cpus.memory_limits(tmp_path, tmp_path / "cgroup")) == [4096, 512]

@@ -9,7 +9,7 @@ from ctypes import byref, c_char_p, c_int32, c_void_p
 from typing import TypeVar
 
 from tokenmill.errors import ModelError
-from tokenmill_worker.llama.library import load_library
+from tokenmill_worker.llama.library import library_path, load_library
 
 T = TypeVar("T")
 
@@ -59,16 +59,28 @@ def on_large_stack(work: Callable[[], T], *, text_size: int = 0) -> T:
     return results[0]
 
 
-def logged_errors() -> list[str]:
-    """Inside `on_large_stack`, the errors that llama.cpp has logged since the last call."""
-    errors: list[str] = _this_thread.errors
+def first_error() -> str:
+    """Inside `on_large_stack`, the first error that llama.cpp has logged since the last call."""
+    first: str = next(iter(_this_thread.errors), "no reason given")
     _this_thread.errors = []
-    return errors
+    return first.partition("error loading model: ")[2].strip() or first.strip()
 
 
 def can_offload() -> bool:
     """Whether this build of llama.cpp has a GPU backend, and finds a device for it."""
+    on_large_stack(start_backends)
     return bool(on_large_stack(load_library().llama_supports_gpu_offload))
+
+
+def start_backends() -> None:
+    """A build may keep its code for each processor and GPU in libraries of their own."""
+    library = load_library()
+    # Left to itself, llama.cpp would look for them in the current folder.
+    if not library.ggml_backend_reg_count():
+        library.ggml_backend_load_all_from_path(os.fsencode(library_path().parent))
+    if not library.ggml_backend_reg_count():
+        raise ModelError(f"llama.cpp has no backend for this processor in {library_path().parent}. Install it again.")
+    library.llama_backend_init()
 
 
 @_LogCallback  # type: ignore[untyped-decorator]

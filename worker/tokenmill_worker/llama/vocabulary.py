@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import ModelError
-from tokenmill_worker.llama.calls import logged_errors, on_large_stack
+from tokenmill_worker.llama.calls import first_error, on_large_stack
 from tokenmill_worker.llama.library import GGUFParams, load_library
 
 _LOAD_MODE_MMAP = 1
@@ -24,10 +24,9 @@ class LoadError(ModelError):
 class Llama:
     def __init__(self, load: Callable[[], int | None]) -> None:
         self._library = load_library()
-        model, errors = on_large_stack(lambda: (load(), logged_errors()))
+        model, cause = on_large_stack(lambda: (load(), first_error()))
         if not model:
-            first = errors[0] if errors else "no reason given"
-            raise LoadError(first.partition("error loading model: ")[2].strip() or first.strip())
+            raise LoadError(cause)
         # Freeing takes a third as long as loading, which an exit need not wait for.
         weakref.finalize(self, self._library.llama_model_free, model).atexit = False
         self._vocab = c_void_p(self._library.llama_model_get_vocab(model))

@@ -1,0 +1,139 @@
+"""A model's weights, mapped by llama.cpp, and the contexts that run them."""
+
+import ctypes
+import logging
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import llama_cpp
+
+from tokenmill.errors import LimitError, ModelError, PassingError
+from tokenmill_worker.cpus import usable_memory
+from tokenmill_worker.llama.calls import can_offload, first_error, on_large_stack, start_backends
+from tokenmill_worker.llama.contexts import LlamaContext, Shape
+from tokenmill_worker.llama.weights_file import WeightsFile
+
+ALL_LAYERS = -1
+
+_LOAD_MODE_MMAP = 1
+# Tokens for each call. On a processor, attention over a larger batch costs more than the batch saves. The figure for
+# a GPU is llama.cpp's own default.
+_ENCODER_BATCH, _DECODER_BATCH, _GPU_BATCH = 256, 512, 2048
+# A recurrent model keeps a whole state for each sequence that a context has room for.
+_SEQUENCES, _RECURRENT_SEQUENCES = 64, 8
+# The logits of one call, in bytes. llama.cpp holds them twice.
+_LOGITS_SIZE = 2**27
+
+# The bindings print every line that llama.cpp logs outside `on_large_stack`, unless their logger has a level.
+logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
+
+
+class Weights:
+    """The file is mapped read-only, so all workers of a machine share one copy. Not for two threads at once."""
+
+    def __init__(
+        self, file: WeightsFile, *, gpu_layers: int = 0, threads: int = 1, progress: Callable[[], None] = lambda: None
+    ) -> None:
+        self.file = file
+        self.on_gpu = gpu_layers != 0
+        self.threads = threads
+        self.progress = progress
+        self._idle: list[LlamaContext] = []
+        self._check_memory(0, "")
+        # Reading the file for its hash also brings it into memory, with the signs of progress that mapping lacks.
+        self.identity = file.identity
+        self.model = on_large_stack(lambda: self._load(gpu_layers))
+        weakref.finalize(self, _free, self.model, self._idle).atexit = False
+        self.check_unchanged()
+        self.vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self.model))
+        self.width = llama_cpp.llama_model_n_embd_out(self.model)
+        self.has_encoder = llama_cpp.llama_model_has_encoder(self.model)
+        self.predicts = not self.has_encoder and self._is_causal()
+        self.batch = _GPU_BATCH if self.on_gpu else _DECODER_BATCH if self.predicts else _ENCODER_BATCH
+
+    def check_predicts(self) -> None:
+        if not self.predicts:
+            raise ModelError(
+                f"{self.file.name} is an encoder, and gives no losses, since it does not predict the next token. "
+                "Score with a causal language model, or use `embed`."
+            )
+
+    def check_unchanged(self) -> None:
+        """A write to the file shows through the mapping, so no result counts until this has passed after it."""
+        if self.file.changed():
+            raise PassingError(
+                f"{self.file.name} changed while its weights were in use. Leave it alone while jobs run."
+            )
+
+    def shape(self, length: int, pooling: str | None) -> Shape:
+        """The context for a window of this length: for embeddings, or without `pooling` for logits.
+
+        It depends on no other window, since models such as Phi-3 scale their positions by the size of the context.
+        """
+        cells = max(self.batch, 1 << (length - 1).bit_length())
+        recurrent = llama_cpp.llama_model_is_recurrent(self.model) or llama_cpp.llama_model_is_hybrid(self.model)
+        sequences = 1 if cells > self.batch else _RECURRENT_SEQUENCES if recurrent else _SEQUENCES
+        if pooling:
+            # Pooling sees only one call's tokens, and a model without a causal mask aborts on a divided window.
+            return Shape(cells, batch=cells, sequences=sequences, outputs=cells, pooling=pooling)
+        outputs = max(1, min(self.batch, _LOGITS_SIZE // (4 * self.vocabulary_size)))
+        return Shape(cells, batch=self.batch, sequences=min(sequences, outputs), outputs=outputs)
+
+    @contextmanager
+    def context(self, shape: Shape) -> Iterator[LlamaContext]:
+        """One that nobody else uses meanwhile, so a small job may cut in on a task between any two calls."""
+        found = next((context for context in self._idle if context.shape == shape), None)
+        if found:
+            self._idle.remove(found)
+        else:
+            _free_contexts(self._idle)
+            logits = 0 if shape.pooling else 8 * shape.outputs * self.vocabulary_size
+            self._check_memory(self.file.working_memory(shape.cells, shape.batch) + logits, "Lower --context, or ")
+        context = found or LlamaContext(self, shape)
+        try:
+            yield context
+        finally:
+            self._idle.append(context)
+
+    def _load(self, gpu_layers: int) -> llama_cpp.llama_model_p:
+        start_backends()
+        if self.on_gpu and not can_offload():
+            raise ModelError(
+                "llama.cpp finds no GPU, or was built without CUDA. Install llama-cpp-python with "
+                'CMAKE_ARGS="-DGGML_CUDA=on", or leave out --gpus and --gpu-layers.'
+            )
+        params, no_devices = llama_cpp.llama_model_default_params(), ctypes.c_void_p()
+        # Extra buffer types would repack the weights into a private copy.
+        params.n_gpu_layers, params.load_mode, params.use_extra_bufts = gpu_layers, _LOAD_MODE_MMAP, False
+        if not self.on_gpu:
+            params.devices = ctypes.addressof(no_devices)  # or large batches would go to a GPU all the same
+        if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(self.file.paths[0]), params)):
+            cause = first_error()
+            advice = "Lower --gpu-layers" if self.on_gpu and "alloc" in cause else "Check the file, and the memory left"
+            raise ModelError(f"{self.file.name}: llama.cpp cannot load the weights ({cause}). {advice}.")
+        return llama_cpp.llama_model_p(model)
+
+    def _is_causal(self) -> bool:
+        # Some architectures decide this whatever the header says, and only a context tells.
+        with self.context(Shape(256, batch=1, sequences=1, outputs=1)) as context:
+            return context.is_causal()
+
+    def _check_memory(self, working: int, advice: str) -> None:
+        """The kernel grants more than it has, and kills the process later, so ask before."""
+        if not self.on_gpu and (need := self.file.size + working) > (memory := usable_memory()):
+            raise LimitError(
+                f"{self.file.name} needs about {need / 1e9:.1f} GB of memory, and {memory / 1e9:.1f} GB is left. "
+                + f"{advice}use a smaller model or more memory.".capitalize()
+            )
+
+
+def _free_contexts(contexts: list[LlamaContext]) -> None:
+    while contexts:
+        contexts.pop().free()
+
+
+def _free(model: llama_cpp.llama_model_p, contexts: list[LlamaContext]) -> None:
+    _free_contexts(contexts)
+    llama_cpp.llama_model_free(model)
