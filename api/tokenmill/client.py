@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from tokenmill.gguf import Metadata
 
 Location = str | os.PathLike[str]
+# One dataset, or several that are read as one.
+Datasets = Location | Iterable[Location]
 Result = TypeVar("Result")
 AnySpec = TypeVar("AnySpec", bound=jobs.Spec)
 
 # The fields of specs that name files, which mean the same to a worker only if they are absolute.
 _LOCATION_FIELDS = frozenset({"out", "location", "source", "files_from"})
-_LOCATION_LIST_FIELDS = frozenset({"inputs", "sources"})
+_LOCATION_LIST_FIELDS = frozenset({"inputs", "sources", "against"})
 
 
 class Job(Generic[Result]):
@@ -149,9 +151,31 @@ class Client:
         """Tokenize files into `out`, and give the manifest. `options` are the fields of `jobs.DatasetSpec`."""
         return self.submit(_build(jobs.DatasetSpec, inputs=inputs, model=model, out=out, **options))
 
-    def export(self, /, source: Location, *, out: Location, format: jobs.Format, **options: Any) -> Job[dict[str, Any]]:
-        """Convert a finished dataset. `options` are the fields of `jobs.ExportSpec`."""
+    def export(self, /, source: Datasets, *, out: Location, format: jobs.Format, **options: Any) -> Job[dict[str, Any]]:
+        """Convert finished datasets. `options` are the fields of `jobs.ExportSpec`."""
         return self.submit(_build(jobs.ExportSpec, source=source, out=out, format=format, **options))
+
+    def filter(self, /, sources: Datasets, *, where: str, out: Location, **options: Any) -> Job[dict[str, Any]]:
+        """Keep the documents for which an SQL condition is true, and give the new dataset's manifest."""
+        return self.submit(_build(jobs.FilterSpec, sources=_listed(sources), where=where, out=out, **options))
+
+    def mix(self, /, sources: Datasets, *, out: Location, **options: Any) -> Job[dict[str, Any]]:
+        """Join datasets, or draw from them by `weights`. `options` are the fields of `jobs.MixSpec`."""
+        return self.submit(_build(jobs.MixSpec, sources=_listed(sources), out=out, **options))
+
+    def dedup(
+        self, /, sources: Datasets, *, out: Location, against: Datasets = (), **options: Any
+    ) -> Job[dict[str, Any]]:
+        """Remove exact and near copies. `options` are the fields of `jobs.DedupSpec`."""
+        datasets = {"sources": _listed(sources), "against": _listed(against)}
+        return self.submit(_build(jobs.DedupSpec, out=out, **datasets, **options))
+
+    def decontaminate(
+        self, /, sources: Datasets, *, against: Datasets, out: Location, **options: Any
+    ) -> Job[dict[str, Any]]:
+        """Remove documents that hold test items. `options` are the fields of `jobs.DecontaminateSpec`."""
+        datasets = {"sources": _listed(sources), "against": _listed(against)}
+        return self.submit(_build(jobs.DecontaminateSpec, out=out, **datasets, **options))
 
     def submit(self, spec: jobs.Spec) -> Job[Any]:
         return Job(self, self.dispatcher.submit(self._prepare(spec)), spec.kind)
@@ -190,7 +214,7 @@ class Client:
                 changes[name] = check_ids(value) if isinstance(spec, jobs.DecodeSpec) else check_documents(value)
             elif name == "run" and getattr(spec, "out", None):
                 changes[name] = jobs.new_run()
-            elif name in _LOCATION_LIST_FIELDS:
+            elif name in _LOCATION_LIST_FIELDS or (name == "source" and isinstance(value, list | tuple)):
                 changes[name] = _absolute_list(name, value)
             elif value is not None and (name in _LOCATION_FIELDS or (name == "model" and self.is_local)):
                 changes[name] = _absolute(name, value)
@@ -208,6 +232,10 @@ def _build(kind: type[AnySpec], **fields: Any) -> AnySpec:
         raise UsageError(f"There is no option {min(unknown)!r}. The options are {', '.join(kind.__struct_fields__)}.")
     spec: Any = kind(**fields)
     return spec  # type: ignore[no-any-return]
+
+
+def _listed(datasets: Datasets) -> Iterable[Location]:
+    return [datasets] if isinstance(datasets, str | os.PathLike) else datasets
 
 
 def _absolute(name: str, location: object) -> str:

@@ -137,7 +137,8 @@ class _ModelFreeSpec(_Spec, frozen=True, kw_only=True):
 
 
 class ExportSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="export"):
-    source: str
+    # One dataset, or several that are read as one.
+    source: str | tuple[str, ...]
     out: str
     format: Format
     shuffle: Natural | None = None
@@ -150,13 +151,53 @@ class ExportSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="export"):
     run: str = field(default_factory=new_run)
 
 
+class DerivedSpec(_ModelFreeSpec, frozen=True, kw_only=True):
+    """A step that reads datasets as one, and writes a dataset."""
+
+    sources: Annotated[tuple[str, ...], Meta(min_length=1)]
+    out: str
+    overwrite: bool = False
+    run: str = field(default_factory=new_run)
+
+
+class FilterSpec(DerivedSpec, frozen=True, kw_only=True, tag="filter"):
+    """The options of `tokenmill filter`."""
+
+    where: str
+
+
+class MixSpec(DerivedSpec, frozen=True, kw_only=True, tag="mix"):
+    """The options of `tokenmill mix`."""
+
+    weights: tuple[Annotated[float, Meta(ge=0, le=1e18)], ...] | None = None
+    tokens: Annotated[int, Meta(gt=0, lt=2**62)] | None = None
+    max_epochs: Annotated[float, Meta(gt=0, le=10_000)] = 1.0
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+
+
+class DedupSpec(DerivedSpec, frozen=True, kw_only=True, tag="dedup"):
+    """The options of `tokenmill dedup`."""
+
+    threshold: Annotated[float, Meta(gt=0, le=1)] = 0.8
+    exact: bool = False
+    against: tuple[str, ...] = ()
+
+
+class DecontaminateSpec(DerivedSpec, frozen=True, kw_only=True, tag="decontaminate"):
+    """The options of `tokenmill decontaminate`."""
+
+    against: Annotated[tuple[str, ...], Meta(min_length=1)]
+    ngram: Positive = 8
+    overlap: Annotated[float, Meta(ge=0, lt=1)] = 0.5
+
+
 class MetadataFolderSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="metadata-folder"):
     sources: tuple[str, ...]
     out: str
 
 
 SmallSpec = TokenizeSpec | CountSpec | DecodeSpec | MetadataSpec
-LongSpec = DatasetSpec | ExportSpec | MetadataFolderSpec
+LongSpec = DatasetSpec | ExportSpec | FilterSpec | MixSpec | DedupSpec | DecontaminateSpec | MetadataFolderSpec
 Spec = SmallSpec | LongSpec
 SMALL_KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(SmallSpec))
 

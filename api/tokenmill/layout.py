@@ -34,6 +34,22 @@ MASK = ".mask.npy"
 SOURCES = ".sources.npy"
 KEPT = ".kept.parquet"
 REJECTS = ".rejects.jsonl"
+FILES = ".files.json"
+REMOVED = ".removed.parquet"
+
+REMOVED_COLUMNS = {
+    "file": "string",
+    "line": "uint64",
+    "tokens": "uint64",
+    "reason": "string",
+    "match_file": "string",
+    "match_line": "uint64",
+    "similarity": "float64",
+    "text": "string",
+    "match_text": "string",
+}
+# The keys of a manifest that say what its ids are. A step passes them on.
+DESCRIPTION = ("dtype", "model", "fingerprint", "vocabulary", "prefix", "suffix", "mask", "engine")
 
 # The header has a fixed size, so that ids can be streamed before their number is known.
 NPY_HEADER_SIZE = 128
@@ -43,9 +59,9 @@ Json = dict[str, Any]
 # A list of rows, or `{"pages": [{"name", "rows", "xxh3"}, ...]}` when it is long.
 Paged = list[Json] | Json
 
-_SUFFIXES = "|".join(map(re.escape, (MARKER, TOKENS, OFFSETS, MASK, SOURCES, KEPT, REJECTS)))
+_SUFFIXES = "|".join(map(re.escape, (MARKER, TOKENS, OFFSETS, MASK, SOURCES, KEPT, REJECTS, FILES, REMOVED)))
 _PART_FILE = re.compile(r"(?P<name>(?P<plan>[0-9a-f]{16})-[a-z]?\d{6,}-[a-z]?\d{3,})" + f"(?P<suffix>{_SUFFIXES})")
-_OTHER_FILE = re.compile(r"(?P<plan>[0-9a-f]{16})(-(shards|parts)-\d{6,}\.json|\.pieces|\.failed)")
+_OTHER_FILE = re.compile(r"(?P<plan>[0-9a-f]{16})(-(shards|parts|removed)-\d{6,}\.json|\.pieces|\.failed)")
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -80,6 +96,8 @@ class _Counts(Struct, frozen=True, kw_only=True):
     lost_reasoning: int
     audited: int
     audit_skipped: int
+    # What the columns take in memory.
+    column_bytes: int = 0
     # Two of the causes that `dropped` sums. The rest of it passed the maximum length.
     thumbs_down: int = 0
     cut_to_nothing: int = 0
@@ -112,6 +130,10 @@ class Marker(_Counts, frozen=True, kw_only=True):
     lengths: Json
     # `{"size", "xxh3"}` for each suffix that was written.
     files: dict[str, Json]
+    # The columns' Arrow schema, in base64.
+    schema: str | None = None
+    # For each reason, the `documents` and `tokens` that a step left out of this part.
+    removed: dict[str, Json] = {}
 
     @property
     def name(self) -> str:
@@ -186,6 +208,11 @@ def plan_of_file(filename: str) -> str | None:
     """The plan that a file in `shards` or `pages` belongs to, or None if tokenmill did not name it."""
     found = _PART_FILE.fullmatch(filename) or _OTHER_FILE.fullmatch(filename)
     return found["plan"] if found else None
+
+
+def column_names(manifest: Json) -> dict[str, str]:
+    """Each stored column, by the name that users ask for. `length` and `text` mean the document's own."""
+    return {f"kept_{name}" if name.lower() in ("length", "text") else name: name for name in manifest["kept"]}
 
 
 def npy_header(descr: str, shape: tuple[int, ...]) -> bytes:

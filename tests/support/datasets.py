@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.reference import shipped_model
 from tokenmill import open_dataset, storage
-from tokenmill.jobs import DatasetSpec, ExportSpec
+from tokenmill.jobs import DatasetSpec, ExportSpec, LongSpec
 from tokenmill_worker.steps import STEPS, Context, Counts, Phase
 from tokenmill_worker.tokenizer import Tokenizer
 
@@ -45,9 +45,9 @@ def saved(path: Path, data: bytes) -> str:
 
 
 class Steps:
-    """One run of a dataset or export job."""
+    """One run of a long job."""
 
-    def __init__(self, spec: DatasetSpec | ExportSpec, model: Tokenizer | None = None) -> None:
+    def __init__(self, spec: LongSpec, model: Tokenizer | None = None) -> None:
         self.spec, self.model = spec, model
         self._step = import_module(STEPS[spec.kind])
 
@@ -96,6 +96,11 @@ def tokenize(
 
 def export(source: Path | str, out: Path | str, name: Any, **options: Any) -> dict[str, Any]:
     return Steps(ExportSpec(source=str(source), out=str(out), format=name, **options)).begin().complete()
+
+
+def derive(kind: Any, sources: Iterable[Path | str], out: Path | str, **options: Any) -> dict[str, Any]:
+    """Run a step that turns datasets into a dataset, such as `FilterSpec`."""
+    return Steps(kind(sources=tuple(map(str, sources)), out=str(out), **options)).begin().complete()
 
 
 def documents(out: Path | str) -> list[list[int]]:

@@ -51,8 +51,9 @@ class Documents:
     mask: NDArray[np.uint8] | None = None
     # The reason for each document that could not be tokenized. Such a document has no ids.
     refused: dict[int, str] = field(default_factory=dict)
-    # A row of (file, line) for each document. Its shard or part says which file a number means.
+    # A row of (file, line) for each document. A file is a place in `files`, or without those among its shard's slices.
     sources: NDArray[np.uint64] | None = None
+    files: Sequence[str] = ()
     # A row for each document.
     columns: "pyarrow.Table | None" = None
     # What happened on the way here, under the names in `layout.COUNTS`, such as how many were dropped.
@@ -82,6 +83,7 @@ class Documents:
             mask=None if self.mask is None else self.mask[tokens],
             refused={index - start: reason for index, reason in self.refused.items() if start <= index < stop},
             sources=None if self.sources is None else self.sources[start:stop],
+            files=self.files,
             columns=None if self.columns is None else self.columns.slice(start, stop - start),
         )
 
@@ -92,6 +94,7 @@ class Documents:
             offsets_of(self.offsets[indices + 1] - self.offsets[indices]),
             mask=None if self.mask is None else _flat(self._rows(self.mask).take(indices), np.uint8)[0],
             sources=None if self.sources is None else self.sources[indices],
+            files=self.files,
             columns=None if self.columns is None else self.columns.take(indices),
         )
 
@@ -110,8 +113,21 @@ class Documents:
             import pyarrow
 
             columns = pyarrow.concat_tables(batch.columns for batch in batches).combine_chunks()
+        if (sources := joined("sources")) is not None:
+            files_before = offsets_of(np.array([len(batch.files) for batch in batches]))[:-1]
+            sources[:, 0] += np.repeat(files_before, list(map(len, batches)))
+        files = [file for batch in batches for file in batch.files]
         offsets = offsets_of(joined("lengths"))
-        return Documents(joined("ids"), offsets, mask=joined("mask"), sources=joined("sources"), columns=columns)
+        return Documents(joined("ids"), offsets, mask=joined("mask"), sources=sources, files=files, columns=columns)
+
+    def with_columns(self, added: "Mapping[str, pyarrow.Array] | None") -> "Documents":
+        """These take the place of columns with their names."""
+        if not added:
+            return self
+        import pyarrow
+
+        old = {} if self.columns is None else {name: self.columns[name] for name in self.columns.column_names}
+        return replace(self, columns=pyarrow.table({name: old[name] for name in old if name not in added} | {**added}))
 
     def to_arrow(self, **more: NDArray[Any]) -> "pyarrow.Table":
         """A row for each document, for a work file. `more` are further columns, which `from_arrow` leaves alone."""
@@ -120,8 +136,6 @@ class Documents:
         table = {"ids": self._rows(self.ids), **more}
         if self.mask is not None:
             table["mask"] = self._rows(self.mask)
-        if self.sources is not None:
-            table["file"], table["line"] = self.sources.T
         if self.columns is not None:
             table["columns"] = self.columns.to_struct_array()
         return pyarrow.table(table)
@@ -134,7 +148,6 @@ class Documents:
         return Documents(
             *_flat(table["ids"].combine_chunks(), dtype),
             mask=_flat(table["mask"].combine_chunks(), np.uint8)[0] if "mask" in names else None,
-            sources=np.stack([table["file"], table["line"]], axis=1) if "file" in names else None,
             columns=pyarrow.Table.from_struct_array(table["columns"].combine_chunks()) if "columns" in names else None,
         )
 

@@ -15,9 +15,13 @@ from tokenmill.errors import TokenmillError, UsageError
 # Only the chosen command's module is imported, so help and a wrong flag answer at once.
 COMMANDS = {
     "tokenize": "tokenize files into a dataset of token arrays",
+    "dedup": "remove exact and near copies of documents",
+    "decontaminate": "remove documents that hold the items of test sets",
+    "filter": "keep the documents for which an SQL condition is true",
+    "mix": "join datasets, or draw from them by weight",
     "export": "convert a dataset to the format that a trainer reads",
     "show": "summarize a dataset, or print one of its documents",
-    "verify": "check a dataset's files against their checksums",
+    "verify": "check the files of a dataset or an export against their checksums",
     "encode": "print the token ids of a text",
     "decode": "print the text of token ids",
     "metadata": "print the metadata of GGUF files",

@@ -25,17 +25,25 @@ def counted(count: int, noun: str) -> str:
 def summary_rows(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, str]]:
     """What a dataset holds, and then all that was left out or changed. `folder` is None for a count."""
     lengths = manifest["lengths"]
-    yield "documents", f"{manifest['documents']:,}, from {format_size(manifest['text_bytes'])} of text"
+    # A step that reads datasets sees no text, and uses no engine.
+    step = manifest["steps"][-1] if "steps" in manifest else None
+    text = "" if step else f", from {format_size(manifest['text_bytes'])} of text"
+    yield "documents", f"{manifest['documents']:,}{text}"
     if shapes := [f"{manifest[key]:,} as {name}" for key, name in SHAPES.items() if manifest.get(key)]:
         plain = f"; {manifest['plain']:,} as plain text, with no template" if manifest["plain"] else ""
         yield "read", ", ".join(shapes) + plain
-    yield "tokens", f"{manifest['tokens']:,} ({manifest['dtype']}), {manifest['bytes_per_token']:.2f} bytes per token"
+    density = "" if step else f", {manifest['bytes_per_token']:.2f} bytes per token"
+    yield "tokens", f"{manifest['tokens']:,} ({manifest['dtype']}){density}"
     if manifest["mask"]:
         yield "to learn", f"{manifest['learned']:,} tokens ({manifest['learned'] / (manifest['tokens'] or 1):.0%})"
     yield "lengths", ", ".join(f"{name} {lengths[name]:,}" for name in ("min", "p50", "p90", "p99", "max"))
     yield "added", _added(manifest)
     if manifest["kept"]:
-        yield "kept", ", ".join(manifest["kept"])
+        yield "columns" if step else "kept", ", ".join(manifest["kept"])
+    if step:
+        yield "steps", ", ".join(each["step"] for each in manifest["steps"])
+        yield from _step_rows(step)
+        return
     yield "engine", _engine(manifest)
     yield from _losses(manifest, folder)
 
@@ -48,6 +56,17 @@ def histogram_rows(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
         # Rounded up, so that a few outliers still show.
         bar = "#" * -(-each["documents"] * HISTOGRAM_WIDTH // most)
         yield span, f"{each['documents']:>{len(f'{most:,}')},}", bar
+
+
+def _step_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """What the last step left out, and what else it has to report."""
+    for source in step.get("sources", ()):
+        sizes = f"{counted(source['documents'], 'document')}, {counted(source['tokens'], 'token')}"
+        yield "source", f"{source['folder']}: {source['share']:.2%} of the mix, {source['epochs']:.3g} epochs, {sizes}"
+    for reason, gone in step["removed"].items():
+        yield "removed", f"{counted(gone['documents'], 'document')}, {counted(gone['tokens'], 'token')}: {reason}"
+    if not step["removed"]:
+        yield "removed", "nothing"
 
 
 def _added(manifest: Manifest) -> str:

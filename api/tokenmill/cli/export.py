@@ -4,17 +4,15 @@ import argparse
 import sys
 from typing import Any, TextIO
 
-from tokenmill.cli import options
+from tokenmill.cli import options, steps
 from tokenmill.cli.dataset_text import counted
-from tokenmill.cli.progress import run_job
 from tokenmill.cli.terminal import escape, format_size, print_json, print_table
 
 FORMATS = ("npy", "megatron", "parquet", "datatrove", "llmc", "raw")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="DIR", help="a finished dataset's folder or URL")
-    parser.add_argument("--out", metavar="DIR", required=True, help="a folder or s3:// URL; a second run resumes")
+    parser.add_argument("source", metavar="DIR", nargs="+", help="finished datasets, which are read as one")
     parser.add_argument("--format", choices=FORMATS, required=True, help="the layout that your trainer reads")
     parser.add_argument("--shuffle", metavar="SEED", type=_seed, help="shuffle documents across all shards")
     parser.add_argument("--pack", metavar="LENGTH", type=options.positive, help="pack documents into rows this long")
@@ -22,18 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--part-size", metavar="SIZE", type=options.size, help="the most bytes of ids in one file")
     parser.add_argument("--eos-token", metavar="TEXT", help="the token between documents (default: the model's EOS)")
     parser.add_argument("--labels", action="store_true", help="give text a labels column in parquet, as Axolotl needs")
-    parser.add_argument("--overwrite", action="store_true", help="replace another export in --out")
-    options.add_json(parser)
-    options.add_workers(parser)
-    options.add_redis(parser)
-    parser.add_argument("--detach", action="store_true", help="with --redis, print the job's id and return")
+    steps.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from tokenmill.jobs import ExportSpec
 
-    names = set(ExportSpec.__struct_fields__) - {"run"}
-    record = run_job(args, ExportSpec(**{name: getattr(args, name) for name in names}))
+    record = steps.submit(args, ExportSpec)
     if record is not None:
         print_export(record, sys.stderr if args.json else sys.stdout)
         if args.json:

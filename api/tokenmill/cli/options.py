@@ -24,6 +24,17 @@ def size(text: str) -> int:
     raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500kB, 64MB or 2GiB")
 
 
+def count(text: str) -> int:
+    """A number such as "500k", "1.5M", "10B" or "2T"."""
+    if match := re.fullmatch(r"(\d{1,18}(?:\.\d+)?)([kmbt]?)", text.strip().lower().replace("_", "")):
+        from decimal import Decimal
+
+        number = Decimal(match[1]) * 1000 ** " kmbt".index(match[2] or " ")
+        if number and number == int(number):
+            return int(number)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a count such as 5000, 500k, 1.5M or 10B")
+
+
 def natural(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")

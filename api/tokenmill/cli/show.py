@@ -15,6 +15,8 @@ from tokenmill.errors import UsageError
 if TYPE_CHECKING:
     from tokenmill.dataset import Dataset
 
+REMOVED_EXAMPLES = 10
+EXAMPLE_LENGTH = 300
 # Two backgrounds take turns, so that each token's edges show. Tokens to learn are green.
 _COLOURS = {False: ("30;48;5;252", "30;48;5;248"), True: ("30;48;5;157", "30;48;5;114")}
 
@@ -22,6 +24,7 @@ _COLOURS = {False: ("30;48;5;252", "30;48;5;248"), True: ("30;48;5;157", "30;48;
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="a dataset's folder or URL")
     parser.add_argument("index", metavar="INDEX", nargs="?", type=int, help="a document, counted from 0")
+    parser.add_argument("--removed", action="store_true", help="print examples of what the last step left out")
     options.add_json(parser)
 
 
@@ -30,7 +33,11 @@ def run(args: argparse.Namespace) -> int:
     from tokenmill.storage import redact
 
     dataset = open_dataset(args.folder)
-    if args.index is not None:
+    if args.removed:
+        if args.index is not None:
+            raise UsageError("--removed takes no INDEX: a removed document has none.")
+        _show_removed(dataset, as_json=args.json)
+    elif args.index is not None:
         if not -len(dataset) <= args.index < len(dataset):
             raise UsageError(f"There is no document {args.index}: the dataset has {len(dataset):,}, counted from 0.")
         _show_document(dataset, args.index % len(dataset), as_json=args.json)
@@ -42,6 +49,29 @@ def run(args: argparse.Namespace) -> int:
             print()
             print_table([("tokens", "documents", ""), *histogram_rows(dataset.manifest)])
     return 0
+
+
+def _show_removed(dataset: "Dataset", *, as_json: bool) -> None:
+    removed = dataset.removed()
+    examples = removed.examples(REMOVED_EXAMPLES)
+    if as_json:
+        places = ({"source": each.source._asdict(), "match": each.match and each.match._asdict()} for each in examples)
+        print_json([each._asdict() | place for each, place in zip(examples, places, strict=True)])
+        return
+    shown = f" Here are {len(examples)}." if len(examples) < len(removed) else ""
+    print(f"The last step, {dataset.steps[-1]['step']}, removed {counted(len(removed), 'document')}.{shown}")
+    for each in examples:
+        likeness = "" if each.similarity is None else f" ({each.similarity:.2f})"
+        rows = [("removed", "{}, line {}".format(*each.source)), ("reason", each.reason + likeness)]
+        rows.append(("text", _start(each.text)))
+        if each.match:
+            rows += [("match", "{}, line {}".format(*each.match)), ("its text", _start(each.match_text))]
+        print()
+        print_table(rows)
+
+
+def _start(text: str | None) -> str:
+    return text[:EXAMPLE_LENGTH] + " ..." * (len(text) > EXAMPLE_LENGTH) if text else ""
 
 
 def _show_document(dataset: "Dataset", index: int, *, as_json: bool) -> None:

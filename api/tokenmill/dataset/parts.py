@@ -1,10 +1,12 @@
-"""One part of a dataset, whose files are opened as they are needed."""
+"""One dataset's folder, and its parts, whose files are opened as they are needed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
@@ -15,7 +17,8 @@ from tokenmill.errors import DatasetError, NotFoundError
 if TYPE_CHECKING:
     import pyarrow
 
-KEPT_ROWS = 4096
+# Rows of columns that are decoded at once.
+BATCH_ROWS = 4096
 
 
 class Source(NamedTuple):
@@ -25,32 +28,56 @@ class Source(NamedTuple):
     line: int
 
 
+@dataclass(frozen=True)
+class Stored:
+    """A finished dataset."""
+
+    folder: str
+    plan: layout.Plan
+    manifest: layout.Json
+
+    def part(self, **row: int) -> "Part":
+        return Part(self, **row)
+
+    def removal_rows(self) -> Iterator[layout.Json]:
+        """The `shard` and `number` of each part that a step `removed` some documents from."""
+        return layout.read_rows(self.folder, self.manifest.get("removed", {}).get("parts", []))
+
+    @property
+    def steps(self) -> list[layout.Json]:
+        """A manifest without steps is that of a dataset which was only tokenized."""
+        totals = {name: self.manifest[name] for name in ("plan", "documents", "tokens")}
+        options = {"model": self.manifest["model"], **self.plan.options}
+        options.pop("chat_template", None)
+        return list(self.manifest.get("steps") or [{"step": "tokenize", "options": options, **totals}])
+
+    @cached_property
+    def schema(self) -> "pyarrow.Schema":
+        from tokenmill.dataset.columns import common_schema, read_schema
+
+        if self.manifest.get("schema"):
+            return read_schema(self.manifest["schema"])
+        # Release 0.1.0 left the types to the parts.
+        rows = layout.read_rows(self.folder, self.manifest["parts"]) if self.manifest["kept"] else ()
+        parts = (self.part(shard=row["shard"], number=row["number"]) for row in rows)
+        return common_schema(next(part.kept_batches(0, 1)).schema for part in parts)
+
+
 class Part:
     """Consecutive documents: document `i` is `tokens[offsets[i]:offsets[i + 1]]`. Its arrays are read-only."""
 
     def __init__(
-        self,
-        folder: str,
-        plan: layout.Plan,
-        manifest: layout.Json,
-        *,
-        shard: int,
-        number: int,
-        documents: int,
-        tokens: int,
-        lines_before: int,
+        self, stored: Stored, *, shard: int, number: int, documents: int = 0, tokens: int = 0, lines_before: int = 0
     ) -> None:
-        self.name = layout.part_name(plan.id, shard, number)
+        self.name = layout.part_name(stored.plan.id, shard, number)
         self.documents = documents
         self.token_count = tokens
         # Set it to have each file held to its checksum as it is opened.
         self.checked = False
-        self._folder = folder
-        self._plan = plan
-        self._manifest = manifest
+        self.stored = stored
         self._shard = shard
         self._lines_before = lines_before
-        self._dtype = np.dtype(manifest["dtype"]).newbyteorder("<")
+        self._dtype = np.dtype(stored.manifest["dtype"]).newbyteorder("<")
 
     @cached_property
     def tokens(self) -> NDArray[Any]:
@@ -60,92 +87,131 @@ class Part:
     def offsets(self) -> NDArray[np.uint64]:
         return self._map(layout.OFFSETS, np.dtype("<u8"), self.documents + 1)
 
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return (self.offsets[1:] - self.offsets[:-1]).view(np.int64)
+
     @cached_property
     def mask(self) -> NDArray[np.uint8] | None:
-        return self._map(layout.MASK, np.dtype("u1"), self.token_count) if self._manifest["mask"] else None
+        return self._map(layout.MASK, np.dtype("u1"), self.token_count) if self.stored.manifest["mask"] else None
 
     @cached_property
     def kept(self) -> "pyarrow.Table | None":
-        """The columns named by `--keep`, a row for each document."""
-        if not self._manifest["kept"]:
+        """The columns named by `--keep`, and those that steps added: a row for each document."""
+        if not self.stored.manifest["kept"]:
             return None
         import pyarrow
 
         return pyarrow.Table.from_batches(self.kept_batches())
 
-    def kept_batches(self, start: int = 0, stop: int | None = None) -> "Iterator[pyarrow.RecordBatch]":
-        """The same rows from `start` to `stop`, a few at a time."""
-        import pyarrow.parquet
-
-        stop = self.documents if stop is None else stop
-        data = self._read(layout.KEPT, 0)
-        try:
-            file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(pyarrow.py_buffer(data)))
-            for batch in file.iter_batches(KEPT_ROWS, use_threads=False):
-                if start < len(batch):
-                    yield batch[max(start, 0) : stop]
-                start, stop = start - len(batch), stop - len(batch)
-                if stop <= 0:
-                    return
-        except (pyarrow.ArrowException, OSError):
-            raise self._damaged(layout.KEPT, "is not a whole Parquet file") from None
-
     @cached_property
     def marker(self) -> layout.Marker:
         with self._opening(layout.MARKER):
-            return layout.read_marker(self._folder, self.name)
+            return layout.read_marker(self.stored.folder, self.name)
+
+    @cached_property
+    def files(self) -> list[str]:
+        """The input files that `sources` numbers."""
+        if layout.FILES in self.marker.files:
+            return msgspec.json.decode(self._read(layout.FILES), type=list[str])
+        shard = next(layout.read_rows(self.stored.folder, self.stored.plan.shards, self._shard))
+        return [each["location"] for each in shard["slices"]]
+
+    def location(self, suffix: str) -> str:
+        return layout.part_location(self.stored.folder, self.name, suffix)
 
     def document(self, index: int) -> NDArray[Any]:
-        if storage.is_remote(self._folder):
-            return self._fetch(layout.TOKENS, self._dtype, index)
+        return self.token_range(*self.offsets[index : index + 2].tolist())
+
+    def token_range(self, start: int, stop: int) -> NDArray[Any]:
+        if storage.is_remote(self.stored.folder):
+            return self._fetch(layout.TOKENS, self._dtype, start, stop)
         # A view would keep the file open for as long as the caller keeps the document.
-        return self.tokens[self.offsets[index] : self.offsets[index + 1]].copy()
+        return self.tokens[start:stop].copy()
 
     def document_mask(self, index: int) -> NDArray[np.uint8] | None:
-        if self._manifest["mask"] and storage.is_remote(self._folder):
-            return self._fetch(layout.MASK, np.dtype("u1"), index)
-        return None if self.mask is None else self.mask[self.offsets[index] : self.offsets[index + 1]].copy()
+        start, stop = self.offsets[index : index + 2].tolist()
+        if self.stored.manifest["mask"] and storage.is_remote(self.stored.folder):
+            return self._fetch(layout.MASK, np.dtype("u1"), start, stop)
+        return None if self.mask is None else self.mask[start:stop].copy()
 
     def source(self, index: int) -> Source:
-        row = int(np.searchsorted(self._jumps[:, 0], np.uint64(index), side="right"))
-        document, slice_index, line = self._jumps[row - 1].tolist() if row else (0, *self.marker.first_source)
-        before = self._lines_before if slice_index == 0 else 0
-        return Source(self._files[slice_index], before + line + index - document)
+        file, line = self.sources(np.array([index]))[0].tolist()
+        return Source(self.files[file], line)
+
+    def sources(self, indices: NDArray[np.integer]) -> NDArray[np.uint64]:
+        """A row of (place in `files`, line) for each of these documents."""
+        wanted = indices.astype(np.uint64)
+        document, file, line = self._jumps[self._jumps[:, 0].searchsorted(wanted, side="right") - 1].T
+        return np.stack([file, line + wanted - document + (file == 0) * np.uint64(self._lines_before)], axis=1)
+
+    def read_columns(self, schema: "pyarrow.Schema", start: int = 0, stop: int | None = None) -> "pyarrow.Table":
+        """The schema's columns in its types, for the documents from `start` to `stop`. One that is lacking is null."""
+        import pyarrow
+
+        from tokenmill.dataset.columns import conform
+
+        if names := [name for name in schema.names if name in self.stored.manifest["kept"]]:
+            return conform(pyarrow.Table.from_batches(self.kept_batches(start, stop, names)), schema)
+        count = (self.documents if stop is None else stop) - start
+        return pyarrow.table([pyarrow.nulls(count, column.type) for column in schema], schema=schema)
+
+    def kept_batches(
+        self, start: int = 0, stop: int | None = None, names: list[str] | None = None
+    ) -> "Iterator[pyarrow.RecordBatch]":
+        """The rows of `kept` from `start` to `stop`, a few at a time."""
+        stop = self.documents if stop is None else stop
+        for batch in self._batches(layout.KEPT, names) if self.stored.manifest["kept"] else ():
+            if start < len(batch):
+                yield batch[max(start, 0) : stop]
+            start, stop = start - len(batch), stop - len(batch)
+            if stop <= 0:
+                return
+
+    def read_removed(self) -> "pyarrow.Table":
+        import pyarrow
+
+        return pyarrow.Table.from_batches(self._batches(layout.REMOVED))
+
+    def _batches(self, suffix: str, names: list[str] | None = None) -> "Iterator[pyarrow.RecordBatch]":
+        import pyarrow.parquet
+
+        data = self._read(suffix)
+        try:
+            file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(pyarrow.py_buffer(data)))
+            yield from file.iter_batches(BATCH_ROWS, columns=names, use_threads=False)
+        except (pyarrow.ArrowException, OSError):
+            raise self._damaged(suffix, "is not a whole Parquet file") from None
 
     @cached_property
     def _jumps(self) -> NDArray[np.uint64]:
-        """Rows of (document, slice, line), for each document that is not on the line after the one before it."""
-        stored = self.marker.files.get(layout.SOURCES)
-        if stored is None:
-            return np.empty((0, 3), np.uint64)
-        return self._map(layout.SOURCES, np.dtype("<u8"), (stored["size"] - layout.NPY_HEADER_SIZE) // 8).reshape(-1, 3)
-
-    @cached_property
-    def _files(self) -> list[str]:
-        shard = next(layout.read_rows(self._folder, self._plan.shards, self._shard))
-        return [each["location"] for each in shard["slices"]]
+        """Rows of (document, file, line), for each document that is not on the line after the one before it."""
+        first = np.array([[0, *self.marker.first_source]], np.uint64)
+        if (stored := self.marker.files.get(layout.SOURCES)) is None:
+            return first
+        rows = self._map(layout.SOURCES, np.dtype("<u8"), (stored["size"] - layout.NPY_HEADER_SIZE) // 8)
+        return np.asfortranarray(np.concatenate([first, rows.reshape(-1, 3)]))
 
     def _map(self, suffix: str, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
         data = self._read(suffix, layout.NPY_HEADER_SIZE)
         self._check_size(suffix, len(data), count * dtype.itemsize)
         return np.frombuffer(data, dtype, count, layout.NPY_HEADER_SIZE)
 
-    def _read(self, suffix: str, header_size: int) -> Any:
+    def _read(self, suffix: str, header_size: int = 0) -> Any:
         with self._opening(suffix) as location:
             data = storage.map_file(location)
         if self.checked and xxh3_64_hexdigest(memoryview(data)[header_size:]) != self.marker.files[suffix]["xxh3"]:
             raise self._damaged(suffix, "has a wrong checksum")
         return data
 
-    def _fetch(self, suffix: str, dtype: np.dtype[Any], index: int) -> NDArray[Any]:
-        """Read one document's range of a remote file, and spare the rest of it."""
-        start, stop = (offset * dtype.itemsize for offset in self.offsets[index : index + 2].tolist())
+    def _fetch(self, suffix: str, dtype: np.dtype[Any], start: int, stop: int) -> NDArray[Any]:
+        """Read a range of a remote array, and spare the rest of it."""
         if start == stop:
             return np.empty(0, dtype)
         with self._opening(suffix) as location:
-            entry = storage.stat(location)
-            self._check_size(suffix, entry.size, self.token_count * dtype.itemsize)
-            data = storage.read_range(entry, layout.NPY_HEADER_SIZE + start, stop - start)
+            entry, width = storage.stat(location), dtype.itemsize
+            self._check_size(suffix, entry.size, self.token_count * width)
+            data = storage.read_range(entry, layout.NPY_HEADER_SIZE + start * width, (stop - start) * width)
         return np.frombuffer(data, dtype).copy()
 
     def _check_size(self, suffix: str, size: int, data_size: int) -> None:
@@ -155,10 +221,10 @@ class Part:
     @contextmanager
     def _opening(self, suffix: str) -> Iterator[str]:
         try:
-            yield layout.part_location(self._folder, self.name, suffix)
+            yield self.location(suffix)
         except NotFoundError:
             raise self._damaged(suffix, "is missing") from None
 
     def _damaged(self, suffix: str, fault: str) -> DatasetError:
-        location = storage.redact(layout.part_location(self._folder, self.name, suffix))
+        location = storage.redact(self.location(suffix))
         return DatasetError(f"{location} {fault}. Run `tokenmill verify` on the dataset to find what to restore.")

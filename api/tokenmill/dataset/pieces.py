@@ -14,6 +14,8 @@ class Pieces:
         data = storage.read(location)
         if xxh3_64_hexdigest(data) != manifest["files"][path]["xxh3"]:
             raise DatasetError(f"{storage.redact(location)} is damaged. Run the dataset's command again to restore it.")
+        # The file's bytes.
+        self.stored = data
         offsets = np.frombuffer(data, "<u4", manifest["vocabulary"]["size"] + 1)
         self._offsets: list[int] = offsets.tolist()
         self._data = data[offsets.nbytes :]

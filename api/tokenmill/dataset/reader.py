@@ -1,19 +1,26 @@
-"""`open_dataset`: the documents of an output folder, as a sequence of arrays."""
+"""`open_dataset`: the documents of output folders, as a sequence of arrays."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from operator import index as as_index
 from operator import itemgetter
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
-from tokenmill.dataset.parts import Part, Source
+from tokenmill.dataset.joining import join_manifests, join_schemas
+from tokenmill.dataset.parts import Part, Source, Stored
 from tokenmill.dataset.pieces import Pieces
-from tokenmill.errors import DatasetError
+from tokenmill.dataset.views import Lazy, Removals, Windows, locate
+from tokenmill.errors import DatasetError, UsageError
+
+if TYPE_CHECKING:
+    import pyarrow
+
+Location = str | os.PathLike[str]
 
 # Each mapped file holds a descriptor, and macOS allows a process 256 by default.
 OPEN_PARTS = 32
@@ -21,13 +28,19 @@ OPEN_PARTS = 32
 _COLUMNS = ("shard", "number", "documents", "tokens", "lines_before")
 
 
-def open_dataset(out: str | os.PathLike[str]) -> "Dataset":
-    """Open the finished dataset in a folder or under a URL.
+def open_dataset(out: Location | Iterable[Location], *more: Location) -> "Dataset":
+    """Open the finished dataset in a folder or under a URL. Several are read as one, in order.
 
     >>> open_dataset("out")[7]
     array([128000,   9906,   1917], dtype=uint32)
     """
-    folder = storage.absolute(os.fspath(out))
+    folders = [*([out] if isinstance(out, str | os.PathLike) else out), *more]
+    if not folders:
+        raise UsageError("There is no dataset. Name the --out of `tokenmill tokenize`.")
+    return Dataset([_open(storage.absolute(os.fspath(folder))) for folder in folders])
+
+
+def _open(folder: str) -> Stored:
     shown = storage.redact(folder)
     plan = layout.read_plan(folder)
     if plan is None:
@@ -39,72 +52,84 @@ def open_dataset(out: str | os.PathLike[str]) -> "Dataset":
         raise DatasetError(f"{shown} is unfinished: its audit failed. Run its command again with --engine llama.cpp.")
     if manifest is None or manifest["plan"] != plan.id:
         raise DatasetError(f"{shown} is unfinished. Wait for its job, or run the same command again to resume.")
-    return Dataset(folder, plan, manifest)
+    return Stored(folder, plan, manifest)
 
 
-class Parts(Sequence[Part]):
+class Parts(Lazy[Part]):
     """The parts that hold documents, in order. Each access makes a new `Part`, whose files close when it is dropped."""
 
-    def __init__(self, folder: str, plan: layout.Plan, manifest: layout.Json) -> None:
-        self._dataset = folder, plan, manifest
-        rows = map(itemgetter(*_COLUMNS), layout.read_rows(folder, manifest["parts"]))
-        self._rows = np.fromiter(rows, np.dtype((np.int64, len(_COLUMNS))), layout.count_rows(manifest["parts"]))
-        self._ends = self._rows[:, _COLUMNS.index("documents")].cumsum()
+    NOUN = "part"
+
+    def __init__(self, stored: Sequence[Stored]) -> None:
+        self._stored = stored
+        rows = (row for each in stored for row in layout.read_rows(each.folder, each.manifest["parts"]))
+        # For each dataset, the number of parts up to its end.
+        self.dataset_ends = np.cumsum([layout.count_rows(each.manifest["parts"]) for each in stored])
+        kind = np.dtype((np.int64, len(_COLUMNS)))
+        self._rows = np.fromiter(map(itemgetter(*_COLUMNS), rows), kind, self.dataset_ends[-1])
+        self.document_ends = self._rows[:, _COLUMNS.index("documents")].cumsum()
+        self.token_ends = self._rows[:, _COLUMNS.index("tokens")].cumsum()
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    @overload
-    def __getitem__(self, index: int) -> Part: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Part]: ...
-    def __getitem__(self, index: int | slice) -> Part | list[Part]:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        return Part(*self._dataset, **dict(zip(_COLUMNS, self._rows[index].tolist(), strict=True)))
-
-    def locate(self, document: int) -> tuple[int, int]:
-        """The part that holds a document, and the document's index in it."""
-        part = int(self._ends.searchsorted(document, side="right"))
-        return part, document - self.first_document(part)
+    def _item(self, index: int) -> Part:
+        stored = self._stored[locate(self.dataset_ends, index)[0]]
+        return stored.part(**dict(zip(_COLUMNS, self._rows[index].tolist(), strict=True)))
 
     def first_document(self, part: int) -> int:
-        return int(self._ends[part - 1]) if part else 0
+        return int(self.document_ends[part - 1]) if part else 0
 
 
-class Dataset:
+class Dataset(Lazy[NDArray[Any]]):
     """Token arrays by document. It can be pickled and forked, so it serves as a PyTorch dataset."""
 
-    def __init__(self, folder: str, plan: layout.Plan, manifest: layout.Json) -> None:
-        self.folder = folder
-        self.manifest = manifest
-        self.parts = Parts(folder, plan, manifest)
-        self.plan = plan
-        self._open_part = lru_cache(OPEN_PARTS)(self.parts.__getitem__)
+    NOUN = "document"
+
+    def __init__(self, stored: Sequence[Stored]) -> None:
+        self.stored = stored
+        self.manifest = stored[0].manifest if len(stored) == 1 else join_manifests(stored)
+        # It changes whenever the documents do.
+        self.id = stored[0].plan.id
+        if len(stored) > 1:
+            self.id = xxh3_64_hexdigest("".join(each.plan.id for each in stored).encode())
+        if sum(bool(each.manifest["kept"]) for each in stored) > 1:
+            self.schema = join_schemas(stored)
+        self.parts = Parts(stored)
+        self.open_part: Callable[[int], Part] = lru_cache(OPEN_PARTS)(self.parts._item)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.folder, self.plan, self.manifest)
+        return Dataset, (self.stored,)
 
     def __repr__(self) -> str:
-        return f"<Dataset {storage.redact(self.folder)}: {len(self):,} documents, {self.manifest['tokens']:,} tokens>"
+        return f"<Dataset {self.name}: {len(self):,} documents, {self.manifest['tokens']:,} tokens>"
 
     def __len__(self) -> int:
         return int(self.manifest["documents"])
-
-    @overload
-    def __getitem__(self, index: int) -> NDArray[Any]: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[NDArray[Any]]: ...
-    def __getitem__(self, index: int | slice) -> NDArray[Any] | list[NDArray[Any]]:
-        if isinstance(index, slice):
-            return [self[each] for each in range(len(self))[index]]
-        part, within = self._find(index)
-        return part.document(within)
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         for part in self.parts:
             for start, stop in zip(part.offsets[:-1], part.offsets[1:], strict=True):
                 yield part.tokens[start:stop].copy()
+
+    @property
+    def name(self) -> str:
+        """Its folders, for a message."""
+        return ", ".join(storage.redact(each.folder) for each in self.stored)
+
+    @property
+    def steps(self) -> list[layout.Json]:
+        """What made it, in order."""
+        return self.stored[0].steps if len(self.stored) == 1 else list(self.manifest["steps"])
+
+    @cached_property
+    def vocabulary(self) -> Pieces:
+        return Pieces(self.stored[0].folder, self.stored[0].manifest)
+
+    @cached_property
+    def schema(self) -> "pyarrow.Schema":
+        """The names and types of the kept columns, and of those that steps added."""
+        return join_schemas(self.stored)
 
     def mask(self, index: int) -> NDArray[np.uint8] | None:
         """For a chat, 1 at each token to learn from and 0 at the others. Plain text has no mask."""
@@ -115,24 +140,51 @@ class Dataset:
         """The bytes of each of a document's tokens, which need not be whole characters."""
         return [self.vocabulary[token] for token in self[index].tolist()]
 
-    @cached_property
-    def vocabulary(self) -> Pieces:
-        return Pieces(self.folder, self.manifest)
-
     def source(self, index: int) -> Source:
         """The input file and the line in it, counted from 1."""
         part, within = self._find(index)
         return part.source(within)
 
     def kept(self, index: int) -> dict[str, Any]:
-        """The document's values of the columns named by `--keep`."""
+        """The document's values of the columns named by `--keep`, and of those that steps added."""
         part, within = self._find(index)
-        return {} if part.kept is None else dict(part.kept.slice(within, 1).to_pylist()[0])
+        row = {} if part.kept is None else part.kept.slice(within, 1).to_pylist()[0]
+        return {name: row.get(name) for name in self.manifest["kept"]}
+
+    def column(self, name: str) -> NDArray[Any]:
+        """A value for each document: its `length` in tokens, a kept column, or one that a step added."""
+        if name == "length":
+            return np.concatenate([np.empty(0, np.int64), *(part.lengths for part in self.parts)])
+        stored = layout.column_names(self.manifest)
+        if name not in stored:
+            raise UsageError(f'{self.name} has no column "{name}". It has {", ".join(["length", *stored])}.')
+        import pyarrow
+
+        from tokenmill.dataset.columns import to_numpy
+
+        schema = pyarrow.schema([self.schema.field(stored[name])])
+        chunks = [chunk for part in self.parts for chunk in part.read_columns(schema)[0].chunks]
+        return to_numpy(pyarrow.chunked_array(chunks, schema[0].type))
+
+    def windows(self, length: int) -> Windows:
+        """Arrays of this length, cut from the documents end to end. The tokens after the last whole one are left."""
+        if not isinstance(length, int | np.integer) or length < 1:
+            raise UsageError(f"A window's length must be 1 or more, not {length!r}.")
+        if self.manifest["mask"]:
+            raise UsageError(
+                f"{self.name} holds chats, and a window has no mask, so a model would learn the users' turns too. "
+                "Use `tokenmill export --pack`."
+            )
+        return Windows(self, int(length))
+
+    def removed(self) -> Removals:
+        """The documents that the last step left out."""
+        return Removals(self)
+
+    def _item(self, index: int) -> NDArray[Any]:
+        part, within = self._find(index)
+        return part.document(within)
 
     def _find(self, index: int) -> tuple[Part, int]:
-        index = as_index(index)
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"document {index} is out of range: the dataset has {len(self):,}")
-        part, within = self.parts.locate(index % len(self))
-        opened: Any = self._open_part(part)
-        return opened, within
+        part, within = locate(self.parts.document_ends, self._position(index))
+        return self.open_part(part), within

@@ -6,8 +6,8 @@ import numpy as np
 from xxhash import xxh3_64
 
 from tokenmill import layout, storage
-from tokenmill.dataset.parts import Part
-from tokenmill.dataset.reader import Dataset
+from tokenmill.dataset.parts import Part, Stored
+from tokenmill.dataset.reader import Dataset, Parts
 from tokenmill.errors import DatasetError, NotFoundError
 
 CHUNK_SIZE = 1 << 20
@@ -15,18 +15,8 @@ CHUNK_SIZE = 1 << 20
 
 def find_faults(dataset: Dataset) -> Iterator[tuple[str, str]]:
     """The location of each file that is not as it was written, and what is wrong with it."""
-    manifest = dataset.manifest
-    for path, stored in manifest["files"].items():
-        yield from _check_file(storage.join(dataset.folder, path), stored)
-    # Reading the plan's pages checks them.
-    for _ in layout.read_rows(dataset.folder, dataset.plan.shards):
-        pass
-    documents = tokens = 0
-    for part in dataset.parts:
-        yield from _check_part(dataset, part)
-        documents, tokens = documents + part.documents, tokens + part.token_count
-    if (documents, tokens) != (manifest["documents"], manifest["tokens"]):
-        yield storage.join(dataset.folder, layout.MANIFEST), "has other totals than its parts"
+    for stored in dataset.stored:
+        yield from _check_dataset(stored)
 
 
 def find_export_faults(folder: str, record: layout.Json) -> Iterator[tuple[str, str]]:
@@ -38,10 +28,28 @@ def find_export_faults(folder: str, record: layout.Json) -> Iterator[tuple[str, 
                 yield location, fault
 
 
-def _check_part(dataset: Dataset, part: Part) -> Iterator[tuple[str, str]]:
-    location = layout.part_location(dataset.folder, part.name, layout.MARKER)
+def _check_dataset(stored: Stored) -> Iterator[tuple[str, str]]:
+    manifest = stored.manifest
+    for path, file in manifest["files"].items():
+        yield from _check_file(storage.join(stored.folder, path), file)
+    # Reading the plan's pages checks them.
+    for _ in layout.read_rows(stored.folder, stored.plan.shards):
+        pass
+    documents = tokens = 0
+    for part in Parts([stored]):
+        yield from _check_part(part)
+        documents, tokens = documents + part.documents, tokens + part.token_count
+    for row in stored.removal_rows():
+        if not row["documents"]:
+            yield from _check_part(stored.part(shard=row["shard"], number=row["number"]))
+    if (documents, tokens) != (manifest["documents"], manifest["tokens"]):
+        yield storage.join(stored.folder, layout.MANIFEST), "has other totals than its parts"
+
+
+def _check_part(part: Part) -> Iterator[tuple[str, str]]:
+    location = part.location(layout.MARKER)
     try:
-        marker = layout.read_marker(dataset.folder, part.name)
+        marker = layout.read_marker(part.stored.folder, part.name)
     except (NotFoundError, DatasetError) as error:
         yield location, "is missing" if isinstance(error, NotFoundError) else "is not a part's marker"
         return
@@ -50,13 +58,13 @@ def _check_part(dataset: Dataset, part: Part) -> Iterator[tuple[str, str]]:
         return
     for suffix, stored in marker.files.items():
         headers = {
-            layout.TOKENS: (np.dtype(dataset.manifest["dtype"]).newbyteorder("<").str, (part.token_count,)),
+            layout.TOKENS: (np.dtype(part.stored.manifest["dtype"]).newbyteorder("<").str, (part.token_count,)),
             layout.OFFSETS: ("<u8", (part.documents + 1,)),
             layout.MASK: ("|u1", (part.token_count,)),
             layout.SOURCES: ("<u8", ((stored["size"] - layout.NPY_HEADER_SIZE) // 24, 3)),
         }
         header = layout.npy_header(*headers[suffix]) if suffix in headers else b""
-        yield from _check_file(layout.part_location(dataset.folder, part.name, suffix), stored, header)
+        yield from _check_file(part.location(suffix), stored, header)
 
 
 def _check_file(location: str, stored: layout.Json, header: bytes = b"") -> Iterator[tuple[str, str]]:

@@ -100,7 +100,7 @@ def merge(batches: Sequence[Records]) -> Records:
     texts = [batch.texts for batch in batches if batch.texts is not None]
     kept = kept_sizes = None
     if tables := [batch.kept for batch in batches if batch.kept is not None]:
-        from tokenmill_worker.readers.kept import concat
+        from tokenmill.dataset.columns import concat
 
         kept = concat(tables)
         kept_sizes = np.concatenate([batch.kept_sizes for batch in batches if batch.kept_sizes is not None])

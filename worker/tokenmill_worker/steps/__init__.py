@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 STEPS = {
     "dataset": "tokenmill_worker.steps.tokenize",
     "export": "tokenmill_worker.steps.export",
+    "filter": "tokenmill_worker.steps.filter",
+    "mix": "tokenmill_worker.steps.mix",
+    "dedup": "tokenmill_worker.steps.dedup",
+    "decontaminate": "tokenmill_worker.steps.decontaminate",
     "metadata-folder": "tokenmill_worker.steps.metadata",
 }
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from msgspec.structs import asdict
+from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
 from tokenmill.errors import AuditError, DatasetError, NotFoundError
@@ -26,7 +27,8 @@ class DatasetFolder(Folder):
         return layout.Plan(**self.check_owner())
 
     def is_finished(self, record: Json) -> bool:
-        return storage.exists(self.path(layout.MANIFEST))
+        manifest = layout.read_manifest(self.location)
+        return manifest is not None and manifest["plan"] == record["id"]
 
     def gives_way(self, record: Json) -> bool:
         """A plan that stopped at bad input before it stored a document: its user has mended what the error named."""
@@ -107,6 +109,11 @@ class DatasetFolder(Folder):
         location = self.path(path)
         if not storage.exists(location) or storage.read(location) != data:
             storage.write(location, data)
+
+    def store_pieces(self, pieces: bytes) -> Json:
+        """Returns their entry in the manifest's `files`."""
+        self.update(path := layout.pieces_path(self.plan), pieces)
+        return {path: {"size": len(pieces), "xxh3": xxh3_64_hexdigest(pieces)}}
 
     def reopen(self) -> None:
         """Take away what says that the dataset is done."""

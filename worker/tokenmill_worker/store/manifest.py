@@ -14,17 +14,23 @@ from tokenmill_worker.store.pages import Pager
 from tokenmill_worker.store.streams import Stream
 
 
-def write_manifest(folder: DatasetFolder, facts: Json, check: Callable[["Totals"], None] = lambda totals: None) -> Json:
-    """`facts` are the keys that no marker has. `check` may raise, and the dataset then stays unfinished."""
-    with Pager() as parts:
-        totals = Totals(folder, parts)
-        check(totals)
+def write_manifest(
+    folder: DatasetFolder, facts: Json, review: Callable[["Totals"], Json | None] = lambda _: None
+) -> Json:
+    """`facts` are the keys that no marker has. `review` may add to them, or raise and leave the dataset unfinished."""
+    with Pager() as parts, Pager() as removals:
+        totals = Totals(folder, parts, removals)
+        facts = facts | (review(totals) or {})
         if totals.missing:
             raise folder.lacks(f"the parts of {totals.missing:,} shards that were done")
         files = facts["files"] | (_write_rejects(folder) if totals.counts["rejected"] else {})
         manifest = {"format": layout.FORMAT, "plan": folder.plan, **totals.to_json(), **facts, "files": files}
         manifest["parts"] = parts.paged(folder.plan, "parts")
         parts.write(folder, "parts")
+        if "steps" in facts:
+            gone = {name: sum(each[name] for each in totals.removed.values()) for name in ("documents", "tokens")}
+            manifest["removed"] = gone | {"parts": removals.paged(folder.plan, "removed")}
+            removals.write(folder, "removed")
     data = layout.dump(manifest)
     folder.check_owner()
     # Exclusive, so that a late worker of an old plan cannot replace a newer plan's manifest.
@@ -55,12 +61,15 @@ def read_rejects(folder: DatasetFolder, *, past_gaps: bool = False) -> Iterator[
 
 
 class Totals:
-    """The sums of the shards that are done. `parts` gets a row for each part that has documents."""
+    """The sums of the shards that are done. `parts` lists those with documents, and `removals` those that lost some."""
 
-    def __init__(self, folder: DatasetFolder, parts: Pager | None = None) -> None:
+    def __init__(self, folder: DatasetFolder, parts: Pager | None = None, removals: Pager | None = None) -> None:
         self.counts: Counter[str] = Counter()
         # Shards that are not done.
         self.missing = layout.count_rows(folder.read_plan().shards)
+        # For each reason, the `documents` and `tokens` that went.
+        self.removed: dict[str, Counter[str]] = {}
+        self._schemas: set[str | None] = set()
         self._lengths = Lengths()
         self._engines: set[str] = set()
         self._fallback_reason: str | None = None
@@ -70,6 +79,12 @@ class Totals:
             self._lengths.merge(marker.lengths)
             self._engines.add(marker.engine)
             self._fallback_reason = self._fallback_reason or marker.fallback_reason
+            self._schemas.add(marker.schema)
+            for reason, gone in marker.removed.items():
+                self.removed.setdefault(reason, Counter()).update(gone)
+            if removals and marker.removed:
+                row = {name: getattr(marker, name) for name in ("shard", "number", "documents")}
+                removals.add(row | {"removed": sum(gone["documents"] for gone in marker.removed.values())})
             if parts and marker.documents:
                 names = ("name", "shard", "number", "documents", "tokens")
                 parts.add({name: getattr(marker, name) for name in names} | {"lines_before": lines_before})
@@ -81,7 +96,16 @@ class Totals:
             "lengths": self._lengths.summary(),
             "engine": "mixed" if len(self._engines) > 1 else min(self._engines),
             "fallback_reason": self._fallback_reason,
+            "schema": self._schema(),
         }
+
+    def _schema(self) -> str | None:
+        schemas = sorted(filter(None, self._schemas))
+        if len(schemas) < 2:
+            return min(schemas, default=None)
+        from tokenmill.dataset.columns import common_schema, read_schema, schema_text
+
+        return schema_text(common_schema(map(read_schema, schemas)))
 
 
 def _write_rejects(folder: DatasetFolder) -> Json:
@@ -101,7 +125,7 @@ def _parts(folder: DatasetFolder) -> Iterator[tuple[Json, int, Marker]]:
     lines = 0
     for markers in folder.done_shards():
         row = next(row for index, row in rows if index == markers[0].shard)
-        lines_before = lines if row["slices"][0]["start"] else 0
+        lines_before = lines if row["slices"] and row["slices"][0]["start"] else 0
         for marker in markers:
             yield row, lines_before, marker
         lines = markers[-1].lines + (lines_before if len(row["slices"]) == 1 else 0)

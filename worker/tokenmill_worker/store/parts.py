@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill import layout, storage
 from tokenmill.errors import AuditError, DatasetError
-from tokenmill.layout import Marker
+from tokenmill.layout import Json, Marker
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.lengths import Lengths
@@ -18,6 +18,8 @@ from tokenmill_worker.store.streams import ArrayStream, Stream
 
 if TYPE_CHECKING:
     import pyarrow
+
+    from tokenmill.dataset import Part
 
 
 class PartWriter:
@@ -32,6 +34,11 @@ class PartWriter:
         self._streams: dict[str, Stream] = {}
         self._kept: list[pyarrow.Table] = []
         self._lengths = Lengths()
+        # Each input file's number, for documents that bring their files along.
+        self._files: dict[str, int] = {}
+        self._linked: dict[str, Json] = {}
+        self._removed: dict[str, Json] = {}
+        self._schema: str | None = None
         self._first_source = self._next_source = (0, 0)
         self._counts = dict.fromkeys(layout.COUNTS, 0)
 
@@ -46,7 +53,8 @@ class PartWriter:
             self._lengths.add(documents.offsets[1:] - documents.offsets[:-1])
             if self._with_arrays:
                 self._write_arrays(documents)
-                self._write_sources(documents)
+                assert documents.sources is not None
+                self._write_sources(documents.sources, documents.files)
         if rejects:
             lines = (orjson.dumps(reject, option=orjson.OPT_APPEND_NEWLINE) for reject in rejects)
             self._stream(layout.REJECTS).write(b"".join(lines))
@@ -55,9 +63,36 @@ class PartWriter:
         for name, count in {**documents.counts, **own}.items():
             self._counts[name] += count
 
-    def commit(self, *, engine: str, fallback_reason: str | None, last: bool, lines: int) -> Marker:
+    def link(self, part: "Part", columns: "pyarrow.Table | None" = None) -> None:
+        """Take over all of another dataset's part, whose files are shared and not copied. `columns` replace its own."""
+        marker = part.marker
+        shared = (layout.TOKENS, layout.OFFSETS, layout.MASK, *([layout.KEPT] if columns is None else []))
+        self._linked = {suffix: marker.files[suffix] for suffix in shared if suffix in marker.files}
+        for suffix in self._linked:
+            storage.link(part.location(suffix), self._folder.part(self._name, suffix))
+        self._write_sources(part.sources(np.arange(part.documents)), part.files)
+        self._lengths.merge(marker.lengths)
+        self._counts |= {name: getattr(marker, name) for name in ("documents", "tokens", "learned", "column_bytes")}
+        self._kept, self._schema = [] if columns is None else [columns], marker.schema
+
+    def remove(self, rows: "pyarrow.Table") -> None:
+        """Record the documents that a step leaves out of this part."""
+        import pyarrow.compute as pc
+
+        for reason in pc.unique(rows["reason"]).to_pylist():
+            tokens = rows["tokens"].filter(pc.equal(rows["reason"], reason))
+            self._removed[reason] = {"documents": len(tokens), "tokens": pc.sum(tokens).as_py()}
+        self._write_parquet(layout.REMOVED, rows)
+
+    def commit(self, *, engine: str, fallback_reason: str | None = None, last: bool = True, lines: int = 0) -> Marker:
         if self._kept:
-            self._stream(layout.KEPT).write(_to_parquet(self._kept))
+            from tokenmill.dataset.columns import concat, schema_text
+
+            self._kept = [table := concat(self._kept).combine_chunks()]
+            self._schema, self._counts["column_bytes"] = schema_text(table.schema), table.nbytes
+            self._write_parquet(layout.KEPT, table)
+        if self._files:
+            self._stream(layout.FILES).write(orjson.dumps(list(self._files)))
         marker = Marker(
             plan=self._folder.plan,
             shard=self._shard,
@@ -68,7 +103,9 @@ class PartWriter:
             first_source=self._first_source,
             lines=lines,
             lengths=self._lengths.to_json(),
-            files={suffix: stream.finish() for suffix, stream in self._streams.items()},
+            files=self._linked | {suffix: stream.finish() for suffix, stream in self._streams.items()},
+            schema=self._schema,
+            removed=self._removed,
             **self._counts,
         )
         self._check(engine)
@@ -104,10 +141,12 @@ class PartWriter:
         if documents.columns is not None:
             self._kept.append(documents.columns)
 
-    def _write_sources(self, documents: Documents) -> None:
+    def _write_sources(self, sources: NDArray[np.uint64], files: Sequence[str]) -> None:
         """Note each document that is not on the line after the one before it."""
-        assert documents.sources is not None
-        slices, lines = documents.sources.T
+        slices, lines = sources.T
+        if files:
+            used, places = np.unique(slices, return_inverse=True)
+            slices = np.array([self._files.setdefault(files[each], len(self._files)) for each in used.tolist()])[places]
         first = int(slices[0]), int(lines[0])
         if not self._counts["documents"]:
             self._first_source = self._next_source = first
@@ -125,12 +164,7 @@ class PartWriter:
             self._streams[suffix] = kind(self._stack, self._folder.part(self._name, suffix))
         return self._streams[suffix]
 
+    def _write_parquet(self, suffix: str, table: "pyarrow.Table") -> None:
+        import pyarrow.parquet
 
-def _to_parquet(tables: "list[pyarrow.Table]") -> Any:
-    import pyarrow.parquet
-
-    from tokenmill_worker.readers.kept import concat
-
-    sink = pyarrow.BufferOutputStream()
-    pyarrow.parquet.write_table(concat(tables).combine_chunks(), sink)
-    return sink.getvalue()
+        pyarrow.parquet.write_table(table, self._stream(suffix))

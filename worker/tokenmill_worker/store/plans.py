@@ -21,6 +21,7 @@ from tokenmill_worker.store.pages import Pager
 _FLAGS = {"add_special": "--no-add-special", "template_vars": "--template-var", "eos": "--append-eos or --eos-token"}
 
 
+_ADDING = "A finished dataset never changes: tokenize the new files alone, and join both datasets with `tokenmill mix`"
 # A late worker outlives no more overwrites than this.
 _REMEMBERED_PLANS = 16
 
@@ -72,6 +73,10 @@ def _difference(location: str, old: Plan, new: Draft) -> str:
         return "another release of tokenmill wrote it. If it is finished, it can be read and exported as it is"
     if old.fingerprint != new.fingerprint:
         return f"its model has fingerprint {old.fingerprint}, and this one {new.fingerprint}"
+    if old.options.get("step") != new.options.get("step"):
+        return f"it was made by `{old.options.get('step', 'tokenize')}`"
+    if old.options.get("datasets") != new.options.get("datasets"):
+        return "it was made from other datasets"
     if "documents" in old.options | new.options:
         return "it was made from other documents, or with other options"
     for name in old.options | new.options:
@@ -91,7 +96,7 @@ def _input_difference(location: str, old: Plan, new: Draft) -> str:
         if before and now and before[0] == now[0]:
             return f"{now[0]} has changed since it was planned"
         if now and all(now[0] != each[0] for each in _inputs(layout.read_rows(location, old.shards))):
-            return f"{now[0]} is a new input"
+            return f"{now[0]} is a new input. {_ADDING}"
         if before and all(before[0] != each[0] for each in _inputs(new.shards.rows())):
             return f"{before[0]} is no longer an input"
         return f"{(now or before)[0]} has another place among the inputs"

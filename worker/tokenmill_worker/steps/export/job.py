@@ -1,12 +1,10 @@
 """One export: what it is made of, and how it is cut into parts and tasks. Any worker works out the same."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from msgspec.structs import astuple
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill import storage
@@ -15,13 +13,13 @@ from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec
 from tokenmill.layout import Json
 from tokenmill_worker.exporters import EXPORTERS, check_format
-from tokenmill_worker.steps import Counts
+from tokenmill_worker.steps import Context, Counts
 from tokenmill_worker.steps.export.delimiter import choose_delimiter
-from tokenmill_worker.steps.export.order import Order
 from tokenmill_worker.steps.export.weighing import BUCKETS, Stored
+from tokenmill_worker.steps.job import FolderJob
 from tokenmill_worker.store import OUTPUT_VERSION
 from tokenmill_worker.store.export import ExportFolder, splits
-from tokenmill_worker.store.folder import note_name
+from tokenmill_worker.store.order import Order
 
 if TYPE_CHECKING:
     from tokenmill_worker.steps.export.shuffle import Shuffle
@@ -49,10 +47,11 @@ class Group:
     stride: int
 
 
-class Export:
-    def __init__(self, spec: ExportSpec, tick: Callable[[], None], plan: str | None = None) -> None:
-        """`plan` is the id that the export had when it began."""
-        self.spec = spec
+class Export(FolderJob):
+    folder: ExportFolder
+
+    def __init__(self, spec: ExportSpec, context: Context, plan: str | None) -> None:
+        self.spec, self.context = spec, context
         self.dataset = open_dataset(spec.source)
         self.exporter = EXPORTERS[spec.format]
         manifest = self.dataset.manifest
@@ -65,10 +64,10 @@ class Export:
         self.is_weighed = self.has_columns or bool(spec.split)
         self.window = max(BATCH_WEIGHT, MIN_PACKED_ROWS * (spec.pack or 0))
         facts = [OUTPUT_VERSION, self._options(), manifest["tokens"], manifest["documents"]]
-        self.folder = ExportFolder(spec.out, xxh3_64_hexdigest(repr(facts).encode()), tick)
+        self.folder = ExportFolder(spec.out, xxh3_64_hexdigest(repr(facts).encode()), context.tick)
+        self.size = manifest["tokens"] * self.dtype.itemsize
         if plan and plan != self.folder.plan:
-            shown = storage.redact(spec.source)
-            raise DatasetError(f"{shown} changed while it was exported. Export it with --overwrite.")
+            raise DatasetError(f"{self.dataset.name} changed while it was exported. Export it with --overwrite.")
 
     def record(self) -> Json:
         """`export.json` before the export is finished."""
@@ -90,18 +89,6 @@ class Export:
         self.folder.clear_work()
         storage.remove(self.folder.path(self.folder.RECORD))
 
-    def is_over(self) -> bool:
-        record = self.folder.read_record()
-        return record is None or record["id"] != self.folder.plan or record["finished"]
-
-    def write_note(self, phase: str, index: int, counts: Counts, note: Json) -> None:
-        self.folder.write_note(note_name(phase, index), note | {"counts": astuple(counts)})
-
-    def read_note(self, name: str) -> Json:
-        if (note := self.folder.read_note(name)) is None:
-            raise self.folder.lacks("files that were written")
-        return note
-
     def counts(self, documents: int, tokens: int) -> Counts:
         return Counts(tokens * self.dtype.itemsize, documents, tokens)
 
@@ -110,7 +97,7 @@ class Export:
         return Stored(self)
 
     @cached_property
-    def shuffle(self) -> "Shuffle":
+    def shuffled(self) -> "Shuffle":
         from tokenmill_worker.steps.export.shuffle import Shuffle
 
         return Shuffle(self.stored, self.spec.shuffle or 0, self.folder, self.dataset.manifest["dtype"])
@@ -120,13 +107,13 @@ class Export:
         if self.spec.shuffle is None:
             sizes, load = list(self.stored.sizes.swapaxes(0, 1)), self.stored.load_side
         else:
-            sizes, load = np.split(self.read_note(BUCKETS)["sizes"], self.shuffle.counts[:1]), self.shuffle.load
+            sizes, load = np.split(self.read_note(BUCKETS)["sizes"], self.shuffled.counts[:1]), self.shuffled.load
         return {split: Order(sizes[side], partial(load, side)) for side, split in enumerate(splits(self._options()))}
 
     @cached_property
     def groups(self) -> list[Group]:
         groups, first = [], 0
-        weight = TASK_WEIGHT if self.spec.shuffle is None else max(TASK_WEIGHT, 4 * self.shuffle.step)
+        weight = TASK_WEIGHT if self.spec.shuffle is None else max(TASK_WEIGHT, 4 * self.shuffled.step)
         for split, order in self.orders.items():
             parts = self._count_parts(order.total.weight)
             # Equal parts, since a trainer may fail on a last one that is shorter than a batch.
@@ -170,7 +157,7 @@ class Export:
         if spec.labels and spec.format != "parquet":
             raise UsageError(f"--labels adds a column, and {spec.format} has none. Use --format parquet.")
         if not manifest["documents"]:
-            raise DatasetError(f"{storage.redact(spec.source)} has no documents, so there is nothing to export.")
+            raise DatasetError(f"{self.dataset.name} has no documents, so there is nothing to export.")
         if spec.pack and spec.pack > MAX_PACK:
             raise LimitError(f"--pack {spec.pack:,} is over the limit of {MAX_PACK:,} tokens.")
         if spec.pack and manifest["mask"] and manifest["lengths"]["max"] > spec.pack:
@@ -183,7 +170,7 @@ class Export:
     def _options(self) -> Json:
         spec = self.spec
         return {
-            "dataset": self.dataset.plan.id,
+            "dataset": self.dataset.id,
             "export_format": spec.format,
             "shuffle": spec.shuffle,
             "pack": spec.pack,

@@ -1,7 +1,8 @@
 """The phase that joins: a part's pieces get their headers and indexes, and its files appear."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
@@ -19,9 +20,9 @@ from tokenmill_worker.store.folder import note_name
 from tokenmill_worker.store.streams import Stream
 
 
-def join(export: Export, index: int, tick: Callable[[Counts], None]) -> Counts:
+def join(export: Export, index: int) -> Counts:
     group = export.groups[index]
-    notes = list(export.folder.map(export.read_note, (note_name("write", task) for task in group.writes)))
+    notes = list(export.folder.map(partial(export.read_note, "write"), group.writes))
     parts = []
     for at, number in enumerate(group.numbers):
         pieces = {task: note["pieces"][at] for task, note in zip(group.writes, notes, strict=True)}
@@ -29,15 +30,13 @@ def join(export: Export, index: int, tick: Callable[[Counts], None]) -> Counts:
         if pieces := {task: piece for task, piece in pieces.items() if piece["rows"]}:
             parts.append(_Joining(export, group, number, pieces).run())
     counts = sum((Counts(*note["counts"]) for note in notes), Counts())
-    export.write_note("join", index, counts, {"parts": parts})
-    return counts
+    return export.write_note("join", index, counts, {"parts": parts})
 
 
-def void_if_used_up(export: Export, index: int) -> None:
-    """A group that has lost a file since it was joined is written again, as its pieces may have gone into that file."""
-    if export.folder.read_note(note_name("join", index)):
-        names = [*(note_name("write", task) for task in export.groups[index].writes), note_name("join", index)]
-        export.folder.remove(map(export.folder.work, names))
+def void(export: Export, index: int) -> None:
+    """Have a group written again. It has lost a file since it was joined, and its pieces may have been that file."""
+    names = [*(note_name("write", task) for task in export.groups[index].writes), note_name("join", index)]
+    export.folder.remove(map(export.folder.work, names))
 
 
 class _Joining:

@@ -5,25 +5,16 @@ from math import isqrt
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps.export.order import Block
 from tokenmill_worker.steps.export.weighing import MAX_BLOCK, Stored
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.folder import Folder
+from tokenmill_worker.store.order import Block, random_keys
 
 # The weight of a bucket and of a task's share grows with the dataset, so that what they have in common is worth a read.
 MIN_BLOCK = 1 << 22
 WORTH_A_READ = 1 << 14
-
-
-def keys(indices: NDArray[np.int64], seed: int) -> NDArray[np.uint64]:
-    """SplitMix64. NumPy's generators may change between releases, and this gives no two documents one key."""
-    mixed = indices.astype(np.uint64) * 0x9E3779B97F4A7C15 + xxh3_64_intdigest(str(seed).encode())
-    mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9
-    mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB
-    return np.asarray(mixed ^ (mixed >> 31), np.uint64)
 
 
 class Shuffle:
@@ -43,7 +34,7 @@ class Shuffle:
         tables, sides, lengths = [], [], []
         for number in np.flatnonzero(self._tasks == task).tolist():
             block, held, first = self._stored.load(number)
-            own = keys(np.arange(first, first + len(held)), self._seed)
+            own = random_keys(np.arange(first, first + len(held)), self._seed)
             tables.append(block.documents.to_arrow(key=own, weight=block.weights))
             sides.append(held)
             lengths.append(block.documents.lengths)

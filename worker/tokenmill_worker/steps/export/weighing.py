@@ -1,27 +1,25 @@
-"""The dataset as blocks of bounded size, with each document's split."""
+"""The dataset as blocks of bounded size, with each document's split.
+
+A document weighs its tokens, plus one that gives an empty document a place, plus one for each four bytes of columns.
+"""
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable
-from functools import cached_property
+from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from tokenmill import storage
 from tokenmill.errors import DatasetError
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Counts
-from tokenmill_worker.steps.export.order import Block
-from tokenmill_worker.store.folder import note_name
+from tokenmill_worker.store.order import Block
 from tokenmill_worker.store.reading import read_part
 
 if TYPE_CHECKING:
-    import pyarrow
-
     from tokenmill_worker.steps.export.job import Export
 
 # The notes that sum up the first two phases.
@@ -39,14 +37,14 @@ def is_validation(documents: Documents, manifest: Json, share: float) -> NDArray
     return np.fromiter(hashes, np.uint64, len(documents)) < np.uint64(min(share * 2**64, 2**64 - 1))
 
 
-def weigh(export: "Export", index: int, tick: Callable[[Counts], None]) -> Counts:
+def weigh(export: "Export", index: int) -> Counts:
     part, share = export.dataset.parts[index], export.spec.split
     documents = read_part(part)
     held = is_validation(documents, export.dataset.manifest, share) if share else np.zeros(len(documents), np.bool_)
-    size, schema = 0, None
+    size = 0
     for batch in part.kept_batches() if export.has_columns else ():
-        tick(Counts())
-        size, schema = size + batch.nbytes, batch.schema
+        export.context.tick()
+        size += batch.nbytes
     extra = 1 + size // (4 * len(documents))
     lengths = documents.lengths
     positions = (lengths + extra).cumsum() - (lengths + extra)
@@ -56,37 +54,22 @@ def weigh(export: "Export", index: int, tick: Callable[[Counts], None]) -> Count
         sides = (lengths[start:stop][held[start:stop] == side] for side in (False, True))
         sizes = [number for side in sides for number in (len(side), int(side.sum()), int((side + extra).sum()))]
         blocks.append([index, start, stop, extra, *sizes])
-    counts = export.counts(len(documents), len(documents.ids))
-    note = {"blocks": blocks, "held": b64encode(np.packbits(held).data).decode(), "schema": _text(schema)}
-    export.write_note("weigh", index, counts, note)
-    return counts
+    note = {"blocks": blocks, "held": b64encode(np.packbits(held).data).decode()}
+    return export.write_note("weigh", index, export.counts(len(documents), len(documents.ids)), note)
 
 
 def gather(export: "Export") -> None:
-    blocks, schemas = [], set()
-    for note in export.folder.read_notes("weigh", len(export.dataset.parts)):
-        if note is None:
-            raise export.folder.lacks("files that were written")
-        blocks += note["blocks"]
-        schemas.add(note["schema"])
+    notes = export.folder.map(partial(export.read_note, "weigh"), range(len(export.dataset.parts)))
+    blocks = [block for note in notes for block in note["blocks"]]
     for split, column, advice in (("training", 4, "Lower"), ("validation", 7, "Raise")):
         if export.spec.split and not any(block[column] for block in blocks):
             export.withdraw()
             raise DatasetError(
                 f"--split {export.spec.split:g} leaves none of the {len(export.dataset):,} documents of "
-                f"{storage.redact(export.spec.source)} for {split}: a hash of its ids chooses each one's side. "
+                f"{export.dataset.name} for {split}: a hash of its ids chooses each one's side. "
                 f"{advice} --split, or add documents."
             )
-    schema = None
-    if export.has_columns:
-        from tokenmill_worker.readers.kept import common_schema
-
-        schema = common_schema(map(_schema, sorted(schemas)))
-    export.folder.write_note(BLOCKS, {"blocks": blocks, "schema": _text(schema)})
-
-
-def deal(export: "Export", index: int, tick: Callable[[Counts], None]) -> Counts:
-    return export.counts(*export.shuffle.deal(index))
+    export.folder.write_note(BLOCKS, {"blocks": blocks})
 
 
 class Stored:
@@ -99,7 +82,7 @@ class Stored:
         else:
             sizes = ((part.documents, part.token_count) for part in export.dataset.parts)
             rows = [[at, 0, size[0], 1, *size, sum(size), 0, 0, 0] for at, size in enumerate(sizes)]
-            self._note = {"blocks": rows, "schema": None}
+            self._note = {"blocks": rows}
         # For each block and split: its documents, tokens and weight.
         self.sizes = np.array(self._note["blocks"], np.int64)[:, 4:].reshape(-1, 2, 3)
 
@@ -108,27 +91,14 @@ class Stored:
         export = self._export
         export.folder.tick()
         part, start, stop, extra = self._note["blocks"][block][:4]
-        documents = read_part(export.dataset.parts[part], start, stop, self._schema)
+        schema = export.dataset.schema if export.has_columns else None
+        documents = read_part(export.dataset.parts[part], start, stop, schema)
         held = np.zeros(stop - start, np.bool_)
         if export.spec.split:
-            bits = np.frombuffer(b64decode(export.read_note(note_name("weigh", part))["held"]), np.uint8)
+            bits = np.frombuffer(b64decode(export.read_note("weigh", part)["held"]), np.uint8)
             held = np.unpackbits(bits)[start:stop].view(np.bool_)
         return Block(documents, documents.lengths + extra), held, export.dataset.parts.first_document(part) + start
 
     def load_side(self, side: int, block: int) -> Block:
         whole, held, _ = self.load(block)
         return whole._replace(chosen=np.flatnonzero(held == side)) if self._export.spec.split else whole
-
-    @cached_property
-    def _schema(self) -> "pyarrow.Schema | None":
-        return self._note["schema"] and _schema(self._note["schema"])
-
-
-def _text(schema: Any) -> str | None:
-    return schema and b64encode(schema.serialize()).decode()
-
-
-def _schema(text: str) -> "pyarrow.Schema":
-    import pyarrow
-
-    return pyarrow.ipc.read_schema(pyarrow.py_buffer(b64decode(text)))

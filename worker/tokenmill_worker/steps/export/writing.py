@@ -13,7 +13,7 @@ from tokenmill_worker.steps.export.job import Export, Group
 from tokenmill_worker.store.streams import Stream
 
 
-def write(export: Export, index: int, tick: Callable[[Counts], None]) -> Counts:
+def write(export: Export, index: int) -> Counts:
     group = export.writes[index]
     pieces: list[Json] = []
 
@@ -22,9 +22,8 @@ def write(export: Export, index: int, tick: Callable[[Counts], None]) -> Counts:
 
     for number in group.numbers:
         pieces.append({"documents": 0, "stored_tokens": 0, "rows": 0, "tokens": 0, "placed": {}, "saved": {}})
-        _write_piece(export, group, number, index, pieces[-1], lambda: tick(count()))
-    export.write_note("write", index, count(), {"pieces": pieces})
-    return count()
+        _write_piece(export, group, number, index, pieces[-1], lambda: export.context.tick(count()))
+    return export.write_note("write", index, count(), {"pieces": pieces})
 
 
 def placed_location(export: Export, group: Group, number: int, suffix: str) -> str:

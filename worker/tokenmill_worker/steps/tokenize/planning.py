@@ -83,19 +83,21 @@ def describe(
     """Store the vocabulary's pieces, and return what the manifest says about the model."""
     vocabulary = tokenizer.vocabulary
     spellings = {str(token): vocabulary.spell(token) for token in prefix + suffix}
-    files = {}
-    if with_pieces:
-        pieces = vocabulary.piece_offset_data + vocabulary.piece_data
-        folder.update(layout.pieces_path(folder.plan), pieces)
-        files[layout.pieces_path(folder.plan)] = {"size": len(pieces), "xxh3": xxh3_64_hexdigest(pieces)}
+    pieces = vocabulary.piece_offset_data + vocabulary.piece_data
     return {
         "dtype": vocabulary.dtype.name,
         "model": storage.redact(name),
         "fingerprint": tokenizer.fingerprint,
-        "vocabulary": {"size": vocabulary.size, "bos": vocabulary.bos, "eos": vocabulary.eos, "spellings": spellings},
+        "vocabulary": {
+            "size": vocabulary.size,
+            "bos": vocabulary.bos,
+            "eos": vocabulary.eos,
+            "spellings": spellings,
+            "adds_space": vocabulary.adds_space,
+        },
         "prefix": prefix,
         "suffix": suffix,
-        "files": files,
+        "files": folder.store_pieces(pieces) if with_pieces else {},
     }
 
 

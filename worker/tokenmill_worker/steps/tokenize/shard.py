@@ -1,5 +1,6 @@
 """One shard: read, tokenize and write, a batch at a time."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
@@ -21,6 +22,8 @@ from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import MismatchError
 
 _MANY = 10
+# What may differ between the reasons of records that fail alike.
+_PARTICULARS = re.compile(r"\d+|\(.*\)")
 
 
 def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> Counts:
@@ -127,5 +130,5 @@ class _ShardRun:
         lines = documents.sources[documents.sources[:, 0] == file, 1]
         if file == self._usable or not len(lines):
             return file != self._usable
-        reasons = [reject.reason for reject in rejects if reject.slice == file and reject.line < lines[0]]
-        return len(reasons) >= _MANY and len(set(reasons)) == 1
+        reasons = [each.reason for each in rejects if each.slice == file and each.line < lines[0]]
+        return len(reasons) >= _MANY and len({_PARTICULARS.sub("", reason) for reason in reasons}) == 1

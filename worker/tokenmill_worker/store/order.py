@@ -1,7 +1,6 @@
-"""Documents in the order of an export, of which any stretch can be read alone.
+"""Documents in a chosen order, of which any stretch can be read alone.
 
-A document weighs its tokens, plus one that gives an empty document a place, plus a unit for each four bytes of its
-columns. Its position is the weight of all before it.
+Each document has a weight of 1 or more, and its position is the weight of all before it.
 """
 
 from collections.abc import Callable
@@ -9,8 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from tokenmill_worker.documents import Documents
+
+
+def random_keys(indices: NDArray[np.int64], seed: int) -> NDArray[np.uint64]:
+    """SplitMix64. NumPy's generators may change between releases, and this gives no two documents one key."""
+    mixed = indices.astype(np.uint64) * 0x9E3779B97F4A7C15 + xxh3_64_intdigest(str(seed).encode())
+    mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9
+    mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EB
+    return np.asarray(mixed ^ (mixed >> 31), np.uint64)
 
 
 class Block(NamedTuple):

@@ -1,0 +1,70 @@
+"""Several datasets as one: what they must agree on, and what their manifests add up to."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tokenmill import layout, storage
+from tokenmill.errors import DatasetError
+from tokenmill.layout import Json
+
+if TYPE_CHECKING:
+    import pyarrow
+
+    from tokenmill.dataset.parts import Stored
+
+_AGREEMENTS: dict[str, Callable[[Json], object]] = {
+    "their ids mean other tokens. Tokenize both with one model": lambda manifest: meaning(manifest),
+    "one holds chats and the other plain text, which has no mask. Keep them apart": lambda manifest: manifest["mask"],
+    "their documents have other BOS and EOS tokens added. Tokenize both with the same --append-eos, --eos-token and "
+    "--no-add-special": lambda manifest: (manifest["prefix"], manifest["suffix"]),
+}
+
+
+def meaning(manifest: Json) -> str:
+    """The same for two datasets if each id stands for the same bytes in both."""
+    return str(manifest["files"][layout.pieces_path(manifest["plan"])]["xxh3"])
+
+
+def refusal(one: str, other: str, reason: str) -> DatasetError:
+    return DatasetError(f"{storage.redact(one)} and {storage.redact(other)} cannot be used together: {reason}.")
+
+
+def join_manifests(datasets: "Sequence[Stored]") -> Json:
+    """The keys that describe the documents. Raises DatasetError for datasets that do not belong together."""
+    first, manifests = datasets[0], [dataset.manifest for dataset in datasets]
+    origins: dict[str, tuple[str, Json]] = {}
+    for dataset in datasets:
+        for reason, fact in _AGREEMENTS.items():
+            if fact(dataset.manifest) != fact(first.manifest):
+                raise refusal(first.folder, dataset.folder, reason)
+        for name in dataset.manifest["kept"]:
+            origin = dataset.manifest.get("columns", {}).get(name)
+            folder, other = origins.setdefault(name, (dataset.folder, origin))
+            if origin != other:
+                raise refusal(folder, dataset.folder, f'other weights or settings made their column "{name}"')
+    filled = [manifest["lengths"] for manifest in manifests if manifest["documents"]] or [first.manifest["lengths"]]
+    steps = {step["plan"]: step for dataset in datasets for step in dataset.steps}
+    return {
+        **{name: first.manifest[name] for name in layout.DESCRIPTION},
+        **{name: sum(manifest[name] for manifest in manifests) for name in ("documents", "tokens", "learned")},
+        "lengths": {"min": min(each["min"] for each in filled), "max": max(each["max"] for each in filled)},
+        "kept": list(origins),
+        "columns": {name: origin for name, (_, origin) in origins.items() if origin},
+        "steps": list(steps.values()),
+    }
+
+
+def join_schemas(datasets: "Sequence[Stored]") -> "pyarrow.Schema":
+    import pyarrow
+
+    from tokenmill.dataset.columns import common_type
+
+    types: dict[str, tuple[str, pyarrow.DataType]] = {}
+    for dataset in datasets:
+        for column in dataset.schema:
+            folder, kind = types.get(column.name, (dataset.folder, column.type))
+            if (common := common_type([kind, column.type])) is None:
+                reason = f'their column "{column.name}" has the types {kind} and {column.type}'
+                raise refusal(folder, dataset.folder, reason)
+            types[column.name] = (folder if common == kind else dataset.folder), common
+    return pyarrow.schema({name: kind for name, (_, kind) in types.items()})

@@ -1,0 +1,239 @@
+"""What the steps share that turn datasets into a dataset: the plan, the parts that come along, and the manifest."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill import layout, storage
+from tokenmill.dataset import Dataset, Part, open_dataset
+from tokenmill.errors import DatasetError, UsageError
+from tokenmill.layout import Json
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.steps import Context, Counts, Phase
+from tokenmill_worker.steps.job import FolderJob
+from tokenmill_worker.store.dataset import DatasetFolder
+from tokenmill_worker.store.manifest import Totals, write_manifest
+from tokenmill_worker.store.pages import Pager
+from tokenmill_worker.store.parts import PartWriter
+from tokenmill_worker.store.plans import Draft
+from tokenmill_worker.store.reading import read_part
+
+if TYPE_CHECKING:
+    import pyarrow
+
+# Each part keeps the texts of this many removed documents for each reason, with their matches'.
+EXAMPLES = 10
+EXAMPLE_TOKENS = 1000
+# The tokens that are copied at once.
+BATCH_TOKENS = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """Documents of one part that go for one reason. The other members have an item for each."""
+
+    reason: str
+    # Sorted places in the part.
+    indices: NDArray[np.integer]
+    similarities: NDArray[Any] | None = None
+    # Where each match came from: anything that Arrow makes an array of.
+    match_files: Any = None
+    match_lines: Any = None
+    # The ids of the match of the nth of these documents. It is asked only for the examples.
+    match_ids: Callable[[int], NDArray[Any]] | None = None
+
+
+class DerivedJob(FolderJob):
+    """A subclass says what its `options` are and runs its `phases`, the last of which is usually `writing`."""
+
+    folder: DatasetFolder
+
+    def __init__(self, spec: Any, context: Context, plan: str | None) -> None:
+        self.spec, self.context = spec, context
+        self.dataset = open_dataset(spec.sources)
+        self._width = np.dtype(self.dataset.manifest["dtype"]).itemsize
+        self.size = self.dataset.manifest["tokens"] * self._width
+        if plan is None:
+            self._claim()
+            return
+        self.folder = DatasetFolder(spec.out, plan, context.tick)
+        if self.folder.read_plan().options["datasets"] != [each.id for each in self.inputs()]:
+            names = ", ".join(each.name for each in self.inputs())
+            raise DatasetError(f"{names} changed while this job ran. Run it again with --overwrite.")
+
+    @abstractmethod
+    def options(self) -> Json:
+        """All that changes the result, besides the inputs. It raises for options that cannot work."""
+
+    def inputs(self) -> list[Dataset]:
+        """Every dataset that the step reads."""
+        return [self.dataset]
+
+    def shards(self) -> int:
+        """How many parts the step writes, those without documents included."""
+        return len(self.dataset.parts)
+
+    def added_columns(self) -> "Mapping[str, tuple[pyarrow.DataType, Json]]":
+        """Each new column's type, and what two datasets must agree on to share it, such as the weights behind it."""
+        return {}
+
+    def report(self) -> Json:
+        """What the manifest says of this step, besides its options and totals."""
+        return {}
+
+    @property
+    def schema(self) -> "pyarrow.Schema | None":
+        """That of the input's columns, if it has any."""
+        return self.dataset.schema if self.dataset.manifest["kept"] else None
+
+    def counts(self, documents: int, tokens: int) -> Counts:
+        return Counts(tokens * self._width, documents, tokens)
+
+    def writing(self, name: str = "write", shards: range | None = None) -> Phase:
+        """A phase whose task `i` writes the part of `shards[i]`. By default there is one for each shard."""
+        shards = range(self.shards()) if shards is None else shards
+        done = {part.shard - shards.start: part for [part] in self.folder.done_shards() if part.shard in shards}
+        totals = sum((self._counts_of(part) for part in done.values()), Counts())
+        return self.phase(name, len(shards), done, totals)
+
+    def carry(
+        self, index: int, removals: Iterable[Removal] = (), columns: "Mapping[str, pyarrow.Array] | None" = None
+    ) -> Counts:
+        """Write the dataset's part `index` as shard `index`, less the removals, and with the added columns."""
+        part = self.dataset.parts[index]
+        part.checked = True
+        removals = [removal for removal in removals if len(removal.indices)]
+        stays = np.ones(part.documents, np.bool_)
+        for removal in removals:
+            stays[removal.indices] = False
+        with PartWriter(self.folder, index, 0) as writer:
+            if removals:
+                writer.remove(self.describe_removed(part, removals))
+                documents = read_part(part, schema=self.schema, sources=True).with_columns(columns)
+                self.write_documents(writer, documents, np.flatnonzero(stays))
+            elif columns or part.stored.manifest["kept"] != self.dataset.manifest["kept"]:
+                empty = Documents(np.empty(0), part.offsets, columns=self.schema and part.read_columns(self.schema))
+                writer.link(part, empty.with_columns(columns).columns)
+            else:
+                writer.link(part)
+            return self.commit(writer)
+
+    def write_documents(self, writer: PartWriter, documents: Documents, chosen: NDArray[np.intp]) -> None:
+        """The chosen documents in that order, a batch at a time."""
+        batches = documents.lengths[chosen].cumsum() // BATCH_TOKENS
+        for indices in np.split(chosen, np.flatnonzero(np.diff(batches)) + 1) if len(chosen) else ():
+            self.context.tick()
+            writer.add(documents.take(indices))
+
+    def commit(self, writer: PartWriter) -> Counts:
+        return self._counts_of(writer.commit(engine=self.dataset.manifest["engine"]))
+
+    def describe_removed(self, part: Part, removals: list[Removal]) -> "pyarrow.Table":
+        """The rows of a part's `.removed.parquet`, in the order of its documents."""
+        import pyarrow as pa
+
+        def text(ids: NDArray[Any]) -> str:
+            pieces = (self.dataset.vocabulary[token] for token in ids[:EXAMPLE_TOKENS].tolist())
+            return b"".join(pieces).decode(errors="replace")
+
+        def examples(ids: Callable[[int], NDArray[Any]] | None, count: int) -> "pa.Array":
+            texts = pa.array([text(ids(at)) for at in range(min(count, EXAMPLES))] if ids else [], pa.string())
+            return pa.concat_arrays([texts, pa.nulls(count - len(texts), pa.string())])
+
+        def rows(removal: Removal) -> "pa.Table":
+            indices, count = removal.indices, len(removal.indices)
+            files, lines = part.sources(indices).T
+            given = {
+                "file": pa.array(part.files).take(files),
+                "line": lines,
+                "tokens": part.offsets[indices + 1] - part.offsets[indices],
+                "reason": pa.repeat(removal.reason, count),
+                "match_file": removal.match_files,
+                "match_line": removal.match_lines,
+                "similarity": removal.similarities,
+                "text": examples(lambda at: part.document(int(indices[at])), count),
+                "match_text": examples(removal.match_ids, count),
+            }
+            table = pa.table({name: pa.nulls(count) if values is None else values for name, values in given.items()})
+            return table.cast(pa.schema(layout.REMOVED_COLUMNS))
+
+        order = np.concatenate([removal.indices for removal in removals]).argsort(kind="stable")
+        return pa.concat_tables(map(rows, removals)).take(order)
+
+    def result(self) -> Json | None:
+        self.folder.check_owner()
+        manifest = layout.read_manifest(self.spec.out)
+        return manifest if manifest and manifest["plan"] == self.folder.plan else None
+
+    def finish(self) -> None:
+        manifest, added = self.dataset.manifest, self.added_columns()
+        kept = [*(name for name in manifest["kept"] if name not in added), *added]
+        facts = {name: manifest[name] for name in layout.DESCRIPTION} | {
+            "kept": kept,
+            "columns": manifest.get("columns", {}) | {name: origin for name, (_, origin) in added.items()},
+            "files": self._store_pieces(),
+            "input_bytes": 0,
+            "skipped": {"count": 0, "files": []},
+        }
+        if kept:
+            import pyarrow
+
+            from tokenmill.dataset.columns import schema_text
+
+            types = {name: added[name][0] if name in added else self.dataset.schema.field(name).type for name in kept}
+            facts["schema"] = schema_text(pyarrow.schema(types))
+        write_manifest(self.folder, facts, self._describe_step)
+
+    def _describe_step(self, totals: Totals) -> Json:
+        if not totals.counts["documents"] and not totals.missing:
+            self.folder.set_failed(True)
+            reasons = "; ".join(f"{reason}: {each['documents']:,}" for reason, each in totals.removed.items())
+            raise DatasetError(f"{self.spec.kind} would leave no document of {self.dataset.name} ({reasons}).")
+        options = self.folder.read_plan().options
+        step = {
+            "step": self.spec.kind,
+            "options": {name: value for name, value in options.items() if name not in ("step", "datasets")},
+            "plan": self.folder.plan,
+            "inputs": [{"folder": storage.redact(each.folder), "plan": each.plan.id} for each in self.dataset.stored],
+            **{name: totals.counts[name] for name in ("documents", "tokens")},
+            "removed": totals.removed,
+            **self.report(),
+        }
+        return {"steps": [*self.dataset.steps, step]}
+
+    def _claim(self) -> None:
+        spec = self.spec
+        for stored in (each for dataset in self.inputs() for each in dataset.stored):
+            if _real(stored.folder) == _real(spec.out):
+                raise UsageError(
+                    f"{storage.redact(spec.out)} is an input, and a dataset never changes. Use another --out."
+                )
+        if not len(self.dataset):
+            raise DatasetError(f"{self.dataset.name} has no documents.")
+        options = {"step": spec.kind, "datasets": [each.id for each in self.inputs()], **self.options()}
+        with Pager() as shards:
+            for _ in range(self.shards()):
+                shards.add({"slices": []})
+            fingerprint = self.dataset.manifest["fingerprint"]
+            draft = Draft(options=options, fingerprint=fingerprint, run=spec.run, size=self.size, shards=shards)
+            self.folder, _ = draft.claim(spec.out, overwrite=spec.overwrite, tick=self.context.tick)
+            if self.result() and sum(1 for _ in self.folder.done_shards()) < shards.count:
+                self.folder.reopen()
+        self._store_pieces()
+
+    def _store_pieces(self) -> Json:
+        return self.folder.store_pieces(self.dataset.vocabulary.stored)
+
+    def _counts_of(self, part: layout.Marker) -> Counts:
+        """Progress counts what was read, whether it stayed or not."""
+        gone = sum(each["tokens"] for each in part.removed.values())
+        return Counts((part.tokens + gone) * self._width, part.documents, part.tokens)
+
+
+def _real(folder: str) -> str:
+    return folder.rstrip("/") if storage.is_remote(folder) else os.path.realpath(folder)
