@@ -23,6 +23,7 @@ _SETTINGS: dict[str, Any] = {
     "threads": 1,
     # Otherwise 0 / 0 is NaN, which DuckDB takes for the greatest number.
     "ieee_floating_point_ops": False,
+    "error_on_division_by_zero": False,
 }
 _REFUSED = {
     "SUBQUERY": "a subquery",
