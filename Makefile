@@ -59,6 +59,7 @@ bench: $(VENV)/.developing
 	$(BIN)/python -m bench.inputs
 	$(BIN)/python -m bench.metadata
 	$(BIN)/python -m bench.queue
+	$(BIN)/python -m bench.serving
 
 wheels: $(VENV)/.developing
 	$(BIN)/python -m build --outdir dist .

@@ -200,6 +200,16 @@ def test_a_failed_job_says_why_and_can_be_retried(local_server: Server) -> None:
     assert local_server.get(f"/api/jobs/{job['id']}/rejected") == {"total": 0, "records": []}
 
 
+def test_a_job_whose_folder_was_overwritten_does_not_list_the_new_jobs_rejects(local_server: Server) -> None:
+    jobs = []
+    for bad in (1, 2):
+        write_lines(local_server.folder / f"{bad}.jsonl", good=1, bad=bad)
+        job = local_server.post("/api/datasets", inputs=[f"{bad}.jsonl"], out="twice", max_rejects=2, overwrite=True)
+        jobs.append(local_server.ended(job)["id"])
+    assert "overwritten" in refusal(local_server.http.get(f"/api/jobs/{jobs[0]}/rejected"), 409)
+    assert len(local_server.get(f"/api/jobs/{jobs[1]}/rejected")["records"]) == 2
+
+
 def test_a_job_is_told_of_fields_and_not_of_flags(local_server: Server) -> None:
     (local_server.folder / "content.jsonl").write_text('{"text": "a"}\n{"content": "Hello"}\n')
     failed = local_server.ended(local_server.post("/api/datasets", inputs=["content.jsonl"], out="content"))
@@ -226,7 +236,7 @@ def test_metrics_count_requests_by_route_and_not_by_what_was_asked(local_server:
     local_server.http.get("/api/jobs/private-name")
     after = samples()
     assert after[key] == before + 1
-    assert after["tokenmill_fleet_workers", MODEL] >= 1
+    assert after["tokenmill_fleet_up",] == 1
     assert "private-name" not in str(after)
 
 

@@ -39,7 +39,9 @@ def copy(tmp_path) -> Path:
 def test_format_1_always_opens():
     text, chats = open_dataset(FORMAT_1 / "text"), open_dataset(FORMAT_1 / "chats")
     # The model has a token for each byte, after three special ones.
-    assert documents(FORMAT_1 / "text") == [[1, *(byte + 3 for byte in word), 2] for word in (b"one", b"", b"four", b"five")]
+    assert documents(FORMAT_1 / "text") == [
+        [1, *(byte + 3 for byte in word), 2] for word in (b"one", b"", b"four", b"five")
+    ]
     assert [text.source(i) for i in range(4)] == [("/tmp/example/a.jsonl", line) for line in (1, 3, 5, 6)]
     assert [text.kept(i)["id"] for i in range(4)] == [1, 2, 4, 5]
     assert (text.mask(0), text[0].dtype, text.manifest["rejected"]) == (None, np.uint16, 1)

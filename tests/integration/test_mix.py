@@ -79,7 +79,11 @@ def test_the_seed_chooses_documents_from_all_over_a_source(sources, tmp_path):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"weights": (1, 1, 2), "tokens": 4000}, DatasetError, r"/c is short by 941 tokens: it has 1,059.*--max-epochs"),
+        (
+            {"weights": (1, 1, 2), "tokens": 4000},
+            DatasetError,
+            r"/c is short by 941 tokens: it has 1,059.*--max-epochs",
+        ),
         ({"weights": (1, 1)}, UsageError, "one number for each of the 3"),
         ({"weights": (0, 0, 0)}, UsageError, "one above 0"),
         ({"max_epochs": 2}, UsageError, "need --weights"),

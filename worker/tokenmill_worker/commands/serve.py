@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--timeout must be more than 0 seconds.")
     token, roots = _read_token(args.token_file), read_roots(args.root)
 
-    import asyncio
+    import uvloop
 
     from tokenmill import storage
     from tokenmill.async_client import AsyncClient
@@ -58,7 +58,18 @@ def run(args: argparse.Namespace) -> int:
     model = args.model if args.redis else storage.absolute(args.model)
     with listen(args.host, args.port, has_token=token is not None) as listener:
         client = AsyncClient(args.redis or None, workers=args.workers)
-        asyncio.run(serve(listener, client, model=model, roots=roots, token=token, timeout=args.timeout))
+        uvloop.run(
+            serve(
+                listener,
+                client,
+                model=model,
+                overrides=args.overrides,
+                processes=args.workers,
+                roots=roots,
+                token=token,
+                timeout=args.timeout,
+            )
+        )
     return 0
 
 

@@ -3,24 +3,24 @@
 import asyncio
 import logging
 import time
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import PurePath
 
-import anyio
 import msgspec
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenmill.errors import TokenmillError
 from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi
-from tokenmill_worker.serve.bodies import Bodies, read_query
+from tokenmill_worker.serve.bodies import Bodies
 from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.guard import Guard
-from tokenmill_worker.serve.replies import JSON, Refusal, failure, reply
+from tokenmill_worker.serve.replies import JSON, Refusal, failure
 from tokenmill_worker.serve.service import Service
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,15 @@ def create_app(service: Service, *, token: bytes | None, timeout: float) -> ASGI
         if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
             pages.append(_page(_PAGE_PATHS.get(file.name, f"/static/{file.name}"), file.read_bytes(), media_type))
     bodies = Bodies()
-    routes = [_route(endpoint, service, bodies, timeout) for endpoints in GROUPS.values() for endpoint in endpoints]
-    app = Starlette(routes=[*routes, *pages], exception_handlers={404: _unknown_path, 405: _wrong_method})
+    handlers = [_Handler(endpoint, service, bodies, timeout) for endpoints in GROUPS.values() for endpoint in endpoints]
+    routes = [Route(handler.endpoint.path, handler, methods=[handler.endpoint.method]) for handler in handlers]
+    router = Starlette(routes=[*routes, *pages], exception_handlers={404: _unknown_path, 405: _wrong_method})
+    # Starlette's layers take longer than tokenizing a short text.
+    direct = {(one.endpoint.method, one.endpoint.path): one for one in handlers if one.endpoint.small}
+
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return direct.get((scope["method"], scope["path"]), router)(scope, receive, send)
+
     return Guard(app, token=token, pages={page.path for page in pages}, probes=probes)
 
 
@@ -54,38 +61,46 @@ def _page(path: str, content: bytes, media_type: str) -> Route:
     return Route(path, handle)
 
 
-def _route(endpoint: Endpoint, service: Service, bodies: Bodies, timeout: float) -> Route:
-    async def handle(request: Request) -> Response:
+@dataclass(frozen=True)
+class _Handler:
+    """One endpoint as an ASGI application."""
+
+    endpoint: Endpoint
+    service: Service
+    bodies: Bodies
+    timeout: float
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.monotonic()
         try:
-            with anyio.fail_after(timeout):
-                response = await _answer(endpoint, service, bodies, request)
+            async with asyncio.timeout(self.timeout):
+                response = await self._answer(scope, receive)
         except TokenmillError as error:
             response = failure(error)
         except TimeoutError:
-            message = f"There was no answer in {timeout:g} s. /api/status shows whether a worker serves this model."
+            message = (
+                f"There was no answer in {self.timeout:g} s. /api/status shows whether a worker serves this model."
+            )
             response = failure(Refusal(504, message))
         except asyncio.CancelledError:
             # uvicorn cancels a request only once the grace has run out, and would log a traceback for it.
             response = failure(Refusal(503, "The server is stopping. Send the request again."))
         except Exception:
-            log.exception("%s %s failed.", endpoint.method, endpoint.path)
+            log.exception("%s %s failed.", self.endpoint.method, self.endpoint.path)
             response = failure(Refusal(500, "The server met a fault of its own. Its log has the details."))
-        monitor.REQUESTS.labels(endpoint.path, response.status_code).observe(time.monotonic() - began)
-        return response
+        seconds = time.monotonic() - began
+        await response(scope, receive, send)
+        monitor.requests(self.endpoint.path, response.status_code).observe(seconds)
 
-    return Route(endpoint.path, handle, methods=[endpoint.method])
-
-
-async def _answer(endpoint: Endpoint, service: Service, bodies: Bodies, request: Request) -> Response:
-    arguments = {}
-    async with AsyncExitStack() as stack:
-        if kind := endpoint.types.get("body"):
-            arguments["body"] = await stack.enter_async_context(bodies.read(request, kind))
-        if kind := endpoint.types.get("query"):
-            arguments["query"] = read_query(request, kind)
-        value = await endpoint.function(service, **arguments)
-    return value if isinstance(value, Response) else reply(value, endpoint.status)
+    async def _answer(self, scope: Scope, receive: Receive) -> Response:
+        if "body" not in self.endpoint.types:
+            request = Request(scope)
+            return await self.service.answer(self.endpoint, b"", {**request.query_params, **request.path_params})
+        data = await self.bodies.read(receive, int(dict(scope["headers"]).get(b"content-length", 0)))
+        try:
+            return await self.service.answer(self.endpoint, data, {})
+        finally:
+            self.bodies.release(data)
 
 
 async def _unknown_path(request: Request, error: Exception) -> Response:

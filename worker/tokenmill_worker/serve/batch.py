@@ -3,8 +3,8 @@
 from functools import cache
 from typing import Any
 
-import anyio
 from msgspec import field
+from msgspec.structs import asdict
 from starlette.responses import Response
 
 from tokenmill.documents import Document
@@ -12,15 +12,20 @@ from tokenmill.errors import UsageError
 from tokenmill.jobs import CountSpec, DecodeSpec, MetadataSpec, TokenizeSpec
 from tokenmill.results import Tokens
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
+from tokenmill_worker.serve.flags import with_fields
 from tokenmill_worker.serve.replies import JSON
 from tokenmill_worker.serve.service import Service, check_inside_roots
 
 Piece = str | list[int]
 
 
-class CountRequest(Fields, frozen=True, kw_only=True):
-    documents: list[Document]
+class _ModelRequest(Fields, frozen=True, kw_only=True):
     model: str | None = None
+    overrides: dict[str, str | int | bool] = field(default_factory=dict)
+
+
+class CountRequest(_ModelRequest, frozen=True, kw_only=True):
+    documents: list[Document]
     add_special: bool = True
     parse_special: bool = False
     chat_template: str | None = None
@@ -32,9 +37,8 @@ class TokenizeRequest(CountRequest, frozen=True, kw_only=True):
     find_controls: bool = False
 
 
-class DecodeRequest(Fields, frozen=True, kw_only=True):
+class DecodeRequest(_ModelRequest, frozen=True, kw_only=True):
     documents: list[list[int]]
-    model: str | None = None
 
 
 class MetadataQuery(Fields, frozen=True, kw_only=True):
@@ -51,6 +55,7 @@ class TokenizedDocument(Fields, frozen=True):
 class Tokenized(Fields, frozen=True):
     documents: list[TokenizedDocument]
     controls: list[str] | None = None
+    warning: str | None = None
 
 
 class Counted(Fields, frozen=True):
@@ -67,19 +72,21 @@ async def tokenize(service: Service, body: TokenizeRequest) -> Tokenized:
     A document is a text, a chat (`{"messages": [...]}`), or an array of texts, ids and trusted texts (`{"text": ...}`).
     A chat gets a `mask`. A piece that is not UTF-8 is an array of bytes.
     """
-    tokens: Tokens = await service.run(TokenizeSpec(**await service.options(body)))
-    documents = await anyio.to_thread.run_sync(_documents, tokens, body.pieces)
-    return Tokenized(documents, tokens.controls if body.find_controls else None)
+    tokens: Tokens = await service.run(TokenizeSpec(**await service.options(asdict(body))))
+    documents = await service.compute(_documents, tokens, body.pieces)
+    return Tokenized(
+        documents, tokens.controls if body.find_controls else None, tokens.warning and with_fields(tokens.warning)
+    )
 
 
 async def count(service: Service, body: CountRequest) -> Counted:
     """Count each document's tokens."""
-    return Counted(await service.run(CountSpec(**await service.options(body))))
+    return Counted(await service.run(CountSpec(**await service.options(asdict(body)))))
 
 
 async def decode(service: Service, body: DecodeRequest) -> Decoded:
     """Turn lists of ids into texts, with control tokens spelled out."""
-    return Decoded(list(await service.run(DecodeSpec(**await service.options(body)))))
+    return Decoded(list(await service.run(DecodeSpec(**await service.options(asdict(body))))))
 
 
 async def metadata(service: Service, query: MetadataQuery) -> Response:
@@ -96,7 +103,7 @@ async def metadata(service: Service, query: MetadataQuery) -> Response:
     else:
         raise UsageError("Give either model or location, not both.")
     found = await service.run(spec)
-    return Response(await anyio.to_thread.run_sync(found.to_json), media_type=JSON)
+    return Response(await service.compute(found.to_json), media_type=JSON)
 
 
 def shown_piece(piece: bytes) -> Piece:
@@ -120,8 +127,8 @@ def _documents(tokens: Tokens, with_pieces: bool) -> list[TokenizedDocument]:
 
 # The examples must work with any model, so they have no chat and no large id.
 ENDPOINTS = [
-    Endpoint("POST", "/api/tokenize", tokenize, example={"documents": ["Hello world", "another"], "pieces": True}),
-    Endpoint("POST", "/api/count", count, example={"documents": ["How long is this?"]}),
-    Endpoint("POST", "/api/decode", decode, example={"documents": [[72, 105]]}),
-    Endpoint("GET", "/api/metadata", metadata),
+    Endpoint("POST", "/api/tokenize", tokenize, small=True, example={"documents": ["Hello world"], "pieces": True}),
+    Endpoint("POST", "/api/count", count, small=True, example={"documents": ["How long is this?"]}),
+    Endpoint("POST", "/api/decode", decode, small=True, example={"documents": [[72, 105]]}),
+    Endpoint("GET", "/api/metadata", metadata, small=True),
 ]

@@ -1,12 +1,11 @@
 """From a request to the value that an endpoint takes, within the limits."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import msgspec
-from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive
 
 from tokenmill import limits
 from tokenmill.errors import LimitError, UsageError
@@ -15,6 +14,8 @@ from tokenmill_worker.serve.replies import Refusal
 MAX_SIZE = 16_000_000
 MAX_SIZE_IN_ALL = 128_000_000
 MAX_DEPTH = 64
+# Parsing a longer body on the event loop would hold up other requests.
+SHORT_SIZE = 64_000
 
 
 class Bodies:
@@ -23,32 +24,35 @@ class Bodies:
     def __init__(self) -> None:
         self._held = 0
 
-    @asynccontextmanager
-    async def read(self, request: Request, kind: type) -> AsyncIterator[Any]:
-        """The body is JSON whatever its content type says, since `curl -d` calls it a form."""
-        _check_size(int(request.headers.get("content-length", 0)))
-        data, size = bytearray(), 0
+    async def read(self, receive: Receive, announced: int) -> bytes:
+        """The body, which counts until it is released."""
+        _check_size(announced)
+        data = bytearray()
         try:
-            async for chunk in request.stream():
-                data += chunk
-                size += len(chunk)
-                self._held += len(chunk)
-                _check_size(size)
+            while (message := await receive())["type"] == "http.request":
+                data += message["body"]
+                self._held += len(message["body"])
+                _check_size(len(data))
                 if self._held > MAX_SIZE_IN_ALL:
                     raise Refusal(503, f"The open requests hold over {MAX_SIZE_IN_ALL:,} bytes. Send this one again.")
-            body = _convert(_parse(data), kind, "body", strict=True)
-            # This frame lives until the answer is ready.
-            del data
-            yield body
-        except ClientDisconnect:
-            raise UsageError("The connection closed before the body ended.") from None
-        finally:
-            self._held -= size
+                if not message["more_body"]:
+                    return bytes(data)
+            raise UsageError("The connection closed before the body ended.")
+        except BaseException:
+            self.release(data)
+            raise
+
+    def release(self, data: Sized) -> None:
+        self._held -= len(data)
 
 
-def read_query(request: Request, kind: type) -> Any:
-    """The query's parameters, and those of the path."""
-    return _convert({**request.query_params, **request.path_params}, kind, "query", strict=False)
+def parse_body(data: bytes, kind: type) -> Any:
+    """The body is JSON whatever its content type says, since `curl -d` calls it a form."""
+    return _convert(_parse(data), kind, "body", strict=True)
+
+
+def parse_query(query: Mapping[str, str], kind: type) -> Any:
+    return _convert(query, kind, "query", strict=False)
 
 
 def _check_size(size: int) -> None:
@@ -56,20 +60,20 @@ def _check_size(size: int) -> None:
         raise LimitError(f"The body is over the limit of {MAX_SIZE:,} bytes. {limits.USE_A_DATASET}")
 
 
-def _parse(data: bytearray) -> object:
+def _parse(data: bytes) -> object:
     try:
         value = json.loads(data)
     except ValueError as error:
         raise UsageError(f"The body is not JSON in UTF-8 ({error}).") from None
     except RecursionError:
         raise _too_deep() from None
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        items = (item for parent in level for item in (parent.values() if isinstance(parent, dict) else parent))
-        level = [item for item in items if type(item) in (dict, list)]
-    if level:
-        raise _too_deep()
-    return value
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        parents = [item for item in level if type(item) in (dict, list)]
+        if not parents:
+            return value
+        level = [item for parent in parents for item in (parent.values() if type(parent) is dict else parent)]
+    raise _too_deep()
 
 
 def _too_deep() -> LimitError:

@@ -1,11 +1,15 @@
 """An endpoint is a function whose annotations both check its requests and describe it in OpenAPI."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_type_hints
 
 from msgspec import Struct
+from starlette.responses import Response
+
+from tokenmill_worker.serve.bodies import parse_body, parse_query
+from tokenmill_worker.serve.replies import reply
 
 
 class Fields(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -21,7 +25,19 @@ class Endpoint:
     function: Callable[..., Awaitable[Any]]
     status: int = 200
     example: object = None
+    # Whether it runs small jobs and nothing else, so that any process with the model can answer.
+    small: bool = False
 
     @cached_property
     def types(self) -> dict[str, Any]:
         return get_type_hints(self.function)
+
+    def read(self, data: bytes, query: Mapping[str, str]) -> Any:
+        """The function's second argument, or None if it has none."""
+        if kind := self.types.get("body"):
+            return parse_body(data, kind)
+        return (kind := self.types.get("query")) and parse_query(query, kind)
+
+    async def call(self, service: object, request: Any) -> Response:
+        value = await (self.function(service) if request is None else self.function(service, request))
+        return value if isinstance(value, Response) else reply(value, self.status)

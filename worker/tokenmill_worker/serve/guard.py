@@ -1,10 +1,10 @@
 """Who may ask: the holder of the token, or without one this machine; and never a page from another origin."""
 
 import hmac
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
+from functools import lru_cache
 from ipaddress import ip_address
 
-from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tokenmill_worker.serve.replies import Refusal, failure
@@ -21,6 +21,9 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_RAW_HEADERS = [(name.lower().encode(), value.encode()) for name, value in HEADERS.items()]
+
+Headers = dict[bytes, bytes]
 
 
 def is_loopback(host: str) -> bool:
@@ -40,17 +43,17 @@ class Guard:
         self._probes = probes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(HEADERS)
-            await send(message)
+        def send_with_headers(message: Message) -> Awaitable[None]:
+            if "headers" in message:
+                message["headers"] = message["headers"] + _RAW_HEADERS
+            return send(message)
 
-        refusal = self._refusal(scope["path"], Headers(scope=scope))
+        refusal = self._refusal(scope["path"], dict(reversed(scope["headers"])))
         await (failure(refusal) if refusal else self._app)(scope, receive, send_with_headers)
 
     def _refusal(self, path: str, headers: Headers) -> Refusal | None:
         # A site that points its own name at 127.0.0.1 is "same origin" to a browser, but it has no token.
-        if self._token is None and not is_loopback(_host_name(headers.get("host", ""))):
+        if self._token is None and not _names_loopback(headers.get(b"host", b"")):
             return Refusal(403, "Without a token this server answers only to localhost. Set TOKENMILL_SERVE_TOKEN.")
         if path in self._pages:
             return None
@@ -61,18 +64,20 @@ class Guard:
         return Refusal(401, "The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`.")
 
 
-def _host_name(host: str) -> str:
-    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+@lru_cache(16)
+def _names_loopback(header: bytes) -> bool:
+    host = header.decode("latin-1")
+    return is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0])
 
 
 def _is_cross_origin(headers: Headers) -> bool:
     # Sec-Fetch-Site comes first, since it stays true behind a proxy that changes Host.
-    if "sec-fetch-site" in headers:
-        return headers["sec-fetch-site"] not in ("same-origin", "none")
-    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+    if b"sec-fetch-site" in headers:
+        return headers[b"sec-fetch-site"] not in (b"same-origin", b"none")
+    return b"origin" in headers and headers[b"origin"].partition(b"://")[2] != headers.get(b"host")
 
 
 def _given_token(headers: Headers) -> bytes:
-    scheme, _, token = headers.get("authorization", "").partition(" ")
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
     # llama-server takes its key in either header.
-    return (token if scheme.lower() == "bearer" else headers.get("x-api-key", "")).strip().encode("latin-1")
+    return (token if scheme.lower() == b"bearer" else headers.get(b"x-api-key", b"")).strip()

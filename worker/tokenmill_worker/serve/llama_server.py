@@ -1,6 +1,6 @@
 """The two endpoints of llama-server, with its defaults and its habits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Annotated, Any
 
@@ -36,7 +36,7 @@ class LlamaToken(Struct, frozen=True):
 
 
 class LlamaTokens(Struct, frozen=True):
-    tokens: list[int | LlamaToken]
+    tokens: Sequence[int | LlamaToken]
 
 
 class LlamaContent(Struct, frozen=True):
@@ -49,18 +49,24 @@ async def tokenize(service: Service, body: LlamaTokenize) -> LlamaTokens:
     `prompt` is read if there is no `content`. Each text of an array is tokenized alone, and `add_special` applies only
     to one that comes first.
     """
-    model = await _choose(service, body.model)
     content = body.prompt if body.content is UNSET else body.content
+    parse_special = body.parse_special is not False
+    if isinstance(content, str) and body.with_pieces is not True:
+        ids = await service.encode(
+            body.model, content, add_special=body.add_special is True, parse_special=parse_special
+        )
+        return LlamaTokens(ids)
+    options = await _options(service, body.model)
     parts = [] if content is UNSET else list(_parts([content] if isinstance(content, str) else content))
     first = 1 if parts and isinstance(parts[0], str) and body.add_special is True else 0
     listed: list[int | LlamaToken] = []
     for documents, add_special in ((parts[:first], True), (parts[first:], False)):
         if documents:
             spec = TokenizeSpec(
-                model=model,
+                **options,
                 documents=documents,
                 add_special=add_special,
-                parse_special=body.parse_special is not False,
+                parse_special=parse_special,
                 pieces=body.with_pieces is True,
             )
             listed += _listed(await service.run(spec), with_pieces=spec.pieces)
@@ -72,14 +78,14 @@ async def detokenize(service: Service, body: LlamaDetokenize) -> LlamaContent:
 
     The space that SentencePiece puts in front of a text stays, where `/api/decode` removes it.
     """
-    spec = TokenizeSpec(model=await _choose(service, body.model), documents=[[*body.tokens]], add_special=False)
+    spec = TokenizeSpec(**await _options(service, body.model), documents=[[*body.tokens]], add_special=False)
     tokens: Tokens = await service.run(spec)
     return LlamaContent(b"".join(tokens.pieces(0)).decode(errors="replace"))
 
 
-async def _choose(service: Service, name: str | None) -> str:
+async def _options(service: Service, name: str | None) -> dict[str, Any]:
     # A llama-server that has one model ignores the name, so its clients send any.
-    return await service.choose(None if service.client.is_local else name)
+    return await service.options({"model": None if service.client.is_local else name})
 
 
 def _parts(content: list[Any]) -> Iterator[Any]:
@@ -101,6 +107,6 @@ def _listed(tokens: Tokens, *, with_pieces: bool) -> Iterator[int | LlamaToken]:
 
 
 ENDPOINTS = [
-    Endpoint("POST", "/tokenize", tokenize, example={"content": "Hello world", "with_pieces": True}),
-    Endpoint("POST", "/detokenize", detokenize, example={"tokens": [72, 105]}),
+    Endpoint("POST", "/tokenize", tokenize, small=True, example={"content": "Hello world", "with_pieces": True}),
+    Endpoint("POST", "/detokenize", detokenize, small=True, example={"tokens": [72, 105]}),
 ]

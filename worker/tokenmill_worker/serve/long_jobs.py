@@ -1,5 +1,6 @@
 """Long jobs, which go on after the request that starts them."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, starmap
@@ -22,7 +23,6 @@ from tokenmill_worker.serve.replies import Refusal
 from tokenmill_worker.serve.service import Service, check_inside_roots
 
 MAX_REJECTED_PAGE = 1000
-_STATUS_SECONDS = 2
 
 # A kind of long job is one row: its path, its spec and what it does. The request's fields are the spec's.
 KINDS: list[tuple[str, type[LongSpec], str]] = [
@@ -108,14 +108,14 @@ async def retry(service: Service, query: JobQuery) -> JobStatus:
 
 def _starter(path: str, spec: type[LongSpec], summary: str) -> Endpoint:
     async def start(service: Service, body: Fields) -> JobStatus:
-        given = spec(**await service.options(body))
+        given = spec(**await service.options(asdict(body)))
         # On a fleet, the daemons' roots decide.
         if service.client.is_local:
             for location in _locations(given):
                 check_inside_roots(location)
         job = await service.client.submit(given)
         # The job is queued, so its caller must learn the id, even if no status comes in time.
-        with anyio.move_on_after(_STATUS_SECONDS, shield=True), suppress(QueueError):
+        with suppress(QueueError, asyncio.CancelledError):
             return await _status(service, job)
         return service.shown(JobStatus(id=job.id, kind=job.kind, model=given.model, state="queued"))
 
@@ -176,7 +176,14 @@ def _require_done(job: JobStatus) -> None:
 
 
 def _read_page(job: JobStatus, query: RejectedQuery) -> list[RejectedRecord]:
-    return (_read_rejected if job.state == "done" else _read_rejected_so_far)(str(job.out), query)
+    out = str(job.out)
+    try:
+        return (_read_rejected if job.state == "done" else _read_rejected_so_far)(out, query)
+    finally:
+        # Checked last, since another job may take the folder while it is read.
+        plan = layout.read_plan(out)
+        if plan is None or job.plan not in (None, plan.id):
+            raise Refusal(409, f"The rejected records of job {job.id} are gone: {out} was overwritten or removed.")
 
 
 def _read_rejected(out: str, query: RejectedQuery) -> list[RejectedRecord]:

@@ -1,6 +1,7 @@
 """The fleet's status, health checks and Prometheus metrics."""
 
 import time
+from functools import cache
 from typing import Literal, get_args
 
 from msgspec.structs import asdict
@@ -15,7 +16,8 @@ from tokenmill_worker.serve.service import Service
 
 _STARTED = time.time()
 _REGISTRY = CollectorRegistry()
-REQUESTS = Histogram("tokenmill_http_request_seconds", "Time to answer.", ["route", "code"], registry=_REGISTRY)
+_REQUESTS = Histogram("tokenmill_http_request_seconds", "Time to answer.", ["route", "code"], registry=_REGISTRY)
+requests = cache(_REQUESTS.labels)
 
 
 class ServerStatus(FleetStatus, frozen=True, kw_only=True):

@@ -4,14 +4,14 @@ import asyncio
 import logging
 import signal
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import uvicorn
 
 from tokenmill import storage
 from tokenmill.async_client import AsyncClient
 from tokenmill.errors import UsageError
-from tokenmill.jobs import CountSpec
 from tokenmill_worker.serve.app import create_app
 from tokenmill_worker.serve.guard import is_loopback
 from tokenmill_worker.serve.service import Service
@@ -44,6 +44,8 @@ async def serve(
     client: AsyncClient,
     *,
     model: str | None,
+    overrides: Mapping[str, Any],
+    processes: int | None,
     roots: Sequence[str],
     token: bytes | None,
     timeout: float,
@@ -51,19 +53,22 @@ async def serve(
     # Local workers inherit this.
     storage.confine(roots)
     async with client:
-        service = Service(client, model)
-        await service.check_queue()
         if client.is_local:
-            await service.run(CountSpec(model=await service.choose(None), documents=[]))
+            from tokenmill_worker.serve.local import LocalService
+
+            service: Service = LocalService(client, str(model), overrides, processes)
             log.info("Jobs may read and write under %s.", ", ".join(map(storage.redact, roots)))
-        elif model:
-            await service.choose(model)
+        else:
+            service = Service(client, model, overrides)
+            await (service.choose(model) if model else service.check_queue())
         config = uvicorn.Config(
             create_app(service, token=token, timeout=timeout),
             log_config=None,
             # A query may hold a signed URL.
             access_log=False,
             lifespan="off",
+            # httptools is as fast, but has no limit on headers, and drops a body that comes with `Upgrade: h2c`.
+            http="zttp",
             ws="none",
             proxy_headers=False,
             server_header=False,

@@ -1,29 +1,43 @@
 """What endpoints may ask of workers. A request names a model, and never says where one lies."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
+from starlette.responses import Response
 
 from tokenmill import storage
 from tokenmill.async_client import AsyncClient
 from tokenmill.errors import QueueError, StorageError, UnknownModelError, UsageError
-from tokenmill.jobs import SmallSpec
+from tokenmill.jobs import SmallSpec, TokenizeSpec
+from tokenmill.results import Tokens
 from tokenmill.status import FleetStatus, JobStatus
+from tokenmill_worker.serve.bodies import SHORT_SIZE
+from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.flags import with_fields
 from tokenmill_worker.serve.replies import Refusal
+
+Result = TypeVar("Result")
 
 
 class Service:
     """`model` is the location of local workers' one model, or on a fleet the name to use when a request has none."""
 
-    def __init__(self, client: AsyncClient, model: str | None) -> None:
+    def __init__(self, client: AsyncClient, model: str | None, overrides: Mapping[str, Any]) -> None:
         self.client = client
-        self._model = model
-        # A location may hold a signature, so a local model goes by its file's name.
-        self.default = storage.name(model) if model and client.is_local else model
+        self.default = self._model = model
+        self.overrides = dict(overrides)
+
+    async def answer(self, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> Response:
+        if len(data) > SHORT_SIZE:
+            return await endpoint.call(self, await anyio.to_thread.run_sync(endpoint.read, data, query))
+        return await endpoint.call(self, endpoint.read(data, query))
+
+    async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Work that grows with a request's size."""
+        return await anyio.to_thread.run_sync(function, *arguments)
 
     async def models(self) -> list[str]:
         return [str(self.default)] if self.client.is_local else await self.client.models()
@@ -43,14 +57,18 @@ class Service:
             raise UnknownModelError(f'There is no model "{name}" (known: {known}). Use a known name.')
         return str(self._model) if self.client.is_local else name
 
-    async def options(self, body: Struct) -> dict[str, Any]:
+    async def options(self, fields: dict[str, Any]) -> dict[str, Any]:
         """A request's fields as a spec takes them."""
-        options = asdict(body)
-        if "model" in options:
-            options["model"] = await self.choose(options["model"])
-        else:
+        if "model" not in fields:
             await self.check_queue()
-        return options
+            return fields
+        overrides = self.overrides | fields.get("overrides", {})
+        return fields | {"model": await self.choose(fields["model"]), "overrides": overrides}
+
+    async def encode(self, name: str | None, text: str, *, add_special: bool, parse_special: bool) -> list[int]:
+        options = await self.options({"model": name, "add_special": add_special, "parse_special": parse_special})
+        tokens: Tokens = await self.run(TokenizeSpec(documents=[text], pieces=False, **options))
+        return tokens.ids(0)
 
     async def run(self, spec: SmallSpec) -> Any:
         """A small job's result. Nothing of the job stays, however the request ends."""

@@ -29,7 +29,8 @@ function showView() {
 function chooseModel() {
   const { models, workers, started } = status;
   const name = [localStorage.getItem(CHOSEN), model.name].find((one) => models.includes(one)) ?? firstModel(status);
-  const fingerprints = new Set(workers.filter((worker) => worker.model === name).map((worker) => worker.fingerprint));
+  const serving = workers.filter((worker) => worker.model === name && !worker.standby);
+  const fingerprints = new Set(serving.map((worker) => worker.fingerprint));
   if (name !== model.name || fingerprints.size || started !== model.started)
     model = { name, started, identity: JSON.stringify([name, started, [...fingerprints].sort()]) };
   for (const picker of pickers) {

@@ -12,7 +12,7 @@ export function showOverview(status) {
   showJobs(status);
   showTotals(status);
   fill(byId("no-jobs").querySelector("pre"), startCommand(status));
-  fill(byId("workers"), status.workers.length ? workerTable(status) : noWorkers());
+  fill(byId("workers"), status.workers.length ? workerTable(status) : noWorkers(status));
   fill(byId("queues"), status.queues.length ? queueTable(status) : empty("Nothing waits."));
 }
 
@@ -48,8 +48,8 @@ function showTotals({ jobs, workers, queues }) {
   show("backlog", whole(small + tasks), `${counted(tasks, "task")}, ${counted(small, "small job")}`);
 }
 
-function taskOf({ task, note }, jobs) {
-  if (!task) return !note && element("span.muted", "idle");
+function taskOf({ task, standby }, jobs) {
+  if (!task) return !standby && element("span.muted", "idle");
   const job = jobs.find(({ id }) => task.startsWith(id));
   return element("span", { title: task }, job ? nameOf(job) : task);
 }
@@ -70,14 +70,15 @@ function workerTable({ workers, jobs }) {
 
 function queueTable({ queues, workers }) {
   const rows = queues.map(({ model, small, tasks }) => {
-    const serving = workers.filter((worker) => worker.model === model).length;
+    const serving = workers.filter((worker) => worker.model === model && !worker.standby).length;
     const starved = !serving && small + tasks > 0;
     return [modelName(model), whole(tasks), whole(small), element(starved ? "span.warning" : "span", whole(serving))];
   });
   return table({ Model: "name", Tasks: "number", "Small jobs": "number", Workers: "number" }, rows);
 }
 
-function noWorkers() {
+function noWorkers({ local }) {
+  if (local) return empty("None. Workers start when a job needs them.");
   const command = "tokenmill worker --model NAME=model.gguf --redis URL";
   return empty(element("p", "No worker is running. Jobs wait until one starts:"), element("pre", command));
 }

@@ -46,10 +46,12 @@ async function tokenize(signal) {
     find_controls: true,
   };
   const slow = setTimeout(() => show({ tokens: empty(`Waiting for a worker that serves ${body.model}…`) }), 1500);
-  const { documents, controls } = await post("api/tokenize", body, { signal }).finally(() => clearTimeout(slow));
+  const reply = await post("api/tokenize", body, { signal }).finally(() => clearTimeout(slow));
+  const { documents, controls, warning } = reply;
   const { tokens, pieces } = documents[0];
   const shown = tokens.slice(0, MAX_SHOWN);
   const notes = [
+    warning,
     controls.length && `${controls.slice(0, 3).join(", ")} stayed text, since control tokens are not recognised.`,
     tokens.length > MAX_SHOWN && `The first ${whole(MAX_SHOWN)} tokens are shown.`,
   ];

@@ -1,0 +1,117 @@
+"""A local model's small requests: quick ones are answered in the server's process, and the rest in side processes.
+
+A side process gets the request's bytes and returns the reply's. In a thread, parsing and writing megabytes of JSON
+would hold Python's lock, and with it every other request.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import anyio
+from msgspec.structs import asdict
+from starlette.responses import Response
+
+from tokenmill import read_metadata, storage
+from tokenmill.async_client import AsyncClient
+from tokenmill.documents import Chat
+from tokenmill.errors import TokenmillError
+from tokenmill.jobs import CountSpec, DecodeSpec, MetadataSpec, SmallSpec
+from tokenmill_worker.cpus import usable_cores
+from tokenmill_worker.serve.bodies import SHORT_SIZE
+from tokenmill_worker.serve.endpoint import Endpoint
+from tokenmill_worker.serve.replies import JSON, Refusal, failure
+from tokenmill_worker.serve.service import Result, Service
+from tokenmill_worker.tokenizer import Tokenizer
+
+# The longest quick body for chats, and for an engine other than the native one.
+TINY_SIZE = 4000
+_NICENESS = 5
+
+
+class _Settings(NamedTuple):
+    model: str
+    overrides: tuple[tuple[str, Any], ...]
+    roots: tuple[str, ...]
+    fingerprint: str
+
+
+class LocalService(Service):
+    def __init__(self, client: AsyncClient, model: str, overrides: Mapping[str, Any], processes: int | None) -> None:
+        super().__init__(client, model, overrides)
+        # A location may hold a signature, so a local model goes by its file's name.
+        self.default = storage.name(model)
+        self._tokenizer = Tokenizer(model, overrides=overrides)
+        # Certifies the model and logs its warnings, so that no request waits for that.
+        self._tokenizer.count("")
+        self._quick_size = TINY_SIZE if self._tokenizer.fallback_reason else SHORT_SIZE
+        self._limiter = anyio.CapacityLimiter(processes or usable_cores())
+        # A side process must neither import the Python files in the current folder, nor run the main script again.
+        os.environ["PYTHONSAFEPATH"] = "1"
+        sys.modules["__main__"].__file__ = __file__
+        roots = tuple(storage.current_roots() or ())
+        self._settings = _Settings(model, tuple(overrides.items()), roots, self._tokenizer.fingerprint)
+
+    async def answer(self, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> Response:
+        if not endpoint.small:
+            return await super().answer(endpoint, data, query)
+        if endpoint.method == "POST" and len(data) <= self._quick_size:
+            request = endpoint.read(data, query)
+            if _is_quick(request, len(data)):
+                return await endpoint.call(self, request)
+        try:
+            status, body = await anyio.to_process.run_sync(
+                _answer_aside, self._settings, endpoint, data, query, cancellable=True, limiter=self._limiter
+            )
+        except anyio.BrokenWorkerProcess:
+            raise Refusal(503, "The process that had this request died, perhaps for lack of memory.") from None
+        return Response(body, status, media_type=JSON)
+
+    async def encode(self, name: str | None, text: str, *, add_special: bool, parse_special: bool) -> list[int]:
+        return self._tokenizer.encode(text, add_special=add_special, parse_special=parse_special)
+
+    async def run(self, spec: SmallSpec) -> Any:
+        if isinstance(spec, MetadataSpec):
+            return self._tokenizer.metadata if spec.location is None else read_metadata(spec.location)
+        options = asdict(spec)
+        documents, overrides, _ = (options.pop(name) for name in ("documents", "overrides", "model"))
+        tokenizer = self._tokenizer if overrides == self.overrides else self._tokenizer.overridden(overrides)
+        if isinstance(spec, DecodeSpec):
+            return tokenizer.decode_batch(documents)
+        return (tokenizer.count_batch if isinstance(spec, CountSpec) else tokenizer.encode_batch)(documents, **options)
+
+    async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return function(*arguments)
+
+
+def _is_quick(request: Any, size: int) -> bool:
+    """Whether its size bounds its time. A template is a program, and `overrides` loads the vocabulary again."""
+    if not hasattr(request, "documents"):
+        return True
+    if any(getattr(request, name, None) for name in ("chat_template", "template_vars", "overrides")):
+        return False
+    return size <= TINY_SIZE or Chat not in map(type, request.documents)
+
+
+def _answer_aside(settings: _Settings, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> tuple[int, bytes]:
+    try:
+        response = asyncio.run(endpoint.call(_service_aside(settings), endpoint.read(data, query)))
+    except TokenmillError as error:
+        response = failure(error)
+    return response.status_code, bytes(response.body)
+
+
+@cache
+def _service_aside(settings: _Settings) -> LocalService:
+    # Ctrl-C reaches the whole process group, and the server decides when this process ends.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.nice(_NICENESS)
+    storage.confine(settings.roots)
+    service = LocalService(AsyncClient(), settings.model, dict(settings.overrides), 1)
+    if service._settings != settings:
+        raise Refusal(409, f"{service.default} has changed since the server started. Start the server again.")
+    return service
