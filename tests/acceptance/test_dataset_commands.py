@@ -103,6 +103,14 @@ def test_chat_flags_reach_the_template(tmp_path):
     assert "\\x1b" in shown and "\x1b" not in shown
 
 
+def test_show_tells_a_line_break_from_its_spelling(tmp_path):
+    source = saved(tmp_path / "a.jsonl", jsonl(["Two\nlines", "Two\\nlines"]))
+    tokenmill("tokenize", source, "--model", vocabulary("qwen2"), "--out", tmp_path / "out", "--keep", "text")
+    broken, spelled = (tokenmill("show", tmp_path / "out", index).stdout for index in (0, 1))
+    assert broken.endswith("  Two\\nlines\n\nTwo|\\n\nlines\n")
+    assert spelled.endswith("  Two\\\\nlines\n\nTwo|\\\\n|lines\n")
+
+
 def test_show_draws_lengths_and_colours_the_mask():
     assert "8 to 15  1          ####" in tokenmill("show", CHATS).stdout
     assert json.loads(tokenmill("show", CHATS, 0, "--json").stdout)["pieces"][-3:] == ["Y", "o", "</s>"]

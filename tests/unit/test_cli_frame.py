@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tokenmill.cli import options
 from tokenmill.cli.progress import describe
-from tokenmill.cli.terminal import escape, format_duration, print_table
+from tokenmill.cli.terminal import escape, format_duration, print_table, spell
 from tokenmill.status import JobStatus
 
 
@@ -33,6 +33,13 @@ def test_escaped_text_cannot_drive_a_terminal(text):
 def test_escaping_keeps_what_is_harmless():
     assert escape("é 🙂\x1b[2J\x9b\u202e\n") == r"é 🙂\x1b[2J\x9b\u202e\n"
     assert escape(b"a\n\tb\r\xff", keep_lines=True) == "a\n\tb\\r\\xff"
+
+
+@given(st.text("\\nx1b\n\x1b\u2028é"), st.booleans())
+def test_spelled_text_can_be_read_back(text, keep_lines):
+    spelled = spell(text, keep_lines=keep_lines)
+    assert spelled.encode("ascii", "backslashreplace").decode("unicode_escape") == text
+    assert spell(text.encode(), keep_lines=keep_lines) == spelled == escape(spelled, keep_lines=keep_lines)
 
 
 def test_a_table_is_aligned_and_escaped(capsys):

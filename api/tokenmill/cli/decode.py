@@ -6,7 +6,7 @@ import sys
 
 from tokenmill.cli import options
 from tokenmill.cli.progress import ask
-from tokenmill.cli.terminal import escape, print_json
+from tokenmill.cli.terminal import print_json, spell
 from tokenmill.errors import InputError, UsageError
 
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"text": texts[0]})
     elif sys.stdout.isatty():
-        print(escape(texts.raw[0], keep_lines=True))
+        print(spell(texts.raw[0], keep_lines=True))
     else:
         # Exactly the text, so that `encode | decode` gives a file back.
         sys.stdout.buffer.write(texts.raw[0])

@@ -5,7 +5,7 @@ import os
 
 from tokenmill.cli import options
 from tokenmill.cli.progress import ask
-from tokenmill.cli.terminal import escape, note, print_json
+from tokenmill.cli.terminal import escape, note, print_json, spell
 from tokenmill.errors import InputError
 
 
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         print_json({"tokens": ids} | ({"pieces": list(map(_json_piece, tokens.pieces(0)))} if args.pieces else {}))
     elif args.pieces:
         for token, piece in zip(ids, tokens.pieces(0), strict=True):
-            print(f"{token:>6}  '{escape(piece)}'")
+            print(f"{token:>6}  '{spell(piece)}'")
     else:
         print(" ".join(map(str, ids)))
     return 0

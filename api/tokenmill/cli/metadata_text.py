@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tokenmill.cli.terminal import escape, format_size, print_table
+from tokenmill.cli.terminal import escape, format_size, print_table, spell
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.summary import missing_tensors, summarize
 
@@ -24,8 +24,9 @@ def print_value(metadata: Metadata, key: str, *, prefix: str) -> None:
     """A whole value: a string with its line breaks, or an array with an element on each line."""
     value = metadata[key]
     for element in value if isinstance(value, list) else [value]:
-        text = element if isinstance(element, str | bytes) else _spell(element)
-        print(prefix + escape(text, keep_lines=element is value and not prefix))
+        # A string on its own, such as a chat template, keeps its backslashes so that it can be saved and used.
+        is_alone = element is value and not prefix and isinstance(value, str | bytes)
+        print(escape(value, keep_lines=True) if is_alone else prefix + _spell(element))
 
 
 def print_summaries(rows: Sequence[dict[str, Any]]) -> None:
@@ -54,14 +55,16 @@ def _type(metadata: Metadata, key: str) -> str:
 
 def _preview(metadata: Metadata, key: str) -> str:
     value = metadata.head(key, _WIDTH) if metadata.types[key].startswith("array") else metadata[key]
-    return _cut(value if isinstance(value, str | bytes) else _spell(value), _WIDTH)
+    return _cut(_spell(value[: 4 * _WIDTH + 1] if isinstance(value, str | bytes) else value), _WIDTH)
 
 
 def _spell(value: Any) -> str:
+    if isinstance(value, str | bytes):
+        return spell(value)
     return str(value).lower() if isinstance(value, bool) else repr(value)
 
 
-def _cut(text: str | bytes, width: int) -> str:
+def _cut(text: str, width: int) -> str:
     shown = escape(text[: 4 * width + 1])
     return shown if len(shown) <= width else shown[: width - 3] + "..."
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tokenmill.cli import options
 from tokenmill.cli.dataset_text import counted, histogram_rows, summary_rows
-from tokenmill.cli.terminal import escape, has_colour, print_json, print_table
+from tokenmill.cli.terminal import has_colour, print_json, print_table, spell
 from tokenmill.errors import UsageError
 
 if TYPE_CHECKING:
@@ -89,26 +89,27 @@ def _show_document(dataset: "Dataset", index: int, *, as_json: bool) -> None:
         )
         return
     size = counted(len(pieces), "token") + ("" if mask is None else f", {sum(mask):,} to learn")
-    print_table([("document", f"{index} ({size})"), ("source", f"{file}, line {line}"), *dataset.kept(index).items()])
+    kept = [(name, spell(value) if isinstance(value, str) else value) for name, value in dataset.kept(index).items()]
+    print_table([("document", f"{index} ({size})"), ("source", f"{spell(file)}, line {line}"), *kept])
     print()
     tokens = zip(_texts(pieces), map(bool, mask or [0] * len(pieces)), strict=True)
     print("".join(_coloured(tokens) if has_colour(sys.stdout) else _marked(tokens)))
 
 
-def _texts(pieces: list[bytes]) -> Iterator[str]:
+def _texts(pieces: list[bytes]) -> Iterator[bytes]:
     """A character that spans several tokens shows in the last of them."""
-    decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     for number, piece in enumerate(pieces, 1):
-        yield escape(decoder.decode(piece, final=number == len(pieces)))
+        yield decoder.decode(piece, final=number == len(pieces)).encode(errors="surrogateescape")
 
 
-def _coloured(tokens: Iterator[tuple[str, bool]]) -> Iterator[str]:
+def _coloured(tokens: Iterator[tuple[bytes, bool]]) -> Iterator[str]:
     for number, (text, learned) in enumerate(tokens):
-        yield f"\x1b[{_COLOURS[learned][number % 2]}m{text}\x1b[0m" + "\n" * text.endswith("\\n")
+        yield f"\x1b[{_COLOURS[learned][number % 2]}m{spell(text)}\x1b[0m" + "\n" * text.endswith(b"\n")
 
 
-def _marked(tokens: Iterator[tuple[str, bool]]) -> Iterator[str]:
+def _marked(tokens: Iterator[tuple[bytes, bool]]) -> Iterator[str]:
     """Without colour, a bar parts tokens, and those to learn stand between double brackets."""
     for learned, run in groupby(tokens, key=lambda token: token[1]):
-        text = "".join(text + ("\n" if text.endswith("\\n") else "|") for text, _ in run).removesuffix("|")
+        text = "".join(spell(text) + ("\n" if text.endswith(b"\n") else "|") for text, _ in run).removesuffix("|")
         yield f"[[{text}]]" if learned else text

@@ -18,6 +18,12 @@ def escape(text: str | bytes, *, keep_lines: bool = False) -> str:
     return data.decode(errors="backslashreplace").translate(_ESCAPES_IN_PROSE if keep_lines else _ESCAPES)
 
 
+def spell(text: str | bytes, *, keep_lines: bool = False) -> str:
+    r"""`escape` for data. It doubles each backslash, so that a text that spells `\n` differs from a line break."""
+    doubled = text.replace("\\", "\\\\") if isinstance(text, str) else text.replace(b"\\", b"\\\\")
+    return escape(doubled, keep_lines=keep_lines)
+
+
 def note(message: str) -> None:
     """Tell the user something, on stderr. That nobody listens is no reason to stop a job."""
     with suppress(OSError):

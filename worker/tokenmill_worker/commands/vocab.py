@@ -3,7 +3,7 @@
 import argparse
 
 from tokenmill.cli import options
-from tokenmill.cli.terminal import escape, format_size, note
+from tokenmill.cli.terminal import escape, format_size, note, spell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         note(model.flaw)
     added = [*args.add_token, *args.add_control_token]
     for token, text in enumerate(added, start=model.vocabulary.size - len(added)):
-        print(f"{token}\t{escape(text)}")
+        print(f"{token}\t{spell(text)}")
     facts = f"{model.vocabulary.size:,} tokens, {format_size(model.metadata.header_size)}"
     print(f"Wrote {escape(storage.redact(args.out))}: {facts}, fingerprint {model.fingerprint}.")
     return 0
