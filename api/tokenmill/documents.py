@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 
@@ -40,12 +40,16 @@ def check_documents(documents: Iterable[Any]) -> list[Document]:
 
 
 def check_ids(documents: Iterable[Any]) -> list[list[int]]:
-    rows: list[Any] = list(documents) if _is_list(documents) else [None]
-    if all(map(_is_list, rows)):
-        rows = [list(row) for row in rows]
-        if all(_is_id(item) for row in rows for item in row):
-            return [[_id(item, index) for item in row] for index, row in enumerate(rows)]
-    raise UsageError("The first argument is a list of documents, each a list of token ids. For one, pass [ids].")
+    rows = [_id_list(row, index) for index, row in enumerate(documents)] if _is_list(documents) else [None]
+    if None in rows:
+        raise UsageError("The first argument is a list of documents, each a list of token ids. For one, pass [ids].")
+    return cast(list[list[int]], rows)
+
+
+def check_id_list(ids: Iterable[Any]) -> list[int]:
+    if (row := _id_list(ids, 0)) is None:
+        raise UsageError("The first argument is a list of token ids. For many such lists, use decode_batch.")
+    return row
 
 
 def mend(value: Any) -> Any:
@@ -77,6 +81,17 @@ def _segment(item: Any, index: int) -> Segment:
     if not _is_id(item):
         raise _wrong_type(index, "holds", item)
     return _id(item, index)
+
+
+def _id_list(ids: Any, index: int) -> list[int] | None:
+    # An array or a tensor makes plain `int`s of its elements far faster than a loop does.
+    ids = ids.tolist() if hasattr(ids, "tolist") else ids
+    if not _is_list(ids):
+        return None
+    row = list(ids)
+    if set(map(type, row)) <= {int} and min(row, default=0) >= 0 and max(row, default=0) < 2**32:
+        return row
+    return [_id(item, index) for item in row] if all(map(_is_id, row)) else None
 
 
 def _id(item: Any, index: int) -> int:

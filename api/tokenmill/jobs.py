@@ -59,6 +59,8 @@ class TokenizeSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="tokenize"):
     add_special: bool = True
     parse_special: bool = False
     pieces: bool = True
+    # Also find each token's characters, for `Tokens.offsets`.
+    offsets: bool = False
     # Also report the control tokens that plain text spells out.
     find_controls: bool = False
     engine: EngineChoice = "auto"

@@ -1,5 +1,6 @@
 """What jobs return, and the form in which a worker sends it: MessagePack around flat arrays, or JSON."""
 
+import struct
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -23,6 +24,8 @@ class PackedTokens(msgspec.Struct, frozen=True, omit_defaults=True):
     pieces: dict[int, bytes] | None = None
     # A byte for each token of each document that is a chat.
     masks: dict[int, bytearray] = {}
+    # Each token's start and end in characters, as little-endian uint32.
+    spans: bytearray | None = None
     controls: list[str] = []
     warning: str | None = None
 
@@ -62,6 +65,13 @@ class Tokens(Sequence["NDArray[Any]"]):
         if self._packed.pieces is None:
             raise UsageError("This job was run with pieces=False.")
         return [self._packed.pieces[token] for token in self.ids(index)]
+
+    def offsets(self, index: int) -> list[tuple[int, int]]:
+        """The (start, end) of each token's characters in the document's text. An added BOS or EOS has (0, 0)."""
+        if self._packed.spans is None:
+            raise UsageError("This job was run without offsets=True.")
+        span = self._span(index)
+        return list(struct.iter_unpack("<II", self._packed.spans[8 * span.start : 8 * span.stop]))
 
     def mask(self, index: int) -> "NDArray[np.uint8] | None":
         """For a chat, 1 for each of the assistant's tokens and 0 for the others. None for any other document."""

@@ -91,9 +91,8 @@ def test_an_id_out_of_range_is_refused(token):
             use()
 
 
-def test_a_lone_surrogate_is_named():
-    with pytest.raises(InputError, match="Document 1 has a lone surrogate at character 2"):
-        pack(["a", "ab\ud83d"], shipped_model("llama-spm").vocabulary)
+def test_a_lone_surrogate_is_replaced():
+    assert pack(["", ["ab\ud800"]], shipped_model("gpt-2").vocabulary).text(1) == "ab\ufffd".encode()
 
 
 def test_overlapping_special_tokens_are_cut_in_llama_cpps_order(encode, tmp_path):

@@ -1,4 +1,4 @@
-// The only file that knows Python. It converts types and releases the GIL; _core.pyi documents it.
+// The only part that knows Python. It converts types and releases the GIL; _core.pyi documents it.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
@@ -9,6 +9,8 @@
 
 #include <mutex>
 
+#include "binding_values.h"
+#include "decoder.h"
 #include "json_lines.h"
 #include "kernels/kernels.h"
 #include "screen.h"
@@ -64,9 +66,25 @@ struct Locked : T {
     std::mutex mutex;
 };
 
-void build(Locked<Tokenizer>* self, std::string model, std::string pre, nb::handle tokens, nb::handle merges,
+// A tokenizer with what a call for one `str` needs. Only a holder of the GIL touches `users` and `lists`.
+struct BoundTokenizer : Locked<Tokenizer> {
+    using Locked::Locked;
+    std::vector<Token> prefix, suffix;
+    Buffer<char> text;
+    python::IdLists lists;
+    int users = 0;
+};
+
+struct InUse {
+    explicit InUse(BoundTokenizer& tokenizer) : users(++tokenizer.users) {}
+    ~InUse() { --users; }
+    int& users;
+};
+
+void build(BoundTokenizer* self, std::string model, std::string pre, nb::handle tokens, nb::handle merges,
            Vector<float> scores, Vector<uint32_t> attributes, nb::handle charsmap, int64_t unknown,
-           std::map<std::string, std::string> settings, std::string instructions, bool general_splitter) {
+           std::map<std::string, std::string> settings, std::vector<Token> prefix, std::vector<Token> suffix,
+           std::string instructions, bool general_splitter) {
     const Bytes token_bytes(tokens), merge_bytes(merges), charsmap_bytes(charsmap);
     const VocabularySource source{std::move(model),
                                   std::move(pre),
@@ -78,10 +96,12 @@ void build(Locked<Tokenizer>* self, std::string model, std::string pre, nb::hand
                                   unknown < 0 ? kNoToken : static_cast<Token>(unknown),
                                   std::move(settings)};
     const nb::gil_scoped_release released;
-    new (self) Locked<Tokenizer>(source, Tuning{std::move(instructions), general_splitter});
+    new (self) BoundTokenizer(source, Tuning{std::move(instructions), general_splitter});
+    self->prefix = std::move(prefix);
+    self->suffix = std::move(suffix);
 }
 
-nb::tuple encode(Locked<Tokenizer>& self, nb::handle data, Vector<uint64_t> offsets, const std::vector<Token>& prefix,
+nb::tuple encode(BoundTokenizer& self, nb::handle data, Vector<uint64_t> offsets, const std::vector<Token>& prefix,
                  const std::vector<Token>& suffix, bool parse_special, Rows<2> trusted, Rows<3> literals,
                  bool with_spans) {
     const Bytes bytes(data);
@@ -98,6 +118,7 @@ nb::tuple encode(Locked<Tokenizer>& self, nb::handle data, Vector<uint64_t> offs
     Buffer<uint16_t> narrow_ids;
     std::map<size_t, std::string> refused;
     {
+        const InUse in_use(self);
         const nb::gil_scoped_release released;
         const std::lock_guard lock(self.mutex);
         Output& out = self.encode(batch);
@@ -114,6 +135,91 @@ nb::tuple encode(Locked<Tokenizer>& self, nb::handle data, Vector<uint64_t> offs
     return nb::make_tuple(narrow ? to_array<uint16_t>(narrow_ids) : to_array<Token>(result.ids),
                           to_array<uint64_t>(result.ends),
                           with_spans ? to_array<uint32_t>(result.spans, 2) : nb::none(), refused);
+}
+
+nb::object encode_text(BoundTokenizer& self, nb::handle object, nb::handle adds, nb::handle parses, bool count) {
+    // Below this, handing the GIL over and getting it back costs more than other threads gain.
+    constexpr size_t kShortText = 2048;
+    const bool add_special(nb::bool_{adds}), parse_special(nb::bool_{parses});
+    if (self.users || !python::Text::accepts(object.ptr())) return nb::none();
+    const python::Text text(object.ptr());
+    const InUse in_use(self);
+    std::unique_lock lock(self.mutex);
+    const auto run = [&]() -> const Output* {
+        self.text.reset();
+        if (!text.is_ascii() && !text.append_utf8(self.text)) return nullptr;
+        const auto data = text.is_ascii() ? text.ascii() : std::string_view(self.text.data(), self.text.size());
+        const uint64_t offsets[] = {0, data.size()};
+        Batch batch{.data = data, .offsets = offsets, .parse_special = parse_special};
+        if (add_special) batch.prefix = self.prefix, batch.suffix = self.suffix;
+        const Output& out = self.encode(batch);
+        return self.refused().empty() ? &out : nullptr;
+    };
+    const auto run_released = [&] {
+        const nb::gil_scoped_release released;
+        return run();
+    };
+    const bool is_short = text.length() < kShortText;
+    const Output* out = is_short ? run() : run_released();
+    nb::object result = !out    ? nb::none()
+                        : count ? nb::int_(out->ids.size())
+                                : self.lists.make(out->ids, self.vocabulary_size());
+    if (!is_short) self.reset(), self.text.reset();
+    return result;
+}
+
+nb::object join_texts(const nb::list& list) {
+    // Another thread may change the list once the GIL is released.
+    const nb::tuple held(list);
+    std::vector<python::Text> texts;
+    texts.reserve(held.size());
+    size_t least_bytes = 0;
+    for (const nb::handle item : held) {
+        if (!python::Text::accepts(item.ptr())) return nb::none();
+        least_bytes += texts.emplace_back(item.ptr()).length();
+    }
+    Buffer<char> data;
+    Buffer<uint64_t> offsets;
+    bool is_utf8 = true;
+    {
+        const nb::gil_scoped_release released;
+        data.room(least_bytes + least_bytes / 8);
+        offsets.push_back(0);
+        for (const python::Text& text : texts) {
+            is_utf8 &= text.append_utf8(data);
+            offsets.push_back(data.size());
+        }
+    }
+    if (!is_utf8) return nb::none();
+    return nb::make_tuple(to_array<uint8_t>(data), to_array<uint64_t>(offsets));
+}
+
+// It keeps the GIL, and so can keep its buffers.
+struct BoundDecoder : Decoder {
+    using Decoder::Decoder;
+    Buffer<Token> ids;
+    Buffer<char> text;
+};
+
+void build_decoder(BoundDecoder* self, nb::handle pieces, Vector<uint32_t> offsets, bool adds_space,
+                   const std::vector<Token>& stretch_ends) {
+    new (self) BoundDecoder(Bytes(pieces).view(), {offsets.data(), offsets.size()}, adds_space, stretch_ends);
+}
+
+template <bool kAsText>
+nb::object decode(BoundDecoder& self, nb::handle ids) {
+    self.ids.clear();
+    if (!python::read_ids(ids.ptr(), self.size(), self.ids)) return nb::none();
+    Buffer<char>& text = self.text;
+    text.clear();
+    self.decode(self.ids, text);
+    const auto size = static_cast<Py_ssize_t>(text.size());
+    PyObject* result =
+        kAsText ? PyUnicode_DecodeUTF8(text.data(), size, "replace") : PyBytes_FromStringAndSize(text.data(), size);
+    text.reset();
+    self.ids.reset();
+    if (!result) throw nb::python_error();
+    return nb::steal(result);
 }
 
 nb::tuple parse(Locked<JsonLines>& self, nb::handle data, size_t length) {
@@ -153,9 +259,19 @@ NB_MODULE(_core, module) {
         return screen(bytes.view(), {offsets.data(), offsets.size()}, table.view());
     });
 
-    nb::class_<Locked<Tokenizer>>(module, "Tokenizer")
+    module.def("join_texts", join_texts);
+
+    nb::class_<BoundDecoder>(module, "Decoder")
+        .def("__init__", build_decoder, "pieces"_a, "offsets"_a, "adds_space"_a, "stretch_ends"_a)
+        .def("to_bytes", decode<false>)
+        .def("to_text", decode<true>);
+
+    nb::class_<BoundTokenizer>(module, "Tokenizer")
         .def("__init__", build, nb::kw_only(), "model"_a, "pre"_a, "tokens"_a, "merges"_a, "scores"_a, "attributes"_a,
-             "charsmap"_a, "unknown"_a, "settings"_a, "instructions"_a = "", "general_splitter"_a = false)
+             "charsmap"_a, "unknown"_a, "settings"_a, "prefix"_a, "suffix"_a, "instructions"_a = "",
+             "general_splitter"_a = false)
+        .def_ro("users", &BoundTokenizer::users)
+        .def("encode_text", encode_text)
         .def("encode", encode, "data"_a, "offsets"_a, nb::kw_only(), "prefix"_a, "suffix"_a, "parse_special"_a,
              "trusted"_a = nb::none(), "literals"_a = nb::none(), "spans"_a = false);
 

@@ -16,7 +16,9 @@ def screen(data: Buffer, offsets: NDArray[np.uint64], marks: Buffer) -> list[tup
     """Each document that has a marked character, with the union of the marks. See screen.h."""
 
 class Tokenizer:
-    """One vocabulary's tables and word cache. One thread uses it at a time."""
+    """One vocabulary's tables and word cache. One thread uses it at a time, and others wait."""
+
+    users: int  # the threads that are inside a call
 
     def __init__(
         self,
@@ -30,6 +32,8 @@ class Tokenizer:
         charsmap: Buffer,
         unknown: int,
         settings: dict[str, str],
+        prefix: list[int],
+        suffix: list[int],
         instructions: str = "",
         general_splitter: bool = False,
     ) -> None:
@@ -39,6 +43,7 @@ class Tokenizer:
         little-endian GGUF stores them, each after its 64-bit length. `scores` may be empty. `attributes` and
         `unknown` (-1 for none) are as llama.cpp resolves them. `settings` has the other scalar
         `tokenizer.ggml.*` keys without that prefix, with booleans as "true" and "false".
+        `prefix` and `suffix` are what `encode_text` adds.
         `instructions` and `general_splitter` choose the slow twins of the tuned loops, for tests.
         """
 
@@ -58,6 +63,21 @@ class Tokenizer:
 
         `prefix` and `suffix` go around each document. Ids are uint16 if the vocabulary has at most 65,536 entries.
         """
+
+    def encode_text(self, text: object, add_special: bool, parse_special: bool, count: bool, /) -> Any:
+        """One `str`'s ids as a list, or their count. None if it takes `encode` to say why not, or to wait its turn."""
+
+def join_texts(texts: list[Any]) -> tuple[NDArray[np.uint8], NDArray[np.uint64]] | None:
+    """The data and offsets of a `TextBatch`. None unless every item is a `str` without surrogates."""
+
+class Decoder:
+    """Its methods give None unless `ids` is a list or tuple of the vocabulary's ids, each a plain `int`."""
+
+    def __init__(self, pieces: Buffer, offsets: NDArray[np.uint32], adds_space: bool, stretch_ends: list[int]) -> None:
+        """With `adds_space`, a space is taken off the first text, and off the text after each of `stretch_ends`."""
+
+    def to_bytes(self, ids: object, /) -> bytes | None: ...
+    def to_text(self, ids: object, /) -> str | None: ...
 
 class JsonLines:
     """Takes one string field out of each line of JSONL."""

@@ -25,7 +25,7 @@ class SmallJobs:
         outcomes: dict[int, Outcome] = {}
         groups: dict[object, dict[int, TokenizeSpec]] = {}
         for index, spec in enumerate(specs):
-            if isinstance(spec, TokenizeSpec) and not any(isinstance(item, Chat) for item in spec.documents):
+            if isinstance(spec, TokenizeSpec) and not spec.offsets and Chat not in map(type, spec.documents):
                 groups.setdefault((spec.engine, spec.add_special, spec.parse_special, *spec.overrides.items()), {})[
                     index
                 ] = spec
@@ -36,13 +36,13 @@ class SmallJobs:
         return [outcomes[index] for index in range(len(specs))]
 
     def _run_together(self, specs: list[TokenizeSpec]) -> list[Outcome]:
+        if len(specs) == 1:
+            return [_attempt(self._run_alone, specs[0])]
         starts = list(accumulate((len(spec.documents) for spec in specs), initial=0))
         documents = [item for spec in specs for item in spec.documents]
         try:
             tokens = self._tokenizer(specs[0]).tokenize(msgspec.structs.replace(specs[0], documents=documents))
-        except Exception as error:
-            if len(specs) == 1:
-                return [as_job_error(error)]
+        except Exception:
             return [_attempt(self._run_alone, spec) for spec in specs]
         return [
             _attempt(self._answer, spec, tokens.slice(start, start + len(spec.documents)))
@@ -73,7 +73,7 @@ class SmallJobs:
 
             size = sum(len(text.encode()) for text in answers.texts(spec, trusted=True))
             write_documents(spec, tokenizer, tokenizer.engine(spec.engine).name, tokens, text_bytes=size)
-        return msgspec.msgpack.encode(answers.pack(spec, tokens, tokenizer.vocabulary, tokenizer.flaw))
+        return answers.to_bytes(spec, tokens, tokenizer.vocabulary, tokenizer.flaw)
 
 
 def _attempt(run: Callable[..., bytes], *arguments: Any) -> Outcome:

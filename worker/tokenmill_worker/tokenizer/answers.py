@@ -1,9 +1,10 @@
 """From tokenized documents to the `Tokens` that a caller gets."""
 
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from msgspec import msgpack, structs
 from numpy.typing import NDArray
 
 from tokenmill.documents import Chat, Trusted
@@ -22,18 +23,27 @@ def check(tokens: Documents) -> Documents:
 
 
 def pack(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, warning: str | None) -> PackedTokens:
+    """For a caller in this process, who shares the arrays, and looks pieces up in the vocabulary itself."""
     offsets = tokens.offsets.tolist()
     searched = texts(spec, trusted=False) if spec.find_controls and not spec.parse_special else []
-    controls = (control for text in searched for control in vocabulary.spelled_controls(text.encode()))
+    controls = (control for text in searched for control in vocabulary.spelled_controls(text.encode(errors="replace")))
     return PackedTokens(
         width=2 if tokens.ids.itemsize == 2 else 4,
-        ids=bytearray(tokens.ids.data),
+        ids=cast(bytearray, tokens.ids.view(np.uint8)),
         offsets=offsets,
-        pieces={token: vocabulary.piece(token) for token in _distinct(tokens.ids)} if spec.pieces else None,
+        pieces=cast(dict[int, bytes], vocabulary) if spec.pieces else None,
         masks={} if tokens.mask is None else _masks(spec, tokens.mask, offsets),
+        spans=bytearray(tokens.spans.tobytes()) if spec.offsets and tokens.spans is not None else None,
         controls=list(dict.fromkeys(controls)),
         warning=warning,
     )
+
+
+def to_bytes(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, warning: str | None) -> bytes:
+    """The same for a caller in another process."""
+    packed = pack(spec, tokens, vocabulary, warning)
+    pieces = vocabulary.pieces(_distinct(tokens.ids)) if spec.pieces else None
+    return msgpack.encode(structs.replace(packed, ids=memoryview(packed.ids), pieces=pieces))
 
 
 def interleave(texts: Documents, chats: Documents, places: list[int]) -> Documents:

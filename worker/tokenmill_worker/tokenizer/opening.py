@@ -1,7 +1,11 @@
 """From a location to the kind of model that lies there."""
 
+import os
+from typing import Any
+
 from tokenmill import storage
-from tokenmill.gguf.overrides import Overrides
+from tokenmill.errors import UsageError
+from tokenmill.gguf.overrides import TYPES, Overrides, check_overrides
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
 from tokenmill_worker.tokenizer.model import Model
 
@@ -10,3 +14,12 @@ def open_model(location: str, *, overrides: Overrides | None = None, gpu_layers:
     with storage.unconfined():
         model = GGUFModel.open(location, gpu_layers=gpu_layers)
     return model.overridden(overrides) if overrides else model
+
+
+def locate(model: Any, overrides: Overrides | None) -> tuple[str, Overrides]:
+    """The location of what a user named, and the keys to change. An open `llama_cpp.Llama` may have changed some."""
+    location = getattr(model, "model_path", model)
+    if not isinstance(location, str | os.PathLike) or location == "":
+        raise UsageError(f"model must be a path, a URL or a llama_cpp.Llama, not {model!r}.")
+    changed = {key: value for key, value in (getattr(model, "kv_overrides", None) or {}).items() if key in TYPES}
+    return os.fsdecode(location), changed | check_overrides({} if overrides is None else overrides)

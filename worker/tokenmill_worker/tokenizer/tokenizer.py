@@ -1,36 +1,39 @@
 """The one object that turns documents into ids and back, for workers and for users' programs."""
 
 import os
-import threading
 import time
-from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache, partial
+from operator import index
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from tokenmill import storage
-from tokenmill.documents import Chat, check_documents, check_ids, mend
-from tokenmill.errors import InputError, ModelError, UsageError
+from tokenmill.documents import Chat, check_documents, check_id_list, check_ids, mend
+from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import CountSpec, TokenizeSpec
 from tokenmill.results import Texts, Tokens
 from tokenmill_worker import _core
-from tokenmill_worker.documents import Documents
+from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer import answers, engines
-from tokenmill_worker.tokenizer.engines.base import Engine, Reference
+from tokenmill_worker.tokenizer.chunks import Chunk, Cutter, NoRoomError
+from tokenmill_worker.tokenizer.engines.base import Engine, Reference, no_shortcut
 from tokenmill_worker.tokenizer.engines.certify import certify
 from tokenmill_worker.tokenizer.engines.native import UnsupportedError
 from tokenmill_worker.tokenizer.model import Model
 from tokenmill_worker.tokenizer.model_cache import cached
-from tokenmill_worker.tokenizer.opening import open_model
+from tokenmill_worker.tokenizer.offsets import encode_with_offsets
+from tokenmill_worker.tokenizer.opening import locate, open_model
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from tokenmill_worker.tokenizer.chat import ChatEncoder
 
-_KEPT_OVERRIDDEN = 2
+_KEPT_OVERRIDDEN, _KEPT_CHAT_ENCODERS = 2, 8
+_OPTIONS = set(TokenizeSpec.__struct_fields__) - {"model", "documents", "out", "overwrite", "run"}
 
 
 class Tokenizer:
@@ -40,50 +43,81 @@ class Tokenizer:
     [128000, 9906, 1917]
     """
 
-    def __init__(
-        self, model: str | os.PathLike[str] | Model, *, overrides: Overrides | None = None, gpu_layers: int = 0
-    ) -> None:
-        """`overrides` changes keys of a GGUF, as `--set` does. A `Model` is not loaded until it is first used."""
-        if isinstance(model, Model):
-            self.model = model
-        else:
-            self.model = open_model(os.fspath(model), overrides=overrides, gpu_layers=gpu_layers)
-            self.model.vocabulary  # noqa: B018 - raises if it cannot be used
-        self.location = self.model.location
+    def __init__(self, model: Any, *, overrides: Overrides | None = None, gpu_layers: int = 0) -> None:
+        """`model` is a location or an open `llama_cpp.Llama`. `overrides` changes keys of a GGUF, as `--set` does."""
+        is_open = isinstance(model, Model)
+        location, self._overrides = locate(model.location if is_open else model, overrides)
+        self.model: Model = model if is_open else open_model(location, overrides=self._overrides, gpu_layers=gpu_layers)
+        self.location: str = location
         self.chat_templates = self.model.chat_templates
+        self._absolute = os.path.abspath(location) if os.path.exists(location) else location
         self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: Tokenizer(self.model.overridden(dict(pairs))))
-        self._chat_encoder = lru_cache(8)(self._make_chat_encoder)
-        self._chat_lock = threading.Lock()
+        self._idle_chat_encoders: dict[object, ChatEncoder] = {}
         self._has_warned = False
+        # Each answers the usual call in one step, or gives None. The first call that takes the long way sets it.
+        self._encode_text: Callable[[object, bool, bool, bool], Any] = no_shortcut
+        self._decode_list: Callable[[object], str | None] = lambda ids: None
+        # A worker's model is loaded by its first job, whose overrides may mend it.
+        if not is_open:
+            self.engine()
 
-    def encode(self, document: Any, **options: Any) -> list[int]:
-        """The ids of one document, under the options of `Client.tokenize`."""
-        return self.encode_batch([document], pieces=False, **options).ids(0)
+    def __repr__(self) -> str:
+        return f"<Tokenizer of {storage.redact(self.location)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._absolute, tuple(self._overrides.items()), self.fingerprint)
+
+    def encode(
+        self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any
+    ) -> list[int]:
+        """The ids of one document. `options` are those of `Client.tokenize`."""
+        ids: list[int] | None = None if options else self._encode_text(document, add_special, parse_special, False)
+        if ids is None:
+            return self.encode_batch([document], add_special=add_special, parse_special=parse_special, **options).ids(0)
+        return ids
 
     def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens:
-        spec = TokenizeSpec(model=self.location, documents=mend(check_documents(documents)), **options)
-        return Tokens(answers.pack(spec, answers.check(self.tokenize(spec)), self.vocabulary, self.flaw))
+        spec = self._spec(TokenizeSpec, documents, options)
+        tokenizer = self.overridden(spec.overrides)
+        return Tokens(answers.pack(spec, answers.check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw))
 
-    def count(self, document: Any, **options: Any) -> int:
-        return self.count_batch([document], **options)[0]
+    def count(self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
+        count: int | None = None if options else self._encode_text(document, add_special, parse_special, True)
+        if count is None:
+            return self.count_batch([document], add_special=add_special, parse_special=parse_special, **options)[0]
+        return count
 
     def count_batch(self, documents: Iterable[Any], **options: Any) -> list[int]:
-        spec = CountSpec(model=self.location, documents=mend(check_documents(documents)), **options)
-        lengths: list[int] = answers.check(self.tokenize(spec)).lengths.tolist()
+        spec = self._spec(CountSpec, documents, options)
+        lengths: list[int] = answers.check(self.overridden(spec.overrides).tokenize(spec)).lengths.tolist()
         return lengths
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text, with control tokens spelled out, and U+FFFD where the ids do not make whole characters."""
-        return self.decode_batch([ids])[0]
+        text = self._decode_list(ids)
+        if text is None:
+            self._decode_list = self.vocabulary.decoder.to_text
+            text = self.vocabulary.decode(check_id_list(ids)).decode(errors="replace")
+        return text
 
     def decode_batch(self, documents: Iterable[Iterable[int]]) -> Texts:
-        raw = []
-        for index, ids in enumerate(check_ids(documents)):
-            try:
-                raw.append(self.vocabulary.decode(ids))
-            except InputError as error:
-                raise InputError(f"Document {index}: {error}") from None
-        return Texts(raw)
+        decode = self.vocabulary.decode
+        return Texts([decode(ids, f"Document {at}: ") for at, ids in enumerate(check_ids(documents))])
+
+    def offsets(self, document: Any, **options: Any) -> list[tuple[int, int]]:
+        """For each id, the (start, end) of its characters. An added BOS or EOS has (0, 0)."""
+        return self.encode_batch([document], offsets=True, **options).offsets(0)
+
+    def truncate(self, text: str, max_length: int, **options: Any) -> str:
+        """The longest start of `text`, to within a word, that encodes to at most `max_length` ids."""
+        return text[: self._cutter(text, max_length, 0, options).end(text, 0, 4 * max_length)]
+
+    def chunks(self, text: str, max_length: int, *, overlap: int = 0, **options: Any) -> list[Chunk]:
+        """Stretches that each encode to at most `max_length` ids, and repeat up to `overlap` ids of the one before."""
+        try:
+            return list(self._cutter(text, max_length, overlap, options).chunks(text))
+        except NoRoomError as error:
+            raise UsageError(f"The text's {error}. Raise max_length.") from None
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -126,23 +160,26 @@ class Tokenizer:
     def tokenize(self, spec: TokenizeSpec) -> Documents:
         """A small job's documents, with the reason for each that was refused."""
         engine = self.engine(spec.engine)
-        self._warn_once(spec.engine)
-        chats = {index: item for index, item in enumerate(spec.documents) if isinstance(item, Chat)}
-        # An empty text holds each chat's place, so that an error counts documents as the caller does.
-        batch = engines.pack(["" if isinstance(item, Chat) else item for item in spec.documents], self.vocabulary)
+        if not self._has_warned:
+            self._warn(spec.engine)
+        if spec.engine == "auto":
+            self._encode_text = getattr(engine, "encode_text", no_shortcut)
+        chats: dict[int, Chat] = {}
+        if joined := _core.join_texts(spec.documents):
+            batch = TextBatch(*joined)
+        else:
+            chats = {at: mend(item) for at, item in enumerate(spec.documents) if isinstance(item, Chat)}
+            # An empty text holds each chat's place, so that an error counts documents as the caller does.
+            batch = engines.pack(["" if isinstance(item, Chat) else item for item in spec.documents], self.vocabulary)
+        options = {"add_special": spec.add_special, "parse_special": spec.parse_special}
+        if spec.offsets:
+            if chats:
+                raise UsageError(f"Document {min(chats)} is a chat, which has no text for offsets to count in.")
+            return encode_with_offsets(engine, batch, self.vocabulary, **options)
         texts = engine.encode(batch, add_special=spec.add_special, parse_special=spec.parse_special)
-        if not chats:
-            return texts
-        with self._chat_lock:
-            variables = msgspec.json.encode(spec.template_vars)
-            encoded = self._chat_encoder(spec.chat_template, variables, time.strftime("%Y-%m-%d")).encode(
-                engine,
-                list(chats.values()),
-                training=False,
-                add_special=spec.add_special,
-                masks=not isinstance(spec, CountSpec),
-            )
-        return answers.interleave(texts, encoded.tokens, list(chats))
+        return (
+            answers.interleave(texts, self._encode_chats(spec, list(chats.values())), list(chats)) if chats else texts
+        )
 
     def engine(self, choice: str = "auto") -> Engine:
         if choice == "auto":
@@ -201,9 +238,36 @@ class Tokenizer:
         name = f"{self.fingerprint}.{_core.instruction_sets()[0]}.verdict"
         return cached(name, str, lambda: certify(engine, self.reference, self.vocabulary) or "") or engine
 
-    def _warn_once(self, choice: str) -> None:
-        if self._has_warned:
-            return
+    def _spec(self, kind: type[TokenizeSpec], documents: Iterable[Any], options: dict[str, Any]) -> TokenizeSpec:
+        if unknown := options.keys() - _OPTIONS:
+            raise UsageError(f"There is no option {min(unknown)!r}. The options are {', '.join(sorted(_OPTIONS))}.")
+        return kind(model=self.location, documents=check_documents(documents), **options)
+
+    def _cutter(self, text: str, max_length: int, overlap: int, options: dict[str, Any]) -> Cutter:
+        if not isinstance(text, str):
+            raise UsageError(f"Only a str can be cut, not a {type(text).__name__}.")
+        added = self.count("", **options)
+        if index(max_length) < added:
+            raise UsageError(f"max_length must be at least {added}, for the ids that the model adds, not {max_length}.")
+        return Cutter(partial(self.count, **options | {"add_special": False}), max_length - added, index(overlap))
+
+    def _encode_chats(self, spec: TokenizeSpec, chats: list[Chat]) -> Documents:
+        key = spec.chat_template, msgspec.json.encode(spec.template_vars), time.strftime("%Y-%m-%d")
+        # An encoder is slow to make, and serves one thread at a time, so it is taken out while it is in use.
+        idle = self._idle_chat_encoders
+        encoder = idle.pop(key, None) or self.chat_encoder(
+            template=key[0], variables=msgspec.json.decode(key[1]), date=key[2]
+        )
+        masks = not isinstance(spec, CountSpec)
+        encoded = encoder.encode(
+            self.engine(spec.engine), chats, training=False, add_special=spec.add_special, masks=masks
+        )
+        idle[key] = encoder
+        for old in list(idle)[:-_KEPT_CHAT_ENCODERS]:
+            idle.pop(old, None)
+        return encoded.tokens
+
+    def _warn(self, choice: str) -> None:
         self._has_warned = True
         reason = choice == "auto" and self.fallback_reason
         for warning in filter(None, (self.flaw, reason and f"Using the {self.reference.name} engine: {reason}.")):
@@ -211,5 +275,11 @@ class Tokenizer:
 
             logging.getLogger(__name__).warning("%s", warning)
 
-    def _make_chat_encoder(self, template: str | None, variables: bytes, date: str) -> "ChatEncoder":
-        return self.chat_encoder(template=template, variables=msgspec.json.decode(variables), date=date)
+
+@lru_cache(4)
+def _reopen(location: str, overrides: tuple[tuple[str, Any], ...], fingerprint: str) -> Tokenizer:
+    """Cached, since a pool of processes unpickles its function's tokenizer for every task."""
+    tokenizer = Tokenizer(location, overrides=dict(overrides))
+    if tokenizer.fingerprint != fingerprint:
+        raise ModelError(f"{storage.redact(location)} has changed since its tokenizer was pickled. Open it again.")
+    return tokenizer

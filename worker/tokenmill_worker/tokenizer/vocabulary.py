@@ -9,6 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
+from tokenmill_worker import _core
 
 # Bits of `llama_token_attr`.
 UNKNOWN, NORMAL, CONTROL, USER_DEFINED, BYTE, LSTRIP, RSTRIP = 1, 4, 8, 16, 32, 128, 256
@@ -57,6 +58,14 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         token = self.check(token)
         return self.piece_data[self._piece_offsets[token] : self._piece_offsets[token + 1]]
 
+    def pieces(self, tokens: Iterable[int]) -> dict[int, bytes]:
+        """The piece of each of these ids, which an engine gave."""
+        data, offsets = self.piece_data, self._piece_offsets
+        return {token: data[offsets[token] : offsets[token + 1]] for token in tokens}
+
+    def __getitem__(self, token: int) -> bytes:
+        return self.piece(token)
+
     def spell(self, token: int) -> str:
         """A token as people read it."""
         return self.piece(token).decode(errors="backslashreplace")
@@ -64,15 +73,16 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     def attribute(self, token: int) -> int:
         return int(self.attributes[token])
 
-    def decode(self, ids: Iterable[int]) -> bytes:
+    def decode(self, ids: Iterable[int], place: str = "") -> bytes:
         """Join the pieces, less the space that SentencePiece put in front of each stretch of text."""
-        pieces, starts_stretch = [], self.adds_space
-        for token in ids:
-            piece = self.piece(token)
-            special = token in self._stretch_ends
-            pieces.append(piece.removeprefix(b" ") if starts_stretch and not special else piece)
-            starts_stretch = self.adds_space and special
-        return b"".join(pieces)
+        data = self.decoder.to_bytes(ids)
+        return self.decode([self.check(token, place) for token in ids]) if data is None else data
+
+    @cached_property
+    def decoder(self) -> _core.Decoder:
+        # The unknown token also stands for characters in the middle of a stretch.
+        ends = [token for token in self.specials.values() if self.attributes[token] & (CONTROL | USER_DEFINED)]
+        return _core.Decoder(self.piece_data, np.array(self._piece_offsets, np.uint32), self.adds_space, ends)
 
     def token_id(self, text: str | bytes) -> int | None:
         """The special token with this text, or else the token that decodes to it."""
@@ -94,11 +104,6 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def _piece_offsets(self) -> memoryview:
         return memoryview(self.piece_offset_data).cast("I")
-
-    @cached_property
-    def _stretch_ends(self) -> set[int]:
-        # The unknown token also stands for characters in the middle of a stretch.
-        return {token for token in self.specials.values() if self.attributes[token] & (CONTROL | USER_DEFINED)}
 
     @cached_property
     def _ids(self) -> dict[bytes, int]:

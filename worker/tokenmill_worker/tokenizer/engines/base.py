@@ -1,7 +1,7 @@
 """What every engine offers."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from tokenmill_worker.documents import Documents, TextBatch
 
@@ -21,6 +21,11 @@ class Engine(Protocol):
         append: Sequence[int] = (),
     ) -> Documents:
         """`append` ends every document. One that cannot be tokenized gets no ids, and a reason in `refused`."""
+
+
+def no_shortcut(text: object, add_special: bool, parse_special: bool, count: bool) -> Any:
+    """Stands in for `encode_text`, which an engine may have too: one `str`'s ids or count, or None to decline."""
+    return None
 
 
 class Reference(Engine, Protocol):

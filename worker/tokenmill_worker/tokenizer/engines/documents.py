@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.documents import Trusted
-from tokenmill.errors import InputError
+from tokenmill.documents import Trusted, mend
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
@@ -22,9 +21,9 @@ def pack(documents: Sequence[str | bytes | Sequence[str | bytes | int | Trusted]
             if isinstance(segment, int):
                 literals.append((index, begin, vocabulary.check(segment, f"Document {index}: ")))
             elif not isinstance(segment, Trusted):
-                data += _encode(segment, index)
+                data += _encode(segment)
             elif segment.text:
-                data += _encode(segment.text, index)
+                data += _encode(segment.text)
                 trusted.append((begin, len(data)))
         offsets.append(len(data))
     return TextBatch(bytes(data), np.array(offsets, np.uint64), _rows(trusted), _rows(literals))
@@ -49,11 +48,11 @@ def excerpt(batch: TextBatch, index: int, size: int | None = None) -> TextBatch:
     return TextBatch(data, np.array([0, len(data)], np.uint64), _rows(trusted), _rows(literals))
 
 
-def _encode(text: str | bytes, index: int) -> bytes:
+def _encode(text: str | bytes) -> bytes:
     try:
         return text.encode() if isinstance(text, str) else text
-    except UnicodeEncodeError as error:
-        raise InputError(f"Document {index} has a lone surrogate at character {error.start}. Replace it.") from None
+    except UnicodeEncodeError:
+        return str(mend(text)).encode()
 
 
 def _rows(rows: list[tuple[int, ...]]) -> NDArray[np.uint64] | None:

@@ -1,0 +1,107 @@
+"""Cut a text into stretches that each fit into a number of tokens.
+
+A stretch alone can get other tokens than it has inside the text, so every cut is tried by counting that stretch.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from tokenmill.errors import InputError, UsageError
+
+# A space goes with the word after it, as in most vocabularies. Chinese and Japanese have no spaces, so each of their
+# letters counts as a word.
+_WORD_START = re.compile(r"(?<=\S)[\s\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff]|(?<=\n)\S")
+_CHARACTER = re.compile(r"(?s).")
+# In characters for each token of room: a word longer than this is cut without asking whether it fits by itself.
+_LONGEST_WORD = 32
+_GUESSES = 8
+
+
+class Chunk(NamedTuple):
+    """`text` is the whole text's `[start:end]`."""
+
+    text: str
+    start: int
+    end: int
+
+
+class NoRoomError(InputError):
+    """One character has more tokens than a stretch may have."""
+
+
+class Cutter:
+    """`count` gives a text's tokens without BOS and EOS, and `room` is how many of those a stretch may have."""
+
+    def __init__(self, count: Callable[[str], int], room: int, overlap: int = 0) -> None:
+        if not 0 <= overlap < max(room, 1):
+            raise UsageError(f"An overlap of {overlap} must be 0 or more, and below the {room} tokens left for text.")
+        self._count, self._room, self._overlap = count, room, overlap
+
+    def chunks(self, text: str) -> Iterator[Chunk]:
+        start = end = 0
+        guess = 4 * self._room
+        while end < len(text):
+            following = self.end(text, start, guess)
+            if following > end:
+                end, guess = following, following - start
+                yield Chunk(text[start:end], start, end)
+                start = self._overlap_start(text, start, end) if self._overlap and end < len(text) else end
+            elif start < end:
+                start = end  # The next word does not fit beside the overlap.
+            else:
+                raise NoRoomError(f"character {end:,} alone needs more than the {self._room} tokens left for text")
+
+    def end(self, text: str, start: int, guess: int) -> int:
+        """Where the longest stretch from `start` ends. It is thought to have about `guess` characters."""
+
+        def count(end: int) -> int:
+            return self._count(text[start:end])
+
+        fits, size = (start, 0), guess + guess // 8 + 8
+        while True:
+            word = _WORD_START.search(text, start + size, start + 2 * size)
+            end = word.start() if word else len(text) if len(text) <= start + 2 * size else start + size
+            if (tokens := count(end)) > self._room:
+                break
+            if end == len(text):
+                return end
+            fits, size = (end, tokens) if word else fits, 2 * size
+        fits, passes = _narrow(text, _WORD_START, count, self._room, fits, (end, tokens))
+
+        # The next word is cut only if no stretch could hold it whole.
+        cut, reach = fits[0], min(len(text), fits[0] + _LONGEST_WORD * (self._room + 1))
+        word = _WORD_START.search(text, cut + 1, reach)
+        word_end = word.start() if word else reach
+        if (word or reach == len(text)) and self._count(text[cut:word_end]) <= self._room:
+            return cut if cut > start else word_end
+        return _narrow(text, _CHARACTER, count, self._room, fits, passes)[0][0]
+
+    def _overlap_start(self, text: str, start: int, end: int) -> int:
+        def count(begin: int) -> int:
+            return self._count(text[begin:end])
+
+        whole = start, max(count(start), self._overlap + 1)
+        starts = _WORD_START if _WORD_START.search(text, start + 1, end) else _CHARACTER
+        return _narrow(text, starts, count, self._overlap, (end, 0), whole)[0][0]
+
+
+_Tried = tuple[int, int]  # a position, and the tokens of the stretch that is cut there
+
+
+def _narrow(
+    text: str, cuts: re.Pattern[str], count: Callable[[int], int], limit: int, fits: _Tried, passes: _Tried
+) -> tuple[_Tried, _Tried]:
+    """Move a cut that fits and one that passes the limit together, until none of the `cuts` lies between them."""
+    guesses = _GUESSES
+    while True:
+        low, high = sorted((fits[0], passes[0]))
+        # Tokens are spread evenly in most text. Where they are not, halving takes over.
+        share = (limit + 0.5 - fits[1]) / (passes[1] - fits[1]) if (guesses := guesses - 1) >= 0 else 0.5
+        aim, back = int(fits[0] + share * (passes[0] - fits[0])), 2
+        while not (cut := cuts.search(text, max(low + 1, aim - back), high)):
+            if aim - back <= low + 1:
+                return fits, passes
+            back *= 4
+        tried = cut.start(), count(cut.start())
+        fits, passes = (tried, passes) if tried[1] <= limit else (fits, tried)
