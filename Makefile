@@ -57,6 +57,7 @@ bench: $(VENV)/.developing
 	$(BIN)/python -m bench.tokenizing
 	$(BIN)/python -m bench.library
 	$(BIN)/python -m bench.inputs
+	$(BIN)/python -m bench.exports
 	$(BIN)/python -m bench.metadata
 	$(BIN)/python -m bench.queue
 	$(BIN)/python -m bench.serving

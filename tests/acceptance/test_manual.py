@@ -43,6 +43,10 @@ def test_examples_run(page: Path, model: Path, fleet: Fleet, tmp_path: Path) -> 
         rows = ({"id": f"{number}-{line}", "text": text} for line, text in enumerate(sentences(200, seed=number)))
         saved(tmp_path / "corpus" / f"part-{number}.jsonl", jsonl(rows))
     saved(tmp_path / "chats.jsonl", jsonl(chat_row(f"What is {n} + 1?", f"It is {n + 1}.") for n in range(50)))
+    for seed, name in enumerate(("web", "code", "books", "web-week-2")):
+        texts = enumerate(sentences(200, seed=seed, longest=60) * 2)
+        saved(tmp_path / f"downloads/{name}/a.jsonl", jsonl({"text": text, "score": line % 5} for line, text in texts))
+    saved(tmp_path / "downloads/benchmark.jsonl", jsonl([{"question": "Which mill grinds slowly, and which fast?"}]))
 
     # One Python program for the page, so that a later example can use an earlier one's names.
     program = ["import subprocess as _subprocess"]
