@@ -100,12 +100,21 @@ def speed(args: argparse.Namespace, scratch: Path) -> None:
         runs.row(name, *one, allowed, *two)
 
 
-def gzip_file(folder: Path, share: float) -> Path:
-    member, path = gzip.compress(corpus("prose").read_bytes(), 1), folder / "a.jsonl.gz"
+def repeated(data: bytes, folder: Path, size: float) -> Path:
+    member, path = gzip.compress(data, 1), folder / "a.jsonl.gz"
     with path.open("wb") as file:
-        while file.tell() < 2e9 * share:
+        while file.tell() < size:
             file.write(member)
     return path
+
+
+def gzip_file(folder: Path, share: float) -> Path:
+    return repeated(corpus("prose").read_bytes(), folder, 2e9 * share)
+
+
+def kept_pages(folder: Path, share: float) -> Path:
+    rows = [{"text": row["text"][:100], "page": row["text"]} for row in load("prose")[:5000]]
+    return repeated(as_jsonl(rows), folder, 1e9 * share)
 
 
 def row_group(folder: Path, share: float) -> Path:
@@ -123,6 +132,7 @@ def tiny_files(folder: Path, share: float) -> Path:
 
 LARGE_INPUTS = {
     "gzip": ("One gzip file of 2 GB", gzip_file),
+    "kept": ("One gzip file of 1 GB, with `--keep` of a 4 kB column", kept_pages, "--keep", "page"),
     "group": ("One Parquet row group of 2 GB of text", row_group),
     "files": ("500,000 tiny files in one folder", tiny_files),
 }
@@ -139,13 +149,13 @@ def resident_sizes(process: subprocess.Popen[bytes]) -> Iterator[int]:
 def memory(args: argparse.Namespace, scratch: Path) -> None:
     runs.header("Input", "Peak MB, a tenth of it", "Peak MB", "Seconds")
     for name in args.only or LARGE_INPUTS:
-        label, make = LARGE_INPUTS[name]
+        label, make, *flags = LARGE_INPUTS[name]
         peaks = []
         for share in (0.1, 1):
             (folder := scratch / "large").mkdir()
             command = runs.tokenmill(vocabulary("llama-bpe"), make(folder, share), folder / ".run")
             start = time.perf_counter()
-            with subprocess.Popen(command.words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            with subprocess.Popen([*command.words, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
                 peaks.append(max(resident_sizes(process)) / 1e6)
             seconds = time.perf_counter() - start
             if process.returncode:

@@ -87,6 +87,11 @@ def test_two_readings_are_noticed_far_into_a_tsv_unless_it_has_shown_that_it_quo
         assert read(saved(tmp_path, "a.tsv", f"id\ttext\n0\t{proof}\n{rest}")).texts[-1] == "Wide load\n3\tpipe of 20"
 
 
+def test_a_bare_quote_shows_that_later_quotes_are_text_too(tmp_path: Path) -> None:
+    data = 'id\ttext\n0\ta 5" pipe\n' + f"1\t{'x' * 1000}\n" * 6000 + '2\t"Yes"\n'
+    assert read(saved(tmp_path, "a.tsv", data)).texts[-1] == '"Yes"'
+
+
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 @pytest.mark.parametrize("blank", [0, 1])
 def test_a_lone_cr_in_a_cell_ends_no_row(tmp_path: Path, end: str, blank: int) -> None:

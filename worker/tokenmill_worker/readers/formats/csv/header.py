@@ -135,9 +135,11 @@ def _quoting(source: Source, sample: str, first_line: int, width: int) -> tuple[
     if not are_rows(lines, width):
         return True, False
     enclosed = list(re.finditer(r'(?<![^\t\n])"((?:[^"]++|"")*+)"?', sample))
-    if enclosed and sample.count('"') > sum(each[0].count('"') for each in enclosed):
-        # What quotes cells would have quoted the one that holds a quote too.
-        raise source.error(TWO_READINGS, line=first_line + sample.count("\n", 0, enclosed[0].start()))
+    # A program that quotes cells would have quoted each one that holds a quote.
+    if sample.count('"') > sum(each[0].count('"') for each in enclosed):
+        if enclosed:
+            raise source.error(TWO_READINGS, line=first_line + sample.count("\n", 0, enclosed[0].start()))
+        return False, False
     return True, not any('""' in each[1] for each in enclosed)
 
 
