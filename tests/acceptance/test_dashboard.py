@@ -144,7 +144,7 @@ def test_the_api_page_lists_every_endpoint_and_its_examples_work_on_a_fleet_of_s
             form = operation(page, path)
             form.get_by_role("button", name="Send").click()
             is_job = any(path == known for known, *_ in KINDS)
-            expect(form.locator("output")).to_contain_text(re.compile("^Replace <your " if is_job else "^200"))
+            expect(form.locator("output")).to_contain_text(re.compile("^Replace <" if is_job else "^200"))
             if path == "/api/datasets":
                 for answer in ("in.jsonl", "out"):
                     page.keyboard.insert_text(answer)

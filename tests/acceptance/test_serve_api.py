@@ -190,6 +190,8 @@ def test_a_dataset_is_written_listed_and_exported(local_server: Server) -> None:
     export = local_server.ended(local_server.post("/api/exports", source="flawed", out="pair", format="megatron"))
     assert export["state"] == "done"
     assert list((local_server.folder / "pair").glob("*.idx"))
+    kept = local_server.ended(local_server.post("/api/filter", sources=["flawed"], out="kept", where="length = 3"))
+    assert local_server.get(f"/api/jobs/{kept['id']}/result")["documents"] == 5
 
 
 def test_a_failed_job_says_why_and_can_be_retried(local_server: Server) -> None:

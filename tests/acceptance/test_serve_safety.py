@@ -85,6 +85,8 @@ def test_a_request_cannot_name_a_place_outside_the_root(local_server: Server, tm
             ("datasets", {"inputs": [place], "out": "out"}),
             ("datasets", {"inputs": ["inside.jsonl"], "out": place}),
             ("datasets", {"inputs": [], "files_from": place, "out": "out"}),
+            ("dedup", {"sources": ["out"], "against": [place], "out": "unique"}),
+            ("exports", {"source": ["out", place], "out": "out", "format": "raw"}),
             ("exports", {"source": place, "out": "out", "format": "raw"}),
             ("exports", {"source": "out", "out": place, "format": "raw"}),
         ]

@@ -28,7 +28,7 @@ from tokenmill_worker.serve.replies import JSON, Refusal, failure
 from tokenmill_worker.serve.service import Result, Service
 from tokenmill_worker.tokenizer import Tokenizer
 
-# The longest quick body for chats, and for an engine other than the native one.
+# The longest quick body for chats and for an engine other than the native one.
 TINY_SIZE = 4000
 _NICENESS = 5
 
@@ -71,7 +71,9 @@ class LocalService(Service):
             raise Refusal(503, "The process that had this request died, perhaps for lack of memory.") from None
         return Response(body, status, media_type=JSON)
 
-    async def encode(self, name: str | None, text: str, *, add_special: bool, parse_special: bool) -> list[int]:
+    async def encode(self, name: str | None, text: str, *, add_special: bool, parse_special: bool) -> Any:
+        if len(text) > TINY_SIZE:
+            return await super().encode(None, text, add_special=add_special, parse_special=parse_special)
         return self._tokenizer.encode(text, add_special=add_special, parse_special=parse_special)
 
     async def run(self, spec: SmallSpec) -> Any:

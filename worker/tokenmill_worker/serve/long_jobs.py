@@ -11,11 +11,11 @@ import msgspec
 from msgspec import NODEFAULT, Meta
 from msgspec.structs import FieldInfo, asdict, fields, replace
 
-from tokenmill import layout, storage
+from tokenmill import jobs, layout, storage
 from tokenmill.async_client import AsyncJob
 from tokenmill.client import _LOCATION_FIELDS, _LOCATION_LIST_FIELDS
 from tokenmill.errors import DatasetError, JobError, QueueError
-from tokenmill.jobs import SMALL_KINDS, DatasetSpec, ExportSpec, LongSpec, MetadataFolderSpec
+from tokenmill.jobs import SMALL_KINDS, LongSpec
 from tokenmill.status import JobStatus
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
 from tokenmill_worker.serve.flags import with_fields
@@ -26,9 +26,13 @@ MAX_REJECTED_PAGE = 1000
 
 # A kind of long job is one row: its path, its spec and what it does. The request's fields are the spec's.
 KINDS: list[tuple[str, type[LongSpec], str]] = [
-    ("/api/datasets", DatasetSpec, "Tokenize files into a dataset."),
-    ("/api/exports", ExportSpec, "Convert a finished dataset to the format that a trainer reads."),
-    ("/api/metadata-folders", MetadataFolderSpec, "Write a JSON file for each model in some folders."),
+    ("/api/datasets", jobs.DatasetSpec, "Tokenize files into a dataset."),
+    ("/api/exports", jobs.ExportSpec, "Convert a finished dataset to the format that a trainer reads."),
+    ("/api/filter", jobs.FilterSpec, "Keep the documents that meet a condition."),
+    ("/api/mix", jobs.MixSpec, "Mix datasets by weight."),
+    ("/api/dedup", jobs.DedupSpec, "Remove copies and near copies."),
+    ("/api/decontaminate", jobs.DecontaminateSpec, "Remove the documents that overlap a test set."),
+    ("/api/metadata-folders", jobs.MetadataFolderSpec, "Write a JSON file for each model in some folders."),
 ]
 _DESCRIPTION = "The fields are those of the Python API. Sizes are in bytes. The same request resumes the job."
 
@@ -141,8 +145,8 @@ def _example(field: FieldInfo) -> object:
     """The API page asks its user to replace what stands in angle brackets."""
     if get_origin(field.type) is Literal:
         return get_args(field.type)[0]
-    blank = "<a new folder>" if field.name == "out" else f"<your {field.name.replace('_', ' ')}>"
-    return [blank] if get_origin(field.type) is tuple else blank
+    blank = "<a new folder>" if field.name == "out" else f"<fill in {field.name.replace('_', ' ')}>"
+    return [blank] if field.name in _LOCATION_LIST_FIELDS else blank
 
 
 def _locations(spec: LongSpec) -> Iterator[str]:

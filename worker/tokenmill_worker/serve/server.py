@@ -1,6 +1,7 @@
 """Listen, check the model, and run the application until a signal comes."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -81,6 +82,8 @@ async def serve(
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         host, port = listener.getsockname()[:2]
         log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        # A full collection would stop every request while it walked the vocabulary.
+        gc.freeze()
         await server.serve([listener])
         # Requests that were cut short still have to take their jobs back.
         if unfinished := set(server.server_state.tasks):

@@ -5,6 +5,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import anyio
+import orjson
+from msgspec import Raw
 from msgspec.structs import replace
 from starlette.responses import Response
 
@@ -65,10 +67,12 @@ class Service:
         overrides = self.overrides | fields.get("overrides", {})
         return fields | {"model": await self.choose(fields["model"]), "overrides": overrides}
 
-    async def encode(self, name: str | None, text: str, *, add_special: bool, parse_special: bool) -> list[int]:
+    async def encode(self, name: str | None, text: str, *, add_special: bool, parse_special: bool) -> Any:
+        """The ids of one text, as something that `reply` writes as an array."""
         options = await self.options({"model": name, "add_special": add_special, "parse_special": parse_special})
         tokens: Tokens = await self.run(TokenizeSpec(documents=[text], pieces=False, **options))
-        return tokens.ids(0)
+        # Several times faster than through a list.
+        return Raw(orjson.dumps(tokens[0], option=orjson.OPT_SERIALIZE_NUMPY))
 
     async def run(self, spec: SmallSpec) -> Any:
         """A small job's result. Nothing of the job stays, however the request ends."""
