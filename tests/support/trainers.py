@@ -1,7 +1,13 @@
 """Real trainers and their files, for extended tests."""
 
+import sys
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from unittest.mock import MagicMock
+
+import pytest
 
 from tools.llama_source import unpacked
 
@@ -22,3 +28,17 @@ def sft_trainer(config: Any, dataset: Any, tokenizer: Any) -> Any:
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
     return SFTTrainer(model, args=config, train_dataset=dataset, processing_class=tokenizer)
+
+
+def import_axolotl(monkeypatch: pytest.MonkeyPatch) -> ModuleType:
+    """Axolotl's module that loads datasets. Its whole install needs CUDA, so this takes only its source."""
+    url = f"{_FILES}/d0/e4/81f04ee0e9cc303a2d3943dbf724a65d572682547ce0f1835a97a1658cb9/axolotl-0.21.0.tar.gz"
+    source = unpacked(url, "8ffe32db155c764775c5cd3864621065d7cbdb07f04ce006dacf543fee2ae257") / "src"
+    monkeypatch.syspath_prepend(source)
+    monkeypatch.setenv("AXOLOTL_DO_NOT_TRACK", "1")
+    # The package's own `__init__` imports every kind of training, and only the packing sampler uses numba.
+    package = ModuleType("axolotl.utils.data")
+    package.__path__ = [str(source / "axolotl" / "utils" / "data")]
+    monkeypatch.setitem(sys.modules, package.__name__, package)
+    monkeypatch.setitem(sys.modules, "axolotl.utils.samplers.multipack", MagicMock())
+    return import_module("axolotl.utils.data.sft")

@@ -3,6 +3,8 @@
 Several tasks each `write` a piece of a part. Then one task has the format `join` them.
 """
 
+import glob
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
@@ -10,11 +12,13 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill import storage
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
 
 # The column in which packed rows have the lengths of their sequences.
 SEQ_LENGTHS = "seq_lengths"
+LOCAL_ONLY = "# These read from a disk only: copy the files there, and change the paths."
 _OUR_COLUMNS = ("input_ids", "attention_mask", "labels", SEQ_LENGTHS)
 
 
@@ -68,6 +72,21 @@ class Written(NamedTuple):
     stems: dict[str, str]
     manifest: Json
 
+    @property
+    def is_remote(self) -> bool:
+        return storage.is_remote(self.stems["train"])
+
+    def pattern(self, split: str, suffix: str) -> str:
+        """A glob for a split's parts that leaves out a user's files beside them, such as `train-old`."""
+        return glob.escape(self.stems[split]) + "-[0-9][0-9][0-9][0-9][0-9]" * (len(self.parts[split]) > 1) + suffix
+
+    def assignment(self, name: str, split: str, suffix: str, call: str) -> str:
+        """Python that opens a split with `call`, which has `{}` for a path. It makes lists if a split has parts."""
+        paths = [prefix + suffix for prefix in self.parts[split]]
+        if all(len(parts) == 1 for parts in self.parts.values()):
+            return f"{name} = {call.format(repr(paths[0]))}"
+        return f"{name} = [{call.format('path')} for path in {paths!r}]"
+
 
 def stored_dtype(manifest: Json) -> str:
     return str(manifest["dtype"])
@@ -101,6 +120,11 @@ def write_flat(piece: Piece, batches: Iterable[Documents], *, suffix: str, heade
     for rows in batches:
         ids.write(rows.ids)
         lengths.write(rows.lengths.astype("<i4"))
+
+
+def commented_yaml(**settings: Any) -> Iterator[str]:
+    """As comments, since the lines around them are Python."""
+    return (f"#   {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items())
 
 
 def reserve_names(documents: Documents) -> Documents:

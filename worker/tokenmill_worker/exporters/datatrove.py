@@ -5,29 +5,32 @@ from collections.abc import Iterator
 from functools import partial
 
 from tokenmill import storage
-from tokenmill.layout import Json
-from tokenmill_worker.exporters.base import Exporter, Part, Written, write_flat
+from tokenmill_worker.exporters.base import Exporter, Part, Written, commented_yaml, write_flat
 
 
 def join(part: Part) -> None:
     index = part.create(".ds.index")
     for ends, _ in part.ends():
         index.write(ends)
-    part.create(".ds.metadata").write(f"{_name(part.manifest)}|{part.dtype.itemsize}\n{part.tokens}\n".encode())
+    # datatrove puts `|` and the ids' width after the name. nanotron would then load a Hugging Face tokenizer of that
+    # name, which a GGUF's never is.
+    name = re.sub(r"[^\w.-]", "_", storage.name(part.manifest["model"]))
+    part.create(".ds.metadata").write(f"{name}\n{part.tokens}\n".encode())
 
 
 def settings(written: Written) -> Iterator[str]:
     width = 2 if written.record["dtype"] == "uint16" else 4
-    for split, stem in written.stems.items():
-        folder = stem.rpartition("/")[0]
-        yield f"{split} = DatatroveFolderDataset({folder!r}, seq_len, filename_pattern='*.ds', token_size={width})"
-    # Without these, nanotron takes the name in the metadata for a Hugging Face tokenizer.
-    name, size = _name(written.manifest), written.manifest["vocabulary"]["size"]
-    yield f"# nanotron, beside dataset_folder: tokenizer_name: {name}, token_size_in_bytes: {width}, vocab_size: {size}"
-
-
-def _name(manifest: Json) -> str:
-    return re.sub(r"[^\w.-]", "_", storage.name(manifest["model"]))
+    folders = {split: stem.rpartition("/")[0] for split, stem in written.stems.items()}
+    for split, folder in folders.items():
+        files = f"filename_pattern={written.pattern(split, '.ds').rpartition('/')[2]!r}, recursive=False"
+        yield f"{split} = DatatroveFolderDataset({folder!r}, seq_len, {files}, token_size={width})"
+    yield "# For nanotron's data.dataset. NAME is this model's Hugging Face tokenizer, as in tokenizer_name_or_path."
+    yield from commented_yaml(
+        dataset_folder=[folders["train"]],
+        tokenizer_name="NAME",
+        token_size_in_bytes=width,
+        vocab_size=written.manifest["vocabulary"]["size"],
+    )
 
 
 EXPORTER = Exporter(

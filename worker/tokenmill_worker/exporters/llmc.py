@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from functools import partial
 
-from tokenmill_worker.exporters.base import Exporter, Part, Written, write_flat
+from tokenmill_worker.exporters.base import LOCAL_ONLY, Exporter, Part, Written, write_flat
 
 HEADER_SIZE = 256 * 4
 MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
@@ -21,10 +21,13 @@ def settings(written: Written) -> Iterator[str]:
     command, *flags = (
         ("./train_gpt2cu", "-i", "-j") if is_narrow else ("train_llama3.py", "--input_bin", "--input_val_bin")
     )
-    inputs = (
-        f"{flag} {shlex.quote(stem + '*.bin')}" for flag, stem in zip(flags, written.stems.values(), strict=False)
-    )
-    yield " ".join([command, *inputs])
+    patterns = [shlex.quote(written.pattern(split, ".bin")) for split in written.parts]
+    # Given no validation data, the C trainer looks for its own sample's.
+    yield f"{command} {flags[0]} {patterns[0]} {flags[1]} {patterns[-1]}"
+    if len(patterns) == 1:
+        yield "# That validates on the training data. To hold some out, export with --split."
+    if written.is_remote:
+        yield LOCAL_ONLY
 
 
 EXPORTER = Exporter(

@@ -14,6 +14,8 @@ from tokenmill_worker.exporters.base import Exporter, Part, Written, write_flat
 HEADER = struct.Struct("<9sQBQQ")
 TYPE_CODES = {"uint16": 8, "int32": 4}
 BLEND = ".blend.txt"
+# Megatron cannot map a file on S3, and needs a disk for the `.idx` files and for its own indices.
+REMOTE_FLAGS = " --no-mmap-bin-files --object-storage-cache-path megatron-cache --data-cache-path megatron-cache"
 # Documents whose index entries are in memory at once.
 INDEX_STEP = 1 << 20
 
@@ -36,10 +38,11 @@ def join(part: Part) -> None:
 
 def settings(written: Written) -> Iterator[str]:
     paths = [_data_path(written.stems[split], parts) for split, parts in written.parts.items()]
+    remote = REMOTE_FLAGS if written.is_remote else ""
     if len(paths) == 1:
-        yield f"--data-path {paths[0]} --split 100,0,0"
+        yield f"--data-path {paths[0]} --split 100,0,0{remote}"
     else:
-        yield f"--train-data-path {paths[0]} --valid-data-path {paths[1]}"
+        yield f"--train-data-path {paths[0]} --valid-data-path {paths[1]}{remote}"
     size, delimiter = written.manifest["vocabulary"]["size"], written.record["delimiter"]["id"]
     yield f"# The trainer's tokenizer must have these {size} ids, and {delimiter} as its EOD."
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from tokenmill import layout
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.exporters.base import SEQ_LENGTHS, Exporter, Part, Piece, Written, write_flat
+from tokenmill_worker.exporters.base import LOCAL_ONLY, SEQ_LENGTHS, Exporter, Part, Piece, Written, write_flat
 
 SEQUENCES = f".{SEQ_LENGTHS}.npy"
 
@@ -39,10 +39,18 @@ def join(part: Part) -> None:
 
 
 def settings(written: Written) -> Iterator[str]:
-    prefix = next(prefix for parts in written.parts.values() for prefix in parts)
-    yield f"tokens = np.load({prefix + layout.TOKENS!r}, mmap_mode='r')"
-    yield f"offsets = np.load({prefix + layout.OFFSETS!r}, mmap_mode='r')"
-    yield "# Row i is tokens[offsets[i]:offsets[i + 1]]."
+    arrays = {"tokens": layout.TOKENS, "offsets": layout.OFFSETS}
+    if written.manifest["mask"]:
+        arrays["mask"] = layout.MASK
+    if written.record["pack"]:
+        arrays[SEQ_LENGTHS] = SEQUENCES
+    for split in written.parts:
+        for name, suffix in arrays.items():
+            variable = name if split == "train" else f"{split}_{name}"
+            yield written.assignment(variable, split, suffix, "np.load({}, mmap_mode='r')")
+    yield "# Row i of a part is its tokens[offsets[i]:offsets[i + 1]]."
+    if written.is_remote:
+        yield LOCAL_ONLY
 
 
 EXPORTER = Exporter(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.exporters.base import Exporter, Part, Piece, Written
+from tokenmill_worker.exporters.base import Exporter, Part, Piece, Written, commented_yaml
 
 if TYPE_CHECKING:
     import pyarrow
@@ -46,10 +46,33 @@ def _table(rows: Documents, *, labels: bool) -> "pyarrow.Table":
 
 
 def settings(written: Written) -> Iterator[str]:
-    files = {split: f"{stem}*.parquet" for split, stem in written.stems.items()}
+    files = {split: written.pattern(split, ".parquet") for split in written.parts}
     yield f"datasets.load_dataset('parquet', data_files={files!r})"
-    if length := written.record["pack"]:
-        yield f"# TRL reads seq_lengths only with padding_free=True. Leave its packing off: rows fit {length} tokens."
+    # TRL's default length would cut the rows, and its default precision fails on a CPU or an older GPU.
+    yield "SFTConfig(max_length=None, packing=False, bf16=False)"
+    pack = written.record["pack"]
+    longest = pack or written.manifest["lengths"]["max"]
+    yield f"# Those are for TRL's SFTTrainer. Rows have up to {longest:,} tokens. On a recent GPU, bf16=True is faster."
+    if pack:
+        yield "# For a model with recurrent or convolutional layers, add padding_free=True to keep documents apart."
+    yield from _for_axolotl(written, longest)
+
+
+def _for_axolotl(written: Written, longest: int) -> Iterator[str]:
+    if written.record["pack"] and written.manifest["mask"]:
+        yield "# Axolotl would let packed chats attend to each other: export without --pack, and use sample_packing."
+    elif not written.record["labels"]:
+        yield "# Axolotl needs a labels column: export with --labels."
+    else:
+        yield f"# For Axolotl{', in which the texts of a row attend to each other' if written.record['pack'] else ''}:"
+        # It reads no pattern on S3, and caches by `path`, so each file is an entry. It drops rows past `sequence_len`.
+        entries = {
+            "datasets" if split == "train" else "test_datasets": [
+                {"path": f"{prefix}.parquet", "ds_type": "parquet", "split": "train"} for prefix in parts
+            ]
+            for split, parts in written.parts.items()
+        }
+        yield from commented_yaml(**entries, sequence_len=longest)
 
 
 EXPORTER = Exporter(

@@ -1,0 +1,58 @@
+"""The lines that an export prints load all of it, and nothing else."""
+
+import glob
+import shlex
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from tests.support.chats import CHATML
+from tests.support.datasets import chat_row, documents, export, jsonl, saved, sentences, tokenize
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("source")
+    tokenize(saved(folder / "a.jsonl", jsonl(sentences(200))), folder / "out", "gpt-2", append_eos=True)
+    return folder / "out"
+
+
+def executed(record: dict[str, Any]) -> dict[str, Any]:
+    names = {"np": np}
+    exec("\n".join(record["settings"]), names)
+    return names
+
+
+def test_npy_and_raw_cover_every_part(source: Path, tmp_path: Path) -> None:
+    names = executed(export(source, tmp_path / "it's {0}", "npy", split=0.2, part_size=2000))
+    assert len(names["tokens"]) > 2
+    parts = zip(
+        names["tokens"] + names["validation_tokens"], names["offsets"] + names["validation_offsets"], strict=True
+    )
+    rows = [row.tolist() for tokens, offsets in parts for row in np.split(tokens, offsets[1:-1].tolist())]
+    assert sorted(rows) == sorted(documents(source))
+
+    flat = [token for ids in documents(source) for token in ids]
+    assert np.concatenate(executed(export(source, tmp_path / "cut", "raw", part_size=2000))["train"]).tolist() == flat
+    assert executed(export(source, tmp_path / "whole", "raw"))["train"].tolist() == flat
+
+
+def test_npy_loads_a_chats_mask_and_a_packs_lengths(tmp_path: Path) -> None:
+    path = saved(tmp_path / "chats.jsonl", jsonl([chat_row("Hi", "Hello")] * 3))
+    tokenize(path, tmp_path / "chats", "qwen2", chat=True, chat_template=CHATML)
+    names = executed(export(tmp_path / "chats", tmp_path / "out", "npy", pack=100))
+    assert names["tokens"][names["mask"] == 1].tolist() == [9707, 151645] * 3
+    assert names["seq_lengths"].tolist() == [12] * 3
+
+
+@pytest.mark.parametrize(("part_size", "split"), [(None, None), (2000, 0.2)])
+def test_llmcs_patterns_match_only_the_parts(source: Path, tmp_path: Path, part_size: Any, split: Any) -> None:
+    out = tmp_path / "a [b]"
+    record = export(source, out, "llmc", part_size=part_size, split=split)
+    (out / "train-old.bin").touch()
+    _, _, train, _, validation = shlex.split(record["settings"][0])
+    for pattern, name in ((train, "train"), (validation, "validation" if split else "train")):
+        expected = [f"{out}/{part['name']}.bin" for part in record["parts"] if part["split"] == name]
+        assert sorted(glob.glob(pattern)) == expected
