@@ -81,6 +81,11 @@ def test_a_batch_keeps_control_tokens_as_text_unless_they_are_trusted(local_serv
     assert reply["controls"] == ["<|eot_id|>"]
 
 
+def test_offsets_count_characters(local_server: Server) -> None:
+    (document,) = local_server.post("/api/tokenize", documents=["é world"], offsets=True)["documents"]
+    assert document["offsets"] == [[0, 0], [0, 1], [1, 7]]
+
+
 def test_a_chat_gets_a_mask(local_server: Server) -> None:
     template = "{% for m in messages %}{{ m.role }}\n{{ m.content }}<|eot_id|>{% endfor %}"
     template += "{% if add_generation_prompt %}assistant\n{% endif %}"

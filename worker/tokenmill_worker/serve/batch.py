@@ -34,6 +34,7 @@ class CountRequest(_ModelRequest, frozen=True, kw_only=True):
 
 class TokenizeRequest(CountRequest, frozen=True, kw_only=True):
     pieces: bool = False
+    offsets: bool = False
     find_controls: bool = False
 
 
@@ -50,6 +51,7 @@ class TokenizedDocument(Fields, frozen=True):
     tokens: list[int]
     pieces: list[Piece] | None = None
     mask: list[int] | None = None
+    offsets: list[tuple[int, int]] | None = None
 
 
 class Tokenized(Fields, frozen=True):
@@ -73,7 +75,7 @@ async def tokenize(service: Service, body: TokenizeRequest) -> Tokenized:
     A chat gets a `mask`. A piece that is not UTF-8 is an array of bytes.
     """
     tokens: Tokens = await service.run(TokenizeSpec(**await service.options(asdict(body))))
-    documents = await service.compute(_documents, tokens, body.pieces)
+    documents = await service.compute(_documents, tokens, body)
     return Tokenized(
         documents, tokens.controls if body.find_controls else None, tokens.warning and with_fields(tokens.warning)
     )
@@ -113,13 +115,14 @@ def shown_piece(piece: bytes) -> Piece:
         return list(piece)
 
 
-def _documents(tokens: Tokens, with_pieces: bool) -> list[TokenizedDocument]:
+def _documents(tokens: Tokens, body: TokenizeRequest) -> list[TokenizedDocument]:
     shown = cache(shown_piece)
     return [
         TokenizedDocument(
             tokens.ids(index),
-            list(map(shown, tokens.pieces(index))) if with_pieces else None,
+            list(map(shown, tokens.pieces(index))) if body.pieces else None,
             None if (mask := tokens.mask(index)) is None else mask.tolist(),
+            tokens.offsets(index) if body.offsets else None,
         )
         for index in range(len(tokens))
     ]

@@ -31,6 +31,7 @@ from tokenmill_worker.tokenizer import Tokenizer
 # The longest quick body for chats and for an engine other than the native one.
 TINY_SIZE = 4000
 _NICENESS = 5
+_NOT_OPTIONS = {"model", "overrides", "documents", "out", "overwrite", "run"}
 
 
 class _Settings(NamedTuple):
@@ -79,12 +80,12 @@ class LocalService(Service):
     async def run(self, spec: SmallSpec) -> Any:
         if isinstance(spec, MetadataSpec):
             return self._tokenizer.metadata if spec.location is None else read_metadata(spec.location)
-        options = asdict(spec)
-        documents, overrides, _ = (options.pop(name) for name in ("documents", "overrides", "model"))
-        tokenizer = self._tokenizer if overrides == self.overrides else self._tokenizer.overridden(overrides)
+        tokenizer = self._tokenizer if spec.overrides == self.overrides else self._tokenizer.overridden(spec.overrides)
         if isinstance(spec, DecodeSpec):
-            return tokenizer.decode_batch(documents)
-        return (tokenizer.count_batch if isinstance(spec, CountSpec) else tokenizer.encode_batch)(documents, **options)
+            return tokenizer.decode_batch(spec.documents)
+        options = {name: value for name, value in asdict(spec).items() if name not in _NOT_OPTIONS}
+        encode = tokenizer.count_batch if isinstance(spec, CountSpec) else tokenizer.encode_batch
+        return encode(spec.documents, **options)
 
     async def compute(self, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)

@@ -11,13 +11,14 @@ const api = await get("openapi.json");
 let status;
 
 const nameOf = (schema) => schema.$ref.split("/").pop();
+const itemsOf = (schema) => schema.prefixItems ?? (schema.items ? [schema.items] : []);
 const jsonOf = (message) => message?.content?.["application/json"];
 
 function typeOf(schema) {
   if (schema.$ref) return nameOf(schema);
   if (schema.anyOf) return schema.anyOf.map(typeOf).join(" | ");
   if (schema.enum) return schema.enum.map((value) => JSON.stringify(value)).join(" | ");
-  return schema.type === "array" ? `[${schema.items ? typeOf(schema.items) : ""}]` : (schema.type ?? "any");
+  return schema.type === "array" ? `[${itemsOf(schema).map(typeOf).join(", ")}]` : (schema.type ?? "any");
 }
 
 /** The named schemas that this one uses, at any depth. */
