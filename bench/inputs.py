@@ -155,7 +155,9 @@ def memory(args: argparse.Namespace, scratch: Path) -> None:
             (folder := scratch / "large").mkdir()
             command = runs.tokenmill(vocabulary("llama-bpe"), make(folder, share), folder / ".run")
             start = time.perf_counter()
-            with subprocess.Popen([*command.words, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            with subprocess.Popen(
+                [*command.words, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            ) as process:
                 peaks.append(max(resident_sizes(process)) / 1e6)
             seconds = time.perf_counter() - start
             if process.returncode:

@@ -14,13 +14,13 @@ RUN apt-get update \
 ENV PATH=/opt/tokenmill/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
 
-# llama.cpp has a layer of its own, since it takes minutes. It must run on any node, and tokenizing
-# uses none of its vector code, so it is built for the plain instruction set.
+# llama.cpp has a layer of its own, since it takes minutes. Its code for each kind of processor, and for CUDA, goes into
+# libraries that it chooses among as it starts. So the image runs on any node, also on one without NVIDIA's driver.
 COPY cmake cmake
 COPY requirements/dev.txt requirements/
 ARG CUDA=OFF
 RUN CMAKE_ARGS="-DGGML_CUDA=$CUDA -DGGML_NATIVE=OFF \
-        -DGGML_SSE42=OFF -DGGML_AVX=OFF -DGGML_AVX2=OFF -DGGML_BMI2=OFF -DGGML_FMA=OFF -DGGML_F16C=OFF \
+        -DGGML_BACKEND_DL=ON -DGGML_CPU_ALL_VARIANTS=ON -DCMAKE_INSTALL_BINDIR=llama_cpp/lib \
         -DGGML_OPENMP=OFF -DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=/source/cmake/lean-llama.cmake" \
     pip install --constraint requirements/dev.txt llama-cpp-python
 

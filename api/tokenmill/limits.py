@@ -3,6 +3,8 @@
 MAX_PAYLOAD_SIZE = 64_000_000
 MAX_RESULT_SIZE = 256_000_000
 MAX_QUEUED_JOBS = 1_000_000
+# For losses or embeddings.
+MAX_TOKENS_TO_RUN = 1_000_000
 
 # A worker takes waiting small jobs as one batch until it holds this many, or this many bytes.
 BATCH_JOBS = 256

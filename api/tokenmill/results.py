@@ -104,6 +104,21 @@ class Texts(list[str]):
         self.raw = raw
 
 
+class PackedValues(msgspec.Struct):
+    """Little-endian floats of 4 bytes: one for each document, or a row of `width`. `counts` are the tokens behind each."""
+
+    values: bytearray
+    counts: list[int]
+    width: int | None = None
+    with_counts: bool = False
+
+    def unpack(self) -> Any:
+        import numpy as np
+
+        values = np.frombuffer(self.values, "<f4").reshape((-1, self.width) if self.width else -1)
+        return (values, np.array(self.counts, np.int64)) if self.with_counts else values
+
+
 _tokens = msgspec.msgpack.Decoder(PackedTokens)
 
 
@@ -111,6 +126,8 @@ def read_result(kind: str, data: bytes) -> Any:
     try:
         if kind == "tokenize":
             return Tokens(_tokens.decode(data))
+        if kind in ("score", "embed"):
+            return msgspec.msgpack.decode(data, type=PackedValues).unpack()
         if kind == "decode":
             return Texts(msgspec.msgpack.decode(data, type=list[bytes]))
         if kind == "metadata":

@@ -71,7 +71,7 @@ def test_windows_score_each_token_once(decoder, length, context, bos):
 
 def test_logits_stay_within_their_bound(decoder, monkeypatch):
     weights, batch, asked = mapped(decoder), documents(100, 3, 4, 5, 6, 7, 600), []
-    monkeypatch.setattr(door, "_LOGITS_SIZE", 3 * 4 * weights.vocabulary_size)
+    monkeypatch.setattr(door, "LOGITS_SIZE", 3 * 4 * weights.vocabulary_size)
     values, _ = losses(weights, batch, context=2048, tick=asked.append)
     assert max(asked) == 3
     np.testing.assert_allclose(values, [tiny.loss(decoder, ids) for ids in batch], atol=CLOSE)

@@ -56,7 +56,6 @@ class LlamaContext:
         params.n_seq_max, params.n_outputs_max = shape.sequences, shape.outputs
         # Otherwise each sequence would get an equal share of the cells, whatever its length.
         params.kv_unified = True
-        params.n_threads = params.n_threads_batch = weights.threads
         params.embeddings, params.pooling_type = bool(shape.pooling), POOLINGS.get(shape.pooling or "", 0)
         if weights.file.parameters * shape.batch > _SLOW_CALL:
             # llama.cpp asks between two operations whether to give up, which shows that it is not stuck.
@@ -72,6 +71,9 @@ class LlamaContext:
         )
         self._sequence_ids = np.arange(shape.sequences, dtype=np.int32)
         self._ones = np.ones(shape.batch, np.int32)
+
+    def use_threads(self, count: int) -> None:
+        llama_cpp.llama_set_n_threads(self._context, count, count)
 
     def is_causal(self) -> bool:
         return bool(self._memory) and llama_cpp.llama_get_causal_attn(self._context)

@@ -13,9 +13,7 @@ from tokenmill.errors import LimitError, ModelError, PassingError
 from tokenmill_worker.cpus import usable_memory
 from tokenmill_worker.llama.calls import can_offload, first_error, on_large_stack, start_backends
 from tokenmill_worker.llama.contexts import LlamaContext, Shape
-from tokenmill_worker.llama.weights_file import WeightsFile
-
-ALL_LAYERS = -1
+from tokenmill_worker.llama.weights_file import LOGITS_SIZE, WeightsFile
 
 _LOAD_MODE_MMAP = 1
 # Tokens for each call. On a processor, attention over a larger batch costs more than the batch saves. The figure for
@@ -23,8 +21,8 @@ _LOAD_MODE_MMAP = 1
 _ENCODER_BATCH, _DECODER_BATCH, _GPU_BATCH = 256, 512, 2048
 # A recurrent model keeps a whole state for each sequence that a context has room for.
 _SEQUENCES, _RECURRENT_SEQUENCES = 64, 8
-# The logits of one call, in bytes. llama.cpp holds them twice.
-_LOGITS_SIZE = 2**27
+# Threads meet after each operation, so a small model has no use for many.
+_PARAMETERS_FOR_A_THREAD = 10_000_000
 
 # The bindings print every line that llama.cpp logs outside `on_large_stack`, unless their logger has a level.
 logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
@@ -33,12 +31,10 @@ logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
 class Weights:
     """The file is mapped read-only, so all workers of a machine share one copy. Not for two threads at once."""
 
-    def __init__(
-        self, file: WeightsFile, *, gpu_layers: int = 0, threads: int = 1, progress: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, file: WeightsFile, *, gpu_layers: int = 0, progress: Callable[[], None] = lambda: None) -> None:
         self.file = file
         self.on_gpu = gpu_layers != 0
-        self.threads = threads
+        self.threads = 1
         self.progress = progress
         self._idle: list[LlamaContext] = []
         self._check_memory(0, "")
@@ -78,7 +74,7 @@ class Weights:
         if pooling:
             # Pooling sees only one call's tokens, and a model without a causal mask aborts on a divided window.
             return Shape(cells, batch=cells, sequences=sequences, outputs=cells, pooling=pooling)
-        outputs = max(1, min(self.batch, _LOGITS_SIZE // (4 * self.vocabulary_size)))
+        outputs = max(1, min(self.batch, LOGITS_SIZE // (4 * self.vocabulary_size)))
         return Shape(cells, batch=self.batch, sequences=min(sequences, outputs), outputs=outputs)
 
     @contextmanager
@@ -92,6 +88,7 @@ class Weights:
             logits = 0 if shape.pooling else 8 * shape.outputs * self.vocabulary_size
             self._check_memory(self.file.working_memory(shape.cells, shape.batch) + logits, "Lower --context, or ")
         context = found or LlamaContext(self, shape)
+        context.use_threads(min(self.threads, 1 + self.file.parameters // _PARAMETERS_FOR_A_THREAD))
         try:
             yield context
         finally:

@@ -75,6 +75,9 @@ class Service:
         return Raw(orjson.dumps(tokens[0], option=orjson.OPT_SERIALIZE_NUMPY))
 
     async def run(self, spec: SmallSpec) -> Any:
+        return await self.ask_worker(spec)
+
+    async def ask_worker(self, spec: SmallSpec) -> Any:
         """A small job's result. Nothing of the job stays, however the request ends."""
         job = await self.client.submit(spec)
         try:

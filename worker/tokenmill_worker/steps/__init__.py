@@ -12,6 +12,7 @@ from msgspec import Struct
 from tokenmill.errors import JobError, TokenmillError, UsageError
 
 if TYPE_CHECKING:
+    from tokenmill_worker.llama.weights import Weights
     from tokenmill_worker.tokenizer import Tokenizer
 
 # A new kind of long job is a module and a row here.
@@ -52,7 +53,7 @@ class Phase(Struct, frozen=True, kw_only=True):
     key: str
     tasks: int
     # What a worker must hold to run one of its tasks.
-    needs: Literal["nothing", "vocabulary"] = "nothing"
+    needs: Literal["nothing", "vocabulary", "weights"] = "nothing"
     # Small JSON for its tasks and the next `advance`.
     state: dict[str, Any] = {}
     # The bytes that all of its tasks read, which is what `Counts.size` runs up to.
@@ -72,8 +73,10 @@ class Context:
         load_tokenizer: "Callable[[], Tokenizer | None]" = lambda: None,
         tick: Callable[[Counts], None] = lambda counts: None,
         expect: Callable[[int], None] = lambda shards: None,
+        load_weights: "Callable[[Tokenizer], Weights] | None" = None,
     ) -> None:
         self._load_tokenizer = load_tokenizer
+        self._load_weights = load_weights
         self._tick = tick
         self._expect = expect
 
@@ -84,6 +87,13 @@ class Context:
         if tokenizer is None:
             raise UsageError("This job needs a model, and was given to a worker that holds none.")
         return tokenizer
+
+    @property
+    def weights(self) -> "Weights":
+        """Mapped on first use, and again if their file has changed. So ask once for each piece of work."""
+        if self._load_weights is None:
+            raise UsageError("This job needs a model's weights, and was given to a worker that runs none.")
+        return self._load_weights(self.tokenizer)
 
     def tick(self, counts: Counts | None = None) -> None:
         """Call with the step's counts so far, between batches and in every long loop.
