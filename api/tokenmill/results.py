@@ -105,7 +105,7 @@ class Texts(list[str]):
 
 
 class PackedValues(msgspec.Struct):
-    """Little-endian floats of 4 bytes: one for each document, or a row of `width`. `counts` are the tokens behind each."""
+    """A little-endian float32 for each document, or a row of `width`. `counts` are the tokens behind each."""
 
     values: bytearray
     counts: list[int]
