@@ -44,14 +44,14 @@ class JobStatus(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def queued(cls, job_id: str, spec: jobs.Spec) -> Self:
-        out = getattr(spec, "out", None)
+        out = spec.kind not in jobs.SMALL_KINDS and getattr(spec, "out", None)
         return cls(
             id=job_id,
             kind=spec.kind,
             model=spec.model,
             state="queued",
-            out=out and storage.redact(out),
-            overwrite=getattr(spec, "overwrite", False),
+            out=storage.redact(out) if out else None,
+            overwrite=bool(out) and getattr(spec, "overwrite", False),
             submitted=time.time(),
         )
 
@@ -76,6 +76,8 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     cores: tuple[int, ...] = ()
     task: str | None = None
     note: str | None = None
+    # It takes no job, since live workers serve another tokenizer under its model's name. `note` says so.
+    standby: bool = False
 
 
 class QueueInfo(Struct, frozen=True, kw_only=True):

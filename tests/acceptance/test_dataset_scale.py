@@ -16,19 +16,25 @@ from tools.llama_source import vocabulary
 
 # A child's ru_maxrss starts from its parent's, so the work is done in a grandchild.
 MEASURE = """
-import os, resource, sys
+import json, os, resource, sys
 if os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 from tokenmill import open_dataset
 from tokenmill.jobs import DatasetSpec, ExportSpec
-from tokenmill_worker.run.runner import Runner
+from tokenmill.jobs import encode
+from tokenmill_worker.run.phases import Task
+from tokenmill_worker.run.worker import Worker
 
 def run(spec):
-    runner, tick = Runner(spec.model), lambda counts: None
-    work = runner.begin(spec, tick)
-    for index in set(range(work.tasks)) - set(work.done):
-        runner.run_shard(spec, work.state, index, tick)
-    return runner.finish(spec, work.state, tick)
+    worker, payload, phase = Worker(spec.model), encode(spec), None
+    def do(*task):
+        outcome = worker.run_task(Task(payload, *task), lambda: False)
+        assert not isinstance(outcome, Exception), outcome
+        return outcome
+    while not isinstance(phase := do(phase), bytes):
+        for index in set(range(phase.tasks)) - set(phase.done):
+            do(phase, index)
+    return json.loads(phase)
 
 exec(sys.argv[1])
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10))

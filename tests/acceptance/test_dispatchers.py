@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import scripted_job as scripted
-from tests.support.fleet import site_environment
-from tests.support.redis import eventually
-from tests.support.scripted_job import release, tries
+from tests.support import scripted
+from tests.support.fleet import Daemon, site_environment
+from tests.support.redis import RedisServer, eventually
+from tests.support.scripted import release, tries
 from tokenmill import Client
 from tokenmill.errors import InputError, JobCancelledError, JobError, PassingError
 from tokenmill.jobs import CountSpec
@@ -39,13 +39,24 @@ class Rig:
 @contextmanager
 def rig_up(kind: str, folder: Path, *, stall: float = 600) -> Iterator[Rig]:
     site = site_environment(folder / "site", scripted.__name__)
-    with pytest.MonkeyPatch.context() as patch, Client(workers=2) as client:
-        patch.setattr(pool, "POLICY", Policy(attempts=3, backoff=0.01, stall=stall, silence=stall))
-        patch.syspath_prepend(site["PYTHONPATH"].split(":")[0])
-        yield Rig(client, str(SPM))
+    if kind == "local":
+        with pytest.MonkeyPatch.context() as patch, Client(workers=2) as client:
+            patch.setattr(pool, "POLICY", Policy(attempts=3, backoff=0.01, stall=stall, silence=stall))
+            patch.syspath_prepend(folder / "site")
+            yield Rig(client, str(SPM))
+        return
+    flags = ("--attempts=3", "--backoff=0.01", f"--stall={stall}", f"--lease={stall}")
+    env = site | {"SCRIPTED_SILENCE": str(stall)}
+    with (
+        RedisServer(folder / "redis") as redis,
+        Daemon(redis.url, {"m": SPM}, *flags, root=folder.parent, workers=2, env=env) as daemon,
+        Client(redis.url) as client,
+    ):
+        yield Rig(client, "m")
+    assert "Traceback" not in "".join(line for line in daemon.log().splitlines() if "a bug" not in line)
 
 
-KINDS = ["local"]
+KINDS = ["local", "fleet"]
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -154,7 +165,8 @@ def test_a_small_job_does_not_wait_for_a_task(rig, tmp_path):
     for _ in range(3):
         assert rig.client.count(["Hello world"], model=rig.model, timeout=120) == [3]
     assert job.status().shards_done == 0
-    job.cancel()
+    release(tmp_path)
+    job.result(120)
 
 
 def test_jobs_take_turns(rig, tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ from rq.serializers import JSONSerializer
 from rq.webhook import Webhook
 
 import tokenmill
+from tests.support.cli import tokenmill as cli
 from tests.support.fleet import Daemon, Fleet, write_corpus
 from tests.support.http import WebServer
 from tests.support.redis import RedisServer, eventually
@@ -83,7 +85,8 @@ def test_a_job_queued_by_hand_calls_nothing_that_it_names(fleet: Fleet, web: Web
     malformed = small.enqueue("tokenmill.small_job", '{"version": 1, "spec": {"kind": "os.mkdir"}}', **hooks)
     valid = jobs.encode(jobs.CountSpec(model="llama3", documents=["a b"])).decode()
     ours = small.enqueue("tokenmill.small_job", valid, **hooks)
-    redis.rpush(small.key, b"no such job \xff")
+    for queue in (small, steps):
+        redis.rpush(queue.key, b"no such job \xff")
     with Client(fleet.url) as client:
         assert client.dispatcher.result(ours.id, 120) == b"[3]"
         for job in foreign:
@@ -92,6 +95,7 @@ def test_a_job_queued_by_hand_calls_nothing_that_it_names(fleet: Fleet, web: Web
         with pytest.raises(UsageError, match="not valid"):
             client.dispatcher.result(malformed.id, 120)
     eventually(lambda: step.get_status() == "failed", "the step's refusal")
+    assert "Starting another" not in fleet.daemon.log()
     assert (os.path.exists(marker), web.requests, "Zen of Python" in fleet.daemon.log()) == (False, [], False)
 
 
@@ -119,7 +123,11 @@ def test_health_metrics_and_logs_follow_the_daemon_and_hold_no_secret(
             [port] = map(int, re.findall(r"on 127\.0\.0\.1 port (\d+)", daemon.log()))
             eventually(lambda: get(port, "/readyz") == (200, "ok\n"), "readiness")
             manifest = client.tokenize_dataset([tmp_path / "corpus"], model="m", out=tmp_path / "out").result(120)
-            eventually(lambda: metric(port, "tokenmill_tasks_total", model="m", outcome="done") == 3, "three steps")
+            done = {"name": "tokenmill_tasks_total", "outcome": "done"}
+            eventually(
+                lambda: metric(port, **done, model="m") + metric(port, **done, model="_files") == 3, "three tasks"
+            )
+            eventually(lambda: metric(port, "tokenmill_tokens_total", model="m"), "the shard's counts")
             assert metric(port, "tokenmill_tokens_total", model="m") == manifest["tokens"]
 
             [worker] = [worker for worker in client.fleet().workers if worker.model]
@@ -136,6 +144,32 @@ def test_health_metrics_and_logs_follow_the_daemon_and_hold_no_secret(
             assert daemon.process.wait(120) == 0
     assert all({"time", "level", "message"} <= entry.keys() for entry in daemon.entries())
     assert "s3cret" not in daemon.log()
+
+
+@pytest.mark.parametrize("ending", ["stopped", "killed"])
+def test_a_daemon_with_another_tokenizer_stands_by_until_the_live_ones_are_gone(
+    redis_server: RedisServer, tmp_path: Path, ending: str
+) -> None:
+    url, lease = redis_server.url, "--lease=600" if ending == "stopped" else "--lease=3"
+    with Daemon(url, {"m": SMALL_MODEL}, lease, root=tmp_path) as first, Client(url) as client, ExitStack() as stack:
+        second = Daemon(url, {"m": vocabulary("gpt-2")}, lease, "--metrics-port=0", root=tmp_path)
+        stack.callback(second.kill)
+        eventually(lambda: "Standing by, since live workers serve another tokenizer" in second.log(), "the reason")
+        [port] = map(int, re.findall(r"on 127\.0\.0\.1 port (\d+)", second.log()))
+        eventually(lambda: get(port, "/readyz")[0] == get(port, "/healthz")[0] == 200, "both probes")
+        theirs = [worker for worker in client.fleet().workers if psutil.Process(worker.pid) in second.children()]
+        assert [worker.standby for worker in theirs] == [True]
+        assert (
+            'standing by until the workers that serve another tokenizer as "m"' in cli("status", "--redis", url).stdout
+        )
+        assert {tuple(client.tokenize(["Hello"], model="m").result(120).ids(0)) for _ in range(30)} == {(1, 15043)}
+
+        if ending == "stopped":
+            first.process.terminate()
+            first.process.wait(120)
+        first.kill()
+        assert client.tokenize(["Hello"], model="m").result(120).ids(0) == [15496]
+        second.await_ready()
 
 
 @pytest.mark.parametrize(

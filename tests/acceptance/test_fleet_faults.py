@@ -1,4 +1,4 @@
-"""One fault at a time, on real daemons and workers that run the scripted job."""
+"""Faults that only a fleet has, on real daemons that run the scripted job. test_dispatchers.py has the others."""
 
 import os
 import signal
@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
-import psutil
 import pytest
 
 from tests.support import scripted
 from tests.support.fleet import Daemon, site_environment
 from tests.support.redis import RedisServer, eventually
-from tests.support.scripted import release, tries
+from tests.support.scripted import has_ended, release, tries
 from tokenmill import Client
-from tokenmill.errors import JobCancelledError, JobError
-from tokenmill.jobs import CountSpec
+from tokenmill.client import Job
 from tools.llama_source import vocabulary
 
 Start = Callable[..., Daemon]
@@ -41,40 +40,21 @@ def client(redis_server: RedisServer) -> Iterator[Client]:
         yield client
 
 
+def submit(client: Client, out: Path, *acts: str) -> Job[Any]:
+    """A job of one phase, with a task for each of `acts`."""
+    return client.submit(scripted.job("m", out, {"a": len(acts)}, {f"a{index}": act for index, act in enumerate(acts)}))
+
+
 def holder(out: Path, attempt: int = 1) -> int:
-    eventually(lambda: len(tries(out)) >= attempt, f"try {attempt}")
-    return tries(out)[attempt - 1]
+    return eventually(lambda: tries(out, "a0")[attempt - 1 :], f"try {attempt}")[0]
 
 
-def has_ended(process: psutil.Process) -> bool:
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def test_a_busy_worker_serves_small_jobs_and_stops_when_cancelled(start: Start, client: Client, tmp_path: Path) -> None:
-    start()
-    job = client.tokenize_dataset(["hold"], model="m", out=tmp_path)
-    pid = holder(tmp_path)
-    for _ in range(3):
-        assert client.count(["Hello world"], model="m", timeout=120) == [3]
-    eventually(lambda: job.status().documents == 1, "progress")
-    assert (job.status().shards_done, tries(tmp_path)) == (0, [pid])
-
-    job.cancel()
-    with pytest.raises(JobCancelledError):
-        job.result(0)
-    client.tokenize_dataset(["pass"], model="m", out=tmp_path / "next").result(120)
-    assert tries(tmp_path / "next") == [pid]
-
-
-def test_a_long_shard_keeps_its_lease_and_a_frozen_workers_moves(start: Start, client: Client, tmp_path: Path) -> None:
+def test_a_long_task_keeps_its_lease_and_a_frozen_workers_moves(start: Start, client: Client, tmp_path: Path) -> None:
     start("--lease=3", workers=2)
-    job = client.tokenize_dataset(["hold"], model="m", out=tmp_path)
+    job = submit(client, tmp_path, "hold hold")
     frozen = holder(tmp_path)
     time.sleep(4)
-    assert tries(tmp_path) == [frozen]
+    assert tries(tmp_path, "a0") == [frozen]
 
     os.kill(frozen, signal.SIGSTOP)
     assert holder(tmp_path, 2) != frozen
@@ -84,67 +64,45 @@ def test_a_long_shard_keeps_its_lease_and_a_frozen_workers_moves(start: Start, c
     assert (job.status().shards_done, job.status().documents) == (1, 1)
 
 
-def test_a_task_that_keeps_killing_workers_fails_only_its_own_job(start: Start, client: Client, tmp_path: Path) -> None:
-    start("--attempts=2", "--lease=600")
-    with pytest.raises(JobError, match=r"tried 2 times, and the last time its worker was ended by signal 9"):
-        client.tokenize_dataset(["crash"], model="m", out=tmp_path / "crash").result(120)
-    assert len(set(tries(tmp_path / "crash"))) == 2
-
-    bystander = client.tokenize_dataset(["hold"], model="m", out=tmp_path)
-    holder(tmp_path)
-    before, poison, after = client.submit_many(CountSpec(model="m", documents=[text]) for text in ("a", "poison", "b"))
-    with pytest.raises(JobError, match="tried 2 times"):
-        poison.result(120)
-    assert before.result(120) == after.result(120) == [2]
+def test_every_worker_takes_tasks_that_need_no_model(start: Start, client: Client, tmp_path: Path) -> None:
+    start()
+    job = client.submit(scripted.job("m", tmp_path, {"a": 5, "free": 2}, {"free0": "hold", "free1": "hold"}))
+    eventually(lambda: tries(tmp_path, "free0") and tries(tmp_path, "free1"), "both workers")
+    [with_model] = [worker.pid for worker in client.fleet().workers if worker.model]
+    assert {pid for index in range(5) for pid in tries(tmp_path, f"a{index}")} == {with_model}
     release(tmp_path)
-    bystander.result(120)
-
-
-def test_errors_in_a_step_do_not_cost_a_worker(start: Start, client: Client, tmp_path: Path) -> None:
-    daemon = start()
-    with pytest.raises(JobError, match="ZeroDivisionError: a bug"):
-        client.tokenize_dataset(["bug"], model="m", out=tmp_path / "bug").result(120)
-    client.tokenize_dataset(["flaky"], model="m", out=tmp_path).result(120)
-    assert tries(tmp_path) == tries(tmp_path / "bug") * 3
-    assert any("ZeroDivisionError" in entry.get("traceback", "") for entry in daemon.entries())
-
-
-def test_a_worker_that_makes_no_progress_is_replaced(start: Start, client: Client, tmp_path: Path) -> None:
-    daemon = start("--stall=3")
-    client.tokenize_dataset(["hang-once"], model="m", out=tmp_path).result(120)
-    assert len(set(tries(tmp_path))) == 2
-    assert "made no progress for 3 s" in daemon.log()
+    job.result(120)
 
 
 def test_sigterm_lets_the_task_finish_and_takes_no_other(start: Start, client: Client, tmp_path: Path) -> None:
     daemon = start("--grace=600")
-    job = client.tokenize_dataset(["hold", "pass"], model="m", out=tmp_path)
+    job = submit(client, tmp_path, "hold", "work")
     holder(tmp_path)
     daemon.process.terminate()
     # The worker without a model is idle, and the daemon signals all workers together.
     eventually(lambda: len(client.fleet().workers) == 1, "the idle worker's end")
     release(tmp_path)
     assert daemon.process.wait(120) == 0
-    assert (job.status().shards_done, tries(tmp_path, 1), client.fleet().workers) == (1, [], [])
+    assert (job.status().shards_done, tries(tmp_path, "a1"), client.fleet().workers) == (1, [], [])
 
 
-@pytest.mark.parametrize(
-    ("shard", "number", "grace"), [("hold", signal.SIGTERM, 0.1), ("hang-once", signal.SIGINT, 600)]
-)
+@pytest.mark.parametrize(("act", "number", "grace"), [("hold", signal.SIGTERM, 0.1), ("hang", signal.SIGINT, 600)])
 def test_a_task_that_outlasts_the_grace_goes_back_and_is_not_blamed(
-    start: Start, client: Client, redis_server: RedisServer, tmp_path: Path, shard: str, number: int, grace: float
+    start: Start, client: Client, redis_server: RedisServer, tmp_path: Path, act: str, number: int, grace: float
 ) -> None:
-    daemon = start(f"--grace={grace}", "--lease=600", "--attempts=1")
-    job = client.tokenize_dataset([shard], model="m", out=tmp_path)
+    daemon, redis = start(f"--grace={grace}", "--lease=600", "--attempts=1"), redis_server.client()
+    job = submit(client, tmp_path, act)
     holder(tmp_path)
     daemon.process.send_signal(number)
     assert daemon.process.wait(120) == 0
-    assert redis_server.client().lrange("rq:queue:tokenmill.m.steps", 0, -1) == [f"{job.id}-scripted-0".encode()]
+    [task] = redis.lrange("rq:queue:tokenmill.m.steps", 0, -1)
+    assert task.decode().startswith(job.id) and task.endswith(b"_a-0")
+    assert not redis.exists("rq:wip:tokenmill.m.steps", "rq:failed:tokenmill.m.steps", "rq:workers")
 
 
 def test_workers_do_not_outlive_their_daemon(start: Start, client: Client, tmp_path: Path) -> None:
     daemon = start("--lease=2")
-    job = client.tokenize_dataset(["hang-once"], model="m", out=tmp_path)
+    job = submit(client, tmp_path, "hang")
     holder(tmp_path)
     workers = daemon.children()
     daemon.process.kill()
@@ -155,9 +113,9 @@ def test_workers_do_not_outlive_their_daemon(start: Start, client: Client, tmp_p
 
 def test_an_old_worker_hands_back_what_a_new_one_then_runs(start: Start, client: Client, tmp_path: Path) -> None:
     start("--attempts=1", OLD_RELEASE="1")
-    job = client.tokenize_dataset(["new-only"] * 3, model="m", out=tmp_path)
-    eventually(lambda: job.status().waiting == "This worker has another fingerprint.", "the reason")
-    client.tokenize_dataset(["pass"], model="m", out=tmp_path / "other").result(120)
+    job = submit(client, tmp_path, *["new-only " * 1000] * 3)
+    eventually(lambda: job.status().waiting == "This worker writes other bytes.", "the reason")
+    submit(client, tmp_path / "other", "work").result(120)
     start()
     job.result(120)
     assert job.status().documents == 3
@@ -167,10 +125,10 @@ def test_worker_and_client_ride_out_a_redis_that_loses_its_data(
     start: Start, client: Client, redis_server: RedisServer, tmp_path: Path
 ) -> None:
     start()
-    job = client.tokenize_dataset(["hold"], model="m", out=tmp_path)
+    job = submit(client, tmp_path, "hold")
     pid = holder(tmp_path)
     redis_server.kill()
     release(tmp_path)
     redis_server.start()
     job.result(120)
-    assert tries(tmp_path) == [pid, pid]
+    assert tries(tmp_path, "a0") == [pid, pid]

@@ -14,8 +14,7 @@ from tests.support.models import smollm2
 from tests.support.redis import RedisServer
 from tokenmill import Client
 from tokenmill_worker.llama import can_offload
-from tokenmill_worker.run.fleet.roles import assign_roles
-from tokenmill_worker.run.fleet.settings import Placement
+from tokenmill_worker.run.fleet.settings import Placement, assign_roles
 from tools.llama_source import vocabulary
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVML and CPU affinity exist only on Linux")

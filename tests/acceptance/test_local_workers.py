@@ -9,10 +9,10 @@ import textwrap
 import psutil
 import pytest
 
-from tests.support import scripted_job as scripted
+from tests.support import scripted
 from tests.support.fleet import site_environment
 from tests.support.redis import eventually
-from tests.support.scripted_job import has_ended, tries
+from tests.support.scripted import has_ended, tries
 from tokenmill import Client, TokenmillError, gguf, limits, storage
 from tokenmill.errors import JobCancelledError, JobError, LimitError, UsageError
 from tokenmill.jobs import MetadataSpec

@@ -10,17 +10,22 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
-from redis import RedisError
+from redis import Redis, RedisError
 
 from tests.chaos.proxy import Proxy
 from tests.support import bad_disk
 from tests.support.fleet import Daemon, site_environment
 from tests.support.redis import RedisServer, eventually
 from tokenmill import Client
+from tokenmill.errors import QueueError
 
 LEASE = 2.0
 # Far more faults hit one task here than the default allows for.
 _FLAGS = (f"--lease={LEASE}", "--backoff=0.02", "--attempts=30", "--grace=0.1")
+
+
+def _is_busy(redis: Redis, worker: str) -> bool:
+    return redis.hget(f"rq:worker:{worker}", "state") == b"busy"
 
 
 class Victim:
@@ -56,13 +61,12 @@ class Victim:
         self._daemons = [daemon if daemon.process.poll() is None else self._start() for daemon in self._daemons]
 
     def _busy(self) -> tuple[Daemon, psutil.Process]:
-        """A worker that holds a lease on a step just now, and its daemon."""
+        """A worker that runs a task just now, and its daemon."""
 
         def find() -> list[tuple[Daemon, psutil.Process]]:
             self.revive()
-            with suppress(RedisError, psutil.NoSuchProcess), self.redis.client() as redis:
-                leases = b" ".join(redis.zrange("tokenmill:leases:tokenmill.m.steps", 0, -1)).decode()
-                pids = {worker.pid for worker in self._observer.fleet().workers if worker.id in leases}
+            with suppress(QueueError, RedisError, psutil.NoSuchProcess), self.redis.client() as redis:
+                pids = {worker.pid for worker in self._observer.fleet().workers if _is_busy(redis, worker.id)}
                 children = [(daemon, child) for daemon in self._daemons for child in daemon.children()]
                 return [pair for pair in children if pair[1].pid in pids and pair[1].status() != psutil.STATUS_STOPPED]
             return []

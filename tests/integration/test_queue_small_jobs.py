@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.support.redis import RedisServer, eventually
-from tests.support.tasks import INFO, MODEL, Queues, small
+from tests.support.tasks import MODEL, Queues, small
 from tokenmill import jobs, limits
 from tokenmill.dispatch.fleet import FleetDispatcher
 from tokenmill.errors import (
@@ -18,29 +18,34 @@ from tokenmill.errors import (
     QueueError,
     UnknownModelError,
 )
-from tokenmill.queue import overview, producer
+from tokenmill.queue import overview
+from tokenmill.queue import small as small_jobs
+from tokenmill_worker.run.fleet import ledger
+from tokenmill_worker.run.policy import Policy
 
 
 def test_waiting_jobs_are_taken_as_one_batch_in_order(queues: Queues) -> None:
     specs = [small(f'"é\n{number}\\') for number in range(limits.BATCH_JOBS + 5)]
     ids = queues.client.submit_many(specs)
     worker = queues.worker()
-    first, second = worker.take_small(), worker.take_small()
+    first = worker.take()
+    assert worker.take() == first, "a take whose reply was lost is repeated"
+    worker.finish(dict.fromkeys(first, b""))
+    second = worker.take()
     assert (len(first), len(second)) == (limits.BATCH_JOBS, 5)
-    assert [jobs.decode(task.payload()) for task in first + second] == specs
-    assert [task.lease.task for task in first + second] == ids
+    assert list((first | second).items()) == list(zip(ids, map(jobs.encode, specs), strict=True))
 
 
 def test_a_batch_ends_at_its_size_limit(queues: Queues) -> None:
     queues.client.submit_many([small("x" * (limits.BATCH_SIZE // 2))] * 3)
-    assert len(queues.worker().take_small()) == 2
+    assert len(queues.worker().take()) == 2
 
 
 def test_results_and_errors_reach_their_own_jobs(queues: Queues) -> None:
     good, bad = queues.client.submit_many([small(), small()])
     worker = queues.worker()
-    first, second = worker.take_small()
-    worker.complete({first.lease: bytes(range(256)), second.lease: InputError("caf\udce9.txt is broken.")})
+    worker.take()
+    worker.finish({good: bytes(range(256)), bad: InputError("caf\udce9.txt is broken.")})
     assert queues.client.result(good, 0) == bytes(range(256))
     with pytest.raises(InputError, match=r"caf\\udce9.txt is broken"):
         queues.client.result(bad, 0)
@@ -50,7 +55,7 @@ def test_results_and_errors_reach_their_own_jobs(queues: Queues) -> None:
 
 def test_a_result_lasts_a_day_unread_and_ten_minutes_once_read(queues: Queues) -> None:
     job, worker = queues.client.submit(small()), queues.worker()
-    worker.complete({worker.take_small()[0].lease: b"ids"})
+    worker.finish(dict.fromkeys(worker.take(), b"ids"))
     keys = [f"rq:job:{job}", f"rq:results:{job}"]
     assert all(23 * 3600 < queues.redis.ttl(key) <= 24 * 3600 for key in keys)
     queues.client.result(job, 0)
@@ -59,14 +64,14 @@ def test_a_result_lasts_a_day_unread_and_ten_minutes_once_read(queues: Queues) -
 
 @pytest.mark.parametrize("state", ["queued", "running", "done"])
 def test_a_forgotten_job_leaves_nothing(queues: Queues, state: str) -> None:
-    before = set(queues.redis.keys())
-    job, worker = queues.client.submit(small()), queues.worker()
-    tasks = worker.take_small() if state != "queued" else []
+    worker, before = queues.worker(), set(queues.redis.keys())
+    job = queues.client.submit(small())
+    if state != "queued":
+        worker.take()
     if state == "done":
-        worker.complete({tasks[0].lease: b"ids"})
+        worker.finish({job: b"ids"})
     queues.client.forget(job)
-    for task in tasks:
-        worker.complete({task.lease: b"late"})
+    worker.finish({job: b"late"})
     assert set(queues.redis.keys()) == before
     with pytest.raises(JobError, match="knows no job"):
         queues.client.result(job, 0)
@@ -74,39 +79,48 @@ def test_a_forgotten_job_leaves_nothing(queues: Queues, state: str) -> None:
 
 def test_a_cancelled_job_ignores_its_worker_and_can_be_retried(queues: Queues) -> None:
     job, worker = queues.client.submit(small()), queues.worker()
-    [task] = worker.take_small()
+    worker.take()
     queues.client.cancel(job)
-    worker.complete({task.lease: b"late"})
+    worker.finish({job: b"late"})
     with pytest.raises(JobCancelledError):
         queues.client.result(job, 0)
     queues.client.retry(job)
-    [again] = worker.take_small()
-    worker.complete({again.lease: again.payload()})
+    worker.finish(worker.take())
     assert jobs.decode(queues.client.result(job, 0)) == small()
-    with pytest.raises(JobError, match="nothing to retry"):
+    with pytest.raises(JobError, match="Only a failed"):
         queues.client.retry(job)
 
 
 def test_the_jobs_of_a_batch_that_killed_a_worker_go_one_by_one(queues: Queues) -> None:
-    ids, worker = queues.client.submit_many([small()] * 3), queues.worker()
-    worker.blame([task.lease for task in worker.take_small()], "its worker died")
+    ids = queues.client.submit_many([small()] * 3)
+    queues.worker().take()
+    queues.reconciler().release(MODEL, "w", "died")
     later = queues.client.submit_many([small()] * 2)
-    batches = [[task.lease.task for task in worker.take_small()] for _ in range(4)]
-    assert batches == [*([job] for job in ids), later]
+    assert [list(queues.worker(name).take()) for name in "abcd"] == [*([job] for job in ids), later]
+
+
+def test_a_worker_whose_lease_has_lapsed_takes_nothing(queues: Queues) -> None:
+    queues.client.submit(small())
+    assert queues.worker(lease=0).take() == {}
 
 
 def test_a_passing_error_waits_twice_as_long_each_time(queues: Queues) -> None:
-    job, worker = queues.client.submit(small()), queues.worker(attempts=4)
+    job, worker, reconciler = queues.client.submit(small()), queues.worker(), queues.reconciler()
     scheduled, delays = f"rq:scheduled:tokenmill.{MODEL}.small", []
-    for _ in range(3):
-        worker.retry_later([worker.take_small()[0].lease], PassingError("S3 is down."), backoff=20)
+
+    def stumble() -> bool:
+        worker.take()
+        policy = Policy(attempts=4, backoff=20)
+        return ledger.try_again(queues.connection, policy, *worker.held(), PassingError("S3 is down."))
+
+    while stumble():
         delays.append(queues.redis.zscore(scheduled, job) - queues.redis.time()[0])
-        worker.reconcile()
-        assert (worker.take_small(), queues.backlog()) == ([], 1)
+        reconciler.reconcile()
+        assert (worker.take(), queues.backlog()) == ({}, 1)
+        assert queues.client.status(job).waiting == "trying again after: S3 is down."
         queues.redis.zadd(scheduled, {job: 1})
-        worker.reconcile()
+        reconciler.reconcile()
     assert delays == pytest.approx([20, 40, 60], abs=9)
-    worker.retry_later([worker.take_small()[0].lease], PassingError("S3 is down."), backoff=20)
     with pytest.raises(PassingError, match=r"S3 is down. Gave up after 4 attempts"):
         queues.client.result(job, 0)
 
@@ -132,13 +146,12 @@ def test_a_job_says_that_it_waits_until_a_worker_is_alive(queues: Queues) -> Non
     job = queues.client.submit(small())
     with pytest.raises(JobTimeoutError, match='waiting for a worker that serves "m"'):
         queues.client.result(job, 0.01)
-    queues.worker().heartbeat({}, INFO, done=0, failed=0)
+    queues.worker()
     assert queues.client.status(job).waiting is None
-    assert queues.client.fleet().workers == [INFO]
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "limit"), [(limits, "MAX_QUEUED_JOBS", 2), (producer, "MAX_QUEUED_SIZE", 25_000)]
+    ("module", "name", "limit"), [(limits, "MAX_QUEUED_JOBS", 2), (small_jobs, "MAX_QUEUED_SIZE", 25_000)]
 )
 def test_a_full_queue_points_to_datasets_until_it_drains(
     queues: Queues, monkeypatch: pytest.MonkeyPatch, module: object, name: str, limit: int
@@ -148,21 +161,16 @@ def test_a_full_queue_points_to_datasets_until_it_drains(
     queues.client.submit_many([spec, spec])
     with pytest.raises(LimitError, match="dataset job"):
         queues.client.submit(spec)
-    worker.complete({worker.take_small()[0].lease: b""})
+    worker.finish(dict.fromkeys(worker.take(), b""))
     queues.client.submit(spec)
 
 
 def test_a_redis_out_of_memory_refuses_jobs_but_lets_workers_drain_it(queues: Queues) -> None:
     job, worker = queues.client.submit(small()), queues.worker()
-    worker.reconcile()
     queues.redis.config_set("maxmemory", 1)
     with pytest.raises(QueueError, match="out of memory"):
         queues.client.submit(small())
-    [task] = worker.take_small()
-    assert worker.heartbeat({task.lease: None}, INFO, done=0, failed=0) == set()
-    overview.declare(queues.connection, [MODEL])
-    worker.reconcile()
-    worker.complete({task.lease: b"ids"})
+    worker.finish(dict.fromkeys(worker.take(), b"ids"))
     assert queues.client.result(job, 0) == b"ids"
 
 
@@ -172,8 +180,8 @@ def test_a_waiting_client_sends_its_job_again_when_redis_lost_it(queues: Queues,
     waiter.start()
     redis_server.kill()
     redis_server.start()
-    [task] = eventually(worker.take_small)
-    worker.complete({task.lease: b"ids"})
+    eventually(lambda: queues.worker().take())
+    worker.finish({job: b"ids"})
     waiter.join()
     assert results == [b"ids"]
 

@@ -7,14 +7,17 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.support.fleet import Daemon
 from tests.support.programs import free_port, program
 from tests.support.redis import RedisServer, eventually
-from tests.support.tasks import INFO, MODEL, small
+from tests.support.tasks import MODEL, small
+from tokenmill import Client
 from tokenmill.dispatch.fleet import FleetDispatcher
 from tokenmill.errors import QueueError, UsageError
 from tokenmill.queue import overview
 from tokenmill.queue.connection import Connection
-from tokenmill.queue.consumer import Consumer
+from tokenmill.queue.small import SmallQueue
+from tools.llama_source import vocabulary
 
 SECRET = "s3cret/@#?%word"
 # The user that docs/operations.md gives.
@@ -24,15 +27,11 @@ ACL = "~rq:* ~tokenmill:* +@all -@dangerous"
 def round_trip(url: str) -> bytes:
     with closing(Connection(url)) as connection, closing(FleetDispatcher(url)) as client:
         overview.declare(connection, [MODEL])
-        job, worker = client.submit(small()), Consumer(connection, MODEL, lease=60, attempts=1, worker="w")
-        worker.await_work(60)
-        assert worker.await_small(60)
-        [task] = worker.take_small()
-        worker.heartbeat({task.lease: None}, INFO, done=0, failed=0)
-        worker.reconcile()
+        job, worker = client.submit(small()), SmallQueue(connection, MODEL, "w")
+        connection.run("heartbeat", model=MODEL, worker="w", lease=60, fingerprint="")
+        assert worker.wait(60)
         assert client.wait([job], 0.01) == set()
-        worker.complete({task.lease: b"ids"})
-        assert client.fleet().workers == [INFO]
+        worker.finish(dict.fromkeys(worker.take(), b"ids"))
         return client.result(job, 0)
 
 
@@ -66,7 +65,15 @@ def test_a_password_comes_from_the_url_or_the_environment(tmp_path: Path, monkey
 def test_the_documented_acl_user_can_do_everything(tmp_path: Path) -> None:
     assert ACL in (Path(__file__).parents[2] / "docs/operations.md").read_text()
     with RedisServer(tmp_path, config=f"user default off\nuser mill on >pw {ACL}") as server:
-        assert round_trip(f"redis://mill:pw@127.0.0.1:{server.port}") == b"ids"
+        url = f"redis://mill:pw@127.0.0.1:{server.port}"
+        (tmp_path / "a.jsonl").write_text('{"text": "Hello"}\n')
+        with Daemon(url, {MODEL: vocabulary("llama-spm")}, root=tmp_path) as daemon, Client(url) as client:
+            assert client.count(["Hello"], model=MODEL, timeout=120) == [2]
+            assert client.tokenize_dataset([tmp_path / "a.jsonl"], model=MODEL, count=True).result(120)["tokens"] == 2
+            assert len(client.fleet().workers) == 2
+            daemon.process.terminate()
+            assert daemon.process.wait(120) == 0
+        assert {entry["level"] for entry in daemon.entries()} == {"info"}
 
 
 def test_tls_checks_the_certificate(tmp_path: Path, certificate: Path) -> None:

@@ -23,17 +23,17 @@ class Dispatcher(Protocol):
     def result(self, job_id: str, timeout: float | None) -> bytes:
         """Wait for the job's result, or raise its error. A timeout, which may be 0, raises `JobTimeoutError`.
 
-        The result of a staged job is the JSON of what its `finish` returned.
+        The result of a long job is the JSON of what its step's last `advance` returned.
         """
 
     def forget(self, job_id: str) -> None:
-        """Remove every trace of a small job, in whatever state."""
+        """Remove every trace of a small job, in whatever state. A long job stays as it is."""
 
     def cancel(self, job_id: str) -> None:
         """Stop a job. One that has ended stays as it is."""
 
     def retry(self, job_id: str) -> None:
-        """Run a failed or cancelled job again, under the same id."""
+        """Run a failed or cancelled job again, under the same id. Any other raises `JobError`."""
 
     def fleet(self) -> FleetStatus: ...
 

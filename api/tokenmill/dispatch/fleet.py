@@ -11,7 +11,7 @@ from tokenmill import limits
 from tokenmill.errors import JobTimeoutError, TokenmillError
 from tokenmill.jobs import Spec
 from tokenmill.queue import overview, producer
-from tokenmill.queue.connection import Connection, UnreachableError
+from tokenmill.queue.connection import Connection, NoReplicasError, UnreachableError
 from tokenmill.queue.producer import Submission
 from tokenmill.queue.unread import UnreadJobs
 from tokenmill.status import FleetStatus, JobStatus
@@ -138,7 +138,7 @@ class FleetDispatcher:
         """Pause, or raise. A Redis that has never answered is more likely a wrong URL than a restart."""
         began = self._down_since is None
         since = self._down_since = self._down_since or time.monotonic()
-        if not self._reached or time.monotonic() - since >= self._patience:
+        if not (self._reached or isinstance(error, NoReplicasError)) or time.monotonic() - since >= self._patience:
             raise error
         if began:
             log.warning("Redis at %s does not answer. Waiting up to %g s.", self._connection.address, self._patience)

@@ -1,4 +1,4 @@
-"""From a Redis URL to a client. Nothing here repeats a URL in a message, since it may hold a password."""
+"""From a Redis URL to a pool of connections. Nothing here repeats a URL in a message, since it may hold a password."""
 
 import os
 from typing import Any
@@ -8,6 +8,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
+from redis.sentinel import SentinelConnectionPool
 
 from tokenmill.errors import UsageError
 
@@ -18,23 +19,23 @@ SENTINEL_PORT = 26379
 _SENTINEL = "+sentinel"
 
 
-def open_client(url: str) -> tuple[redis.Redis, str]:
-    """A client that connects on first use, and the server's address as messages may show it."""
+def open_pool(url: str) -> tuple[redis.ConnectionPool, str]:
+    """A pool that connects on first use, and the server's address as messages may show it."""
     try:
         parts = urlsplit(url)
         # An unescaped / ? or # in a password pushes the rest of it past the host.
         if "@" in parts.path + parts.query + parts.fragment:
             raise ValueError
         hosts = parts.netloc.rpartition("@")[2]
-        client = _through_sentinels(parts, hosts) if parts.scheme.endswith(_SENTINEL) else _direct(url)
-        client.connection_pool.connection_class(**client.get_connection_kwargs())  # refuses unknown options
+        pool = _through_sentinels(parts, hosts) if parts.scheme.endswith(_SENTINEL) else _direct(url)
+        pool.connection_class(**pool.connection_kwargs)  # refuses unknown options
     except (ValueError, TypeError, redis.RedisError):
         raise UsageError(
             "The Redis URL cannot be read. Write it as redis://HOST:6379/0, rediss://... for TLS, or "
             "redis+sentinel://HOST:26379,HOST:26379/SERVICE, and percent-encode a password or put it in "
             "TOKENMILL_REDIS_PASSWORD."
         ) from None
-    return client, f"{parts.scheme}://{hosts}{parts.path}"
+    return pool, f"{parts.scheme}://{hosts}{parts.path}"
 
 
 def _options(url: str) -> dict[str, Any]:
@@ -49,12 +50,12 @@ def _options(url: str) -> dict[str, Any]:
     }
 
 
-def _direct(url: str) -> redis.Redis:
+def _direct(url: str) -> redis.ConnectionPool:
     # Each waiting thread needs a connection of its own, so the pool has no practical bound.
-    return redis.Redis.from_pool(redis.ConnectionPool(**{"max_connections": 2**31, **_options(url)}))
+    return redis.ConnectionPool(**{"max_connections": 2**31, **_options(url)})
 
 
-def _through_sentinels(parts: SplitResult, hosts: str) -> redis.Redis:
+def _through_sentinels(parts: SplitResult, hosts: str) -> redis.ConnectionPool:
     service, _, database = parts.path.strip("/").partition("/")
     if not service:
         raise ValueError
@@ -72,5 +73,4 @@ def _through_sentinels(parts: SplitResult, hosts: str) -> redis.Redis:
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
     sentinels = [(address.hostname or "", address.port or SENTINEL_PORT) for address in addresses]
     sentinel = redis.Sentinel(sentinels, sentinel_kwargs=for_sentinels)
-    client: redis.Redis = sentinel.master_for(service, max_connections=2**31, **options)
-    return client
+    return SentinelConnectionPool(service, sentinel, max_connections=2**31, **options)  # type: ignore[no-untyped-call]

@@ -4,18 +4,23 @@ import hashlib
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import msgspec
-import orjson
 
-from tokenmill import jobs, limits, storage
+from tokenmill import jobs, limits
 from tokenmill.errors import JobCancelledError, JobError, LimitError, TokenmillError, UnknownModelError, revive
-from tokenmill.queue import overview, records
+from tokenmill.queue import overview, records, small
 from tokenmill.queue.connection import Connection
+from tokenmill.queue.long import LongJob
+from tokenmill.queue.small import SmallQueue
+from tokenmill.status import JobStatus
 
-MAX_QUEUED_SIZE = 1_000_000_000
-MAX_STAGED_JOBS = 1_000
+MAX_LONG_JOBS = 1_000
+
+_PENDING = (b"queued", b"started", b"scheduled")
+# What a long job's record keeps through a retry.
+_SUBMITTED = ("spec", "kind", "out", "overwrite", "submission")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,21 +31,21 @@ class Submission:
     kind: str
     model: str
     payload: bytes
-    # Tells a staged job's new run from a request that is repeated after a lost reply. None for a small job.
+    # Tells a long job's new run from a request that is repeated after a lost reply. None for a small job.
     token: str | None = None
-    max_rejects: int | None = None
     out: str | None = None
+    overwrite: bool = False
 
     @classmethod
     def of(cls, spec: jobs.Spec) -> Self:
         model, payload = spec.model or records.NO_MODEL, jobs.encode(spec)
         if isinstance(spec, jobs.SmallSpec):
             return cls(secrets.token_hex(12), spec.kind, model, payload)
-        max_rejects, out = getattr(spec, "max_rejects", None), spec.out and storage.redact(spec.out)
-        return cls(_staged_id(spec), spec.kind, model, payload, secrets.token_hex(8), max_rejects, out)
+        shown = JobStatus.queued(_long_id(spec), spec)
+        return cls(shown.id, spec.kind, model, payload, secrets.token_hex(8), shown.out, shown.overwrite)
 
 
-def _staged_id(spec: jobs.LongSpec) -> str:
+def _long_id(spec: jobs.LongSpec) -> str:
     """The same command gives the same id, so that running it again attaches to the job."""
     options = msgspec.to_builtins(spec)
     options.pop("run", None)
@@ -50,36 +55,16 @@ def _staged_id(spec: jobs.LongSpec) -> str:
 
 
 def submit(connection: Connection, batch: Sequence[Submission], *, accepted_before: bool) -> None:
-    """Queue small jobs of one kind and model, or one staged job."""
+    """Queue small jobs of one kind and model, or one long job."""
     first = batch[0]
     if first.token is None:
-        refusal = connection.run(
-            "submit_small",
-            [records.write_call(job.payload) for job in batch],
-            ids=[job.id for job in batch],
-            model=first.model,
-            kind=first.kind,
-            fields=records.small_fields(first.model, first.kind),
-            accepted_before=accepted_before,
-            max_jobs=limits.MAX_QUEUED_JOBS,
-            max_bytes=MAX_QUEUED_SIZE,
-        )
-        full = f"{limits.MAX_QUEUED_JOBS:,} small jobs or {MAX_QUEUED_SIZE:,} bytes. {limits.USE_A_DATASET}"
+        payloads = {job.id: job.payload for job in batch}
+        refusal = SmallQueue(connection, first.model).submit(first.kind, payloads, accepted_before=accepted_before)
+        full = f"{limits.MAX_QUEUED_JOBS:,} small jobs or {small.MAX_QUEUED_SIZE:,} bytes. {limits.USE_A_DATASET}"
     else:
-        refusal = connection.run(
-            "submit_staged",
-            [first.payload],
-            id=first.id,
-            model=first.model,
-            kind=first.kind,
-            fields=orjson.dumps(records.step_fields(first.model, first.id)).decode(),
-            accepted_before=accepted_before,
-            revision=first.token,
-            out=first.out,
-            max_rejects=None if first.max_rejects is None else str(first.max_rejects),
-            max_jobs=MAX_STAGED_JOBS,
-        )
-        full = f"{MAX_STAGED_JOBS:,} unfinished long jobs. Wait for some, or give one dataset job many inputs."
+        refusal = connection.run("admit", model=first.model, accepted_before=accepted_before)
+        refusal = refusal or _submit_long(connection, first)
+        full = f"{MAX_LONG_JOBS:,} unfinished long jobs. Wait for some, or give one dataset job many inputs."
     if refusal == b"full":
         raise LimitError(f'The queue of "{first.model}" would pass its limit of {full}')
     if refusal == b"unknown":
@@ -90,46 +75,76 @@ def submit(connection: Connection, batch: Sequence[Submission], *, accepted_befo
         )
 
 
+def _submit_long(connection: Connection, new: Submission) -> bytes | None:
+    job = LongJob(connection, new.id)
+    status, turn, submission = job.read("status", "turn", "submission")
+    if turn or submission.decode() == new.token:
+        return None
+    if connection.reading().hlen(records.key("active", new.model)).execute()[0] >= MAX_LONG_JOBS:
+        return b"full"
+    values = (new.payload, new.kind, new.out or "", "1" * new.overwrite, new.token)
+    job.during("status", status.decode()).begin(new.model, dict(zip(_SUBMITTED, values, strict=True)))
+    return None
+
+
 def find_ended(connection: Connection, job_ids: Collection[str]) -> tuple[set[str], set[str]]:
     """The jobs that have ended, and those that Redis does not know."""
-    ended, unknown = connection.run("ended", ids=list(job_ids))
-    return {job_id.decode() for job_id in ended}, {job_id.decode() for job_id in unknown}
+    ids = list(filter(records.is_job_id, job_ids))
+    known = {job_id: state for job_id, state in zip(ids, connection.run("states", ids=ids), strict=True) if state}
+    return {job_id for job_id, state in known.items() if state not in _PENDING}, set(job_ids) - known.keys()
 
 
 def await_any(connection: Connection, job_ids: Collection[str], timeout: float) -> None:
-    streams = {records.KEYS["results"] + job_id: 0 for job_id in job_ids}
-    with connection.client() as client:
-        client.xread(streams, block=max(1, round(timeout * 1000)))
+    streams: Any = {records.KEYS["results"] + job_id: 0 for job_id in job_ids}
+    connection.xread(streams, block=max(1, round(timeout * 1000)))
 
 
 def collect(connection: Connection, job_id: str) -> bytes | TokenmillError | None:
     """A job's result or error, or None if it has neither."""
-    reply: list[bytes | None] | None = connection.run("collect", id=job_id)
-    if reply is None:
+    if not records.is_job_id(job_id):
         return None
-    status, result, kind, message = (field or b"" for field in reply)
+    status, result, kind, message, _ = (field or b"" for field in connection.run("collect", id=job_id))
+    if not status or status in _PENDING:
+        return None
     if status == b"finished":
         return result
     if status == b"canceled":
         return _cancelled(job_id)
-    return revive(kind.decode(), message.decode() or f"Job {job_id} failed.")
+    return revive(kind.decode(), message.decode(errors="replace") or f"Job {job_id} failed.")
 
 
 def cancel(connection: Connection, job_id: str) -> None:
-    if connection.run("cancel", id=job_id, outcome=records.failure(_cancelled(job_id))):
-        raise unknown_job(connection, job_id)
+    # A long job may start another turn at any moment, and the change is then not made.
+    while not (status := _find(connection, job_id)).ended:
+        job = LongJob(connection, job_id)
+        state, turn = job.read("status", "turn")
+        if state in _PENDING:
+            job.during("turn", turn.decode()).finish(_cancelled(job_id))
+        elif not state:
+            SmallQueue(connection, status.model or records.NO_MODEL).finish({job_id: _cancelled(job_id)})
 
 
 def retry(connection: Connection, job_id: str) -> None:
-    refusal = connection.run("retry", id=job_id, revision=secrets.token_hex(8))
-    if refusal == b"unknown":
-        raise unknown_job(connection, job_id)
-    if refusal:
-        raise JobError(f"Job {job_id} is done, so there is nothing to retry.")
+    status, job = _find(connection, job_id), LongJob(connection, job_id)
+    status.check_retry()
+    model, (ended, *values) = status.model or records.NO_MODEL, job.read("ended_at", *_SUBMITTED)
+    if ended:
+        job.during("ended_at", ended.decode()).begin(model, dict(zip(_SUBMITTED, values, strict=True)))
+    else:
+        SmallQueue(connection, model).retry(job_id)
 
 
 def forget(connection: Connection, job_id: str) -> None:
-    connection.run("forget", id=job_id)
+    """A long job is shared by all who ran the same command, so it stays."""
+    origin: Any = records.is_job_id(job_id) and connection.hget(records.KEYS["job"] + job_id, "origin")
+    if origin and origin.endswith(b".small"):
+        SmallQueue(connection, records.model_of(origin.decode())).forget(job_id)
+
+
+def _find(connection: Connection, job_id: str) -> JobStatus:
+    if (status := overview.job_status(connection, job_id)) is None:
+        raise unknown_job(connection, job_id)
+    return status
 
 
 def unknown_job(connection: Connection, job_id: str) -> JobError:

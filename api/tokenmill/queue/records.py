@@ -1,29 +1,25 @@
-"""Everything that depends on RQ: its keys, and its records of jobs, results and workers.
+"""The names of what lies in Redis, and RQ's records of jobs and results.
 
-Tasks are ordinary RQ jobs with a JSON serializer, but RQ never runs one. A worker reads a job's call as data, so the
-function, callbacks and webhooks that a job names are never imported or reached.
+A worker reads a job's call as data, so the function, callbacks and webhooks that a job names are never imported or
+reached.
 """
 
 import re
-import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal
 
-import msgspec
 import orjson
 from redis import Redis
-from rq import Queue, Worker, registry, worker_registration
+from rq import Queue, Worker, registry, suspension, worker_registration
 from rq.job import Job, JobStatus
 from rq.results import Result
 from rq.serializers import JSONSerializer
 from rq.utils import now, utcformat, utcparse
-from rq.version import VERSION
 
-from tokenmill.errors import JobCancelledError, JobError, TokenmillError, UsageError
-from tokenmill.status import WorkerInfo
+from tokenmill.errors import JobCancelledError, JobError, TokenmillError, UsageError, flatten
 
 Lane = Literal["small", "steps"]
 LANES: tuple[Lane, ...] = ("small", "steps")
@@ -34,7 +30,14 @@ SMALL_FUNCTION = "tokenmill.small_job"
 STEP_FUNCTION = "tokenmill.step"
 KEEP = 24 * 60 * 60
 KEEP_READ = 10 * 60
+# A long job keeps this many tasks queued, and one more for every eight that run, so that jobs take turns.
 WINDOW = 4
+# The worker of a task that waits.
+NOBODY = "-"
+# The long jobs that have ended.
+ENDED = "tokenmill:ended"
+# RQ would ask with INFO, which the documented ACL user may not send.
+OLDEST_REDIS = (6, 2, 0)
 
 KEYS = {
     "job": Job.key_for(""),
@@ -49,26 +52,37 @@ KEYS = {
     "worker": Worker.redis_worker_namespace_prefix,
     "workers": worker_registration.REDIS_WORKER_KEYS,
     "workers_of": worker_registration.WORKERS_BY_QUEUE_KEY % "",
+    "suspended": suspension.WORKERS_SUSPENDED,
 }
 
-# RQ's classes insist on a connection even to format a record. This one is never used.
-_UNCONNECTED = Redis(unix_socket_path="/dev/null")
+
+class TaskJob(Job):
+    """A task as its worker reads it. Whatever else its record names is left out."""
+
+    run: Callable[[], None]
+
+    def restore(self, raw_data: Any) -> None:
+        times = (b"created_at", b"enqueued_at", b"result_ttl")
+        kept = {name: raw_data[name] for name in (b"origin", b"description", b"status", *times) if name in raw_data}
+        # A task's call is short, and a long one might unpack to any size.
+        super().restore(kept | {b"data": raw_data.get(b"data", b"")[:1000], b"timeout": b"-1", b"failure_ttl": KEEP})
+
+    def _execute(self) -> None:
+        if self.func_name != STEP_FUNCTION:
+            raise foreign_task()
+        self.run()
+
+
+class TaskQueue(Queue):
+    def get_redis_server_version(self) -> tuple[int, int, int]:
+        return OLDEST_REDIS
 
 
 @cache
 def script() -> str:
-    constants = {
-        "RQ": KEYS,
-        "KEEP": KEEP,
-        "KEEP_READ": KEEP_READ,
-        "WINDOW": WINDOW,
-        "NO_MODEL": NO_MODEL,
-        "EMPTY_CALL": orjson.dumps([SMALL_FUNCTION, None, [], {}]).decode(),
-    }
-    header = [f"local {name} = {_lua(value)}" for name, value in constants.items()]
-    folder = files(__package__) / "lua"
-    parts = [(folder / f"{name}.lua").read_text() for name in ("tasks", "staged", "producer", "consumer")]
-    return "\n".join(header + parts)
+    constants = {name: globals()[name] for name in ("KEEP", "KEEP_READ", "WINDOW", "NOBODY", "NO_MODEL")}
+    header = [f"local {name} = {_lua(value)}" for name, value in {"RQ": KEYS, **constants}.items()]
+    return "\n".join([*header, (files(__package__) / "script.lua").read_text()])
 
 
 def _lua(value: object) -> str:
@@ -85,8 +99,25 @@ def check_model_name(name: str) -> str:
     return name
 
 
+def is_job_id(text: str) -> bool:
+    """Any other text might spell the key of something else."""
+    return re.fullmatch(r"[A-Za-z0-9_-]+", text) is not None
+
+
+def key(kind: str, name: str) -> str:
+    return f"tokenmill:{kind}:{name}"
+
+
 def queue_name(model: str, lane: Lane) -> str:
     return f"tokenmill.{model}.{lane}"
+
+
+def model_of(queue: str) -> str:
+    return queue.removeprefix("tokenmill.").rpartition(".")[0]
+
+
+def queue(connection: Redis, model: str, lane: Lane) -> Any:
+    return TaskQueue(queue_name(model, lane), connection, serializer=JSONSerializer)
 
 
 def stamp() -> str:
@@ -97,31 +128,17 @@ def read_stamp(text: str | None) -> float | None:
     return utcparse(text).timestamp() if text else None
 
 
-def _flatten(fields: Mapping[str, object]) -> list[str]:
+def _words(fields: Mapping[str, object]) -> list[str]:
     return [str(item) for pair in fields.items() for item in pair]
 
 
-def _job_fields(function: str, queue: str, description: str) -> dict[str, Any]:
-    job = Job.create(
-        function,
-        connection=_UNCONNECTED,
-        serializer=JSONSerializer,
-        origin=queue,
-        description=description,
-        timeout=-1,
-        result_ttl=KEEP,
-        failure_ttl=KEEP,
+def small_fields(connection: Redis, model: str, kind: str) -> list[str]:
+    """RQ's record of a small job, but for its call."""
+    times = {"timeout": -1, "result_ttl": KEEP, "failure_ttl": KEEP}
+    record = queue(connection, model, "small").create_job(SMALL_FUNCTION, description=kind, **times).to_dict()
+    return _words(
+        {name: value for name, value in record.items() if value and name not in ("data", "status")} | {"kind": kind}
     )
-    return {name: value for name, value in job.to_dict().items() if value and name not in ("data", "status")}
-
-
-def small_fields(model: str, kind: str) -> list[str]:
-    return _flatten(_job_fields(SMALL_FUNCTION, queue_name(model, "small"), kind))
-
-
-def step_fields(model: str, job: str) -> list[str]:
-    call = orjson.dumps([STEP_FUNCTION, None, [job], {}]).decode()
-    return _flatten({**_job_fields(STEP_FUNCTION, queue_name(model, "steps"), job), "data": call})
 
 
 def write_call(payload: bytes) -> bytes:
@@ -129,7 +146,7 @@ def write_call(payload: bytes) -> bytes:
     return orjson.dumps([SMALL_FUNCTION, None, [payload.decode()], {}])
 
 
-def read_call(data: bytes, limit: int) -> bytes:
+def read_call(data: bytes, limit: int) -> bytes | JobError:
     """The payload of a small job, whether we or RQ queued it. It unpacks no more than `limit` bytes."""
     try:
         call = orjson.loads(data if data.startswith(b"[") else zlib.decompressobj().decompress(data, limit))
@@ -138,48 +155,22 @@ def read_call(data: bytes, limit: int) -> bytes:
     match call:
         case [function, None, [str(payload)], _] if function == SMALL_FUNCTION:
             return payload.encode()
-    raise foreign_task()
+    return foreign_task()
 
 
 def foreign_task() -> JobError:
     return JobError("This is not a task of a tokenmill job, so it was not run. Use tokenmill's client to queue work.")
 
 
-def success(worker: str) -> dict[str, Any]:
-    result = Result("", Result.Type.SUCCESSFUL, _UNCONNECTED, worker_name=worker, serializer=JSONSerializer)
-    return {"status": JobStatus.FINISHED, "entry": _flatten(result.serialize())}
-
-
-def describe(error: TokenmillError) -> str:
-    """A file name that is not UTF-8 reaches a message as lone surrogates, which JSON cannot carry."""
-    return str(error).encode(errors="backslashreplace").decode()
-
-
-def failure(error: TokenmillError, remark: str = "") -> dict[str, Any]:
-    message = describe(error) + remark
-    result = Result("", Result.Type.FAILED, _UNCONNECTED, exc_string=message, serializer=JSONSerializer)
-    kind = next(kind for kind in type(error).__mro__ if kind.__module__ == TokenmillError.__module__)
-    return {
-        "status": JobStatus.CANCELED if isinstance(error, JobCancelledError) else JobStatus.FAILED,
-        "message": message,
-        "error": kind.__name__,
-        "entry": _flatten(result.serialize()),
-    }
-
-
-def worker_fields(model: str, info: WorkerInfo, *, done: int, failed: int) -> list[str]:
-    return _flatten(
-        {
-            "hostname": info.host,
-            "ip_address": "unknown",
-            "pid": info.pid,
-            "queues": ",".join(queue_name(model, lane) for lane in LANES),
-            "state": "busy" if info.task else "idle",
-            "last_heartbeat": stamp(),
-            "successful_job_count": done,
-            "failed_job_count": failed,
-            "version": VERSION,
-            "python_version": sys.version,
-            "tokenmill": msgspec.json.encode(info).decode(),
-        }
-    )
+def outcome(error: TokenmillError | None, worker: str = "") -> dict[str, Any]:
+    """How a job ends: its status, the fields of its record, and the entry in RQ's stream of its results."""
+    status, kind, (name, message) = JobStatus.FINISHED, Result.Type.SUCCESSFUL, flatten(error) if error else ("", "")
+    if error:
+        status, kind = (
+            JobStatus.CANCELED if isinstance(error, JobCancelledError) else JobStatus.FAILED,
+            Result.Type.FAILED,
+        )
+    # Formatting a result needs no connection.
+    result = Result("", kind, None, exc_string=message or None, worker_name=worker, serializer=JSONSerializer)  # type: ignore[arg-type]
+    fields = ["status", status.value, "error", name, "exc_info", message]
+    return {"status": status.value, "fields": fields, "entry": _words(result.serialize())}

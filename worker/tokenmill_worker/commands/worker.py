@@ -6,14 +6,16 @@ import os
 
 from tokenmill.cli import options
 from tokenmill.errors import TokenmillError, UsageError
+from tokenmill_worker.run.policy import Policy
 
+POLICY = Policy()
 # Flag, default, help.
 _TIMES = [
     ("--grace", 20, "how long tasks may go on after SIGTERM before they are handed back"),
     ("--lease", 15, "how long after its worker's last sign of life a task moves to another"),
     ("--reconcile", 2, "the pause between two checks of the queues"),
-    ("--stall", 600, "how long a worker may make no progress before it is replaced"),
-    ("--backoff", 2, "the first wait after a passing error; it doubles with each attempt"),
+    ("--stall", POLICY.stall, "how long a worker may make no progress before it is replaced"),
+    ("--backoff", POLICY.backoff, "the first wait after a passing error; it doubles with each attempt"),
 ]
 
 
@@ -55,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--attempts",
         metavar="N",
         type=options.positive,
-        default=6,
+        default=POLICY.attempts,
         help="how often a task is tried before its job fails (default: %(default)s)",
     )
     for flag, default, meaning in _TIMES:
@@ -84,23 +86,24 @@ def run(args: argparse.Namespace) -> int:
 def _run_daemon(args: argparse.Namespace) -> None:
     import logging
 
-    import anyio
     from msgspec.structs import replace
 
     from tokenmill import storage
     from tokenmill_worker.cpus import usable_cores
     from tokenmill_worker.run.fleet import monitor, pinning
+    from tokenmill_worker.run.fleet.daemon import Daemon
     from tokenmill_worker.run.fleet.reconciler import Reconciler
-    from tokenmill_worker.run.fleet.roles import assign_roles
-    from tokenmill_worker.run.fleet.settings import Settings
-    from tokenmill_worker.run.fleet.supervisor import Daemon
+    from tokenmill_worker.run.fleet.settings import Settings, assign_roles
 
     for name in ("lease", "reconcile", "stall"):
         if not getattr(args, name):
             raise UsageError(f"--{name} must be more than 0 seconds.")
     models = _read_models(args.model)
-    flags = {name: getattr(args, name) for name in Settings.__struct_fields__ if name != "roots"}
-    settings = Settings(roots=read_roots(args.root), **flags)
+    # A worker is not replaced sooner than its tasks would move.
+    silence = max(POLICY.silence, args.lease)
+    policy = Policy(attempts=args.attempts, backoff=args.backoff, stall=args.stall, silence=silence)
+    flags = {name: getattr(args, name) for name in ("redis", "lease", "reconcile", "grace", "log_format")}
+    settings = Settings(roots=read_roots(args.root), policy=policy, **flags)
     gpus = pinning.place(args.gpus) if args.gpus is not None else []
     roles = assign_roles(models, gpus, workers=args.workers, gpu_layers=args.gpu_layers, cores=usable_cores())
     overrides = _read_overrides(args.overrides, list(models))
@@ -114,7 +117,7 @@ def _run_daemon(args: argparse.Namespace) -> None:
     reconciler = Reconciler(settings, list(dict.fromkeys(role.model for role in roles)))
     roots = ", ".join(map(storage.redact, settings.roots))
     log.info("Starting %d workers for %s. Jobs may read and write under %s.", len(roles), ", ".join(models), roots)
-    anyio.run(Daemon(settings, roles, reconciler, health).run)
+    Daemon(settings, roles, reconciler, health).run()
 
 
 def _read_models(pairs: list[str]) -> dict[str, str]:

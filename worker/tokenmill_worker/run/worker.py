@@ -5,18 +5,17 @@ next `tick`, so a small job waits for one batch and not for a whole shard.
 """
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from tokenmill import jobs, storage
 from tokenmill.errors import JobCancelledError, TokenmillError, UsageError
 from tokenmill_worker.run.channel import BEAT, Channel, Heartbeat
-from tokenmill_worker.run.phases import Outcome, Task
+from tokenmill_worker.run.phases import ADVANCE, Outcome, Task
 from tokenmill_worker.steps import Context, Counts, as_job_error
 
 if TYPE_CHECKING:
@@ -31,10 +30,10 @@ class _Stopped(BaseException):
 class Worker:
     """Holds one model, or none."""
 
-    def __init__(self, model_location: str | None, *, gpu_layers: int = 0) -> None:
+    def __init__(self, model_location: str | None, **model_options: Any) -> None:
         self.counts = Counts()
         self._location = model_location
-        self._gpu_layers = gpu_layers
+        self._model_options = model_options
         self._lock = threading.Lock()
         self._turn = threading.Condition(self._lock)
         self._small_jobs_wait = False
@@ -45,8 +44,10 @@ class Worker:
         if self._location is None:
             return None
         from tokenmill_worker.tokenizer import Tokenizer
+        from tokenmill_worker.tokenizer.opening import open_model
 
-        return Tokenizer(self._location, gpu_layers=self._gpu_layers)
+        # Not loaded yet, since a job's own overrides may mend a vocabulary that llama.cpp refuses.
+        return Tokenizer(open_model(self._location, **self._model_options))
 
     @cached_property
     def _small(self) -> "SmallJobs":
@@ -88,7 +89,8 @@ class Worker:
         """The task's outcome or error. Once `stop` says so, that is `JobCancelledError`."""
 
         def tick(counts: Counts) -> None:
-            self.counts = counts
+            if task.index != ADVANCE and counts != Counts():
+                self.counts = counts
             self.mark_progress()
             if stop():
                 raise _Stopped
@@ -125,17 +127,16 @@ def _small_spec(payload: bytes) -> jobs.SmallSpec | TokenmillError:
     return UsageError(f"A {spec.kind} job is not a small job. Use tokenmill's client to queue work.")
 
 
-def run_and_exit(main: Callable[[], object]) -> NoReturn:
-    """For a forked process, which must never return into its parent's code, and for a thread that a worker needs."""
-    try:
-        main()
-        os._exit(0)
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-    finally:
-        os._exit(1)
-
-
 def start_thread(main: Callable[[], object]) -> None:
-    """The process ends when `main` does."""
-    threading.Thread(target=run_and_exit, args=(main,), daemon=True).start()
+    """A thread that its process cannot do without. If `main` raises, the process ends."""
+
+    def run() -> None:
+        try:
+            main()
+        except Exception as error:
+            import logging
+
+            logging.getLogger(__name__).error("%s", error, exc_info=not isinstance(error, TokenmillError))
+            os._exit(1)
+
+    threading.Thread(target=run, daemon=True).start()

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, generate_latest
 
 from tokenmill.errors import UsageError
+from tokenmill.queue.records import NO_MODEL
 from tokenmill_worker.run.fleet.settings import Report, Role
 
 # A round of reconciling that Redis's timeouts cannot explain means that the daemon hangs.
@@ -22,6 +23,7 @@ class Monitor:
     def __init__(self, roles: Sequence[Role], *, reconcile: float) -> None:
         self.stopping = False
         self._ready = dict.fromkeys((role.model for role in roles), 0)
+        self._lock = threading.Lock()
         self._redis_is_up = True
         self._longest_pause = reconcile + _LONGEST_ROUND
         self._reconciled_at = time.monotonic()
@@ -38,16 +40,17 @@ class Monitor:
         Gauge("tokenmill_redis_up", "1 if Redis answers.", registry=registry).set_function(lambda: self._redis_is_up)
         for model in self._ready:
             self._restarts.labels(model)
-            self.reported(model, Report(), Report())
+            self.reported(model, None, None)
 
-    def reported(self, model: str, before: Report, after: Report) -> None:
-        self._ready[model] += after.ready - before.ready
-        self._workers.labels(model).set(self._ready[model])
+    def reported(self, model: str, before: Report | None, after: Report | None) -> None:
+        """A worker has no report before it is ready, or after it has ended."""
+        with self._lock:
+            self._ready[model] += (after is not None) - (before is not None)
+            self._workers.labels(model).set(self._ready[model])
         counters = {field: counter.labels(model) for field, counter in self._shard_counters.items()}
         counters |= {outcome: self._tasks.labels(model, outcome) for outcome in _OUTCOMES}
-        for field, counter in counters.items():
-            # Two threads of a worker report, so an older total can arrive last.
-            counter.inc(max(0, after.tally.get(field, 0) - before.tally.get(field, 0)))
+        for field, total in after.tally.items() if after else ():
+            counters[field].inc(total - (before.tally.get(field, 0) if before else 0))
 
     def restarted(self, model: str) -> None:
         self._restarts.labels(model).inc()
@@ -66,7 +69,8 @@ class Monitor:
             return "stopping"
         if not self._redis_is_up:
             return "Redis cannot be reached"
-        return next((f"no worker is ready for {model}" for model, ready in self._ready.items() if not ready), None)
+        unserved = (model for model, ready in self._ready.items() if not ready and model != NO_MODEL)
+        return next((f"no worker is ready for {model}" for model in unserved), None)
 
     def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         if path == "/metrics":

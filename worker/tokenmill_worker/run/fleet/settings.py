@@ -1,11 +1,14 @@
-"""What the daemon and its workers tell each other. It travels through pipes, so no secret is on a command line."""
+"""What the daemon and its workers tell each other. It travels through a socket, so no secret is on a command line."""
 
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Literal
 
 from msgspec import Struct
 
-from tokenmill.queue.connection import Connection
-from tokenmill.queue.consumer import Consumer
+from tokenmill.queue.records import NO_MODEL
+from tokenmill_worker.run.channel import Message
+from tokenmill_worker.run.policy import Policy
 
 # How long a worker has to hand its task back before it is killed.
 HAND_BACK_TIME = 3.0
@@ -18,14 +21,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     roots: list[str]
     lease: float
     reconcile: float
-    stall: float
-    attempts: int
-    backoff: float
+    policy: Policy
     grace: float
     log_format: Literal["text", "json"]
-
-    def consumer(self, connection: Connection, model: str, worker: str = "") -> Consumer:
-        return Consumer(connection, model, lease=self.lease, attempts=self.attempts, worker=worker)
 
 
 class Placement(Struct, frozen=True):
@@ -51,11 +49,31 @@ class Orders(Struct, frozen=True, kw_only=True):
     settings: Settings
 
 
-class Report(Struct, frozen=True, kw_only=True):
-    """A worker sends one every second, and one when its model has loaded or failed to."""
+class Report(Message, frozen=True):
+    """A worker sends one whenever it has renewed its lease. The first says that it is ready."""
 
-    ready: bool = False
-    since_progress: float = 0
+    standby: bool
     # Totals since the worker started, by the name of the metric.
-    tally: dict[str, int] = {}
-    error: str | None = None
+    tally: dict[str, int]
+
+
+class Unservable(Message, frozen=True):
+    error: str
+
+
+def assign_roles(
+    models: Mapping[str, str], gpus: Sequence[Placement], *, workers: int | None, gpu_layers: int, cores: int
+) -> list[Role]:
+    """`workers` for each model, dealt to the GPUs in turn, and one without a model."""
+    if workers is None:
+        # Each worker would hold its own copy of the layers.
+        workers = len(gpus) if gpu_layers else max(cores // len(models), len(gpus))
+    placements = cycle(gpus or [Placement()])
+    return [
+        *(
+            Role(model=name, location=location, gpu_layers=gpu_layers, placement=next(placements))
+            for name, location in models.items()
+            for _ in range(max(workers, 1))
+        ),
+        Role(model=NO_MODEL),
+    ]

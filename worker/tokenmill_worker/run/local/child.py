@@ -1,5 +1,6 @@
 """A local worker process. It ends when its dispatcher hangs up."""
 
+import os
 import socket
 import threading
 from contextlib import suppress
@@ -30,6 +31,7 @@ def main(connection: socket.socket, model: str | None, *, warm: bool) -> None:
                     tasks.put((request.task, stop := threading.Event()))
                 else:
                     stop.set()
+        os._exit(0)
 
     start_thread(lambda: worker.send_heartbeats(channel))
     start_thread(listen)

@@ -11,14 +11,14 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
+from typing import NoReturn
 
 from tokenmill import storage
 from tokenmill_worker.run.channel import BEAT, Channel, Message
 from tokenmill_worker.run.local import child
-from tokenmill_worker.run.worker import run_and_exit
 
 
 class Spawn(Message, frozen=True):
@@ -48,7 +48,7 @@ class ForkServer:
                 self._pid = os.fork()
                 if not self._pid:
                     self._connection.close()
-                    run_and_exit(lambda: serve(theirs, parent))
+                    _run_and_exit(lambda: serve(theirs, parent))
             else:
                 self._pid = os.posix_spawn(
                     sys.executable,
@@ -155,10 +155,21 @@ def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.
             ours.close()
             to_client.close()
             gc.enable()
-            run_and_exit(lambda: _work(request, theirs))
+            _run_and_exit(lambda: _work(request, theirs))
     return pid, ours
 
 
 def _work(request: Spawn, connection: socket.socket) -> None:
     storage.confine(request.roots)
     child.main(connection, request.model, warm=request.warm)
+
+
+def _run_and_exit(main: Callable[[], None]) -> NoReturn:
+    """A forked process must never return into its parent's code."""
+    try:
+        main()
+        os._exit(0)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(1)

@@ -1,0 +1,198 @@
+-- What RQ has no call for. A header from records.py defines RQ (its key prefixes) and the constants in capitals.
+-- Each operation may be repeated after a lost reply.
+
+local call = redis.call
+local args = cjson.decode(ARGV[1])
+local operations = {}
+
+-- Leases use Redis's clock, so the machines of a fleet need not agree on the time.
+local clock = call('TIME')
+local now = clock[1] + clock[2] / 1e6
+
+local model = args.model or NO_MODEL
+local queue = 'tokenmill.' .. model .. '.small'
+local function key(kind, name) return 'tokenmill:' .. kind .. ':' .. (name or model) end
+
+-- KEDA can only take the length of a key. It is recounted after every change, so it cannot drift.
+local function count_backlog(name)
+  local small, backlog = 'tokenmill.' .. name .. '.small', key('backlog', name)
+  local total = call('LLEN', RQ.queue .. small) + call('ZCARD', RQ.started .. small) + call('ZCARD', RQ.scheduled .. small)
+  for _, tasks in ipairs(call('HVALS', key('active', name))) do total = total + tasks end
+  if total == 0 then return call('DEL', backlog, key('bell', name), key('bytes', name)) end
+  local missing = math.min(total, 1000000) - call('LLEN', backlog)
+  if missing < 0 then call('LTRIM', backlog, -missing, -1) end
+  for _ = 1, missing do call('RPUSH', backlog, 0) end
+end
+
+-- A pipeline. With `only_if` it runs only while a field of a hash has the given value.
+function operations.pipeline()
+  local guard, replies, first = args.only_if, {}, 2
+  if guard and (call('HGET', guard[1], guard[2]) or '') ~= guard[3] then return nil end
+  for index, size in ipairs(args.sizes) do
+    replies[index] = call(unpack(ARGV, first, first + size - 1))
+    first = first + size
+  end
+  return replies
+end
+
+-- Gives a long job's task to a worker, and opens as many more as keep the job's window of waiting tasks full.
+function operations.start()
+  local job, opened = key('job', args.job), {}
+  local holder = call('HGET', job .. ':open', args.task)
+  if holder ~= NOBODY and holder ~= args.worker then return nil end
+  call('HSET', job .. ':open', args.task, args.worker)
+  call('HSET', job .. ':progress', args.task, '{}')
+  call('HSET', job, 'status', 'started')
+  call('HSETNX', job, 'started_at', args.stamp)
+  local running = call('HLEN', job .. ':progress')
+  for _ = call('HLEN', job .. ':open') - running + 1, WINDOW + running / 8 do
+    local index = call('LPOP', job .. ':todo')
+    if not index then break end
+    table.insert(opened, args.prefix .. index)
+    call('HSET', job .. ':open', args.prefix .. index, NOBODY)
+  end
+  return opened
+end
+
+-- A script cannot block, so workers block on the bell. A ring wakes one of them.
+local function ring()
+  call('DEL', key('bell'))
+  if call('EXISTS', RQ.queue .. queue) == 1 then call('RPUSH', key('bell'), 0) end
+end
+
+-- Renews a worker's lease, unless live workers hold another tokenizer under its model's name. Returns theirs.
+function operations.heartbeat()
+  local serving = call('HGET', key('serving'), 'fingerprint')
+  if serving and serving ~= args.fingerprint then return serving end
+  call('HSET', key('serving'), 'fingerprint', args.fingerprint)
+  call('PEXPIRE', key('serving'), math.ceil(args.lease * 1000))
+  for _, name in ipairs({model, NO_MODEL}) do call('ZADD', key('workers', name), now + args.lease, args.worker) end
+  ring()  -- for jobs that a plain RQ producer added, and for a ring that a frozen worker took
+end
+
+-- A client that was served under a name restores it if Redis lost it, but not if it was removed on purpose.
+function operations.admit()
+  if model == NO_MODEL or call('SISMEMBER', 'tokenmill:models', model) == 1 then return end
+  if not args.accepted_before or call('SISMEMBER', RQ.queues, RQ.queue .. queue) == 1 then return 'unknown' end
+  call('SADD', 'tokenmill:models', model)
+end
+
+local function is_pending(status) return status == 'queued' or status == 'started' or status == 'scheduled' end
+
+local function enqueue(id, push)
+  call('HSET', RQ.job .. id, 'status', args.due and 'scheduled' or 'queued', 'enqueued_at', args.stamp)
+  call('INCRBY', key('bytes'), call('HSTRLEN', RQ.job .. id, 'data'))
+  if args.due then call('ZADD', RQ.scheduled .. queue, args.due, id) else call(push, RQ.queue .. queue, id) end
+end
+
+function operations.submit()
+  if operations.admit() then return 'unknown' end
+  local bytes = tonumber(call('GET', key('bytes')) or 0)
+  for index = 2, #ARGV do bytes = bytes + #ARGV[index] end
+  if call('LLEN', RQ.queue .. queue) + #args.ids > args.max_jobs or bytes > args.max_bytes then return 'full' end
+  call('SADD', RQ.queues, RQ.queue .. queue)
+  for index, id in ipairs(args.ids) do
+    if call('EXISTS', RQ.job .. id) == 0 then
+      call('HSET', RQ.job .. id, 'data', ARGV[index + 1], unpack(args.fields))
+      enqueue(id, 'RPUSH')
+    end
+  end
+  ring()
+end
+
+-- Takes a batch of small jobs. One that was tried before goes alone, so that it cannot fail its neighbours.
+-- The started registry's entries never expire: if they did, `rq info` would fail the jobs and run their callbacks.
+function operations.take()
+  local taken, batch, bytes = key('taken') .. ':' .. args.worker, {}, 0
+  for _, id in ipairs(call('LRANGE', taken, 0, -1)) do table.insert(batch, {id, call('HGET', RQ.job .. id, 'data')}) end
+  local lease = tonumber(call('ZSCORE', key('workers'), args.worker) or 0)
+  if #batch > 0 or lease < now or call('EXISTS', RQ.suspended) == 1 then return batch end
+  while #batch < args.max_jobs and bytes < args.max_bytes do
+    local id = call('LINDEX', RQ.queue .. queue, 0)
+    if not id then break end
+    local data, tried = unpack(string.match(id, '^[%w_-]+$') and call('HMGET', RQ.job .. id, 'data', 'attempts') or {})
+    if tried and #batch > 0 then break end
+    call('LPOP', RQ.queue .. queue)
+    if data then
+      call('RPUSH', taken, id)
+      call('ZADD', RQ.started .. queue, '+inf', id .. ':' .. args.worker)
+      call('HSET', RQ.job .. id, 'status', 'started', 'started_at', args.stamp, 'worker_name', args.worker)
+      table.insert(batch, {id, data})
+      bytes = tried and args.max_bytes or bytes + #data
+    end
+  end
+  ring()
+  return batch
+end
+
+-- Takes a small job from where it lies, if its status is one in `from` and `worker`, where given, still holds it.
+local function withdraw(id)
+  if args.worker then
+    call('LREM', key('taken') .. ':' .. args.worker, 1, id)
+    if call('ZREM', RQ.started .. queue, id .. ':' .. args.worker) == 0 then return false end
+  end
+  local status, worker = unpack(call('HMGET', RQ.job .. id, 'status', 'worker_name'))
+  if not (status and string.find(args.from, status, 1, true)) then return false end
+  if status == 'queued' then
+    call('LREM', RQ.queue .. queue, 1, id)
+  elseif not args.worker then
+    call('ZREM', RQ[status] .. queue, status == 'started' and id .. ':' .. worker or id)
+  end
+  if is_pending(status) then call('DECRBY', key('bytes'), call('HSTRLEN', RQ.job .. id, 'data')) end
+  return true
+end
+
+-- The stream wakes waiting clients, as in RQ. The bytes go in the job's hash, since the stream would hold base64.
+function operations.finish()
+  for index, id in ipairs(args.ids) do
+    local outcome = args.errors[id] or args.success
+    if withdraw(id) then
+      call('HSET', RQ.job .. id, 'bytes', ARGV[index + 1], 'ended_at', args.stamp, unpack(outcome.fields))
+      call('XADD', RQ.results .. id, 'MAXLEN', 1, '*', unpack(outcome.entry))
+      call('ZADD', RQ[outcome.status] .. queue, math.floor(now) + KEEP, id)
+      for _, name in ipairs({RQ.job .. id, RQ.results .. id, RQ[outcome.status] .. queue}) do call('EXPIRE', name, KEEP) end
+    end
+  end
+end
+
+function operations.requeue()
+  if not withdraw(args.id) then return end
+  call('DEL', RQ.results .. args.id)
+  call('HDEL', RQ.job .. args.id, unpack(args.clear))
+  call('HSET', RQ.job .. args.id, 'origin', queue, unpack(args.fields))
+  call('PERSIST', RQ.job .. args.id)
+  enqueue(args.id, 'LPUSH')
+  ring()
+end
+
+function operations.forget()
+  if withdraw(args.id) then call('DEL', RQ.job .. args.id, RQ.results .. args.id) end
+end
+
+-- Returns each job's status, or false. `rq requeue` leaves the old result, which would wake a waiting client at once.
+function operations.states()
+  local states = {}
+  for index, id in ipairs(args.ids) do
+    states[index] = call('HGET', RQ.job .. id, 'status') or call('HGET', key('job', id), 'status')
+    if is_pending(states[index]) then call('DEL', RQ.results .. id) end
+  end
+  return states
+end
+
+-- Returns {status, bytes, error, message} of a job. A small job's result then has little time left.
+function operations.collect()
+  local small = RQ.job .. args.id
+  local hash = call('EXISTS', small) == 1 and small or key('job', args.id)
+  local outcome = call('HMGET', hash, 'status', 'bytes', 'error', 'exc_info', 'origin')
+  if hash == small and outcome[1] == 'finished' and call('TTL', hash) > KEEP_READ then
+    for _, name in ipairs({hash, RQ.results .. args.id}) do call('EXPIRE', name, KEEP_READ) end
+    call('ZADD', RQ.finished .. outcome[5], 'XX', math.floor(now) + KEEP_READ, args.id)
+  end
+  return outcome
+end
+
+-- A Redis that is out of memory lets a script write if it deletes first. Old work may do that, and new jobs may not.
+if args.drains then call('DEL', 'tokenmill:nothing') end
+local reply = operations[args.operation]()
+for _, name in ipairs(args.recount or {}) do count_backlog(name) end
+return reply

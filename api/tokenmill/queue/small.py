@@ -1,0 +1,103 @@
+"""One model's small jobs. They are RQ jobs, but move in batches: one at a time, RQ serves some 400 a second."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from tokenmill import limits
+from tokenmill.errors import TokenmillError
+from tokenmill.queue import records
+from tokenmill.queue.connection import Connection
+
+MAX_QUEUED_SIZE = 1_000_000_000
+
+_PENDING = "queued started scheduled"
+_STOPPED = "failed canceled"
+
+
+@cache
+def _success(worker: str) -> dict[str, Any]:
+    outcome = records.outcome(None, worker)
+    # Only a retry would read the documents again.
+    outcome["fields"] += ["data", records.write_call(b"").decode()]
+    return outcome
+
+
+class SmallQueue:
+    """With a `worker`, it changes only the jobs that this worker holds."""
+
+    def __init__(self, connection: Connection, model: str, worker: str | None = None) -> None:
+        self.connection = connection
+        self._model = model
+        self._worker = worker
+
+    def submit(self, kind: str, payloads: Mapping[str, bytes], *, accepted_before: bool) -> bytes | None:
+        """Queue jobs by their ids, or return why not: "unknown" or "full"."""
+        refusal: bytes | None = self.connection.run(
+            "submit",
+            list(map(records.write_call, payloads.values())),
+            ids=list(payloads),
+            model=self._model,
+            recount=[self._model],
+            fields=records.small_fields(self.connection, self._model, kind),
+            accepted_before=accepted_before,
+            max_jobs=limits.MAX_QUEUED_JOBS,
+            max_bytes=MAX_QUEUED_SIZE,
+        )
+        return refusal
+
+    def wait(self, timeout: float) -> bool:
+        """Whether this worker was woken for jobs that wait."""
+        return self.connection.blpop([records.key("bell", self._model)], timeout) is not None
+
+    def take(self) -> dict[str, bytes | TokenmillError]:
+        """A batch of payloads by their ids. It is the same batch until each of its jobs is finished or queued again."""
+        batch = self._run("take", max_jobs=limits.BATCH_JOBS, max_bytes=limits.BATCH_SIZE)
+        # Quoting a payload as a JSON string at most doubles it.
+        return {job.decode(): records.read_call(call or b"", 2 * limits.MAX_PAYLOAD_SIZE) for job, call in batch}
+
+    def held(self) -> list["HeldJob"]:
+        taken = self.connection.reading().lrange(f"{records.key('taken', self._model)}:{self._worker}", 0, -1)
+        return [HeldJob(self, job.decode()) for job in taken.execute()[0]]
+
+    def finish(self, results: Mapping[str, bytes | TokenmillError]) -> None:
+        blobs = [result if isinstance(result, bytes) else b"" for result in results.values()]
+        errors = {job: records.outcome(one) for job, one in results.items() if isinstance(one, TokenmillError)}
+        self._run("finish", blobs, _PENDING, ids=list(results), errors=errors, success=_success(self._worker or ""))
+
+    def requeue(self, job_id: str, attempts: int, delay: float = 0, waiting: str = "") -> None:
+        due = int(time.time() + delay) if delay else None
+        fields = ["attempts", str(attempts), "waiting", waiting]
+        self._run("requeue", (), "started", id=job_id, due=due, fields=fields, clear=["started_at"])
+
+    def wake(self, job_id: str) -> None:
+        """Queue a job whose delay is over."""
+        self._run("requeue", (), "scheduled", id=job_id, fields=[], clear=["started_at"])
+
+    def retry(self, job_id: str) -> None:
+        clear = ["attempts", "waiting", "exc_info", "started_at", "ended_at"]
+        self._run("requeue", (), _STOPPED, id=job_id, fields=[], clear=clear)
+
+    def forget(self, job_id: str) -> None:
+        self._run("forget", (), f"{_PENDING} {_STOPPED} finished", id=job_id)
+
+    def _run(self, operation: str, blobs: Sequence[bytes] = (), states: str = "", **arguments: object) -> Any:
+        recount = [self._model] if states else None
+        common = {"model": self._model, "worker": self._worker, "from": states, "recount": recount, "drains": True}
+        return self.connection.run(operation, blobs, **common, **arguments)
+
+
+@dataclass(frozen=True)
+class HeldJob:
+    """A small job that a worker has taken. It has the methods that `long.HeldTask` has for a failed attempt."""
+
+    queue: SmallQueue
+    id: str
+
+    def finish(self, error: TokenmillError) -> None:
+        self.queue.finish({self.id: error})
+
+    def requeue(self, attempts: int, delay: float = 0, waiting: str = "") -> None:
+        self.queue.requeue(self.id, attempts, delay, waiting)

@@ -1,0 +1,143 @@
+"""RQ's worker, with the parts replaced that do not fit. docs/architecture.md gives the reason for each."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from rq import SimpleWorker, worker_registration
+from rq.exceptions import StopRequested
+from rq.serializers import JSONSerializer
+
+from tokenmill.errors import TokenmillError
+from tokenmill.queue import records, upkeep
+from tokenmill.queue.connection import Connection
+from tokenmill.queue.long import HeldTask
+from tokenmill.queue.records import NO_MODEL
+from tokenmill.status import WorkerInfo
+
+# An idle worker looks this often, in seconds, whether it has been suspended.
+_IDLE_WAIT = 2
+
+
+class QueueWorker(SimpleWorker):
+    """Takes the tasks of its model, and those that need none. `run` does one; `failed` hears of what that raised."""
+
+    dequeue_timeout = _IDLE_WAIT
+    should_run_maintenance_tasks = False
+    connection: Connection
+    redis_server_version: Any
+
+    def __init__(
+        self,
+        connection: Connection,
+        info: WorkerInfo,
+        *,
+        lease: float,
+        run: Callable[[HeldTask], None],
+        failed: Callable[[HeldTask, TokenmillError], None],
+    ) -> None:
+        self.model = info.model or NO_MODEL
+        names = [records.queue_name(model, "steps") for model in dict.fromkeys([self.model, NO_MODEL])]
+        classes: dict[str, Any] = {"queue_class": records.TaskQueue, "job_class": records.TaskJob}
+        super().__init__(
+            names, info.id, connection=connection, serializer=JSONSerializer, prepare_for_work=False, **classes
+        )
+        self.hostname, self.pid, self.redis_server_version = info.host, info.pid, records.OLDEST_REDIS
+        self.info = info
+        # The fingerprint that live workers serve under this worker's model name, where it is not its own.
+        self.standing_by_for: str | None = None
+        # Those that were done since the last heartbeat, which adds them to RQ's count.
+        self.small_jobs = 0
+        self._lease, self._run, self._failed = lease, run, failed
+        self._error: TokenmillError | None = None
+        self._is_blocked = False
+
+    def serve(self) -> None:
+        """Run RQ's loop until `stop` is called. Another thread must call `renew` meanwhile."""
+        self.work(logging_level="ERROR", dequeue_strategy="round_robin")  # type: ignore[arg-type]
+
+    def stop(self) -> None:
+        """Take nothing new. A signal handler may call it."""
+        first, self._stop_requested = not self._stop_requested, True
+        if first and self._is_blocked:
+            raise StopRequested
+
+    def renew(self, task: str | None = None) -> None:
+        """Renew the lease, and write all of the worker's record, since Redis may have lost it."""
+        lease = {"worker": self.name, "lease": self._lease, "fingerprint": self.info.fingerprint or ""}
+        other = self.connection.run("heartbeat", model=self.model, drains=True, **lease)
+        self.standing_by_for = other and other.decode()
+        info = msgspec.structs.replace(self.info, task=task)
+        if other:
+            note = f'standing by until the workers that serve another tokenizer as "{self.model}" are gone'
+            info = msgspec.structs.replace(info, standby=True, note=note)
+        with self.connection.pipeline() as pipeline:
+            self.heartbeat(pipeline=pipeline)
+            self.birth_date = self.birth_date or self.last_heartbeat
+            record = {**self.serialize(), "state": self.get_state(), "tokenmill": msgspec.json.encode(info)}
+            pipeline.hset(self.key, mapping=record).pexpire(self.key, round(self._lease * 1000))
+            done, self.small_jobs = self.small_jobs, 0
+            pipeline.hincrby(self.key, "successful_job_count", done)
+            worker_registration.register(self, pipeline)
+            pipeline.execute()
+        for execution in list(self.executions.values()):
+            self.maintain_heartbeats(execution.job, execution)
+
+    def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
+        """RQ's loop sends several for each job. `renew` makes those that cost a round trip needless."""
+        if pipeline is not None:
+            super().heartbeat(int(self._lease) + 1, pipeline)
+
+    def get_heartbeat_ttl(self, job: Any, working_time: float = 0) -> int:
+        """Long past the lease, so that the reconciler moves a lost task before anybody's clean-up fails it."""
+        return int(self._lease) + 60
+
+    def queue_names(self) -> list[str]:
+        return [records.queue_name(self.model, "small"), *super().queue_names()]
+
+    def register_birth(self) -> None:
+        self.renew()
+
+    def register_death(self) -> None:
+        """The caller does it with `leave`, once its other threads are done."""
+
+    def leave(self) -> None:
+        for model in dict.fromkeys([self.model, NO_MODEL]):
+            upkeep.dismiss(self.connection, model, self.name)
+        upkeep.free_name(self.connection, self.model, self.info.fingerprint or "")
+
+    def subscribe(self) -> None:
+        """The documented ACL user has no channels."""
+
+    def _install_signal_handlers(self) -> None:
+        """Ours call `stop`. RQ's talk to Redis, which may be away."""
+
+    def dequeue_job_and_maintain_ttl(self, timeout: int | None, max_idle_time: int | None = None) -> Any:
+        """RQ would block for minutes, and so not see `rq suspend`."""
+        while True:
+            try:
+                self._is_blocked = True
+                if self._stop_requested:
+                    return None
+                if self.standing_by_for:
+                    time.sleep(0.25)
+                elif taken := super().dequeue_job_and_maintain_ttl(timeout, timeout):
+                    return taken
+                else:
+                    self.check_for_suspension(burst=False)
+            except ValueError:
+                self.log.error("The queue held something that is not the id of a job.")
+            finally:
+                self._is_blocked = False
+
+    def execute_job(self, job: Any, queue: Any) -> None:
+        task = HeldTask(self.connection, records.model_of(queue.name), job.id, self.name)
+        job.run, self._error = lambda: self._run(task), None
+        super().execute_job(job, queue)
+        if self._error:
+            self._failed(task, self._error)
+
+    def handle_exception(self, job: Any, *exc_info: Any) -> None:
+        error = exc_info[1]
+        self._error = error if isinstance(error, TokenmillError) else records.foreign_task()

@@ -1,0 +1,153 @@
+"""Brings a worker its work from Redis: tasks through RQ's loop, small jobs and heartbeats on a thread each."""
+
+import logging
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import NoReturn
+
+import msgspec
+
+from tokenmill.errors import IncompatibleWorkerError, JobCancelledError, PassingError, TokenmillError, flatten
+from tokenmill.queue.connection import Connection, UnreachableError
+from tokenmill.queue.long import HeldTask
+from tokenmill.queue.small import HeldJob, SmallQueue
+from tokenmill.queue.worker import QueueWorker
+from tokenmill.status import WorkerInfo
+from tokenmill_worker.run import phases
+from tokenmill_worker.run.fleet import ledger
+from tokenmill_worker.run.fleet.settings import Report, Settings
+from tokenmill_worker.run.worker import Worker, start_thread
+from tokenmill_worker.steps import Counts, Phase
+
+log = logging.getLogger(__name__)
+
+# Heartbeats also carry progress and bring back cancellations, so they come more often than a lease needs.
+_LONGEST_BEAT = 1.0
+_RECONNECT_PAUSE = 0.25
+
+
+class Feed:
+    def __init__(self, worker: Worker, info: WorkerInfo, settings: Settings, report: Callable[[Report], None]) -> None:
+        self._worker = worker
+        self._policy = settings.policy
+        self._beat = min(_LONGEST_BEAT, settings.lease / 4)
+        self._report = report
+        self._connection = Connection(settings.redis, self._outwait)
+        self._rq = QueueWorker(self._connection, info, lease=settings.lease, run=self._run_task, failed=self._failed)
+        self._small = SmallQueue(self._connection, self._rq.model, info.id)
+        self._tally: Counter[str] = Counter()
+        self._task: HeldTask | None = None
+        self._lost: HeldTask | None = None
+        self._stopping = self._handing_back = self._standby = False
+        self._renewing = threading.Lock()
+        self._last_outage = -float("inf")
+
+    def run(self, on_ready: Callable[[], None]) -> NoReturn:
+        """Serve until `stop` is called, and end the process."""
+        self._renew()
+        on_ready()
+        start_thread(self._keep_renewing)
+        start_thread(self._keep_serving_small)
+        self._rq.serve()
+        self._stopping = True
+        # Both are kept to the end, so that the threads take no job and write no record after `leave`.
+        with self._worker.cutting_in(), self._renewing:
+            self._report(Report(self._standby, dict(self._tally)))
+            self._rq.leave()
+            os._exit(0)
+
+    def stop(self, *, hand_back: bool) -> None:
+        self._stopping, self._handing_back = True, self._handing_back or hand_back
+        self._rq.stop()
+
+    def _outwait(self, error: UnreachableError) -> None:
+        if self._handing_back or (self._stopping and not self._task):
+            os._exit(0)
+        if time.monotonic() - self._last_outage > 30:
+            log.warning("%s", error)
+        self._last_outage = time.monotonic()
+        self._worker.mark_progress()
+        time.sleep(_RECONNECT_PAUSE)
+
+    def _keep_renewing(self) -> None:
+        while True:
+            time.sleep(self._beat)
+            self._renew()
+
+    def _renew(self) -> None:
+        with self._renewing:
+            task = self._task
+            self._rq.renew(task.id if task else None)
+            if task and not task.report(self._worker.counts):
+                self._lost = task
+            if (other := self._rq.standing_by_for) and not self._standby:
+                log.warning(
+                    "Standing by, since live workers serve another tokenizer under this name: their fingerprint is %s "
+                    "and this one's is %s. It takes over when they are gone. To serve both, give each a name.",
+                    *(other, self._rq.info.fingerprint),
+                )
+            elif self._standby and not other:
+                log.info("The other tokenizer's workers are gone, so this one takes over.")
+            self._standby = bool(other)
+            self._report(Report(self._standby, dict(self._tally)))
+
+    def _keep_serving_small(self) -> None:
+        while True:
+            if self._standby or self._stopping:
+                time.sleep(self._beat)
+            elif self._small.wait(5):
+                with self._worker.cutting_in():
+                    if not self._stopping and (batch := self._small.take()):
+                        self._finish_small(dict(zip(batch, self._worker.run_small(list(batch.values())), strict=True)))
+
+    def _finish_small(self, results: dict[str, bytes | TokenmillError]) -> None:
+        for job_id, error in [pair for pair in results.items() if isinstance(pair[1], TokenmillError)]:
+            assert isinstance(error, TokenmillError)
+            # A job of another release may yet find its worker, while a rolling update goes on.
+            passing = PassingError(*error.args) if isinstance(error, IncompatibleWorkerError) else error
+            self._try_again(HeldJob(self._small, job_id), passing)
+            del results[job_id]
+        self._small.finish(results)
+        self._tally["done"] += len(results)
+        self._rq.small_jobs += len(results)
+
+    def _run_task(self, held: HeldTask) -> None:
+        if not held.start():
+            return
+        self._task = held
+        try:
+            task = ledger.read_task(self._connection, held.job_id, held.turn, held.index)
+            outcome = self._worker.run_task(task, lambda: self._handing_back or self._lost is held)
+            if self._lost is held:
+                return log.info("It was cancelled or moved, so the task was left.", extra={"task": held.id})
+            if isinstance(outcome, TokenmillError):
+                raise outcome
+            phases.record(ledger.RedisLedger(held), task, outcome)
+        finally:
+            self._task = None
+        self._tally["done"] += 1
+        if isinstance(outcome, Phase):
+            done = (outcome.name, len(outcome.done), outcome.tasks)
+            log.info('Planned "%s". Tasks done: %d of %d.', *done, extra={"task": held.id})
+        elif not isinstance(outcome, Counts):
+            log.info("Finished the job.", extra={"task": held.id})
+        elif task.needs_model:
+            self._tally.update(msgspec.structs.asdict(outcome))
+
+    def _failed(self, held: HeldTask, error: TokenmillError) -> None:
+        if isinstance(error, JobCancelledError):
+            log.info("The worker is stopping, so the task was handed back.", extra={"task": held.id})
+            ledger.hand_back(self._connection, held)
+        elif isinstance(error, IncompatibleWorkerError):
+            log.warning("Handed back: %s", error, extra={"task": held.id})
+            ledger.hand_back(self._connection, held, self._beat, flatten(error)[1])
+        else:
+            self._try_again(held, error)
+
+    def _try_again(self, held: HeldJob | HeldTask, error: TokenmillError) -> None:
+        again = ledger.try_again(self._connection, self._policy, held, error)
+        log.warning("%s: %s", "A passing error" if again else "Failed", error, extra={"task": held.id})
+        self._tally["retried" if again else "failed"] += 1
