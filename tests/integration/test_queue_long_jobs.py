@@ -100,7 +100,7 @@ def test_whatever_happens_each_task_counts_once_and_the_backlog_is_what_is_left(
     held: list[HeldTask] = []
     stale: list[HeldTask] = []
     while left:
-        assert queues.backlog() + queues.backlog(NO_MODEL) == len(left)
+        assert queues.backlog() == len(left)
         move = chance.choice([*["take", "complete"] * 3, "vanish", "back", "die", "later", "late", "tidy"])
         if move in ("take", "vanish") and (task := queues.pop(f"w{len(held) + len(stale)}")):
             if move == "take":
@@ -137,8 +137,8 @@ def test_the_backlog_counts_a_job_that_no_daemon_has_seen_and_follows_its_phases
     queues.complete(planning, phase(1))
     assert backlogs() == (2, 0)
     queues.complete(queues.take())
-    assert backlogs() == (0, 1)
+    assert backlogs() == (1, 1)
     queues.complete(queues.take(), phase(40, "shuffle", needs="nothing"))
-    assert (backlogs(), queues.client.status(job).waiting) == ((0, 41), "waiting for a daemon")
+    assert (backlogs(), queues.client.status(job).waiting) == ((1, 41), "waiting for a daemon")
     queues.client.cancel(job)
     assert (backlogs(), queues.lasting_keys()) == ((0, 0), set())

@@ -28,6 +28,13 @@ class NoReplicasError(UnreachableError):
 class Connection(redis.Redis):
     """Safe in threads and after a fork. With `outwait`, it calls that during an outage and then tries again."""
 
+    # redis-py's own types allow for replies as text, which are never asked for here.
+    hget: Any
+    hkeys: Any
+    hmget: Any
+    lrange: Any
+    smembers: Any
+
     def __init__(self, url: str, outwait: Callable[[UnreachableError], None] | None = None) -> None:
         pool, self.address = open_pool(url)
         super().__init__(connection_pool=pool)

@@ -16,7 +16,7 @@ import msgspec
 from tokenmill.errors import TokenmillError
 from tokenmill.queue import records
 from tokenmill.queue.connection import Connection
-from tokenmill.queue.records import ENDED, KEEP, NOBODY, WINDOW, key
+from tokenmill.queue.records import ENDED, KEEP, NO_MODEL, NOBODY, WINDOW, key
 
 # The name of the task that calls a step's `advance`.
 ADVANCE = "advance"
@@ -37,7 +37,7 @@ class LongJob:
         self._guard = guard
 
     def read(self, *names: str) -> list[bytes]:
-        return [value or b"" for value in self.connection.reading().hmget(self._record, names).execute()[0]]
+        return [value or b"" for value in self.connection.hmget(self._record, names)]
 
     def during(self, name: str, value: str) -> "LongJob":
         return LongJob(self.connection, self.job_id, (self._record, name, value))
@@ -53,21 +53,32 @@ class LongJob:
         change.execute()
 
     def replace_tasks(
-        self, model: str, name: str, indexes: Sequence[object], fields: Mapping[str, Any], plan: str, rejected: int
+        self,
+        name: str,
+        indexes: Sequence[object],
+        fields: Mapping[str, Any],
+        *,
+        needs_model: bool,
+        plan: str,
+        rejected: int,
     ) -> None:
-        """Start a turn on `model`'s queue, set fields of the record, and add to its rejected records."""
-        change = self._close_turn(model)
+        """Start a turn, set fields of the record, and add to its rejected records."""
+        change, model = self._close_turn()
         change.hsetnx(self._record, "plan", plan).hincrby(self._record, "rejected", rejected)
         if fields:
             change.hset(self._record, mapping=fields)
+        # While any worker can do its tasks, a job still counts for its model, lest that is scaled to zero.
+        change.hset(key("active", model), self.job_id, 1)
         # The backlog includes the task that follows a phase.
-        self._open_turn(change, model, name, indexes, len(indexes) + (indexes[0] != ADVANCE))
+        self._open_turn(
+            change, model if needs_model else NO_MODEL, name, indexes, len(indexes) + (indexes[0] != ADVANCE)
+        )
         change.execute()
 
     def finish(self, result: bytes | TokenmillError) -> None:
         outcome = records.outcome(result if isinstance(result, TokenmillError) else None)
         stream, data = records.KEYS["results"] + self.job_id, result if isinstance(result, bytes) else b""
-        change = self._close_turn()
+        change, _ = self._close_turn()
         change.hset(self._record, items=[*outcome["fields"], "bytes", data, "ended_at", records.stamp(), "turn", ""])
         change.execute_command("XADD", stream, "MAXLEN", 1, "*", *outcome["entry"])
         change.zadd(ENDED, {self.job_id: time.time() + KEEP})
@@ -80,17 +91,18 @@ class LongJob:
         change = self.connection.pipeline(only_if=self._guard, recount=[model])
         change.delete(self._todo, self._open, self._progress).hdel(key("active", model), self.job_id).execute()
 
-    def _close_turn(self, *next_model: str) -> Any:
-        served_by, tasks = self.connection.reading().hget(self._record, "served_by").hkeys(self._open).execute()
-        model = served_by.decode() if served_by else records.NO_MODEL
-        change = self.connection.pipeline(only_if=self._guard, recount=[model, *next_model])
-        queue = records.queue(self.connection, model, "steps")
+    def _close_turn(self) -> tuple[Any, str]:
+        """The change that does it, and the job's model."""
+        names, tasks = self.connection.reading().hmget(self._record, "model", "served_by").hkeys(self._open).execute()
+        model, served_by = (name.decode() if name else NO_MODEL for name in names)
+        change = self.connection.pipeline(only_if=self._guard, recount=[model, NO_MODEL])
+        queue = records.queue(self.connection, served_by, "steps")
         for task in map(bytes.decode, tasks):
             queue.remove(task, change)
             queue.scheduled_job_registry.remove(task, change)
             change.expire(records.KEYS["job"] + task, _KEEP_TASK)
         change.delete(self._todo, self._open, self._progress).hdel(self._record, "waiting")
-        return change.hdel(key("active", model), self.job_id)
+        return change.hdel(key("active", model), self.job_id).hdel(key("active", served_by), self.job_id), model
 
     def _open_turn(self, change: Any, model: str, name: str, indexes: Sequence[object], backlog: int) -> None:
         turn = f"{secrets.token_hex(3)}_{''.join(filter(str.isalnum, name))}"
@@ -172,13 +184,14 @@ class HeldTask(LongJob):
 
 def active_jobs(connection: Connection, model: str) -> dict[str, tuple[str, list[HeldTask]]]:
     """The turn and the open tasks of each job that is on `model`'s queue."""
-    job_ids = [job.decode() for job in connection.reading().hkeys(key("active", model)).execute()[0]]
+    job_ids = [job.decode() for job in connection.hkeys(key("active", model))]
     reading = connection.reading()
     for job in job_ids:
-        reading.hget(key("job", job), "turn").hgetall(f"{key('job', job)}:open")
+        reading.hmget(key("job", job), "turn", "served_by").hgetall(f"{key('job', job)}:open")
     replies, found = reading.execute(), {}
-    for job, turn, pairs in zip(job_ids, replies[::2], replies[1::2], strict=True):
+    for job, (turn, served_by), pairs in zip(job_ids, replies[::2], replies[1::2], strict=True):
         words = [word.decode() for word in pairs]
         tasks = [HeldTask(connection, model, *pair) for pair in zip(words[::2], words[1::2], strict=True)]
-        found[job] = (turn or b"").decode(), tasks
+        if served_by in (None, model.encode()):
+            found[job] = (turn or b"").decode(), tasks
     return found

@@ -30,7 +30,7 @@ _FIELDS = (*_TEXTS, *_TIMES.values(), *_NUMBERS)
 
 
 def models(connection: Connection) -> list[str]:
-    return sorted(name.decode() for name in connection.reading().smembers(_MODELS).execute()[0])
+    return sorted(name.decode() for name in connection.smembers(_MODELS))
 
 
 def declare(connection: Connection, names: Sequence[str]) -> None:

@@ -80,7 +80,7 @@ def _submit_long(connection: Connection, new: Submission) -> bytes | None:
     status, turn, submission = job.read("status", "turn", "submission")
     if turn or submission.decode() == new.token:
         return None
-    if connection.reading().hlen(records.key("active", new.model)).execute()[0] >= MAX_LONG_JOBS:
+    if connection.hlen(records.key("active", new.model)) >= MAX_LONG_JOBS:
         return b"full"
     values = (new.payload, new.kind, new.out or "", "1" * new.overwrite, new.token)
     job.during("status", status.decode()).begin(new.model, dict(zip(_SUBMITTED, values, strict=True)))
@@ -136,7 +136,7 @@ def retry(connection: Connection, job_id: str) -> None:
 
 def forget(connection: Connection, job_id: str) -> None:
     """A long job is shared by all who ran the same command, so it stays."""
-    origin: Any = records.is_job_id(job_id) and connection.hget(records.KEYS["job"] + job_id, "origin")
+    origin = records.is_job_id(job_id) and connection.hget(records.KEYS["job"] + job_id, "origin")
     if origin and origin.endswith(b".small"):
         SmallQueue(connection, records.model_of(origin.decode())).forget(job_id)
 

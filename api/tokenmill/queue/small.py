@@ -59,8 +59,8 @@ class SmallQueue:
         return {job.decode(): records.read_call(call or b"", 2 * limits.MAX_PAYLOAD_SIZE) for job, call in batch}
 
     def held(self) -> list["HeldJob"]:
-        taken = self.connection.reading().lrange(f"{records.key('taken', self._model)}:{self._worker}", 0, -1)
-        return [HeldJob(self, job.decode()) for job in taken.execute()[0]]
+        taken = self.connection.lrange(f"{records.key('taken', self._model)}:{self._worker}", 0, -1)
+        return [HeldJob(self, job.decode()) for job in taken]
 
     def finish(self, results: Mapping[str, bytes | TokenmillError]) -> None:
         blobs = [result if isinstance(result, bytes) else b"" for result in results.values()]

@@ -18,7 +18,7 @@ def claim(connection: Connection, model: str, daemon: str, seconds: float) -> bo
 
 
 def backlog(connection: Connection, model: str) -> int:
-    return int(connection.reading().llen(key("backlog", model)).execute()[0])
+    return int(connection.llen(key("backlog", model)))
 
 
 def leases(connection: Connection, model: str) -> dict[str, bool]:
@@ -44,7 +44,7 @@ def due(connection: Connection, model: str, lane: Lane) -> list[str]:
 
 def attempts(connection: Connection, job_id: str) -> tuple[int, str]:
     """How often a small job or a task has failed, and a small job's kind."""
-    count, kind = connection.reading().hmget(KEYS["job"] + job_id, "attempts", "kind").execute()[0]
+    count, kind = connection.hmget(KEYS["job"] + job_id, ["attempts", "kind"])
     return int(count or 0), (kind or b"small").decode()
 
 

@@ -9,7 +9,6 @@ from tokenmill.errors import JobError, TokenmillError, flatten
 from tokenmill.queue import long, upkeep
 from tokenmill.queue.connection import Connection
 from tokenmill.queue.long import HeldTask, LongJob
-from tokenmill.queue.records import NO_MODEL
 from tokenmill.queue.small import HeldJob
 from tokenmill_worker.run.phases import ADVANCE, Task
 from tokenmill_worker.run.policy import Policy, WorkerLostError
@@ -35,9 +34,10 @@ class RedisLedger:
             rejected = fields.pop("rejected")
             fields |= {"work": msgspec.json.encode(phase), "phase": phase.name, "size_total": phase.size}
             fields |= {"shards_done": done, "shards_total": phase.tasks, "size_resumed": phase.totals.size}
-        model = self._job.read("model")[0].decode() if first.needs_model else NO_MODEL
         names: Sequence[object] = [long.ADVANCE] if first.index == ADVANCE else indexes
-        self._job.replace_tasks(model, phase.name, names, fields, phase.key, rejected)
+        self._job.replace_tasks(
+            phase.name, names, fields, needs_model=first.needs_model, plan=phase.key, rejected=rejected
+        )
 
 
 def read_task(connection: Connection, job_id: str, turn: str, index: str = long.ADVANCE) -> Task:
