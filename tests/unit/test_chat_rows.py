@@ -270,6 +270,12 @@ def test_a_row_that_does_not_fit_the_options(row: dict[str, Any], options: dict[
     assert reason in str(raised.value)
 
 
+def test_a_completion_that_spells_a_chat_is_text() -> None:
+    spelled = json.dumps(MESSAGES)
+    assert RowReader().read({"prompt": "Write a chat.", "completion": spelled})[1] == Plain("Write a chat.", spelled)
+    assert read_chat({"prompt": [user("Write a chat.")], "completion": spelled}).messages[1] == assistant(spelled)
+
+
 def test_any_field_may_hold_the_messages() -> None:
     row = {"messages": ASKED, "log": {"turns": MESSAGES}, "chosen": MESSAGES, "rejected": [*ASKED, BAD]}
     assert read_chat(row, messages_field="log.turns") == read_chat(row, messages_field="chosen") == Chat(MESSAGES)

@@ -86,7 +86,12 @@ class RowReader:
             if chosen is not None or rejected is not None:
                 return "preference", self._preference(row, messages, chosen, rejected)
         if not is_answered and row.get("completion") is not None and (prompt := messages or _prompt(row)) is not None:
-            return "completion", _joined(prompt, _saved(row, "completion"), prompt)
+            # A completion may be about chats. It is taken for saved messages only if the prompt was saved so too.
+            is_saved = isinstance(prompt, list) and isinstance(row.get(field or "prompt"), str)
+            completion = row["completion"]
+            if is_saved or isinstance(completion, dict):
+                completion = _saved(row, "completion")
+            return "completion", _joined(prompt, completion, prompt)
         if field:
             return "conversations" if field in _MESSAGES_FIELDS[1:] else "messages", _Parts(messages)
         if row.get("output") is not None and (asked := _instruction(row)):
