@@ -5,14 +5,17 @@ any web server, because the library cannot resume one.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import httpx2
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, tqdm  # type: ignore[attr-defined]
 
 from tokenmill.errors import NotFoundError, PassingError, StorageError, UsageError
 from tokenmill.storage import http, progress, remote
@@ -30,10 +33,10 @@ def _parse(location: str) -> hf.HfUri:
 
 
 @contextmanager
-def _asking(location: str) -> Iterator[str]:
+def _asking(location: str, *, cached: bool = False) -> Iterator[str]:
     """Gives the token, and turns the library's errors into ours. It has tried again where that can help."""
     problem = f"Cannot read {location}"
-    if constants.is_offline_mode():
+    if constants.is_offline_mode() and not cached:
         raise StorageError(f"{problem}: HF_HUB_OFFLINE is set. Unset it, or name a copy on disk.")
     try:
         token = build_hf_headers().get("authorization", "").removeprefix("Bearer ")
@@ -43,7 +46,11 @@ def _asking(location: str) -> Iterator[str]:
     except errors.HfHubHTTPError as error:
         http.check_status(error.response.status_code, error.response.headers, location, _IF_DENIED)
         raise
-    except httpx2.TransportError:
+    except (httpx2.TransportError, errors.LocalEntryNotFoundError) as error:
+        if isinstance(cause := error.__cause__, errors.HfHubHTTPError):
+            http.check_status(cause.response.status_code, cause.response.headers, location, _IF_DENIED)
+        if constants.is_offline_mode():
+            raise StorageError(f"{problem}: it is not in the cache, and HF_HUB_OFFLINE is set. Unset it.") from None
         raise PassingError(f"{problem}: the connection failed. Check the network and HF_ENDPOINT.") from None
     except (errors.OIDCError, OSError) as error:
         raise StorageError(f"{problem}: {error}") from None
@@ -118,3 +125,25 @@ def fetch(entry: Entry, start: int, stop: int) -> remote.Chunks:
         if is_bucket and (_header(response, "X-Xet-Hash") or stat(entry.location).version) != entry.version:
             raise entry.changed()
         yield from http.body(response, entry, start)
+
+
+class _Progress(tqdm):
+    """Draws nothing."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+    def update(self, n: float | None = 1) -> None:
+        progress.report()
+
+
+def download(folder: str, patterns: Sequence[str]) -> tuple[str, str]:
+    """Bring a folder's matching files into the library's cache. Gives the folder at its commit, and the one on disk."""
+    uri = _parse(folder)
+    if uri.is_bucket:
+        return folder, folder
+    inside = [f"{uri.path_in_repo}/{pattern}".lstrip("/") for pattern in patterns]
+    with _asking(folder, cached=True):
+        options: dict[str, Any] = {"repo_type": uri.type, "revision": uri.revision, "tqdm_class": _Progress}
+        snapshot = Path(hf.snapshot_download(uri.id, allow_patterns=inside, **options))
+    return replace(uri, revision=snapshot.name).to_uri().replace("//models/", "//", 1), str(snapshot / uri.path_in_repo)

@@ -34,7 +34,11 @@ size_t exact_size(std::span<const float> scores) {
 class Unigram final : public MatchEncoder {
 public:
     Unigram(const Vocabulary& vocabulary, const Kernels& kernels)
-        : MatchEncoder(kernels), vocabulary_(vocabulary), normalizer_(vocabulary), scores_(vocabulary.size()) {
+        : MatchEncoder(kernels),
+          vocabulary_(vocabulary),
+          normalizer_(vocabulary),
+          fails_ties_(vocabulary.flag("json.fail_ties", false)),
+          scores_(vocabulary.size()) {
         std::vector<Trie::Key> keys;
         float lowest = FLT_MAX;
         size_t longest = 4;
@@ -101,11 +105,19 @@ public:
     bool can_fail() const override { return true; }
 
 private:
+    static constexpr Token kTie = UINT32_MAX;
+    static constexpr double kTieWidth = 1e-5;
+
     void encode(std::string_view text, Buffer<Token>& ids, Buffer<Span>* spans) override {
-        const Token* const last = find_best(text);
+        const Token* const last = fails_ties_ ? find_best<true>(text) : find_best<false>(text);
         const size_t first = ids.size();
         bool before_unknown = false;
         for (size_t end = text.size(); end;) {
+            if (last[end] == kTie) {
+                ids.push_back(kNoToken);
+                if (spans) spans->push_back({});
+                return;
+            }
             const bool matched = last[end] < kNoToken;
             const Token token = matched ? last[end] : vocabulary_.unknown;
             const size_t begin = end - (matched ? vocabulary_.text(token).size() : last[end] - kNoToken);
@@ -123,6 +135,7 @@ private:
 
     // Viterbi. For each end of a character, gives the last token of the best spelling up to there, or kNoToken plus
     // the size of an unknown character. Of equal sums, the one with the longer last token wins.
+    template <bool kMarksTies>
     const Token* find_best(std::string_view text) {
         Token* const last = last_.room(text.size() + 1);
         double* const sums = sums_.data();
@@ -135,6 +148,7 @@ private:
                 // Without a branch, since which spelling wins cannot be predicted.
                 double& best = sums[(at + size) & mask];
                 last[at + size] ^= (last[at + size] ^ token) & -Token{sum + score > best};
+                if (kMarksTies && std::fabs(sum + score - best) < kTieWidth) last[at + size] = kTie;
                 best = std::max(best, sum + score);
             };
             const size_t size = std::min<size_t>(utf8::announced_size(text[at]), text.size() - at);
@@ -152,6 +166,8 @@ private:
 
     const Vocabulary& vocabulary_;
     const Normalizer normalizer_;
+    // Hugging Face's tokenizers settle a tie by their rounding errors, so only they can tokenize such a text.
+    const bool fails_ties_;
     std::vector<float> scores_;  // by token, and last one that never wins
     float unknown_score_;
     Trie trie_;

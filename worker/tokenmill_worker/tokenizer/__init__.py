@@ -1,7 +1,7 @@
 """A model as a tokenizer: its vocabulary, engines, special tokens, chats and audit.
 
 tokenizer   `Tokenizer`, which everything else calls
-model       what it needs of a model; `gguf` is one kind, and `opening` chooses the kind
+model       what it needs of a model; `gguf` and `huggingface` are its kinds, and `opening` chooses
 engines     the native core, and how it is held to a model's own library
 chat        templates and masks
 """

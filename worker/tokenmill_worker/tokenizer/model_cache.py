@@ -47,6 +47,7 @@ def _build() -> str:
     sources = [
         here / name for name in ("gguf/model.py", "gguf/loading.py", "vocabulary.py", "keys.py", "engines/certify.py")
     ]
+    sources += sorted((here / "huggingface").glob("*.py"))
     stamps = []
     for file in (library_path(), Path(_core.__file__), *sources):
         with suppress(OSError):

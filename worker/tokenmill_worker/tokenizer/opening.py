@@ -6,13 +6,22 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.errors import UsageError
 from tokenmill.gguf.overrides import TYPES, Overrides, check_overrides
+from tokenmill.models import is_hugging_face, model_location
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
 from tokenmill_worker.tokenizer.model import Model
 
 
 def open_model(location: str, *, overrides: Overrides | None = None, gpu_layers: int = 0) -> Model:
+    model: Model
     with storage.unconfined():
-        model = GGUFModel.open(location, gpu_layers=gpu_layers)
+        if is_hugging_face(absolute := model_location(location)):
+            if gpu_layers:
+                raise UsageError(f"--gpu-layers needs a GGUF, and {storage.redact(location)} is none. Leave it out.")
+            from tokenmill_worker.tokenizer.huggingface.model import HuggingFaceModel
+
+            model = HuggingFaceModel(absolute)
+        else:
+            model = GGUFModel.open(location, gpu_layers=gpu_layers)
     return model.overridden(overrides) if overrides else model
 
 

@@ -35,8 +35,9 @@ def probes(vocabulary: Vocabulary) -> Iterator[bytes]:
     yield _NOT_UTF8
     chance = random.Random(0)
     pieces = [vocabulary.piece(chance.randrange(vocabulary.size)) for _ in range(_SAMPLED_TOKENS)]
-    for start in range(0, len(pieces), 100):
-        yield chance.choice((b"", b" ", b"\n")).join(pieces[start : start + 100])
+    # Short, because one broken character sends a whole probe past the core, where tokenizers is the reference.
+    for start in range(0, len(pieces), 10):
+        yield chance.choice((b"", b" ", b"\n")).join(pieces[start : start + 10])
     yield from special_probes(vocabulary)
 
 

@@ -1,0 +1,9 @@
+"""A Hugging Face tokenizer as a model. The `tokenizers` library defines its ids.
+
+files        tokenizer.json and the settings and chat templates beside it
+library      `tokenizers` 0.x and 1.x behind one face
+engine       the reference engine; `spans` lays its tokens on the text
+vocabulary   the file's tokens as a `Vocabulary`
+translation  the file as the core takes it, if it has every step
+screen       which documents the core must leave to the library
+"""

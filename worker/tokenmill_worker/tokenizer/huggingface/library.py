@@ -1,0 +1,75 @@
+"""The `tokenizers` library. Version 1 is compiled and has no offsets; transformers still needs version 0."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from tokenmill_worker.tokenizer.engines.base import RefusedError
+
+# An added token of our own. Text after it is tokenized as text after any special token is.
+BREAK = "\U0010fffd\U0010fffcbreak\U0010fffb"
+# Version 0 takes over 100 bytes of memory for each byte.
+MAX_OLD_DOCUMENT_SIZE = 16 << 20
+
+
+class Library:
+    """One tokenizer.json, with truncation, padding and the trimming of offsets off. Failures are RefusedError."""
+
+    def __init__(self, json: bytes) -> None:
+        import tokenizers
+
+        with _refusing():
+            tokenizer: Any = tokenizers.Tokenizer.from_str(json.decode())
+            tokenizer.add_tokens([tokenizers.AddedToken(BREAK, normalized=False)])
+            self.has_offsets = not hasattr(tokenizer, "compile")
+            if self.has_offsets:
+                tokenizer.no_truncation()
+                tokenizer.no_padding()
+            else:
+                tokenizer.truncation = tokenizer.padding = None
+                tokenizer = tokenizer.compile()
+            self.break_id: int = tokenizer.token_to_id(BREAK)
+            ids = tokenizer.encode(BREAK).ids
+            self.prefix: list[int] = ids[: ids.index(self.break_id)]
+            self.suffix: list[int] = ids[ids.index(self.break_id) + 1 :]
+            if self.has_offsets:
+                tokenizer.post_processor = None
+        self._tokenizer = tokenizer
+        self._locks: dict[int, threading.Lock] = {}
+
+    def ids(self) -> dict[str, int]:
+        """The library numbers added tokens itself, whatever ids the file gives them."""
+        return {text: token for text, token in self._tokenizer.get_vocab().items() if text != BREAK}
+
+    def encode(self, text: str, *, parse_special: bool = False) -> Any:
+        """The library's `Encoding`, with nothing added."""
+        with _refusing():
+            if not self.has_offsets:
+                return self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=not parse_special)
+            if len(text) > MAX_OLD_DOCUMENT_SIZE:
+                raise ValueError(f"it has over {MAX_OLD_DOCUMENT_SIZE:,} characters, which needs tokenizers 1.0")
+            # A lock for each process, since another thread may hold it at a fork.
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                self._tokenizer.encode_special_tokens = not parse_special
+                return self._tokenizer.encode(text, add_special_tokens=False)
+
+
+def installed_build() -> str:
+    """Changes whenever the library does. Importing it to ask would slow every start."""
+    spec = find_spec("tokenizers")
+    status = os.stat(spec.origin) if spec and spec.origin else None
+    return f"{status.st_size}-{status.st_mtime_ns}" if status else ""
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        # The library has no error class, and a panic in its Rust is no Exception.
+        if isinstance(error, MemoryError) or not (isinstance(error, Exception) or "Panic" in type(error).__name__):
+            raise
+        raise RefusedError(f"tokenizers refuses it ({error})") from None

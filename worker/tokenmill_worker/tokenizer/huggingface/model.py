@@ -1,0 +1,115 @@
+"""A Hugging Face tokenizer's vocabulary, fingerprint and engines."""
+
+import hashlib
+import unicodedata
+from collections.abc import Callable
+from functools import cache, partial
+
+import orjson
+from msgspec import Struct, msgpack
+from xxhash import xxh3_128
+
+from tokenmill.errors import ModelError
+from tokenmill.gguf import Metadata
+from tokenmill.gguf.arrays import StoredArray
+from tokenmill.gguf.parser import parse
+from tokenmill.gguf.writer import encode_header
+from tokenmill_worker.tokenizer.engines.base import RefusedError
+from tokenmill_worker.tokenizer.engines.native import NativeEngine, UnsupportedError
+from tokenmill_worker.tokenizer.huggingface import translation
+from tokenmill_worker.tokenizer.huggingface.engine import TokenizersEngine
+from tokenmill_worker.tokenizer.huggingface.files import Files, parse_json, read_files
+from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build
+from tokenmill_worker.tokenizer.huggingface.screen import Screen, ScreenedEngine, build_screen
+from tokenmill_worker.tokenizer.huggingface.vocabulary import resolve
+from tokenmill_worker.tokenizer.keys import TokenizerKeys
+from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer.model_cache import cached
+from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+
+_PREFIX = "tokenizer.ggml."
+_ARRAY_TYPES = {"tokens": "string", "merges": "string", "scores": "float32", "precompiled_charsmap": "uint8"}
+_STAGES = ("added_tokens", "normalizer", "pre_tokenizer", "model")
+
+
+class _Resolved(Struct, frozen=True):
+    vocabulary: Vocabulary
+    fingerprint: str
+    scalars: dict[str, str | bool]
+    arrays: dict[str, StoredArray]
+    # Or why the core cannot take this tokenizer.
+    screen: Screen | str
+
+
+class HuggingFaceModel(Model):
+    def __init__(self, location: str) -> None:
+        self.files = files = read_files(location)
+        self._load = cache(partial(_load, files))
+        content = xxh3_128(files.tokenizer)
+        content.update(msgpack.encode([files.named, files.numbered, installed_build(), unicodedata.unidata_version]))
+        self._name = content.hexdigest()
+        self._resolved = resolved = cached(f"{self._name}.tokenizer", _Resolved, lambda: _resolve(files, self._load))
+        self._reference = TokenizersEngine(files.tokenizer, resolved.vocabulary, self._load)
+        shown = {key: value for key, value in resolved.scalars.items() if not key.startswith(f"{_PREFIX}json.")}
+        for name, template in files.chat_templates.items():
+            shown[f"tokenizer.chat_template.{name}".removesuffix(".default")] = template
+        super().__init__(files.location, _metadata(shown, resolved.arrays))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._resolved.vocabulary
+
+    @property
+    def fingerprint(self) -> str:
+        return self._resolved.fingerprint
+
+    @property
+    def reference(self) -> TokenizersEngine:
+        return self._reference
+
+    def native(self) -> ScreenedEngine:
+        resolved = self._resolved
+        if isinstance(resolved.screen, str):
+            raise UnsupportedError(resolved.screen)
+        keys = TokenizerKeys(_metadata(resolved.scalars, resolved.arrays), self.files.name)
+        return ScreenedEngine(NativeEngine(keys, self.vocabulary), self.reference, resolved.screen, self.vocabulary)
+
+
+def _load(files: Files) -> Library:
+    try:
+        return Library(files.tokenizer)
+    except RefusedError as error:
+        raise ModelError(f"{files.name} is not a tokenizer: {error}. Give the model's tokenizer.json.") from None
+
+
+def _metadata(scalars: dict[str, str | bool], arrays: dict[str, StoredArray]) -> Metadata:
+    types = {key: "bool" if isinstance(value, bool) else "string" for key, value in scalars.items()}
+    return Metadata(scalars | arrays, types=types | {key: f"array[{each.element_type}]" for key, each in arrays.items()})
+
+
+def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
+    form = parse_json(files.tokenizer, files.name)
+    vocabulary, texts = resolve(files, form, load())
+    if form["model"].get("dropout"):
+        raise ModelError(f'{files.name} has BPE dropout, so its ids are random. Set "dropout" to null in it.')
+    keys = translation.arrays(form, vocabulary, texts)
+    screen: Screen | str = ""
+    try:
+        keys |= translation.settings(form, vocabulary, texts)
+    except UnsupportedError as error:
+        screen = str(error)
+    scalars = {_PREFIX + name: value for name, value in keys.items() if name not in _ARRAY_TYPES}
+    types = {_PREFIX + name: f"array[{kind}]" for name, kind in _ARRAY_TYPES.items() if name in keys}
+    arrays = parse(encode_header({key: keys[key.removeprefix(_PREFIX)] for key in types}, types), files.name).stored
+    if not screen:
+        checked = TokenizerKeys(_metadata(scalars, arrays), files.name)
+        try:
+            checked.check(checked.texts())
+            core = NativeEngine(checked, vocabulary)
+        except (ModelError, UnsupportedError):
+            screen = "the core does not take duplicate tokens, very long ones or a damaged normalizer"
+        else:
+            screen = build_screen(form, keys, vocabulary, core, TokenizersEngine(files.tokenizer, vocabulary, load))
+    facts = [vocabulary.bos, vocabulary.eos, vocabulary.prefix, vocabulary.suffix, vocabulary.end_of_generation]
+    content = orjson.dumps([[form.get(stage) for stage in _STAGES], facts], option=orjson.OPT_SORT_KEYS)
+    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], scalars, arrays, screen)
