@@ -12,6 +12,7 @@ from tokenmill import jobs, storage
 from tokenmill.dispatch.base import Dispatcher
 from tokenmill.documents import check_documents, check_ids
 from tokenmill.errors import QueueError, UsageError
+from tokenmill.models import model_location
 from tokenmill.plugin import worker_plugin
 from tokenmill.results import Texts, Tokens, read_result
 from tokenmill.status import FleetStatus, JobStatus
@@ -241,7 +242,7 @@ def _listed(datasets: Datasets) -> Iterable[Location]:
 def _absolute(name: str, location: object) -> str:
     if not isinstance(location, str | os.PathLike) or location == "":
         raise UsageError(f"{name} must be a path or a URL, not {location!r}.")
-    return storage.absolute(location)
+    return model_location(location) if name == "model" else storage.absolute(location)
 
 
 def _absolute_list(name: str, locations: object) -> tuple[str, ...]:

@@ -49,6 +49,9 @@ REMOVED_COLUMNS = {
     "match_text": "string",
 }
 # The keys of a manifest that say what its ids are. A step passes them on.
+# The engines that define a model's ids. What they wrote outlasts a failed audit.
+REFERENCE_ENGINES = ("llama.cpp", "tokenizers")
+USE_REFERENCE = "Run the command again with --engine llama.cpp, or for a Hugging Face model --engine tokenizers."
 DESCRIPTION = ("dtype", "model", "fingerprint", "vocabulary", "prefix", "suffix", "mask", "engine")
 
 # The header has a fixed size, so that ids can be streamed before their number is known.
@@ -70,6 +73,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     id: str
     options: Json
     fingerprint: str
+    # The Hugging Face repository that the tokenizer came from, with its commit.
+    hub: str | None = None
     output_version: int
     # Only for a chat template that prints the date.
     date: str | None

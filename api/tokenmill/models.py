@@ -6,6 +6,7 @@ import re
 from tokenmill import storage
 
 _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+(@.+)?")
+_SETTINGS_ENDINGS = ("tokenizer.json", "config.json", "tokens_map.json", "template.json", ".jinja")
 
 
 def model_location(model: str | os.PathLike[str]) -> str:
@@ -22,3 +23,15 @@ def is_hugging_face(location: str) -> bool:
     if location.startswith(("hf://", "s3://")):
         return not storage.exists(location)
     return os.path.isdir(location)
+
+
+def model_version(location: str) -> int | None:
+    """Changes when a local model's files do. A tokenizer.json has its settings beside it."""
+    folder = os.path.dirname(location) if location.lower().endswith(".json") else location
+    try:
+        beside = sorted(os.listdir(folder)) if os.path.isdir(folder) else ()
+        paths = [f"{folder}/{name}" for name in beside if name.endswith(_SETTINGS_ENDINGS)]
+        paths += [location] * (not os.path.isdir(location))
+        return hash(tuple((file.st_ino, file.st_size, file.st_mtime_ns) for file in map(os.stat, paths)))
+    except (OSError, ValueError):
+        return None

@@ -61,7 +61,9 @@ def _keys(name: str) -> Json:
 
 def _bytes_form(name: str) -> Json:
     # SmolLM2 has no token for some bytes.
-    tokens = dict.fromkeys(text for byte, text in enumerate(BYTE_SPELLINGS) if name != "smollm" or byte not in (4, 0xF1))
+    tokens = dict.fromkeys(
+        text for byte, text in enumerate(BYTE_SPELLINGS) if name != "smollm" or byte not in (4, 0xF1)
+    )
     merges = []
     for merge in _keys("llama-bpe")["merges"][: 3 * _SIZE]:
         if all(part in tokens for part in merge.split(" ")):

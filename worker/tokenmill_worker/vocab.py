@@ -22,6 +22,8 @@ def write_vocab(
 ) -> Tokenizer:
     """Returns the model that was written. New tokens get the next ids, `tokens` first."""
     source = Tokenizer(location, overrides=overrides)
+    if not isinstance(source.model, GGUFModel):
+        raise UsageError(f"{storage.redact(location)} is no GGUF. Convert it with llama.cpp's convert_hf_to_gguf.py.")
     _check_destination(location, out)
     for text in (*tokens, *control_tokens):
         _check_new(source, text)

@@ -86,11 +86,12 @@ def _added(manifest: Manifest) -> str:
 
 
 def _engine(manifest: Manifest) -> str:
-    text = "native and llama.cpp" if manifest["engine"] == "mixed" else str(manifest["engine"])
+    library = manifest["vocabulary"].get("library", "llama.cpp")
+    text = f"native and {library}" if manifest["engine"] == "mixed" else str(manifest["engine"])
     if manifest["fallback_reason"]:
         text += f" (fell back: {manifest['fallback_reason']})"
-    if manifest["engine"] != "llama.cpp":
-        text += f"; llama.cpp audited {counted(manifest['audited'], 'document')}"
+    if manifest["engine"] != library:
+        text += f"; {library} audited {counted(manifest['audited'], 'document')}"
     if manifest["audit_skipped"]:
         text += f" and could not answer for {manifest['audit_skipped']:,}"
     return text

@@ -54,7 +54,11 @@ def fraction(text: str) -> float:
 
 
 def add_model(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
-    parser.add_argument("--model", required=required, help="a GGUF path or URL; with --redis, the served name")
+    parser.add_argument(
+        "--model",
+        required=required,
+        help="a GGUF, or a Hugging Face OWNER/NAME, folder or tokenizer.json; with --redis, the served name",
+    )
     add_overrides(parser)
 
 
@@ -110,9 +114,9 @@ def add_special(parser: argparse.ArgumentParser) -> None:
 def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engine",
-        choices=["auto", "native", "llama.cpp"],
+        choices=["auto", "native", "llama.cpp", "tokenizers"],
         default="auto",
-        help="what tokenizes (default: the native core where it agrees with llama.cpp)",
+        help="what tokenizes (default: the native core where it agrees with the model's own library)",
     )
 
 

@@ -77,7 +77,7 @@ def _add_running(group: Any) -> None:
         "--audit",
         metavar="FRACTION",
         type=options.fraction,
-        help="the share of documents that llama.cpp checks (default: a sample of every shard)",
+        help="the share of documents that the model's own library checks (default: a sample of every shard)",
     )
 
 

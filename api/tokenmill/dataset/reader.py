@@ -48,8 +48,9 @@ def _open(folder: str) -> Stored:
             f"{shown} is not a dataset: it has no {layout.PLAN}. Name the --out of `tokenmill tokenize`."
         )
     manifest = layout.read_manifest(folder)
-    if (manifest is None or manifest["engine"] != "llama.cpp") and layout.read_audit_failure(folder, plan.id):
-        raise DatasetError(f"{shown} is unfinished: its audit failed. Run its command again with --engine llama.cpp.")
+    is_exact = manifest is not None and manifest["engine"] in layout.REFERENCE_ENGINES
+    if not is_exact and layout.read_audit_failure(folder, plan.id):
+        raise DatasetError(f"{shown} is unfinished: its audit failed. {layout.USE_REFERENCE}")
     if manifest is None or manifest["plan"] != plan.id:
         raise DatasetError(f"{shown} is unfinished. Wait for its job, or run the same command again to resume.")
     return Stored(folder, plan, manifest)

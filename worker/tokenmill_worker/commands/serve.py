@@ -49,13 +49,13 @@ def run(args: argparse.Namespace) -> int:
 
     import uvloop
 
-    from tokenmill import storage
     from tokenmill.async_client import AsyncClient
+    from tokenmill.models import model_location
     from tokenmill_worker.run.fleet import logs
     from tokenmill_worker.serve.server import listen, serve
 
     logs.configure(args.log_format)
-    model = args.model if args.redis else storage.absolute(args.model)
+    model = args.model if args.redis else model_location(args.model)
     with listen(args.host, args.port, has_token=token is not None) as listener:
         client = AsyncClient(args.redis or None, workers=args.workers)
         uvloop.run(

@@ -12,7 +12,7 @@ from tokenmill.errors import AuditError, DatasetError, NotFoundError
 from tokenmill.layout import Json, Marker
 from tokenmill_worker.store.folder import Folder
 
-RESUME_WITH_LLAMA = "Every part that the native core wrote is void. Run the command again with --engine llama.cpp."
+AFTER_AUDIT = f"Every part that the native core wrote is void. {layout.USE_REFERENCE}"
 
 
 class DatasetFolder(Folder):
@@ -56,8 +56,8 @@ class DatasetFolder(Folder):
         storage.remove(self.path(layout.AUDIT_FAILURE))
 
     def check_engine(self, engine: str) -> None:
-        if engine != "llama.cpp" and (failure := layout.read_audit_failure(self.location, self.plan)):
-            raise AuditError(f"{failure} {RESUME_WITH_LLAMA}")
+        if engine not in layout.REFERENCE_ENGINES and (failure := layout.read_audit_failure(self.location, self.plan)):
+            raise AuditError(f"{failure} {AFTER_AUDIT}")
 
     def void(self, failure: str) -> None:
         """Record a failed audit. From then on no native part counts as done, even one that lands later."""
@@ -66,7 +66,7 @@ class DatasetFolder(Folder):
         storage.write(self.path(layout.AUDIT_FAILURE), record)
         self.reopen()
         for marker in self._whole_parts():
-            if marker.engine != "llama.cpp":
+            if marker.engine not in layout.REFERENCE_ENGINES:
                 self.remove_part(marker)
 
     def set_failed(self, failed: bool) -> None:
@@ -142,7 +142,7 @@ class DatasetFolder(Folder):
 
     def _trusted(self) -> Callable[[Marker], bool]:
         failed = layout.read_audit_failure(self.location, self.plan) is not None
-        return lambda marker: marker.engine == "llama.cpp" or not failed
+        return lambda marker: marker.engine in layout.REFERENCE_ENGINES or not failed
 
     def _whole_parts(self) -> Iterator[Marker]:
         return filter(None, self.map(self._whole_part, self._listed_parts()))

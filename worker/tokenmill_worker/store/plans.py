@@ -32,6 +32,7 @@ class Draft:
 
     options: Json
     fingerprint: str
+    hub: str | None = None
     date: str | None = None
     run: str
     size: int
@@ -49,6 +50,7 @@ class Draft:
                 id=folder.plan,
                 options=self.options,
                 fingerprint=self.fingerprint,
+                hub=self.hub,
                 output_version=OUTPUT_VERSION,
                 date=date,
                 run=self.run,

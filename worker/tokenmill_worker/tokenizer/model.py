@@ -30,6 +30,9 @@ class Model(ABC):
     Everything comes from one reading of the files, so what happens to them afterwards changes no id.
     """
 
+    # The Hugging Face repository that a tokenizer.json came from, with its commit.
+    hub: str | None = None
+
     def __init__(self, location: str, metadata: Metadata) -> None:
         self.location = location
         self.metadata = metadata

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from tokenmill.models import model_version
 from tokenmill import jobs
 from tokenmill.errors import JobCancelledError, TokenmillError
 from tokenmill.status import JobStatus
@@ -15,15 +16,11 @@ from tokenmill_worker.run.phases import Task
 from tokenmill_worker.steps import STEPS, Counts
 
 # A model's location, and its file's version: one that is converted again must not get the old file's worker.
-ModelKey = tuple[str | None, tuple[int, int, int] | None]
+ModelKey = tuple[str | None, int | None]
 
 
 def model_key(location: str | None) -> ModelKey:
-    if location:
-        with suppress(OSError, ValueError):
-            file = os.stat(location)
-            return location, (file.st_ino, file.st_size, file.st_mtime_ns)
-    return location, None
+    return location, model_version(location) if location else None
 
 
 class Ticket:

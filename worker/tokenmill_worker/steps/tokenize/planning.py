@@ -40,6 +40,7 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
         draft = Draft(
             options=_plan_options(spec, encoder),
             fingerprint=tokenizer.fingerprint,
+            hub=tokenizer.model.hub,
             date=today if encoder.chats and encoder.chats.uses_date else None,
             run=spec.run,
             size=size,
@@ -94,6 +95,8 @@ def describe(
             "eos": vocabulary.eos,
             "spellings": spellings,
             "adds_space": vocabulary.adds_space,
+            "library": tokenizer.reference.name,
+            "hub": tokenizer.model.hub,
         },
         "prefix": prefix,
         "suffix": suffix,

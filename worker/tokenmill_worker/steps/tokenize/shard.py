@@ -16,7 +16,7 @@ from tokenmill_worker.steps.tokenize import inputs
 from tokenmill_worker.steps.tokenize.cutting import cut_parts
 from tokenmill_worker.steps.tokenize.encoding import Encoder
 from tokenmill_worker.store import OUTPUT_VERSION
-from tokenmill_worker.store.dataset import RESUME_WITH_LLAMA, DatasetFolder
+from tokenmill_worker.store.dataset import AFTER_AUDIT, DatasetFolder
 from tokenmill_worker.store.parts import PartWriter
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import MismatchError
@@ -115,7 +115,7 @@ class _ShardRun:
             source = int(records.slices[error.index]), int(records.lines[error.index])
             failure = f"{inputs.place(self._spec, self._shard, *source)}: the audit failed: {error.difference}."
             self._folder.void(failure)
-            raise AuditError(f"{failure} {RESUME_WITH_LLAMA}") from None
+            raise AuditError(f"{failure} {AFTER_AUDIT}") from None
         allowed = max(0, self._spec.max_rejects - rejected)
         if len(rejects) > allowed:
             alike = self._starts_badly(rejects[allowed].slice, documents, rejects)

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -107,7 +107,7 @@ class TokenizersEngine:
 
     def _spelled(self, text: bytes, literals: list[_Placed]) -> Iterator[_Placed]:
         edges = [0, *(at for at, _, _ in literals), len(text)]
-        for begin, end in zip(edges, edges[1:], strict=False):
+        for begin, end in pairwise(edges):
             for match in self._specials.finditer(text, begin, end):
                 if self._vocabulary.is_control(token := self._vocabulary.specials[match[0]]):
                     yield *match.span(), token

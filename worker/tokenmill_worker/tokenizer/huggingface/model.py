@@ -44,11 +44,12 @@ class _Resolved(Struct, frozen=True):
 class HuggingFaceModel(Model):
     def __init__(self, location: str) -> None:
         self.files = files = read_files(location)
+        self.hub = files.location if files.location.startswith("hf://") else None
         self._load = cache(partial(_load, files))
         content = xxh3_128(files.tokenizer)
         content.update(msgpack.encode([files.named, files.numbered, installed_build(), unicodedata.unidata_version]))
-        self._name = content.hexdigest()
-        self._resolved = resolved = cached(f"{self._name}.tokenizer", _Resolved, lambda: _resolve(files, self._load))
+        name = f"{content.hexdigest()}.tokenizer"
+        self._resolved = resolved = cached(name, _Resolved, lambda: _resolve(files, self._load))
         self._reference = TokenizersEngine(files.tokenizer, resolved.vocabulary, self._load)
         shown = {key: value for key, value in resolved.scalars.items() if not key.startswith(f"{_PREFIX}json.")}
         for name, template in files.chat_templates.items():
@@ -84,7 +85,9 @@ def _load(files: Files) -> Library:
 
 def _metadata(scalars: dict[str, str | bool], arrays: dict[str, StoredArray]) -> Metadata:
     types = {key: "bool" if isinstance(value, bool) else "string" for key, value in scalars.items()}
-    return Metadata(scalars | arrays, types=types | {key: f"array[{each.element_type}]" for key, each in arrays.items()})
+    return Metadata(
+        scalars | arrays, types=types | {key: f"array[{each.element_type}]" for key, each in arrays.items()}
+    )
 
 
 def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:

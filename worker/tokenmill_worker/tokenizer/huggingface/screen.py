@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from msgspec import Struct
@@ -75,7 +75,7 @@ class ScreenedEngine:
         }
         if spellings := self._spellings[parse_special or batch.trusted is not None]:
             at, end = int(batch.offsets[0]), int(batch.offsets[-1])
-            while match := spellings.search(memoryview(batch.data), at, end):
+            while match := spellings.search(cast(bytes, batch.data), at, end):
                 found.add(index := int(batch.offsets.searchsorted(np.uint64(match.start()), "right")) - 1)
                 at = int(batch.offsets[index + 1])
         if batch.literals is not None and self._screen.with_controls:
@@ -84,7 +84,8 @@ class ScreenedEngine:
 
 
 def _splice(documents: Documents, others: dict[int, Documents]) -> Documents:
-    ids, spans, lengths, begin = [], [], documents.lengths.copy(), 0
+    spans: list[Any] = []
+    ids, lengths, begin = [], documents.lengths.copy(), 0
     for index, other in [*others.items(), (len(documents), None)]:
         kept = slice(begin, documents.offsets[index])
         ids.append(documents.ids[kept])
@@ -120,8 +121,13 @@ def build_screen(form: Json, keys: Keys, vocabulary: Vocabulary, core: Engine, r
     always, with_controls = _doubted_spellings(form, keys, vocabulary)
     # The core's screen passes the usual characters by, so those are looked for as spellings.
     always |= {letter for letter in _USUAL if marks[ord(letter)]}
-    patterns = (b"|".join(re.escape(text.encode()) for text in sorted(each)) for each in (always, always | with_controls))
-    return Screen(bytes(marks), normal_form, *patterns, keys["model"] != "t5" and not vocabulary.adds_space or keys["model"] == "bert")
+    # Where a space is added in front, the library gives it the next character, and the core gives it none.
+    places_tokens = keys["model"] == "bert" or not vocabulary.adds_space
+    return Screen(bytes(marks), normal_form, _any_of(always), _any_of(always | with_controls), places_tokens)
+
+
+def _any_of(spellings: set[str]) -> bytes:
+    return b"|".join(re.escape(text.encode()) for text in sorted(spellings))
 
 
 def _unstable(letters: str, form: Any) -> Iterator[str]:
@@ -146,7 +152,9 @@ def _doubted(letters: str, keys: Keys, vocabulary: Vocabulary) -> Iterator[str]:
     yield from (letter for letter in letters if unicodedata.category(letter) in categories and letter not in _USUAL)
     if keys["model"] == "bert":
         # Marks that stay may be put in another order.
-        yield from (letter for letter in letters if unicodedata.combining(letter) and unicodedata.category(letter) == "Mc")
+        yield from (
+            letter for letter in letters if unicodedata.combining(letter) and unicodedata.category(letter) == "Mc"
+        )
     elif keys["model"] == "gpt2" and keys["pre"] != "sarvam-moe":
         yield "\u017f"  # The long s ends a contraction for the library.
         # The library drops a byte that has no token before it merges, and the core afterwards.
@@ -175,7 +183,8 @@ def _doubted_spellings(form: Json, keys: Keys, vocabulary: Vocabulary) -> tuple[
     """
     added = {each["content"]: each for each in form.get("added_tokens") or () if each["content"]}
     controls = {text for text in added if vocabulary.is_control(vocabulary.specials[text.encode()])}
-    by_start, by_kind = defaultdict(set), defaultdict(str)
+    by_start = defaultdict(set)
+    by_kind: dict[tuple[bool, bool], str] = defaultdict(str)
     for text, token in added.items():
         by_kind[text in controls, bool(token.get("normalized"))] += f"\0{text}"
         for size in range(1, len(text)):

@@ -95,9 +95,9 @@ class Aligner:
             end += 1
             if normal[end : end + 1] == b" " and self._drops_spaces:
                 break
-            if not self._is_wordpiece and end < len(normal) and normal[end] >> 6 != 2:
-                if not self._fuses_unknown or (following and normal.startswith(following, end)):
-                    break
+            may_end = not self._is_wordpiece and end < len(normal) and normal[end] >> 6 != 2
+            if may_end and (not self._fuses_unknown or (following and normal.startswith(following, end))):
+                break
         return start, end
 
     def _lay_out(self, text: str) -> tuple[bytes, list[int]]:

@@ -103,7 +103,9 @@ def _require_steps(holds: object, normalizers: list[Json], splitters: list[Json]
 def _bpe(form: Json, normalizers: list[Json], splitters: list[Json]) -> Keys:
     model = form["model"]
     if is_byte_level(form):
-        _require_steps(len(normalizers) < 2 and all(step["type"] in NORMAL_FORMS for step in normalizers), normalizers, splitters)
+        _require_steps(
+            len(normalizers) < 2 and all(step["type"] in NORMAL_FORMS for step in normalizers), normalizers, splitters
+        )
         _require_steps(splitters and splitters[-1]["type"] == "ByteLevel", normalizers, splitters)
         _require(not splitters[-1].get("add_prefix_space", True), "byte-level BPE with a space in front")
         patterns = [*map(_pattern, splitters[:-1]), *[_GPT2] * splitters[-1].get("use_regex", True)]

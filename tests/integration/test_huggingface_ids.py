@@ -1,0 +1,194 @@
+"""A tokenizer.json gives the ids and offsets of `tokenizers`, on either engine and with either of its versions."""
+
+import json
+import random
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from bench.corpora import corpus
+from tests.support.huggingface import NATIVE, Oracle, build
+from tests.support.models import SMOLLM2, T5
+from tests.support.small_vocabularies import BYTE_SPELLINGS, pair_merges
+from tests.support.texts import hard_documents, hard_texts, listed
+from tokenmill import Trusted
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer.engines import pack
+from tokenmill_worker.tokenizer.huggingface.spans import Aligner
+
+PUBLISHED = (
+    SMOLLM2,
+    "openai-community/gpt2",
+    "EleutherAI/pythia-70m",
+    T5,
+    "FacebookAI/xlm-roberta-base",
+    "google-bert/bert-base-multilingual-cased",
+)
+BUILT = (*NATIVE, "flan", "unknown-split")
+EXTENDED = pytest.mark.extended
+MODELS = [*BUILT, *(pytest.param(name, marks=EXTENDED) for name in PUBLISHED)]
+PROSE = "Größe  déjà vu, cafe\u0301 Tiếng Việt ﬁn --------- 你好，世界。 नमस्ते 🦙 {x}\x04y\n\n  He's 12345."
+
+Open = Callable[[str], tuple[Tokenizer, Oracle]]
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory: pytest.TempPathFactory) -> Open:
+    root, known = tmp_path_factory.mktemp("tokenizers"), {}
+
+    def open_both(name: str) -> tuple[Tokenizer, Oracle]:
+        if name not in known:
+            tokenizer = Tokenizer(name if name in PUBLISHED else build(name, root / name))
+            known[name] = tokenizer, Oracle(Path(tokenizer.model.files.folder))
+        return known[name]
+
+    return open_both
+
+
+def assert_exact(tokenizer: Tokenizer, oracle: Oracle, texts: Sequence[str], *, parse_special: bool = False) -> None:
+    batch, ends = TextBatch.of([text.encode() for text in texts]), {tokenizer.vocabulary.bos, tokenizer.vocabulary.eos}
+    found = listed(tokenizer.engine().encode(batch, add_special=True, parse_special=parse_special))
+    added = len(tokenizer.vocabulary.prefix), -len(tokenizer.vocabulary.suffix) or None
+    for text, ids in zip(texts, found, strict=True):
+        expected = oracle.encode(text, parse_special=parse_special).ids
+        if not parse_special and not ends.isdisjoint(expected[slice(*added)]):
+            assert ends.isdisjoint(ids[slice(*added)]), text
+        else:
+            assert ids == expected, text
+
+
+def hard(tokenizer: Tokenizer, count: int) -> list[str]:
+    return [text.decode() for text in hard_texts(tokenizer.vocabulary, count, valid=True)]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_hard_texts(opened: Open, name: str) -> None:
+    tokenizer, oracle = opened(name)
+    assert (tokenizer.fallback_reason is None) == (name not in ("flan", "unknown-split")), tokenizer.fallback_reason
+    texts = hard(tokenizer, 20_000 if name in PUBLISHED else 700)
+    for parse_special in (False, True):
+        assert_exact(tokenizer, oracle, texts, parse_special=parse_special)
+    if tokenizer.fallback_reason is None:
+        doubtful = tokenizer.engine().doubtful(TextBatch.of([text.encode() for text in texts]), False)
+        assert 0 < len(doubtful) < 0.8 * len(texts)
+
+
+@pytest.mark.parametrize("name", ["qwen", "pythia", "t5", "bert"])
+def test_letters_with_marks(opened: Open, name: str) -> None:
+    """Whether a normalizer changes a character depends on its neighbours."""
+    letters = [*"aeAΩ ǖ©²ｶ가ᄀেकนها\n", *"\u0301\u0316\u0323\u0338\u1161\u11a8\u09be\u093c\u0e38\u0e48\u0651\u0654\ufe0f\u200dﾞ"]
+    chance = random.Random(0)
+    assert_exact(*opened(name), ["".join(chance.choices(letters, k=chance.randint(2, 4))) for _ in range(5000)])
+
+
+@pytest.mark.parametrize("name", ["llama3", *(pytest.param(name, marks=EXTENDED) for name in NATIVE[1:8])])
+def test_the_class_of_every_code_point(name: str, tmp_path: Path) -> None:
+    """In this vocabulary a character merges with the one before it, unless the pattern splits there."""
+    file = build(name, tmp_path) / "tokenizer.json"
+    keys = pair_merges([*"aA1!", *BYTE_SPELLINGS[0x80:0xC0]], [*BYTE_SPELLINGS[:0x80], *BYTE_SPELLINGS[0xC2:0xF5]])
+    model = {"type": "BPE", "vocab": {text: at for at, text in enumerate(keys["tokens"])}, "merges": keys["merges"]}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"model": model, "added_tokens": [], "post_processor": None}))
+    tokenizer = Tokenizer(tmp_path)
+    assert tokenizer.fallback_reason is None
+    # The other planes never reach the core, and the test below has them.
+    texts = every_code_point("a?A?1?!?'?a", 0x20100)
+    doubtful = tokenizer.engine().doubtful(TextBatch.of([text.encode() for text in texts]), False)
+    assert_exact(tokenizer, Oracle(tmp_path), [text for at, text in enumerate(texts) if at not in doubtful])
+
+
+def every_code_point(layout: str, stop: int = 0x110000) -> list[str]:
+    """A document for each, since one doubtful character sends its neighbours to the library too."""
+    return [layout.replace("?", chr(point)) for point in range(stop) if not 0xD800 <= point < 0xE000]
+
+
+@EXTENDED
+@pytest.mark.parametrize("name", [*PUBLISHED, "llama3", "qwen", "llama2"])
+def test_every_code_point(opened: Open, name: str) -> None:
+    singles, rest = every_code_point("a?b ?1 ?", 0x20000), every_code_point("a? ")[0x1F800:]
+    assert_exact(*opened(name), singles + ["".join(rest[at : at + 256]) for at in range(0, len(rest), 256)])
+
+
+@EXTENDED
+@pytest.mark.parametrize("name", [*PUBLISHED, "llama3", "qwen", "llama2"])
+def test_corpora(opened: Open, name: str) -> None:
+    for kind in ("prose", "code", "mixed", "posts"):
+        with open(corpus(kind), "rb") as lines:
+            texts = [json.loads(line)["text"][:20_000] for line in islice(lines, 0, None, 80)]
+        assert_exact(*opened(name), texts)
+
+
+@pytest.mark.parametrize("name", ["t5", pytest.param(T5, marks=EXTENDED)])
+def test_text_never_gives_bos_or_eos(opened: Open, name: str) -> None:
+    tokenizer, oracle = opened(name)
+    eos = tokenizer.vocabulary.eos
+    for text in ("a</s>b", "a＜/s＞b"):
+        assert oracle.encode(text).ids.count(eos) == 2
+        for engine in ("native", "tokenizers"):
+            assert tokenizer.encode(text, engine=engine).count(eos) == 1
+            assert tokenizer.encode([text, Trusted("<pad>")], engine=engine).count(eos) == 1
+    assert tokenizer.encode("a</s>b", parse_special=True).count(eos) == 2
+    assert tokenizer.encode("a<pad>b") == oracle.encode("a<pad>b").ids
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_trusted_parts_and_ids(opened: Open, name: str) -> None:
+    tokenizer, oracle = opened(name)
+    batch = pack(list(hard_documents(tokenizer.vocabulary, 400)), tokenizer.vocabulary)
+    native, library = (
+        listed(tokenizer.engine(engine).encode(batch, add_special=True, parse_special=False))
+        for engine in ("native", "tokenizers")
+    )
+    assert native == library
+    start, end = (tokenizer.vocabulary.token_id(text) for text in ("<|im_start|>", "<|im_end|>"))
+    for engine in ("native", "tokenizers"):
+        whole = oracle.encode("<|im_start|>Hi there<|im_end|> you", parse_special=True).ids
+        assert tokenizer.encode([Trusted("<|im_start|>"), "Hi there", end, " you"], engine=engine) == whole
+        ids = tokenizer.encode([Trusted("<|im_start|>"), "Hi <|im_end|><|im_start|>"], engine=engine)
+        assert (ids.count(start), ids.count(end)) == (1, 0)
+
+
+def character_spans(tokenizer: Tokenizer, engine: str, text: str) -> list[tuple[int, int]]:
+    data = text.encode()
+    tokens = tokenizer.engine(engine).encode(TextBatch.of([data]), add_special=False, parse_special=False, spans=True)
+    assert not tokens.refused, text
+    return [
+        (len(data[:begin].decode(errors="ignore")), len(data[:end].decode(errors="replace")))
+        for begin, end in tokens.spans.tolist()
+    ]
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_both_engines_place_tokens_alike(opened: Open, name: str) -> None:
+    tokenizer, _ = opened(name)
+    for text in [PROSE, *hard(tokenizer, 150)]:
+        assert character_spans(tokenizer, "native", text) == character_spans(tokenizer, "tokenizers", text), text
+
+
+@EXTENDED
+@pytest.mark.parametrize("name", [*PUBLISHED, *BUILT])
+def test_offsets_are_those_of_tokenizers_0(opened: Open, name: str) -> None:
+    tokenizer, _ = opened(name)
+    folder = Path(tokenizer.model.files.folder)
+    oracle = Oracle(folder, post_processor=None)
+    assert oracle.is_old, "transformers no longer needs tokenizers 0.x. Install that version for this test."
+    # This is what places tokens under version 1.
+    aligner = Aligner(json.loads((folder / "tokenizer.json").read_bytes()), tokenizer.vocabulary)
+    texts = [PROSE]
+    for kind in ("prose", "code", "mixed"):
+        with open(corpus(kind), "rb") as lines:
+            texts += [json.loads(line)["text"][:1500] for line in islice(lines, 0, None, 150)]
+    for text in texts:
+        expected = oracle.encode(text)
+        if "</s>" not in text and "<s>" not in text:
+            assert character_spans(tokenizer, "auto", text) == expected.offsets, text
+            assert aligner.align(text, expected.ids) == expected.offsets, text
+
+
+@pytest.mark.parametrize("name", ["llama3", "pythia", "llama2", "mistral", "gemma"])
+def test_decoding_gives_the_text_back(opened: Open, name: str) -> None:
+    tokenizer, _ = opened(name)
+    text = PROSE.replace("e\u0301", "é")
+    assert tokenizer.decode(tokenizer.encode(text, add_special=False)) == text
