@@ -19,7 +19,7 @@ VERSION = 1
 # What plans and messages call standard input. The command line's copy of it has this name, and a suffix.
 STDIN = "<stdin>"
 
-EngineChoice = Literal["auto", "native", "llama.cpp"]
+EngineChoice = Literal["auto", "native", "llama.cpp", "tokenizers"]
 Format = Literal["npy", "megatron", "parquet", "datatrove", "llmc", "raw"]
 InputFormat = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
 Positive = Annotated[int, Meta(gt=0)]

@@ -76,7 +76,13 @@ def test_every_place_gives_one_tokenizer(hub: Hub, web: WebServer, bucket: str, 
         storage.write(f"{bucket}/model/{name}", data)
         (web.folder / name).write_bytes(data)
     pinned, local = f"hf://owner/name@{first}/inner", Tokenizer(folder)
-    places = (folder / "tokenizer.json", f"{bucket}/model", f"{web.url}/tokenizer.json", pinned, f"{pinned}/tokenizer.json")
+    places = (
+        folder / "tokenizer.json",
+        f"{bucket}/model",
+        f"{web.url}/tokenizer.json",
+        pinned,
+        f"{pinned}/tokenizer.json",
+    )
     for tokenizer in map(Tokenizer, places):
         assert (tokenizer.fingerprint, tokenizer.chat_templates) == (local.fingerprint, {"default": TEMPLATE})
     assert local.metadata["tokenizer.ggml.tokens"][local.vocabulary.eos] == "</s>"
@@ -161,7 +167,7 @@ def test_a_fleet_and_its_server(hub: Hub, folder: Path, expected: list, corpus: 
     commit = hub.commit("owner/name", files_of(folder))
     with (
         RedisServer(tmp_path) as redis,
-        Daemon(redis.url, {"small": "owner/name"}, root=tmp_path),
+        Daemon(redis.url, {"small": "hf://owner/name"}, root=tmp_path),
         Client(redis.url) as client,
         Server("--redis", redis.url, cwd=tmp_path) as server,
     ):

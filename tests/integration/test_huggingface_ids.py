@@ -71,6 +71,8 @@ def test_hard_texts(opened: Open, name: str) -> None:
     texts = hard(tokenizer, 20_000 if name in PUBLISHED else 700)
     for parse_special in (False, True):
         assert_exact(tokenizer, oracle, texts, parse_special=parse_special)
+    # One text takes a shorter way.
+    assert [tokenizer.encode(text) for text in texts] == [ids.tolist() for ids in tokenizer.encode_batch(texts)]
     if tokenizer.fallback_reason is None:
         doubtful = tokenizer.engine().doubtful(TextBatch.of([text.encode() for text in texts]), False)
         assert 0 < len(doubtful) < 0.8 * len(texts)
@@ -79,7 +81,10 @@ def test_hard_texts(opened: Open, name: str) -> None:
 @pytest.mark.parametrize("name", ["qwen", "pythia", "t5", "bert"])
 def test_letters_with_marks(opened: Open, name: str) -> None:
     """Whether a normalizer changes a character depends on its neighbours."""
-    letters = [*"aeAΩ ǖ©²ｶ가ᄀেकนها\n", *"\u0301\u0316\u0323\u0338\u1161\u11a8\u09be\u093c\u0e38\u0e48\u0651\u0654\ufe0f\u200dﾞ"]
+    letters = [
+        *"aeAΩ ǖ©²ｶ가ᄀেकนها\n",
+        *"\u0301\u0316\u0323\u0338\u1161\u11a8\u09be\u093c\u0e38\u0e48\u0651\u0654\ufe0f\u200dﾞ",
+    ]
     chance = random.Random(0)
     assert_exact(*opened(name), ["".join(chance.choices(letters, k=chance.randint(2, 4))) for _ in range(5000)])
 
@@ -90,7 +95,9 @@ def test_the_class_of_every_code_point(name: str, tmp_path: Path) -> None:
     file = build(name, tmp_path) / "tokenizer.json"
     keys = pair_merges([*"aA1!", *BYTE_SPELLINGS[0x80:0xC0]], [*BYTE_SPELLINGS[:0x80], *BYTE_SPELLINGS[0xC2:0xF5]])
     model = {"type": "BPE", "vocab": {text: at for at, text in enumerate(keys["tokens"])}, "merges": keys["merges"]}
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"model": model, "added_tokens": [], "post_processor": None}))
+    file.write_text(
+        json.dumps(json.loads(file.read_text()) | {"model": model, "added_tokens": [], "post_processor": None})
+    )
     tokenizer = Tokenizer(tmp_path)
     assert tokenizer.fallback_reason is None
     # The other planes never reach the core, and the test below has them.
@@ -151,13 +158,7 @@ def test_trusted_parts_and_ids(opened: Open, name: str) -> None:
 
 
 def character_spans(tokenizer: Tokenizer, engine: str, text: str) -> list[tuple[int, int]]:
-    data = text.encode()
-    tokens = tokenizer.engine(engine).encode(TextBatch.of([data]), add_special=False, parse_special=False, spans=True)
-    assert not tokens.refused, text
-    return [
-        (len(data[:begin].decode(errors="ignore")), len(data[:end].decode(errors="replace")))
-        for begin, end in tokens.spans.tolist()
-    ]
+    return tokenizer.offsets(text, add_special=False, engine=engine)
 
 
 @pytest.mark.parametrize("name", NATIVE)

@@ -50,7 +50,7 @@ class Tokenizer:
         self.model: Model = model if is_open else open_model(location, overrides=self._overrides, gpu_layers=gpu_layers)
         self.location: str = location
         self.chat_templates = self.model.chat_templates
-        self._absolute = os.path.abspath(location) if os.path.exists(location) else location
+        self._absolute = self.model.hub or (os.path.abspath(location) if os.path.exists(location) else location)
         self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: Tokenizer(self.model.overridden(dict(pairs))))
         self._idle_chat_encoders: dict[object, ChatEncoder] = {}
         self._has_warned = False

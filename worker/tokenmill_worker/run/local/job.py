@@ -1,16 +1,14 @@
 """A local job, and the ledger of a long one. The dispatcher's lock guards all of it."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from tokenmill.models import model_version
 from tokenmill import jobs
 from tokenmill.errors import JobCancelledError, TokenmillError
+from tokenmill.models import model_version
 from tokenmill.status import JobStatus
 from tokenmill_worker.run.phases import Task
 from tokenmill_worker.steps import STEPS, Counts

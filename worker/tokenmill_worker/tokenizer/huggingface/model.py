@@ -92,9 +92,9 @@ def _metadata(scalars: dict[str, str | bool], arrays: dict[str, StoredArray]) ->
 
 def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
     form = parse_json(files.tokenizer, files.name)
-    vocabulary, texts = resolve(files, form, load())
-    if form["model"].get("dropout"):
+    if isinstance(model := form.get("model"), dict) and model.get("dropout"):
         raise ModelError(f'{files.name} has BPE dropout, so its ids are random. Set "dropout" to null in it.')
+    vocabulary, texts = resolve(files, form, load())
     keys = translation.arrays(form, vocabulary, texts)
     screen: Screen | str = ""
     try:

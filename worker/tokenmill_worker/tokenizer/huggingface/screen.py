@@ -9,11 +9,13 @@ from typing import Any, cast
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, TextBatch, offsets_of
 from tokenmill_worker.tokenizer.engines.base import Engine
 from tokenmill_worker.tokenizer.engines.documents import excerpt
+from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tokenmill_worker.tokenizer.huggingface.files import Json
 from tokenmill_worker.tokenizer.huggingface.translation import NORMAL_FORMS, Keys
 from tokenmill_worker.tokenizer.huggingface.vocabulary import SPACE_MARK, steps
@@ -33,18 +35,19 @@ class Screen(Struct, frozen=True):
     # Patterns of spellings, in any text and in text where control tokens count.
     always: bytes
     with_controls: bytes
-    # Whether the core's spans are the library's.
+    # Whether the core's spans are the library's. With Unigram, they take in the space before a word.
     places_tokens: bool
 
 
 class ScreenedEngine:
     name = "native"
 
-    def __init__(self, core: Engine, reference: Engine, screen: Screen, vocabulary: Vocabulary) -> None:
+    def __init__(self, core: NativeEngine, reference: Engine, screen: Screen, vocabulary: Vocabulary) -> None:
         self._core = core
         self._reference = reference
         self._screen = screen
         self._vocabulary = vocabulary
+        self._trusts_ascii = not any(screen.marks[:0x80])
         self._spellings = [pattern and re.compile(pattern) for pattern in (screen.always, screen.with_controls)]
 
     def encode(
@@ -61,10 +64,27 @@ class ScreenedEngine:
         if len(doubtful) == len(batch) or (spans and not self._screen.places_tokens):
             return self._reference.encode(batch, **options)
         documents = self._core.encode(batch, **options)
+        if documents.spans is not None and self._vocabulary.adds_space:
+            self._widen_spaces(documents.spans, documents.ids)
         if not doubtful and not documents.refused:
             return documents
         others = sorted(doubtful | documents.refused.keys())
         return _splice(documents, {index: self._reference.encode(excerpt(batch, index), **options) for index in others})
+
+    def encode_text(self, text: object, add_special: bool, parse_special: bool, count: bool) -> list[int] | int | None:
+        """The core's short way for one text, which declines a doubtful one too."""
+        if not isinstance(text, str):
+            return None
+        if not (text.isascii() and self._trusts_ascii and not self._spellings[parse_special]):
+            data = text.encode(errors="surrogatepass")
+            if self.doubtful(TextBatch(data, np.array((0, len(data)), np.uint64)), parse_special):
+                return None
+        result: list[int] | int | None = self._core.encode_text(text, add_special, parse_special, count)
+        return result
+
+    def _widen_spaces(self, spans: NDArray[np.uint32], ids: NDArray[Any]) -> None:
+        """The library gives a space that it added the next character."""
+        spans[:, 1] += (ids == self._vocabulary.token_id(" ")) & (spans[:, 0] == spans[:, 1])
 
     def doubtful(self, batch: TextBatch, parse_special: bool) -> set[int]:
         form: Any = self._screen.normal_form
@@ -121,8 +141,7 @@ def build_screen(form: Json, keys: Keys, vocabulary: Vocabulary, core: Engine, r
     always, with_controls = _doubted_spellings(form, keys, vocabulary)
     # The core's screen passes the usual characters by, so those are looked for as spellings.
     always |= {letter for letter in _USUAL if marks[ord(letter)]}
-    # Where a space is added in front, the library gives it the next character, and the core gives it none.
-    places_tokens = keys["model"] == "bert" or not vocabulary.adds_space
+    places_tokens = keys["model"] != "t5"
     return Screen(bytes(marks), normal_form, _any_of(always), _any_of(always | with_controls), places_tokens)
 
 

@@ -33,6 +33,7 @@ class Aligner:
         self._fuses_unknown = model_kind(form["model"]) == "Unigram" or bool(form["model"].get("fuse_unk"))
         self._is_byte_level = is_byte_level(form)
         self._drops_spaces = any(step["type"] in _DROP_SPACES for step in steps(form.get("pre_tokenizer")))
+        self._prepends = any(step["type"] == "Prepend" for step in steps(form.get("normalizer")))
         kept = [step for step in steps(form.get("normalizer")) if step["type"] not in _AT_THE_ENDS]
         self._normalizer = _as_bytes({"type": "Sequence", "normalizers": kept}) if kept else None
         self._normal = lru_cache(1 << 16)(self._normalize)
@@ -45,10 +46,12 @@ class Aligner:
         at = 0
         for index, token in enumerate(ids):
             piece, attributes = pieces[token], vocabulary.attribute(token)
+            if self._prepends and not attributes & SPECIAL and (not index or self._ends_stretch(ids[index - 1])):
+                piece = piece.removeprefix(b" ")
             start = self._find(piece, normal, at)
-            if token == vocabulary.unknown and (start is None or normal[at:start].strip()):
+            if token == vocabulary.unknown and (start is None or self._fuses_unknown):
                 following = ids[index + 1] if index + 1 < len(ids) else token
-                start, end = self._unknown(normal, at, b"" if following == token else pieces[following])
+                start, end = self._unknown(normal, at, piece, b"" if following == token else pieces[following])
             elif start is not None:
                 end = start + len(piece)
             elif (start := self._find(piece := piece.strip(b" "), normal, at)) is not None:
@@ -69,6 +72,9 @@ class Aligner:
             at = end
         return spans
 
+    def _ends_stretch(self, token: int) -> bool:
+        return bool(self._vocabulary.attribute(token) & SPECIAL)
+
     def _piece(self, token: int) -> bytes:
         piece, attributes = self._vocabulary.piece(token), self._vocabulary.attribute(token)
         if attributes & SPECIAL:
@@ -88,11 +94,11 @@ class Aligner:
     def _is_dropped(self, byte: bytes) -> bool:
         return self._is_byte_level and self._vocabulary.token_id(byte) is None
 
-    def _unknown(self, normal: bytes, at: int, following: bytes) -> tuple[int, int]:
+    def _unknown(self, normal: bytes, at: int, spelled: bytes, following: bytes) -> tuple[int, int]:
         """It stands for a word, for a run of characters up to the next piece, or for one character."""
         start = end = _skip_spaces(normal, at) if self._drops_spaces else at
         while end < len(normal):
-            end += 1
+            end += len(spelled) if self._fuses_unknown and normal.startswith(spelled, end) else 1
             if normal[end : end + 1] == b" " and self._drops_spaces:
                 break
             may_end = not self._is_wordpiece and end < len(normal) and normal[end] >> 6 != 2
