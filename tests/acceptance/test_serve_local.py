@@ -45,8 +45,9 @@ def test_short_requests_need_no_other_process_and_never_wait_for_a_long_one(tmp_
     with Server("--model", SMALL, "--workers", 1, cwd=tmp_path) as server, ThreadPoolExecutor() as threads:
         children = psutil.Process(server.process.pid).children
         assert server.post("/tokenize", content="Hello") == {"tokens": [15043]}
+        server.post("/api/count", documents=[LONG[:10_000]] * 3)
         assert not children()
-        assert server.post("/tokenize", content=LONG) == expected
+        server.post("/tokenize", content=LONG[:10_000], with_pieces=True)
 
         (side,) = children()
         side.suspend()

@@ -13,12 +13,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import anyio
+from msgspec import Struct
 from msgspec.structs import asdict
 from starlette.responses import Response
 
 from tokenmill import read_metadata, storage
 from tokenmill.async_client import AsyncClient
-from tokenmill.documents import Chat
 from tokenmill.errors import TokenmillError
 from tokenmill.jobs import CountSpec, DecodeSpec, MetadataSpec, SmallSpec
 from tokenmill_worker.cpus import usable_cores
@@ -28,8 +28,9 @@ from tokenmill_worker.serve.replies import JSON, Refusal, failure
 from tokenmill_worker.serve.service import Result, Service
 from tokenmill_worker.tokenizer import Tokenizer
 
-# The longest quick body for chats and for an engine other than the native one.
+# A longer body is quick only if it holds a few plain texts for the native engine.
 TINY_SIZE = 4000
+_QUICK_TEXTS = 256
 _NICENESS = 5
 _NOT_OPTIONS = {"model", "overrides", "documents", "out", "overwrite", "run"}
 
@@ -91,13 +92,18 @@ class LocalService(Service):
         return function(*arguments)
 
 
-def _is_quick(request: Any, size: int) -> bool:
-    """Whether its size bounds its time. A template is a program, and `overrides` loads the vocabulary again."""
-    if not hasattr(request, "documents"):
-        return True
-    if any(getattr(request, name, None) for name in ("chat_template", "template_vars", "overrides")):
+def _is_quick(request: Struct, size: int) -> bool:
+    """Whether it takes a few milliseconds at most."""
+    given = {name: value for name, value in asdict(request).items() if value}
+    # A template is a program, and `overrides` loads the vocabulary again.
+    if not given.keys().isdisjoint(("chat_template", "template_vars", "overrides")):
         return False
-    return size <= TINY_SIZE or Chat not in map(type, request.documents)
+    if size <= TINY_SIZE:
+        return True
+    # Python's own work for each token, chat or piece of an array would outweigh the core's.
+    lists = (value for value in given.values() if isinstance(value, list))
+    is_plain = all(len(items) <= _QUICK_TEXTS and set(map(type, items)) == {str} for items in lists)
+    return is_plain and given.keys().isdisjoint(("with_pieces", "pieces", "offsets"))
 
 
 def _answer_aside(settings: _Settings, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> tuple[int, bytes]:
