@@ -20,10 +20,10 @@ from tests.support.serve import Server
 from tokenmill import read_metadata
 from tools.llama_source import vocabulary
 
-ROUNDS = 9
+ROUNDS = 41
 LONG_SIZE = 30_000
 # The requests of one round. No text is sent twice.
-REQUESTS = {"A post": 2000, "30 kB of prose": 40}
+REQUESTS = {"A post": 500, "30 kB of prose": 25}
 WIDTH = 64
 
 
