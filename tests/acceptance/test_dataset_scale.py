@@ -20,8 +20,7 @@ import json, os, resource, sys
 if os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 from tokenmill import open_dataset
-from tokenmill.jobs import DatasetSpec, ExportSpec
-from tokenmill.jobs import encode
+from tokenmill.jobs import *
 from tokenmill_worker.run.phases import Task
 from tokenmill_worker.run.worker import Worker
 
@@ -88,7 +87,8 @@ def test_500_000_tiny_files_take_no_more_memory_than_50_000(tmp_path, megabyte):
     peaks = []
     for folders in (range(50), range(50, 500)):
         for folder in folders:
-            (tmp_path / f"in/{folder:03}").symlink_to(tmp_path / "files")
+            # A file that two symbolic links lead to is read once.
+            shutil.copytree(tmp_path / "files", tmp_path / f"in/{folder:03}")
         peaks.append(peak(tokenizing(tmp_path / "in", tmp_path / "out", overwrite=True)))
     assert open_dataset(tmp_path / "out").source(499_999) == (f"{tmp_path}/in/499/999.txt", 1)
     assert peaks[1] < peaks[0] + 20
@@ -97,12 +97,30 @@ def test_500_000_tiny_files_take_no_more_memory_than_50_000(tmp_path, megabyte):
 @pytest.mark.extended
 def test_an_export_takes_no_more_memory_for_a_larger_dataset(tmp_path, megabyte):
     peaks = []
-    for count in (150, 600):
+    for count in (150, 1500):
         source = tmp_path / f"{count}"
         peak(tokenizing(repeated(tmp_path / "a.jsonl", megabyte, count), source))
         options = "format='parquet', shuffle=1, pack=2048, split=0.01"
         peaks.append(peak(f"run(ExportSpec(source='{source}', out='{source}/parquet', {options}))"))
     assert peaks[1] < min(600, peaks[0] * 1.2)
+
+
+@pytest.mark.extended
+def test_large_kept_columns_take_no_more_memory_at_ten_times_the_size(tmp_path, megabyte):
+    rows = ({"text": text, "page": f"{line} {'markup ' * 580}"} for line, text in enumerate(sentences(250)))
+    block = gzip.compress(jsonl(rows))
+    peaks = []
+    for count in (250, 2500):
+        source = tmp_path / f"{count}"
+        export = f"ExportSpec(source='{source}', out='{source}-out', format='parquet', shuffle=1, pack=2048)"
+        steps = (
+            tokenizing(repeated(tmp_path / "a.jsonl.gz", block, count), source, keep=("page",)),
+            f"run({export})",
+            f"run(FilterSpec(sources=('{source}',), out='{source}-filtered', where='length > 20'))",
+            f"run(MixSpec(sources=('{source}',) * 2, out='{source}-mixed', weights=(1, 0.1)))",
+        )
+        peaks.append(list(map(peak, steps)))
+    assert all(large < min(800, small * 1.2 + 20) for small, large in zip(*peaks, strict=True))
 
 
 @pytest.mark.extended
