@@ -21,7 +21,9 @@ def write(piece: Piece, batches: Iterable[Documents]) -> None:
     tables = (_table(rows, labels=piece.record["labels"]) for rows in batches)
     first = next(tables)
     # Minimums and maximums of ids help no reader, and take a good share of the time.
-    with pyarrow.parquet.ParquetWriter(piece.save("rows"), first.schema, write_statistics=False) as writer:
+    with pyarrow.parquet.ParquetWriter(
+        piece.save("rows"), first.schema, write_statistics=False, write_batch_size=1 << 14
+    ) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
