@@ -103,6 +103,30 @@ def test_an_array_may_be_cut_into_chunks_anywhere(
     assert (result.texts, result.rejects) == (texts, {})
 
 
+@given(
+    texts=st.lists(st.text('a"\\{},\n', max_size=6) | st.sampled_from(['},{"', "},{", "}, {", None]), max_size=12),
+    nested=st.integers(0, 20),
+    layout=st.sampled_from([{}, {"indent": 1}, {"separators": ",:"}]),
+    size=st.integers(1, 200),
+)
+def test_a_wrong_guess_at_where_records_end_changes_nothing(
+    tmp_path_factory: pytest.TempPathFactory, texts: list[str | None], nested: int, layout: dict, size: int
+) -> None:
+    rows = [{"text": text, "more": [{"text": "x"}] * 3 * (index == nested)} for index, text in enumerate(texts)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_format, "BATCH_SIZE", size)
+        result = read(saved(tmp_path_factory.getbasetemp(), "guess.json", "\n " + json.dumps(rows, **layout)))
+    assert result.texts == [text for text in texts if text is not None]
+    assert list(result.rejects) == [number for number, text in enumerate(texts, 1) if text is None]
+
+
+def test_a_broken_string_far_into_an_array_names_its_line(tmp_path: Path) -> None:
+    records = ['{"text": "%s"}' % ("a" * 1000)] * 3000
+    records[2500] = '{"text": "a\nb"}'
+    with pytest.raises(InputError, match="line 2502: a string has no closing quote"):
+        read(saved(tmp_path, "a.json", "[\n" + ",\n".join(records) + "]"))
+
+
 def test_an_array_names_a_bad_record_by_its_number(tmp_path: Path) -> None:
     result = read(saved(tmp_path, "a.json", '\ufeff\r\n[{"text": "a", "x": NaN},\r\n 5, {"text": "b"},\r\n]\r\n'))
     assert result.texts == ["a", "b"]

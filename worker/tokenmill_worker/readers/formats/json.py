@@ -1,21 +1,23 @@
 """A `.json` file: an array of objects, indented objects one after another, or JSONL under another name."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.formats import Format, jsonl
-from tokenmill_worker.readers.records import Records
+from tokenmill_worker.readers.records import BATCH_SIZE, Records
 from tokenmill_worker.readers.scanning import Places, find
 from tokenmill_worker.readers.source import Source, stream_of
 
 # Small enough that the arrays made from a chunk stay in the processor's cache.
 _CHUNK_SIZE = 1 << 18
 _SPANS_LINES = re.compile(rb"\s*(?:(?P<array>\[)|\{[ \t\r]*\n)")
+_BETWEEN_RECORDS = re.compile(rb'\}\s{0,40},\s{0,40}\{\s{0,40}"')
 _QUOTE, _BACKSLASH, _COMMA, _NEWLINE, _SPACE = b'"\\,\n '
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int32)
 
@@ -24,17 +26,50 @@ def read(source: Source) -> Iterator[Records]:
     if source.slice.continues or not (opening := _SPANS_LINES.match(source.text.peek())):
         yield from jsonl.read(source)
         return
-    stream = stream_of(_record_per_line(source, is_array=bool(opening["array"])))
+    rest, line = b"", 0
+    if opening["array"] and not (source.options.chat or source.options.keep):
+        rest, line = yield from _read_uniform(source)
+    chunks = chain([rest], iter(lambda: source.text.read(_CHUNK_SIZE), b""))
+    stream = stream_of(_record_per_line(source, chunks, line, is_array=bool(opening["array"])))
     for batch in jsonl.read_blocks(source, lines.blocks(stream, source.options.max_record_size)):
         rejects = [replace(each, reason=f"in record {each.line} of the file, {each.reason}") for each in batch.rejects]
         yield replace(batch, rejects=rejects) if rejects else batch
 
 
-def _record_per_line(source: Source, *, is_array: bool) -> Iterator[bytes]:
+def _read_uniform(source: Source) -> Generator[Records, None, tuple[bytes, int]]:
+    """Guess that an array's records end wherever the bytes between its first two come again.
+
+    That was right if every piece is a sound object. At the first that is not, and at the end, this returns what it has
+    left unread, as the start of an array, and how many lines came before that.
+    """
+    text, line = source.text.read(BATCH_SIZE), 0
+    if not (between := _BETWEEN_RECORDS.search(text)):
+        return text, 0
+    # To JSON a "\r" is a space between values, and an error inside a string, as a "\n" is.
+    separator, comma = between[0].replace(b"\n", b"\r"), between[0].index(b",")
+    while len(text) <= source.options.max_record_size:
+        block = bytearray(text.replace(b"\n", b"\r"))
+        data = np.frombuffer(block, np.uint8)
+        ends = find(data[: -len(separator)], b"}")
+        for offset, byte in enumerate(separator):
+            ends = ends.compress(data.take(ends + offset) == byte)
+        if not len(ends):
+            break
+        data[text.index(b"[")], data[ends + comma] = _SPACE, _NEWLINE
+        length = int(ends[-1]) + comma + 1
+        if not isinstance(records := jsonl.parse(source, lines.Block(block, length)), Records):
+            break
+        yield records
+        line += int(np.count_nonzero(np.frombuffer(text, np.uint8, length) == _NEWLINE))
+        text = b"[" + text[length:] + source.text.read(BATCH_SIZE)
+    return text, line
+
+
+def _record_per_line(source: Source, chunks: Iterator[bytes], line: int, *, is_array: bool) -> Iterator[bytes]:
     """Rewrite the file as JSONL by changing only bytes between records and line ends, without parsing a record."""
-    depth = quotes = line = 0
+    depth = quotes = 0
     closed = False
-    while chunk := source.text.read(_CHUNK_SIZE):
+    for chunk in filter(None, chunks):
         if _ends_in_escape(chunk):
             chunk += source.text.read(1)
         data = np.frombuffer(chunk, np.uint8).copy()

@@ -4,6 +4,7 @@ import codecs
 import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -42,12 +43,21 @@ def _parser(text_field: str) -> "_core.JsonLines":
     return _core.JsonLines(text_field.split("."))
 
 
+def parse(source: Source, block: lines.Block) -> Records | tuple[Any, ...]:
+    """The block's texts if each line is strict JSON that has one, or else all that the core found."""
+    found = data, offsets, numbers, doubtful, count = _parser(source.options.text_field).parse(block.data, block.length)
+    if len(doubtful):
+        return found
+    numbers, last = numbers + np.uint64(source.lines_read + 1), source.lines_read + count
+    return source.records(numbers, texts=TextBatch(data, offsets), lines_read=last, size=block.length)
+
+
 def _read_texts(source: Source, block: lines.Block) -> Records:
-    data, offsets, numbers, doubtful, count = _parser(source.options.text_field).parse(block.data, block.length)
+    if isinstance(found := parse(source, block), Records):
+        return found
+    data, offsets, numbers, doubtful, count = found
     texts = TextBatch(data, offsets)
     first, last = source.lines_read + 1, source.lines_read + count
-    if not len(doubtful):
-        return source.records(numbers + np.uint64(first), texts=texts, lines_read=last, size=block.length)
     batch = Builder(source)
     sure = {number: index for index, number in enumerate(numbers.tolist())}
     spans = {number: (begin, end) for number, begin, end in doubtful.tolist()}
