@@ -167,7 +167,7 @@ def test_a_fleet_and_its_server(hub: Hub, folder: Path, expected: list, corpus: 
     commit = hub.commit("owner/name", files_of(folder))
     with (
         RedisServer(tmp_path) as redis,
-        Daemon(redis.url, {"small": "hf://owner/name"}, root=tmp_path),
+        Daemon(redis.url, {"small": "owner/name"}, root=tmp_path),
         Client(redis.url) as client,
         Server("--redis", redis.url, cwd=tmp_path) as server,
     ):

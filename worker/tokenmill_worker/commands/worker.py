@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=PATH",
         action="append",
         required=True,
-        help="a GGUF path or URL, and the name that jobs call it by; may be repeated",
+        help="a GGUF or a Hugging Face tokenizer, and the name that jobs call it by; may be repeated",
     )
     options.add_overrides(parser, "[NAME:]KEY=VALUE")
     options.add_redis(parser)
@@ -122,6 +122,7 @@ def _run_daemon(args: argparse.Namespace) -> None:
 
 def _read_models(pairs: list[str]) -> dict[str, str]:
     from tokenmill import storage
+    from tokenmill.models import model_location
     from tokenmill.queue.records import check_model_name
 
     models: dict[str, str] = {}
@@ -131,7 +132,7 @@ def _read_models(pairs: list[str]) -> dict[str, str]:
             raise UsageError(f"--model {storage.redact(pair)} lacks a name or a path. Write it as NAME=PATH.")
         if check_model_name(name) in models:
             raise UsageError(f'--model names "{name}" twice. Give each model a name of its own.')
-        models[name] = storage.absolute(location)
+        models[name] = model_location(location)
     return models
 
 
