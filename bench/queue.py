@@ -1,6 +1,11 @@
-"""What the queue costs: `python -m bench.queue [dataset] [small] [rq] [scale]`. Llama 3, one worker, loopback."""
+"""What the queue costs: `python -m bench.queue [dataset] [small] [rq] [scale] [fleet] [moves]`.
 
+Llama 3, one worker, loopback. It exits with status 1 if a figure is on the wrong side of its floor.
+"""
+
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,8 +17,10 @@ from typing import Any
 
 from rq import Queue, SimpleWorker
 
+from bench import stand_ins
 from bench.corpora import corpus
-from tests.support.fleet import Daemon, arrays
+from tests.support import scripted
+from tests.support.fleet import Daemon, arrays, site_environment
 from tests.support.redis import RedisServer, eventually
 from tests.support.reference import reference
 from tokenmill import Client
@@ -26,7 +33,15 @@ BULK_JOBS = 20_000
 SINGLE_JOBS = 1_000
 RQ_JOBS = 1_000
 SHARDS = 100_000
-SAMPLE_SECONDS = 7
+STAND_INS = 200
+SAMPLE_SECONDS = 6
+
+missed: list[str] = []
+
+
+def report(line: str, *, meets_floor: bool) -> None:
+    print(line if meets_floor else f"{line}: MISSES ITS FLOOR")
+    missed.extend([] if meets_floor else [line])
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
@@ -66,7 +81,8 @@ def dataset(server: RedisServer, folder: Path) -> None:
             shutil.rmtree(folder / name)
     size = sum(path.stat().st_size for path in inputs) / 1e6
     print(f"A dataset of {size:.0f} MB, local: {size / median(local):.0f} MB/s")
-    print(f"The same through Redis: {size / median(queued):.0f} MB/s, {median(local) / median(queued):.0%} of local")
+    share = median(local) / median(queued)
+    report(f"The same through Redis: {size / median(queued):.0f} MB/s, {share:.0%} of local", meets_floor=share >= 0.9)
 
 
 def small(server: RedisServer, folder: Path) -> None:
@@ -80,7 +96,8 @@ def small(server: RedisServer, folder: Path) -> None:
         results = [job.result() for job in jobs]
         read = time.perf_counter() - start
         assert [result[0].tolist() for result in results] == expected
-        print(f"One-sentence jobs in bulk, queued and served: {BULK_JOBS / served:,.0f} a second")
+        rate = BULK_JOBS / served
+        report(f"One-sentence jobs in bulk, queued and served: {rate:,.0f} a second", meets_floor=rate >= 10_000)
         print(f"The same, with each result then read by one thread: {BULK_JOBS / read:,.0f} a second")
 
         waits = []
@@ -90,7 +107,8 @@ def small(server: RedisServer, folder: Path) -> None:
             result = client.tokenize([text], model="llama3").result()
             waits.append((time.perf_counter() - start) * 1000)
             assert result[0].tolist() == ids
-        print(f"One job on an idle worker: {median(waits):.2f} ms median, {quantiles(waits, n=100)[98]:.2f} ms p99")
+        line = f"One job on an idle worker: {median(waits):.2f} ms median, {quantiles(waits, n=100)[98]:.2f} ms p99"
+        report(line, meets_floor=median(waits) <= 3)
 
 
 class PlainWorker(SimpleWorker):
@@ -109,20 +127,12 @@ def rq(server: RedisServer, folder: Path) -> None:
 def scale(server: RedisServer, folder: Path) -> None:
     """A real plan of tiny shards, which the worker starts on."""
     source, redis = corpus("prose"), server.client()
-    alone = redis_load(redis)
     with start_daemon(server, folder, source), Client(server.url) as client:
-        idle = redis_load(redis)
-        print(f"Redis CPU for an idle daemon and its two workers: {idle - alone:.2f} ms a second")
-
         memory = redis.info("memory")["used_memory"]
         job = client.tokenize_dataset([source], model="llama3", out=folder, shard_size=source.stat().st_size // SHARDS)
         shards = eventually(lambda: job.status().shards_total, "the plan")
-        before = job.status().shards_done
-        cpu = (redis_load(redis) - idle) * SAMPLE_SECONDS
-        done = job.status().shards_done - before
         memory = redis.info("memory")["used_memory"] - memory
         print(f"{shards:,} shards planned: {memory / 1e6:.2f} MB of Redis memory in {redis.dbsize()} keys")
-        print(f"Redis CPU for a shard: {cpu / done:.2f} ms, over {done:,} shards")
         for name, ask in [("The job's status", job.status), ("The fleet's status", client.fleet)]:
             print(f"{name}: {median(seconds(ask) for _ in range(200)) * 1000:.2f} ms")
         print(
@@ -130,12 +140,48 @@ def scale(server: RedisServer, folder: Path) -> None:
         )
 
 
+def fleet(server: RedisServer, folder: Path) -> None:
+    """Redis's load under many workers: idle, in tasks that do not end, and in short ones."""
+    redis = server.client()
+    with stand_ins.fleet(server.url, STAND_INS), Client(server.url) as client:
+        eventually(lambda: len(client.fleet().workers) == STAND_INS, "the workers")
+        print(f"Redis CPU for {STAND_INS} idle workers and their daemons: {redis_load(redis):.1f} ms a second")
+
+        job = client.submit(stand_ins.job(SHARDS, 600))
+        eventually(lambda: job.status().size_done == STAND_INS, "a task on each worker")
+        busy = redis_load(redis)
+        print(f"The same, each in a long task: {busy:.1f} ms a second")
+        job.cancel()
+
+        job = client.submit(stand_ins.job(SHARDS, 2))
+        eventually(lambda: job.status().shards_done >= STAND_INS, "the first tasks")
+        before, load = job.status().shards_done, redis_load(redis)
+        rate = (job.status().shards_done - before) / SAMPLE_SECONDS
+        print(f"The same, ending {rate:.0f} tasks a second: {load:.1f} ms, or {(load - busy) / rate:.2f} ms a task")
+        memory, connections = redis.info("memory")["used_memory"], redis.info("clients")["connected_clients"]
+        print(f"Redis then holds {memory / 1e6:.1f} MB and {connections} connections")
+        print(f"The fleet's status: {median(seconds(client.fleet) for _ in range(20)) * 1000:.1f} ms")
+
+
+def moves(server: RedisServer, folder: Path) -> None:
+    """How soon another worker has a task, under the daemon's default settings."""
+    site = site_environment(folder / "site", scripted.__name__)
+    daemon = Daemon(server.url, {"llama3": MODEL}, "--reconcile=2", root=folder, workers=2, env=site)
+    with daemon, Client(server.url) as client:
+        client.submit(scripted.job("llama3", folder, {"a": 1}, {"a0": "hold hold hold"}))
+        for count, (fate, number) in enumerate([("dead", signal.SIGKILL), ("frozen", signal.SIGSTOP)], 1):
+            os.kill(eventually(lambda: scripted.tries(folder, "a0"))[-1], number)
+            took = seconds(eventually, lambda count=count: len(scripted.tries(folder, "a0")) > count)
+            report(f"A {fate} worker's task moves in {took:.1f} s", meets_floor=took <= 30)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (dataset, small, rq, scale)}
+    parts = {part.__name__: part for part in (dataset, small, rq, scale, fleet, moves)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder) / "redis") as server:
             (Path(folder) / "work").mkdir()
             parts[name](server, Path(folder) / "work")
+    sys.exit(bool(missed))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Seeded faults on a real fleet, whose datasets must equal an undisturbed run's: `python -m tests.chaos`."""
+"""Seeded faults on a real fleet, whose files must equal an undisturbed run's: `python -m tests.chaos`."""

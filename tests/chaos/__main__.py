@@ -19,4 +19,5 @@ with tempfile.TemporaryDirectory() as folder:
 print(f"\nSeed {args.seed}: {outcome.faults.total()} faults")
 for name, count in sorted(outcome.faults.items()):
     print(f"{count:6}  {name}")
-print(f"{outcome.datasets} datasets and {outcome.small_jobs} small jobs equal the undisturbed run's.")
+jobs = f"{outcome.datasets} datasets, {outcome.exports} exports and {outcome.small_jobs} small jobs"
+print(f"{jobs} equal the undisturbed run's.")

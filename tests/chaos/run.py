@@ -20,6 +20,11 @@ from tools.llama_source import vocabulary
 
 _OPTIONS: dict[str, Any] = {"shard_size": 30_000}
 _TOTALS = ("documents", "tokens", "rejected")
+_EXPORTS: list[dict[str, Any]] = [
+    {"format": "megatron", "shuffle": 7},
+    {"format": "parquet", "shuffle": 7, "pack": 256, "split": 0.1, "part_size": 100_000},
+    {"format": "raw", "part_size": 100_000},
+]
 _TIMEOUT = 600
 
 
@@ -27,6 +32,7 @@ _TIMEOUT = 600
 class Outcome:
     faults: Counter[str]
     datasets: int
+    exports: int
     small_jobs: int
 
 
@@ -39,21 +45,41 @@ def schedule(seed: int, count: int) -> list[str]:
     return names
 
 
+def _exported(out: Path) -> dict[str, bytes]:
+    """The files that a trainer reads."""
+    found = {path.name: path.read_bytes() for path in out.glob("[!.]*") if path.name != "export.json"}
+    assert found, f"{out} holds nothing"
+    return found
+
+
 def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> Outcome:
     model, data = vocabulary("gpt-2"), folder / "data"
     write_corpus(data / "corpus", files=4, documents=400)
     texts = [f"Small job number {number}." for number in range(50)]
     with Client(workers=1) as local:
-        manifest = local.tokenize_dataset([data / "corpus"], model=model, out=folder / "calm", **_OPTIONS).result()
+        manifest = local.tokenize_dataset([data / "corpus"], model=model, out=data / "calm", **_OPTIONS).result()
         ids = local.tokenize(texts, model=model).result()
-    expected, calm = arrays(folder / "calm"), threading.Event()
+        for number, options in enumerate(_EXPORTS):
+            local.export(data / "calm", out=folder / f"export-{number}", **options).result()
+        local.export(data / "calm", out=folder / "export-format", format="megatron").result()
+    expected, calm = arrays(data / "calm"), threading.Event()
 
-    def run_datasets(client: Client, name: str) -> list[Path]:
+    def run_datasets(client: Client, name: str, **options: Any) -> list[Path]:
         outs: list[Path] = []
         while not calm.is_set():
             outs.append(data / f"{name}-{len(outs)}")
-            found = client.tokenize_dataset([data / "corpus"], model="m", out=outs[-1], **_OPTIONS).result(_TIMEOUT)
+            job = client.tokenize_dataset([data / "corpus"], model="m", out=outs[-1], **_OPTIONS, **options)
+            found = job.result(_TIMEOUT)
             assert [found[total] for total in _TOTALS] == [manifest[total] for total in _TOTALS], outs[-1]
+        return outs
+
+    def run_exports(client: Client) -> dict[Path, Path]:
+        """Each export's folder, and the undisturbed one's."""
+        outs: dict[Path, Path] = {}
+        while not calm.is_set():
+            out, number = data / f"export-{len(outs)}", len(outs) % len(_EXPORTS)
+            client.export(data / "calm", out=out, **_EXPORTS[number]).result(_TIMEOUT)
+            outs[out] = folder / f"export-{number}"
         return outs
 
     def run_small_jobs(client: Client) -> int:
@@ -69,9 +95,10 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
         victim = Victim(folder, model, seed, cleanup)
         client = cleanup.enter_context(Client(victim.proxy.url))
         client.count(texts, model="m")
-        datasets = [pool.submit(run_datasets, client, name) for name in "ab"]
+        datasets = [pool.submit(run_datasets, client, "a"), pool.submit(run_datasets, client, "b", format="megatron")]
+        exports = pool.submit(run_exports, client)
         small_jobs = pool.submit(run_small_jobs, client)
-        clients, pauses, struck = [*datasets, small_jobs], random.Random(seed), Counter[str]()
+        clients, pauses, struck = [*datasets, exports, small_jobs], random.Random(seed), Counter[str]()
 
         for number, name in enumerate(schedule(seed, faults), 1):
             for ended in (future for future in clients if future.done()):
@@ -84,11 +111,14 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
         eventually(lambda: victim.revive() or all(future.done() for future in clients), "the last jobs", _TIMEOUT)
         outs = [out for future in datasets for out in future.result()]
         redis = cleanup.enter_context(victim.redis.client())
-        eventually(lambda: victim.revive() or not redis.exists("tokenmill:backlog:m"), "an empty backlog")
+        eventually(lambda: victim.revive() or not redis.keys("tokenmill:backlog:*"), "empty backlogs")
 
     # Only now, so that a late worker has had every chance to do harm.
     for out in outs:
         assert arrays(out) == expected, f"{out} differs from the undisturbed run"
+    exported = exports.result() | {out / "megatron": folder / "export-format" for out in datasets[1].result()}
+    for out, undisturbed in exported.items():
+        assert _exported(out) == _exported(undisturbed), f"{out} differs from the undisturbed run"
     for daemon in victim.all_daemons:
         assert "Traceback" not in daemon.log(), daemon.log()
-    return Outcome(struck, len(outs), small_jobs.result())
+    return Outcome(struck, len(outs), len(exported), small_jobs.result())
