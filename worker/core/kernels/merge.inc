@@ -31,6 +31,8 @@ void merge_lanes(const PairTable& pairs, Lanes<kWidth>& lanes, bool ruled) {
     Join joins[Lanes<kWidth>::kCount];
     // For each lane that is not done, the cell of its best pair.
     uint32_t best[Lanes<kWidth>::kCount];
+    // A short text has too few new words to hide the waits for memory, so it pays to avoid some.
+    const bool few = lanes.used <= 8;
     if (!ruled) set_first_rules(pairs, lanes);
     for (uint32_t lane = 0; lane < lanes.used; ++lane) best[lane] = lane * kWidth;
 
@@ -50,8 +52,9 @@ void merge_lanes(const PairTable& pairs, Lanes<kWidth>& lanes, bool ruled) {
             const uint32_t left = base + highest(before | 1), right = base + lowest(after | bit(kWidth - 1));
             const Symbol result = lanes.results[base + at];
             // At a word's end the key is that of symbols too large to exist, which is cheaper than a branch.
-            const uint64_t left_key = PairTable::key(lanes.symbols[left], result) | -uint64_t{!before};
-            const uint64_t right_key = PairTable::key(result, lanes.symbols[right]) | -uint64_t{!after};
+            uint64_t left_key = PairTable::key(lanes.symbols[left], result) | -uint64_t{!before};
+            uint64_t right_key = PairTable::key(result, lanes.symbols[right]) | -uint64_t{!after};
+            if (few) left_key = pairs.sifted(left_key), right_key = pairs.sifted(right_key);
             __builtin_prefetch(pairs.home(left_key));
             __builtin_prefetch(pairs.home(right_key));
             *end++ = {left_key, right_key, left, cell};
