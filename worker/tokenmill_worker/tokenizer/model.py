@@ -33,6 +33,9 @@ class Model(ABC):
     # The Hugging Face repository that a tokenizer.json came from, with its commit.
     hub: str | None = None
 
+    # Whether offsets leave out the space before a word, though the engines' spans have it.
+    drops_spaces = False
+
     def __init__(self, location: str, metadata: Metadata) -> None:
         self.location = location
         self.metadata = metadata

@@ -175,7 +175,7 @@ class Tokenizer:
         if spec.offsets:
             if chats:
                 raise UsageError(f"Document {min(chats)} is a chat, which has no text for offsets to count in.")
-            return encode_with_offsets(engine, batch, self.vocabulary, **options)
+            return encode_with_offsets(engine, self.engine(), batch, self.model, **options)
         texts = engine.encode(batch, add_special=spec.add_special, parse_special=spec.parse_special)
         return (
             answers.interleave(texts, self._encode_chats(spec, list(chats.values())), list(chats)) if chats else texts

@@ -31,6 +31,7 @@ class GGUFModel(Model):
     def __init__(self, location: str, metadata: gguf.Metadata) -> None:
         super().__init__(location, metadata)
         self.keys = TokenizerKeys(metadata, storage.redact(location))
+        self.drops_spaces = self.keys.kind == "t5" and bool(self.keys.scalars.get("remove_extra_whitespaces"))
         self.weights: Llama | None = None
 
     @classmethod
