@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 
     from tokenmill.dataset.parts import Stored
 
+OTHER_MEANING = "their ids mean other tokens. Tokenize both with one model"
 _AGREEMENTS: dict[str, Callable[[Json], object]] = {
-    "their ids mean other tokens. Tokenize both with one model": lambda manifest: meaning(manifest),
+    OTHER_MEANING: lambda manifest: meaning(manifest),
     "one holds chats and the other plain text, which has no mask. Keep them apart": lambda manifest: manifest["mask"],
     "their documents have other BOS and EOS tokens added. Tokenize both with the same --append-eos, --eos-token and "
     "--no-add-special": lambda manifest: (manifest["prefix"], manifest["suffix"]),

@@ -1,5 +1,8 @@
 """The bytes of every token, which a dataset stores so that it can be read without its model."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
@@ -22,6 +25,9 @@ class Pieces:
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter([self._data[start:stop] for start, stop in pairwise(self._offsets)])
 
     def __getitem__(self, token: int) -> bytes:
         if not 0 <= token < len(self):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tokenmill import layout, storage
 from tokenmill.dataset import Dataset, Part, open_dataset
+from tokenmill.dataset.joining import OTHER_MEANING, meaning, refusal
 from tokenmill.errors import DatasetError, UsageError
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
@@ -90,6 +91,14 @@ class DerivedJob(FolderJob):
     def schema(self) -> "pyarrow.Schema | None":
         """That of the input's columns, if it has any."""
         return self.dataset.schema if self.dataset.manifest["kept"] else None
+
+    def open_beside(self, folders: Iterable[str]) -> list[Dataset]:
+        """Datasets to compare the input with, each on its own. Their ids must mean the same as the input's."""
+        datasets = list(map(open_dataset, folders))
+        for each in datasets:
+            if meaning(each.manifest) != meaning(self.dataset.manifest):
+                raise refusal(self.dataset.name, each.name, OTHER_MEANING)
+        return datasets
 
     def counts(self, documents: int, tokens: int) -> Counts:
         return Counts(tokens * self._width, documents, tokens)

@@ -15,6 +15,7 @@ from tokenmill_worker.store.folder import Folder, note_name
 class FolderJob(ABC):
     """A step's module exports its subclass's `advance` and `run`. A phase's tasks are the method of the phase's name.
 
+    One that is repeated has a name like "judge-2", and its method gets that number too.
     Every task makes the object anew, and works out the same from the spec and the folder.
     """
 
@@ -63,17 +64,25 @@ class FolderJob(ABC):
     @classmethod
     def run(cls, spec: Any, phase: Phase, index: int, context: Context) -> Counts:
         job = cls(spec, context, phase.key)
+        try:
+            return job._run(phase, index)
+        finally:
+            # Its members refer to each other, so what they hold would otherwise wait for the garbage collector.
+            vars(job).clear()
+
+    def _run(self, phase: Phase, index: int) -> Counts:
         counts = Counts()
         try:
-            if not job.is_over():
-                counts = getattr(job, phase.name)(index)
+            if not self.is_over():
+                name, *number = phase.name.split("-")
+                counts = getattr(self, name)(index, *map(int, number))
         except (StorageError, DatasetError):
-            if not job.is_over():
+            if not self.is_over():
                 raise
-        if job.is_over():
+        if self.is_over():
             # This worker was late, and nobody else will clear what it wrote.
-            job.folder.clear_work()
-            job.folder.check_owner()
+            self.folder.clear_work()
+            self.folder.check_owner()
         return counts
 
     def is_over(self) -> bool:

@@ -57,7 +57,7 @@ class Buckets:
 
     def read(self, bucket: int) -> Iterable[pa.Table]:
         """A bucket's rows from each file that has some, in the order in which they were given."""
-        tables = self._folder.map(partial(self._stretch, bucket), range(self.files))
+        tables = self._folder.map(partial(self.stretch, bucket), range(self.files))
         return (table for table in tables if table is not None)
 
     def _header(self, file: int) -> NDArray[np.uint64] | None:
@@ -69,8 +69,8 @@ class Buckets:
             return None
         return np.frombuffer(data, "<u8", offset=8).reshape(self.buckets, self._width)
 
-    def _stretch(self, bucket: int, file: int) -> pa.Table | None:
-        """`survey` has checked the header."""
+    def stretch(self, bucket: int, file: int) -> pa.Table | None:
+        """A bucket's rows from one file, whose header `survey` has checked."""
         location = self._location(file)
         entry = storage.stat(location)
         start, stop, checksum = struct.unpack("<3Q", storage.read_range(entry, 8 + 8 * bucket * self._width, 24))

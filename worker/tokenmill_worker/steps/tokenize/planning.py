@@ -58,6 +58,8 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
         "input_bytes": size,
         "skipped": skipped,
     }
+    if encoder.chats:
+        facts["vocabulary"]["template_lines"] = encoder.chats.template_lines()
     state = {"folder": folder.location, "plan": plan.id, "date": today, "facts": facts, "resumed": totals.size}
     return Phase(
         name="tokenize",

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
@@ -20,6 +21,7 @@ from tokenmill_worker.tokenizer.chat.messages import read_messages, read_tools
 from tokenmill_worker.tokenizer.chat.renderer import Rendered, Renderer, Spellings, render_plain
 from tokenmill_worker.tokenizer.chat.rows import Plain, Row, RowReader, is_thumbs_down
 from tokenmill_worker.tokenizer.chat.sandbox import Template
+from tokenmill_worker.tokenizer.chat.skeleton import any_of
 from tokenmill_worker.tokenizer.chat.variables import read_variables, sketch
 from tokenmill_worker.tokenizer.engines import Engine
 from tokenmill_worker.tokenizer.model import Model
@@ -135,6 +137,22 @@ class ChatEncoder:
             **Counter(name for index in survivors for name in tallies[index]),
         )
         return ChatBatch(tokens=documents, dropped=np.flatnonzero(dropped).tolist())
+
+    def template_lines(self) -> list[str]:
+        """What the template writes around messages and tools, such as headers and a default system prompt."""
+        spellings = self._spellings
+        ends = sorted({spellings.bos, spellings.eos, *spellings.stops} - {""})
+        lines, breaks = set(ends), any_of([*ends, "\n"])
+        turns = [{"role": role, "content": "Probe"} for role in ("system", "user", "assistant", "user", "assistant")]
+        tools = [{"type": "function", "function": {"name": "probe", "description": "Probe", "parameters": {}}}]
+        # Around tools a template writes JSON too, whose short pieces could be anybody's.
+        for chat, least in ((Chat(turns), 3), (Chat(turns[1:]), 3), (Chat(turns[1:], tools), 20)):
+            with suppress(InputError, LimitError):
+                rendered, _ = self._render(chat, training=False, masks=False)
+                for start, stop in zip(rendered.trusted[::2], rendered.trusted[1::2], strict=True):
+                    own = map(str.strip, breaks.split(rendered.data[start:stop].decode()))
+                    lines.update(line for line in own if len(line) >= least)
+        return sorted(lines)
 
     def _render(self, row: Chat | Row, *, training: bool, masks: bool) -> tuple[Rendered, tuple[str, ...]]:
         if isinstance(row, Chat):

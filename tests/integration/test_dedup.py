@@ -1,0 +1,177 @@
+"""`dedup`, held to a Jaccard index that is worked out with Python's sets."""
+
+import random
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.chats import CHATML
+from tests.support.cli import tokenmill
+from tests.support.copies import edited, jaccard, lines, ngrams, stored, words
+from tests.support.datasets import Steps, chat_row, contents, derive, documents
+from tokenmill import open_dataset
+from tokenmill.errors import DatasetError
+from tokenmill.jobs import DedupSpec, FilterSpec
+from tokenmill_worker.steps import corpus, dedup
+from tokenmill_worker.steps.dedup import similarity
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    """So that a few hundred documents make several blocks, buckets and batches."""
+    monkeypatch.setattr(dedup, "BLOCK_TOKENS", 3000)
+    monkeypatch.setattr(dedup, "BUCKET_KEYS", 1000)
+    monkeypatch.setattr(dedup, "FETCH_TOKENS", 5000)
+
+
+def check(source, out, threshold: float = 0.8) -> list[float]:
+    """That each removal is right. Returns how like an earlier one that stays each document is that stays."""
+    ids, stay = documents(source), lines(out)
+    sets, gone = list(map(ngrams, ids)), list(open_dataset(out).removed())
+    assert documents(out) == [ids[i] for i in stay]
+    assert sorted([*stay, *(each.source.line - 1 for each in gone)]) == list(range(len(ids)))
+    for each in gone:
+        own, match = each.source.line - 1, each.match.line - 1
+        assert match < own and match in stay
+        assert each.similarity == jaccard(sets[own], sets[match]) >= threshold
+    return [max((jaccard(sets[i], sets[j]) for j in stay[:at]), default=0) for at, i in enumerate(stay)]
+
+
+@pytest.mark.parametrize(("seed", "threshold"), [(0, 0.8), (1, 0.8), (2, 0.5), (3, 0.9), (4, 0.1), (5, 1.0)])
+def test_copies_go_for_a_document_that_stays(tmp_path, seed, threshold):
+    chance, texts = random.Random(seed), []
+    for _ in range(300):
+        fresh = words(chance, chance.choice([0, 1, 4, 5, 6, 12, 30, 80, 300]))
+        texts.append(edited(chance.choice(texts), chance, chance.randrange(4)) if len(texts) > 40 else fresh)
+    derive(DedupSpec, [stored(tmp_path / "in", texts)], tmp_path / "out", threshold=threshold)
+    assert max(check(tmp_path / "in", tmp_path / "out", threshold)) < (1 + threshold) / 2
+
+
+@pytest.mark.parametrize("rounds", [16, 2])
+@pytest.mark.parametrize("step", [1, 4, 15])
+def test_a_text_that_drifts_is_kept_each_time_it_has_gone_far_enough(tmp_path, monkeypatch, step, rounds):
+    monkeypatch.setattr(dedup, "MOST_ROUNDS", rounds)
+    monkeypatch.setattr(dedup, "BLOCK_TOKENS", 12_000)
+    text = words(random.Random(0), 5000)
+    source = stored(tmp_path / "in", [text[i * step : i * step + 204] for i in range(300)])
+    derive(DedupSpec, [source], tmp_path / "out")
+    missed = sum(each >= 0.9 for each in check(source, tmp_path / "out"))
+    assert missed <= 6, missed
+    assert max(b - a for a, b in pairwise(lines(tmp_path / "out"))) == 22 // step + 1
+
+
+def test_crowded_keys_cost_few_comparisons(tmp_path, monkeypatch):
+    chance, compared = random.Random(0), []
+    page, frame = words(chance, 200), words(chance, 160)
+    framed = [frame + words(chance, 40) for _ in range(500)]
+    texts = [*framed, *[page] * 500, *(edited(page, chance, 1) for _ in range(500))]
+    texts += [edited(text, chance, 1) for text in framed]
+    compare = similarity.are_equal
+    monkeypatch.setattr(dedup, "BLOCK_TOKENS", 100_000)
+    monkeypatch.setattr(similarity, "are_equal", lambda *given: compared.append(len(given[1])) or compare(*given))
+    derive(DedupSpec, [stored(tmp_path / "in", texts)], tmp_path / "out")
+    assert lines(tmp_path / "out")[:501] == list(range(501)) and len(lines(tmp_path / "out")) < 506
+    assert sum(compared) < 10 * len(texts)
+
+
+def test_a_block_has_a_bounded_number_of_documents(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus, "BLOCK_BITS", 5)
+    source = stored(tmp_path / "in", [str(i % 70) for i in range(1500)])
+    assert np.diff(corpus.Corpus([open_dataset(source)], lambda: None, 10**9).edges).max() <= 32
+    derive(DedupSpec, [source], tmp_path / "out")
+    assert lines(tmp_path / "out") == list(range(70))
+
+
+def test_exact_compares_ids_even_where_keys_collide(tmp_path, monkeypatch):
+    texts = ["", "a" + " a" * 9, "a" + " a" * 8, "b" + " a" * 8] * 3
+    monkeypatch.setattr(similarity, "exact_keys", lambda batch: np.zeros(len(batch), np.uint64))
+    derive(DedupSpec, [stored(tmp_path / "in", texts)], tmp_path / "out", exact=True)
+    assert lines(tmp_path / "out") == [0, 1, 2, 3]
+    assert [each.match.line for each in open_dataset(tmp_path / "out").removed()] == [1, 2, 3, 4] * 2
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_chats_are_copies_only_if_they_teach_the_same(tmp_path, exact):
+    chance = random.Random(0)
+    system, question, answer, other = (" ".join(words(chance, size)) for size in (600, 20, 100, 100))
+
+    def chat(*texts: str, weight: int = 1) -> dict:
+        turns = [{"role": ["user", "assistant"][i % 2], "content": text} for i, text in enumerate(texts)]
+        turns[1]["weight"] = weight
+        return {"messages": [{"role": "system", "content": system}, *turns]}
+
+    unlike = [
+        chat(question, answer),
+        chat(question, other),
+        chat(other, answer),
+        *(chat(" ".join(words(chance, 12)), "Yes") for _ in range(20)),
+        chat(question, answer, "More?", "No"[::-1] + other),
+        chat(question, answer, "More?", "No"[::-1] + other, weight=0),
+    ]
+    near = [chat(question, answer + " too"), chat("So " + question, answer)]
+    source = stored(tmp_path / "in", [*unlike, *near, *unlike], "qwen2", chat=True, chat_template=CHATML)
+    derive(DedupSpec, [source], tmp_path / "out", exact=exact)
+    assert lines(tmp_path / "out") == list(range(len(unlike) + 2 * exact))
+    assert open_dataset(tmp_path / "out").mask(1).tolist() == open_dataset(source).mask(1).tolist()
+
+
+def test_older_datasets_lose_nothing_whatever_was_added_to_them(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(corpus, "REQUEST_TOKENS", 20)
+    chance = random.Random(0)
+    text, short, new = words(chance, 300), words(chance, 2), words(chance, 50)
+    older = stored(tmp_path / "a", [short, text[:200], text[15:215]], "llama-spm", f"{out}/a", append_eos=True)
+    other = stored(tmp_path / "b", [text[:200], new[:20]], "llama-spm", add_special=False)
+    source = stored(tmp_path / "in", [text[30:230], short, new, new[:20], new], "llama-spm", f"{out}/in")
+    before = contents(older)
+    derive(DedupSpec, [source], f"{out}/out", against=(older, str(other)))
+    gone = open_dataset(f"{out}/out").removed()
+    assert [(each.source.line, Path(each.match.file).stem, each.match.line, each.reason) for each in gone] == [
+        (1, "a", 3, f"a near copy of a document of {older}"),
+        (2, "a", 1, f"a copy of a document of {older}"),
+        (4, "b", 2, f"a copy of a document of {other}"),
+        (5, "in", 3, "a copy of an earlier document"),
+    ]
+    assert " ".join(short) in gone[1].match_text and contents(older) == before
+
+
+def test_what_cannot_be_compared_or_leaves_nothing_is_refused(tmp_path):
+    source = stored(tmp_path / "in", ["one", "two"])
+    chats = stored(tmp_path / "chats", [chat_row("one", "two")], chat=True, chat_template=CHATML)
+    for older, message in [(stored(tmp_path / "spm", ["one"], "llama-spm"), "other tokens"), (chats, "chats")]:
+        with pytest.raises(DatasetError, match=message):
+            derive(DedupSpec, [source], tmp_path / "out", against=(str(older),))
+    with pytest.raises(DatasetError, match="would leave no document"):
+        derive(DedupSpec, [source], tmp_path / "out", against=(str(source),))
+
+
+def test_the_bytes_are_the_same_in_any_order_of_tasks_and_after_damage(tmp_path):
+    text = words(random.Random(0), 2000)
+    source = stored(tmp_path / "in", [text[i * 9 : i * 9 + 204] for i in range(60)], keep=("id",))
+    derive(DedupSpec, [source], tmp_path / "straight")
+    spec, chance, names = DedupSpec(sources=(str(source),), out=str(tmp_path / "out")), random.Random(0), []
+    steps = Steps(spec).begin()
+    while True:
+        names.append(steps.work.name)
+        for index in chance.sample([*range(steps.work.tasks)] * 2, 2 * steps.work.tasks):
+            steps.shard(index)
+        if names == ["sign", "pair", "judge-1"]:
+            next((tmp_path / "out").glob(".work-*/states-1-*")).write_bytes(b"")
+            steps = Steps(spec).begin()
+        elif steps.advance():
+            break
+    assert names.count("judge-1") == 2 and "judge-3" in names
+    found, wanted = (contents(tmp_path / name) for name in ("out", "straight"))
+    assert found | {"plan.json": b""} == wanted | {"plan.json": b""}
+
+
+def test_the_command_reads_several_datasets_and_shows_matches(tmp_path):
+    text = words(random.Random(0), 100)
+    stored(tmp_path / "a", ["short", text, "other"])
+    derive(FilterSpec, [tmp_path / "a"], tmp_path / "long", where="length > 5")
+    stored(tmp_path / "b", [text[:-1], "short"])
+    summary = tokenmill("dedup", tmp_path / "long", tmp_path / "b", "--out", tmp_path / "out", "--workers", "2").stdout
+    assert "1 document, 99 tokens: a near copy of an earlier document" in summary
+    assert "a.jsonl, line 2" in tokenmill("show", tmp_path / "out", "--removed").stdout
+    assert "is sound: 2 documents" in tokenmill("verify", tmp_path / "out").stdout

@@ -1,0 +1,108 @@
+"""How alike two documents are, and keys that alike ones are likely to share. All take documents from `comparable`."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.steps.ngrams import CACHED_TOKENS, Hashes, Indices, batches, cut_off, ngram_hashes, scrambled
+
+NGRAM = 5
+BANDS = 16
+# The least chance that two long documents at the very threshold share a key.
+RECALL = 0.93
+MOST_ROWS = 16
+# No hash is greater, so it never wins a bin. It also stands for a key that a document lacks.
+EMPTY = np.uint64(2**64 - 1)
+
+
+def rows_for(threshold: float) -> int:
+    """The bins in a band. With more, fewer unlike documents meet."""
+    return max(rows for rows in range(1, MOST_ROWS + 1) if rows == 1 or (1 - threshold**rows) ** BANDS <= 1 - RECALL)
+
+
+def comparable(documents: Documents) -> Documents:
+    """With any mask as the ids' lowest bit, so that a token that is learnt differs from one that is not."""
+    if documents.mask is None:
+        return documents
+    return Documents(documents.ids.astype(np.uint32) << np.uint32(1) | documents.mask, documents.offsets)
+
+
+def exact_keys(documents: Documents) -> Hashes:
+    data = documents.ids.data
+    keys = [xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(documents.offsets.tolist())]
+    return np.array(keys, np.uint64)
+
+
+def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
+    """A row of keys for each document, by MinHash with one hash for each n-gram, which also picks its bin.
+
+    A short document's empty bins stay empty: its bands then agree wherever no differing n-gram falls, which is
+    likelier than for a long one. A chat is signed by what it teaches, so a shared system prompt fills no bucket.
+    """
+    hashes, bins = ngram_hashes(documents.ids, NGRAM), BANDS * rows
+    places = ((hashes >> np.uint64(32)) * np.uint64(bins) >> np.uint64(32)).view(np.int64)
+    places += np.repeat(np.arange(0, len(documents) * bins, bins), documents.lengths)
+    hashes[cut_off(documents, NGRAM)] = EMPTY
+    if chats:
+        hashes[~_is_taught(documents)] = EMPTY
+    least = np.full(len(documents) * bins, EMPTY)
+    np.minimum.at(least, places, hashes)
+    # An empty bin adds 0.
+    sums = np.einsum("ij->i", np.invert(least, out=least).reshape(-1, rows))
+    return np.where(sums == 0, EMPTY, scrambled(sums)).reshape(-1, BANDS)
+
+
+def are_equal(documents: Documents, ones: Indices, others: Indices) -> NDArray[np.bool_]:
+    lengths = documents.lengths
+    equal: NDArray[np.bool_] = lengths[ones] == lengths[others]
+    filled = np.flatnonzero(equal & (lengths[ones] > 0))
+    if len(filled):
+        one, other = documents.take(ones[filled]), documents.take(others[filled])
+        equal[filled] = np.logical_and.reduceat(one.ids == other.ids, one.offsets[:-1].view(np.int64))
+    return equal
+
+
+def jaccard(documents: Documents, ones: Indices, others: Indices, chats: bool) -> NDArray[np.float64]:
+    """For each pair, the share of their distinct n-grams that both hold, or 0 if they have none.
+
+    In chats, an n-gram that both hold counts only if it ends in a learnt token. So a long shared prompt makes no two
+    alike, while each difference in their prompts counts.
+    """
+    similarities, lengths = np.empty(len(ones)), documents.lengths
+    for start, stop in batches(lengths[ones] + lengths[others], CACHED_TOKENS):
+        sides = documents.take(np.stack([ones[start:stop], others[start:stop]], axis=1).ravel())
+        similarities[start:stop] = _jaccard(sides, chats)
+    return similarities
+
+
+def _jaccard(sides: Documents, chats: bool) -> NDArray[np.float64]:
+    """Of documents 0 and 1, 2 and 3, and so on. Each n-gram is a word of pair, hash, "not taught" and side."""
+    pairs = len(sides) // 2
+    shift = np.uint64(64 - pairs.bit_length())
+    numbers = np.arange(len(sides), dtype=np.uint64)
+    words = ngram_hashes(sides.ids, NGRAM) >> np.uint64(66) - shift << np.uint64(2)
+    words |= np.repeat(numbers >> np.uint64(1) << shift | numbers & np.uint64(1), sides.lengths)
+    if chats:
+        words[~_is_taught(sides)] |= np.uint64(2)
+    words[cut_off(sides, NGRAM)] = EMPTY
+    words.sort()
+    edges = words.searchsorted(np.arange(pairs + 1, dtype=np.uint64) << shift)
+    changes = words[1:] ^ words[:-1]
+
+    def count(places: NDArray[np.bool_]) -> Indices:
+        return np.diff(np.flatnonzero(places).searchsorted(edges))
+
+    in_both = changes == 1
+    union = np.diff(edges) - count(changes == 0) - (shared := count(in_both))
+    if chats:
+        prompts = count(in_both & (words[1:] & np.uint64(2) != 0))
+        union, shared = union - prompts, shared - prompts
+    return np.asarray(shared / np.maximum(union, 1))
+
+
+def _is_taught(documents: Documents) -> NDArray[np.bool_]:
+    """Whether the n-gram from each place ends in a learnt token."""
+    return np.asarray(np.roll(documents.ids, 1 - NGRAM) & 1, np.bool_)
