@@ -108,8 +108,8 @@ class AsyncClient:
     [3]
     """
 
-    def __init__(self, redis_url: str | None = None, *, workers: int | None = None) -> None:
-        self._sync = Client(redis_url, workers=workers)
+    def __init__(self, redis_url: str | None = None, *, workers: int | None = None, **gpu_options: Any) -> None:
+        self._sync = Client(redis_url, workers=workers, **gpu_options)
         self.is_local = self._sync.is_local
 
     async def __aenter__(self) -> Self:
@@ -122,6 +122,8 @@ class AsyncClient:
     tokenize = _awaited_job(Client.tokenize)
     submit_count = _awaited_job(Client.submit_count)
     decode = _awaited_job(Client.decode)
+    score = _awaited_job(Client.score)
+    embed = _awaited_job(Client.embed)
     metadata = _awaited_job(Client.metadata)
     metadata_folder = _awaited_job(Client.metadata_folder)
     tokenize_dataset = _awaited_job(Client.tokenize_dataset)
@@ -130,6 +132,8 @@ class AsyncClient:
     mix = _awaited_job(Client.mix)
     dedup = _awaited_job(Client.dedup)
     decontaminate = _awaited_job(Client.decontaminate)
+    score_dataset = _awaited_job(Client.score_dataset)
+    embed_dataset = _awaited_job(Client.embed_dataset)
     submit = _awaited_job(Client.submit)
     fleet = _awaited(Client.fleet)
     models = _awaited(Client.models)

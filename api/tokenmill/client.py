@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -18,6 +18,8 @@ from tokenmill.results import Texts, Tokens, read_result
 from tokenmill.status import FleetStatus, JobStatus
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from tokenmill.gguf import Metadata
 
 Location = str | os.PathLike[str]
@@ -72,13 +74,27 @@ class Client:
     array([128000,   9906,   1917], dtype=uint32)
     """
 
-    def __init__(self, redis_url: str | None = None, *, workers: int | None = None) -> None:
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        workers: int | None = None,
+        gpus: str | None = None,
+        gpu_layers: int | Literal["all"] | None = None,
+    ) -> None:
+        """Losses and embeddings run on `gpus`, such as "0,1" or "all", with all layers there or `gpu_layers`."""
         if workers is not None and redis_url is not None:
             raise UsageError("The number of workers is for local jobs. On a fleet, give it to `tokenmill worker`.")
+        if (gpus, gpu_layers) != (None, None) and redis_url is not None:
+            raise UsageError("--gpus and --gpu-layers are for local jobs. On a fleet, give them to `tokenmill worker`.")
+        if gpu_layers not in (None, "all") and (not isinstance(gpu_layers, int) or gpu_layers < 0):
+            raise UsageError(f'gpu_layers must be 0 or more, or "all", not {gpu_layers!r}.')
+        if not isinstance(gpus, str | None):
+            raise UsageError(f'gpus must be a text such as "0,1" or "all", not {gpus!r}.')
         if workers is not None and (not isinstance(workers, int) or workers < 1):
             raise UsageError(f"workers must be 1 or more, not {workers!r}.")
         self._redis_url = redis_url
-        self._workers = workers
+        self._local = workers, gpus, gpu_layers
         self._dispatchers = {os.getpid(): self._open()}
         self._close = weakref.finalize(self, _close, self._dispatchers)
 
@@ -135,6 +151,14 @@ class Client:
         """The text of each list of ids, with control tokens spelled out."""
         return self.submit(_build(jobs.DecodeSpec, documents=documents, model=model, **options))
 
+    def score(self, /, documents: Iterable[Any], *, model: Location, **options: Any) -> "Job[NDArray[Any]]":
+        """Each document's mean loss in nats. `options` are the fields of `jobs.ScoreSpec`."""
+        return self.submit(_build(jobs.ScoreSpec, documents=documents, model=model, **options))
+
+    def embed(self, /, documents: Iterable[Any], *, model: Location, **options: Any) -> "Job[NDArray[Any]]":
+        """A matrix with each document's embedding as a row. `options` are the fields of `jobs.EmbedSpec`."""
+        return self.submit(_build(jobs.EmbedSpec, documents=documents, model=model, **options))
+
     def metadata(self, model: Location, *, out: Location | None = None) -> "Job[Metadata]":
         """The metadata of a served model, or else of the GGUF file at that location."""
         from tokenmill.gguf.folders import is_served_name
@@ -178,6 +202,18 @@ class Client:
         datasets = {"sources": _listed(sources), "against": _listed(against)}
         return self.submit(_build(jobs.DecontaminateSpec, out=out, **datasets, **options))
 
+    def score_dataset(
+        self, /, inputs: Datasets, *, model: Location, out: Location, **options: Any
+    ) -> Job[dict[str, Any]]:
+        """Add `loss` and `scored` to datasets or files. `options` are the fields of `jobs.ScoreDatasetSpec`."""
+        return self.submit(_build(jobs.ScoreDatasetSpec, inputs=_listed(inputs), model=model, out=out, **options))
+
+    def embed_dataset(
+        self, /, inputs: Datasets, *, model: Location, out: Location, **options: Any
+    ) -> Job[dict[str, Any]]:
+        """Add `embedding` to datasets or files. `options` are the fields of `jobs.EmbedDatasetSpec`."""
+        return self.submit(_build(jobs.EmbedDatasetSpec, inputs=_listed(inputs), model=model, out=out, **options))
+
     def submit(self, spec: jobs.Spec) -> Job[Any]:
         return Job(self, self.dispatcher.submit(self._prepare(spec)), spec.kind)
 
@@ -200,7 +236,7 @@ class Client:
 
     def _open(self) -> Dispatcher:
         if self._redis_url is None:
-            return worker_plugin("A job without a Redis URL").local_dispatcher(self._workers)
+            return worker_plugin("A job without a Redis URL").local_dispatcher(*self._local)
         from tokenmill.dispatch.fleet import FleetDispatcher
 
         return FleetDispatcher(self._redis_url)

@@ -22,6 +22,8 @@ STDIN = "<stdin>"
 EngineChoice = Literal["auto", "native", "llama.cpp", "tokenizers"]
 Format = Literal["npy", "megatron", "parquet", "datatrove", "llmc", "raw"]
 InputFormat = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
+Pooling = Literal["mean", "cls", "last"]
+ContextLength = Annotated[int, Meta(ge=2)]
 Positive = Annotated[int, Meta(gt=0)]
 Natural = Annotated[int, Meta(ge=0)]
 
@@ -54,18 +56,21 @@ class _TokenizerSpec(_Spec, frozen=True, kw_only=True):
             check_overrides(self.overrides)
 
 
-class TokenizeSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="tokenize"):
+class _DocumentsSpec(_TokenizerSpec, frozen=True, kw_only=True):
     documents: list[Document]
-    add_special: bool = True
     parse_special: bool = False
+    engine: EngineChoice = "auto"
+    chat_template: str | None = None
+    template_vars: dict[str, Any] = {}
+
+
+class TokenizeSpec(_DocumentsSpec, frozen=True, kw_only=True, tag="tokenize"):
+    add_special: bool = True
     pieces: bool = True
     # Also find each token's characters, for `Tokens.offsets`.
     offsets: bool = False
     # Also report the control tokens that plain text spells out.
     find_controls: bool = False
-    engine: EngineChoice = "auto"
-    chat_template: str | None = None
-    template_vars: dict[str, Any] = {}
     out: str | None = None
     overwrite: bool = False
     run: str = ""
@@ -73,6 +78,21 @@ class TokenizeSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="tokenize"):
 
 class CountSpec(TokenizeSpec, frozen=True, kw_only=True, tag="count"):
     """Its result is the documents' lengths alone."""
+
+
+class _WeightsSpec(_DocumentsSpec, frozen=True, kw_only=True):
+    context: ContextLength | None = None
+    # The result is then a pair: the values, and the number of tokens behind each.
+    with_counts: bool = False
+
+
+class ScoreSpec(_WeightsSpec, frozen=True, kw_only=True, tag="score"):
+    add_special: bool = True
+
+
+class EmbedSpec(_WeightsSpec, frozen=True, kw_only=True, tag="embed"):
+    prefix: str = ""
+    pooling: Pooling | None = None
 
 
 class DecodeSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="decode"):
@@ -91,11 +111,10 @@ class MetadataSpec(_Spec, frozen=True, kw_only=True, tag="metadata"):
             raise UsageError("A metadata job takes either a model or a location.")
 
 
-class DatasetSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="dataset"):
-    """The options of `tokenmill tokenize`. `chat_template` is the template's text."""
+class FilesSpec(_TokenizerSpec, frozen=True, kw_only=True):
+    """How files are read and tokenized. `chat_template` is the template's text."""
 
     inputs: tuple[str, ...]
-    out: str | None = None
     files_from: str | None = None
     # What the relative paths in `files_from` start from.
     cwd: str = field(default_factory=os.getcwd)
@@ -117,19 +136,43 @@ class DatasetSpec(_TokenizerSpec, frozen=True, kw_only=True, tag="dataset"):
     chat_template: str | None = None
     template_vars: dict[str, Any] = {}
     max_length: Positive | None = None
-    overlong: Literal["drop", "truncate"] = "drop"
     max_rejects: Natural = 0
     max_record_size: Positive = 256_000_000
     shard_size: Positive | None = None
-    format: Format | None = None
-    count: bool = False
     engine: EngineChoice = "auto"
     audit: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+
+class DatasetSpec(FilesSpec, frozen=True, kw_only=True, tag="dataset"):
+    """The options of `tokenmill tokenize`."""
+
+    out: str | None = None
+    overlong: Literal["drop", "truncate"] = "drop"
+    format: Format | None = None
+    count: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.out is None and not self.count:
             raise UsageError("A dataset needs an output folder. Give --out, or --count for the totals alone.")
+
+
+class ScoreDatasetSpec(FilesSpec, frozen=True, kw_only=True, tag="score-dataset"):
+    """The options of `tokenmill score`. `inputs` are files, or datasets."""
+
+    out: str
+    context: ContextLength | None = None
+    overlong: Literal["drop", "truncate"] = "drop"
+
+
+class EmbedDatasetSpec(FilesSpec, frozen=True, kw_only=True, tag="embed-dataset"):
+    """The options of `tokenmill embed`. `inputs` are files, or datasets."""
+
+    out: str
+    context: ContextLength | None = None
+    prefix: str = ""
+    pooling: Pooling | None = None
+    overlong: Literal["mean", "split", "drop", "truncate"] = "mean"
 
 
 class _ModelFreeSpec(_Spec, frozen=True, kw_only=True):
@@ -198,10 +241,14 @@ class MetadataFolderSpec(_ModelFreeSpec, frozen=True, kw_only=True, tag="metadat
     out: str
 
 
-SmallSpec = TokenizeSpec | CountSpec | DecodeSpec | MetadataSpec
-LongSpec = DatasetSpec | ExportSpec | FilterSpec | MixSpec | DedupSpec | DecontaminateSpec | MetadataFolderSpec
+WeightsDatasetSpec = ScoreDatasetSpec | EmbedDatasetSpec
+SmallSpec = TokenizeSpec | CountSpec | DecodeSpec | MetadataSpec | ScoreSpec | EmbedSpec
+_CuratingSpec = FilterSpec | MixSpec | DedupSpec | DecontaminateSpec
+LongSpec = DatasetSpec | ExportSpec | _CuratingSpec | WeightsDatasetSpec | MetadataFolderSpec
 Spec = SmallSpec | LongSpec
 SMALL_KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(SmallSpec))
+# These go first to a worker that runs the model's weights.
+WEIGHTS_KINDS = frozenset(kind.__struct_config__.tag for kind in get_args(ScoreSpec | EmbedSpec | WeightsDatasetSpec))
 
 
 class _Payload(Struct):
@@ -226,7 +273,7 @@ def _to_json(spec: Spec) -> bytes:
     try:
         return msgspec.json.encode({"version": VERSION, "spec": spec})
     except UnicodeEncodeError as error:
-        if not isinstance(spec, TokenizeSpec):
+        if not isinstance(spec, _DocumentsSpec):
             raise ValueError(f"{error.object!a} is not UTF-8") from None
     mended = msgspec.structs.replace(spec, documents=mend(spec.documents))
     return msgspec.json.encode({"version": VERSION, "spec": mended})

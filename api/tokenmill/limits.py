@@ -9,5 +9,7 @@ MAX_TOKENS_TO_RUN = 1_000_000
 # A worker takes waiting small jobs as one batch until it holds this many, or this many bytes.
 BATCH_JOBS = 256
 BATCH_SIZE = 4_000_000
+# Running the weights is some ten thousand times slower than tokenizing.
+WEIGHTS_BATCH_SIZE = 100_000
 
 USE_A_DATASET = "Save the documents as JSONL and run a dataset job (`tokenmill tokenize`, `Client.tokenize_dataset`)."

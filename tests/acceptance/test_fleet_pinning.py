@@ -42,7 +42,7 @@ def cores(library: Path, monkeypatch: pytest.MonkeyPatch) -> tuple[int, int]:
 def place(gpus: str, **env: str) -> object:
     """In a process of its own, since the loader reads LD_LIBRARY_PATH only at the start."""
     code = (
-        "import json, sys; from tokenmill_worker.run.fleet.pinning import place\n"
+        "import json, sys; from tokenmill_worker.run.placement import place\n"
         "try: print(json.dumps([[one.gpu, one.cores] for one in place(sys.argv[1])]))\n"
         "except ValueError as error: print(json.dumps(str(error)))"
     )
@@ -74,9 +74,9 @@ def test_gpus_are_named_so_that_cuda_means_the_same_ones(cores: tuple[int, int])
 @pytest.mark.parametrize(
     ("gpus", "env", "message"),
     [
-        ("3", {}, "there is no GPU 3. The daemon sees 3"),
-        ("1", {"CUDA_VISIBLE_DEVICES": "2,7,0"}, "there is no GPU 1. The daemon sees 1"),
-        ("all", {"CUDA_VISIBLE_DEVICES": ""}, "The daemon sees 0"),
+        ("3", {}, "there is no GPU 3. This process sees 3"),
+        ("1", {"CUDA_VISIBLE_DEVICES": "2,7,0"}, "there is no GPU 1. This process sees 1"),
+        ("all", {"CUDA_VISIBLE_DEVICES": ""}, "This process sees 0"),
         ("first", {}, "not a list of numbers"),
         ("0", {"NVML_CORES": ""}, "needs NVIDIA's driver, and NVML says: Driver Not Loaded"),
     ],

@@ -13,6 +13,7 @@ import pytest
 from tests.support.reference import shipped_model
 from tokenmill import open_dataset, storage
 from tokenmill.jobs import DatasetSpec, ExportSpec, LongSpec
+from tokenmill_worker.run.worker import Worker
 from tokenmill_worker.steps import STEPS, Context, Counts, Phase
 from tokenmill_worker.tokenizer import Tokenizer
 
@@ -49,15 +50,21 @@ class Steps:
 
     def __init__(self, spec: LongSpec, model: Tokenizer | None = None) -> None:
         self.spec, self.model = spec, model
+        self._load_weights = Worker(None).load_weights
         self._step = import_module(STEPS[spec.kind])
 
     def begin(self, tick: Callable[[Counts], None] = lambda counts: None) -> "Steps":
-        self._take(self._step.advance(self.spec, None, Context(lambda: self.model, tick)))
+        self._take(
+            self._step.advance(self.spec, None, Context(lambda: self.model, tick, load_weights=self._load_weights))
+        )
         return self
 
     def shard(self, index: int, tick: Callable[[Counts], None] = lambda counts: None) -> Counts:
-        model = self.model if self.work.needs == "vocabulary" else None
-        return self._step.run(self.spec, self.work, index, Context(lambda: model, tick))
+        model = None if self.work.needs == "nothing" else self.model
+        context = Context(
+            lambda: model, tick, load_weights=self._load_weights if self.work.needs == "weights" else None
+        )
+        return self._step.run(self.spec, self.work, index, context)
 
     def advance(self, tick: Callable[[Counts], None] = lambda counts: None) -> dict[str, Any] | None:
         """End the phase. Returns the job's result after the last one."""

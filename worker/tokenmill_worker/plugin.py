@@ -16,10 +16,12 @@ def command(name: str) -> ModuleType:
     return import_module(f"tokenmill_worker.commands.{name}")
 
 
-def local_dispatcher(workers: int | None) -> "Dispatcher":
+def local_dispatcher(workers: int | None, gpus: str | None, gpu_layers: int | str | None) -> "Dispatcher":
     from tokenmill_worker.run.local.dispatcher import LocalDispatcher
+    from tokenmill_worker.run.placement import place
 
-    return LocalDispatcher(workers, may_fork=_may_fork)
+    layers = "all" if gpus is not None and gpu_layers is None else gpu_layers or 0
+    return LocalDispatcher(workers, place(gpus, layers), may_fork=_may_fork)
 
 
 def _may_fork() -> bool:

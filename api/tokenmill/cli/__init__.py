@@ -19,6 +19,8 @@ COMMANDS = {
     "decontaminate": "remove documents that hold the items of test sets",
     "filter": "keep the documents for which an SQL condition is true",
     "mix": "join datasets, or draw from them by weight",
+    "score": "add each document's loss under a model",
+    "embed": "add each document's embedding",
     "export": "convert a dataset to the format that a trainer reads",
     "show": "summarize a dataset, or print one of its documents",
     "verify": "check the files of a dataset or an export against their checksums",

@@ -42,9 +42,9 @@ def summary_rows(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, 
         yield "columns" if step else "kept", ", ".join(manifest["kept"])
     if step:
         yield "steps", ", ".join(each["step"] for each in manifest["steps"])
-        yield from _step_rows(step)
-        return
-    yield "engine", _engine(manifest)
+        yield from _weights_rows(step) if "weights" in step["options"] else _step_rows(step)
+    else:
+        yield "engine", _engine(manifest)
     yield from _losses(manifest, folder)
 
 
@@ -67,6 +67,23 @@ def _step_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "removed", f"{counted(gone['documents'], 'document')}, {counted(gone['tokens'], 'token')}: {reason}"
     if not step["removed"]:
         yield "removed", "nothing"
+
+
+def _weights_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    options = step["options"]
+    yield "weights", f"{step['model']} ({options['weights'][:16]})"
+    if step["step"] == "score":
+        mean = "none" if step["loss"] is None else f"{step['loss']:.4f} nats a token"
+        yield "loss", f"{mean}, over {counted(step['scored'], 'token')}"
+        overlong, empty = "scored in windows", "with nothing to score, and so a loss of NaN"
+    else:
+        yield "embedding", f"{step['width']:,} dimensions, {options['pooling']} pooling, prefix {options['prefix']!r}"
+        overlong = "split into chunks" if options["overlong"] == "split" else "given the mean of their chunks"
+        empty = "without a token, and so with a row of zeros"
+    if step["overlong"]:
+        yield "overlong", f"{counted(step['overlong'], 'document')} over {options['context']:,} tokens, {overlong}"
+    if step["empty"]:
+        yield "empty", f"{counted(step['empty'], 'document')} {empty}"
 
 
 def _added(manifest: Manifest) -> str:

@@ -47,6 +47,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def layers(text: str) -> int | str:
+    return text if text == "all" else natural(text)
+
+
 def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 1")
@@ -139,4 +143,5 @@ def connect(args: argparse.Namespace) -> "Client":
     workers = getattr(args, "workers", None)
     if args.redis and workers:
         note("--workers has no effect with --redis: the job runs on the fleet's workers.")
-    return Client(args.redis) if args.redis else Client(workers=workers)
+    gpu_options = {name: getattr(args, name, None) for name in ("gpus", "gpu_layers")}
+    return Client(args.redis or None, workers=None if args.redis else workers, **gpu_options)

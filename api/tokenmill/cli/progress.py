@@ -105,7 +105,9 @@ def describe(status: "JobStatus", rate: float = 0) -> str:
         facts.append("finishing")
     elif rate > 0 and status.size_total:
         left = max(status.size_total - status.size_done, 0) / rate
-        facts += [f"{format_size(rate)}/s", f"{format_duration(left)} left"]
+        tokens = rate * status.tokens / max(status.size_done, 1)
+        speed = f"{tokens:,.0f} tokens" if status.phase in ("score", "embed") else format_size(rate)
+        facts += [f"{speed}/s", f"{format_duration(left)} left"]
     if status.rejected:
         facts.append(f"{status.rejected:,} rejected")
     if status.tokens:

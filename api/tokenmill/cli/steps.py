@@ -30,13 +30,16 @@ def submit(args: argparse.Namespace, kind: Any) -> dict[str, Any] | None:
 
 
 def run_step(args: argparse.Namespace, kind: Any) -> int:
+    if manifest := submit(args, kind):
+        report(args, manifest)
+    return 0
+
+
+def report(args: argparse.Namespace, manifest: dict[str, Any], *more: tuple[str, str]) -> None:
     from tokenmill.storage import redact
 
-    if manifest := submit(args, kind):
-        folder = redact(args.out)
-        print_table(
-            [*summary_rows(manifest, folder), ("dataset", folder)], file=sys.stderr if args.json else sys.stdout
-        )
-        if args.json:
-            print_json(manifest)
-    return 0
+    folder = redact(args.out)
+    rows = [*summary_rows(manifest, folder), *more, ("dataset", folder)]
+    print_table(rows, file=sys.stderr if args.json else sys.stdout)
+    if args.json:
+        print_json(manifest)

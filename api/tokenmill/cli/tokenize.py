@@ -22,9 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--count", action="store_true", help="give the totals, and write no tokens")
     parser.add_argument("--format", choices=FORMATS, help="also export to DIR/FORMAT as the last step")
     options.add_json(parser)
+    running = add_file_options(parser)
+    options.add_workers(running)
+    options.add_redis(running)
+    running.add_argument("--detach", action="store_true", help="with --redis, print the job's id and return")
+
+
+def add_file_options(parser: argparse.ArgumentParser, *, overlong: bool = True) -> Any:
+    """Returns the last of their groups."""
     _add_reading(parser.add_argument_group("reading"))
-    _add_tokens(parser.add_argument_group("tokens"))
-    _add_running(parser.add_argument_group("running"))
+    _add_tokens(tokens := parser.add_argument_group("tokens"))
+    if overlong:
+        tokens.add_argument("--overlong", choices=["drop", "truncate"], help="what a longer one gets (default: drop)")
+    _add_running(running := parser.add_argument_group("running"))
+    return running
 
 
 def _add_reading(group: Any) -> None:
@@ -59,13 +70,9 @@ def _add_tokens(group: Any) -> None:
         "--template-var", metavar="KEY=JSON", action="append", type=_variable, help="a variable for the template"
     )
     group.add_argument("--max-length", metavar="N", type=options.positive, help="the most tokens in a document")
-    group.add_argument("--overlong", choices=["drop", "truncate"], help="what a longer one gets (default: drop)")
 
 
 def _add_running(group: Any) -> None:
-    options.add_workers(group)
-    options.add_redis(group)
-    group.add_argument("--detach", action="store_true", help="with --redis, print the job's id and return")
     group.add_argument(
         "--shard-size",
         metavar="SIZE",
@@ -82,15 +89,22 @@ def _add_running(group: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from msgspec.structs import replace
-
     from tokenmill.jobs import DatasetSpec
 
     started = time.perf_counter()
+    if (manifest := run_on_files(args, DatasetSpec)) is not None:
+        _report(args, manifest, time.perf_counter() - started)
+    return 0
+
+
+def run_on_files(args: argparse.Namespace, kind: Any) -> dict[str, Any] | None:
+    """Run a job of this kind of `jobs.FilesSpec`."""
+    from msgspec.structs import replace
+
     if not args.inputs and not args.files_from:
         raise UsageError("There is no input. Name files, folders or patterns, or give --files-from.")
     # A flag that was not given takes the spec's default.
-    names = set(DatasetSpec.__struct_fields__) - {"run"}
+    names = set(kind.__struct_fields__) - {"run"}
     given = {name: value for name, value in vars(args).items() if name in names and value is not None}
     given |= {
         "inputs": tuple(args.inputs),
@@ -101,15 +115,12 @@ def run(args: argparse.Namespace) -> int:
         given["chat_template"] = _read_template(args.chat_template)
     resume = "Run the command again without --overwrite to resume." if args.overwrite else RESUME
     with ExitStack() as stack:
-        if args.count and not args.redis:
+        if given.get("count") and not args.redis:
             given["out"] = _scratch(stack)
-        spec = DatasetSpec(**given)
+        spec = kind(**given)
         if "-" in (*args.inputs, args.files_from):
             spec = replace(spec, **_save_stdin(args, stack))
-        manifest = run_job(args, spec, resume="" if args.count or "-" in args.inputs else resume)
-    if manifest is not None:
-        _report(args, manifest, time.perf_counter() - started)
-    return 0
+        return run_job(args, spec, resume="" if given.get("count") or "-" in args.inputs else resume)
 
 
 def _save_stdin(args: argparse.Namespace, stack: ExitStack) -> dict[str, Any]:
@@ -123,7 +134,7 @@ def _save_stdin(args: argparse.Namespace, stack: ExitStack) -> dict[str, Any]:
         raise UsageError("stdin can be read only once. Give - once.")
     if args.files_from == "-":
         return {"files_from": stdin.save(f"{_scratch(stack)}/stdin")}
-    if not (args.count or args.overwrite):
+    if not (getattr(args, "count", False) or args.overwrite):
         stdin.check_unused(args.out)
     copy = stdin.save(f"{_scratch(stack)}/{STDIN}.{'txt' if args.split_text else 'jsonl'}")
     return {"inputs": tuple(copy if name == "-" else name for name in args.inputs)}

@@ -38,8 +38,9 @@ class Task(msgspec.Struct, frozen=True):
         )
 
     @property
-    def needs_model(self) -> bool:
-        return self.phase is None or (self.index != ADVANCE and self.phase.needs != "nothing")
+    def needs(self) -> str:
+        """As `Phase.needs`. The planning task of a job in `jobs.WEIGHTS_KINDS` needs the weights too."""
+        return "vocabulary" if self.phase is None else "nothing" if self.index == ADVANCE else self.phase.needs
 
     def run(self, context: Context) -> Outcome:
         spec = jobs.decode(self.payload)

@@ -9,7 +9,7 @@ import msgspec
 from tokenmill import limits
 from tokenmill.documents import Chat
 from tokenmill.errors import LimitError, TokenmillError, UsageError
-from tokenmill.jobs import CountSpec, DecodeSpec, MetadataSpec, SmallSpec, TokenizeSpec
+from tokenmill.jobs import CountSpec, DecodeSpec, EmbedSpec, MetadataSpec, ScoreSpec, SmallSpec, TokenizeSpec
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Context, as_job_error
 from tokenmill_worker.tokenizer import Tokenizer, answers
@@ -24,8 +24,11 @@ class SmallJobs:
     def run(self, specs: Sequence[SmallSpec]) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {}
         groups: dict[object, dict[int, TokenizeSpec]] = {}
+        for_weights: dict[int, ScoreSpec | EmbedSpec] = {}
         for index, spec in enumerate(specs):
-            if isinstance(spec, TokenizeSpec) and not spec.offsets and Chat not in map(type, spec.documents):
+            if isinstance(spec, (ScoreSpec, EmbedSpec)):
+                for_weights[index] = spec
+            elif isinstance(spec, TokenizeSpec) and not spec.offsets and Chat not in map(type, spec.documents):
                 groups.setdefault((spec.engine, spec.add_special, spec.parse_special, *spec.overrides.items()), {})[
                     index
                 ] = spec
@@ -33,6 +36,10 @@ class SmallJobs:
                 outcomes[index] = _attempt(self._run_alone, spec)
         for group in groups.values():
             outcomes.update(zip(group, self._run_together(list(group.values())), strict=True))
+        if for_weights:
+            from tokenmill_worker.run.small_weights import run_together
+
+            outcomes.update(zip(for_weights, run_together(list(for_weights.values()), self._context), strict=True))
         return [outcomes[index] for index in range(len(specs))]
 
     def _run_together(self, specs: list[TokenizeSpec]) -> list[Outcome]:
@@ -49,7 +56,7 @@ class SmallJobs:
             for spec, start in zip(specs, starts, strict=False)
         ]
 
-    def _run_alone(self, spec: SmallSpec) -> bytes:
+    def _run_alone(self, spec: TokenizeSpec | DecodeSpec | MetadataSpec) -> bytes:
         if isinstance(spec, MetadataSpec):
             from tokenmill_worker.steps.metadata import run_metadata
 

@@ -19,6 +19,7 @@ from tokenmill_worker.run.phases import ADVANCE, Outcome, Task
 from tokenmill_worker.steps import Context, Counts, as_job_error
 
 if TYPE_CHECKING:
+    from tokenmill_worker.llama.weights import Weights
     from tokenmill_worker.run.small import SmallJobs
     from tokenmill_worker.tokenizer import Tokenizer
 
@@ -30,10 +31,18 @@ class _Stopped(BaseException):
 class Worker:
     """Holds one model, or none."""
 
-    def __init__(self, model_location: str | None, **model_options: Any) -> None:
+    def __init__(
+        self, model_location: str | None, *, overrides: dict[str, Any] | None = None, gpu_layers: int = 0
+    ) -> None:
         self.counts = Counts()
+        # Once they are mapped.
+        self.weights: Weights | None = None
+        self.threads = 1
+        # Called before each use of the weights, which it may refuse.
+        self.admit: Callable[[Weights], None] = lambda weights: None
         self._location = model_location
-        self._model_options = model_options
+        self._overrides = overrides
+        self._gpu_layers = gpu_layers
         self._lock = threading.Lock()
         self._turn = threading.Condition(self._lock)
         self._small_jobs_wait = False
@@ -47,13 +56,26 @@ class Worker:
         from tokenmill_worker.tokenizer.opening import open_model
 
         # Not loaded yet, since a job's own overrides may mend a vocabulary that llama.cpp refuses.
-        return Tokenizer(open_model(self._location, **self._model_options))
+        return Tokenizer(open_model(self._location, overrides=self._overrides))
+
+    def load_weights(self, tokenizer: "Tokenizer") -> "Weights":
+        from tokenmill_worker.run.weights import map_weights
+
+        if self.weights is None or self.weights.file.changed():
+            # Lest both take room on a GPU.
+            self.weights = None
+            self.weights = map_weights(tokenizer, self._gpu_layers, self.mark_progress)
+        self.weights.threads = self.threads
+        self.admit(self.weights)
+        return self.weights
 
     @cached_property
     def _small(self) -> "SmallJobs":
         from tokenmill_worker.run.small import SmallJobs
 
-        return SmallJobs(Context(lambda: self.tokenizer))
+        return SmallJobs(
+            Context(lambda: self.tokenizer, lambda _: self.mark_progress(), load_weights=self.load_weights)
+        )
 
     def mark_progress(self) -> None:
         self._stalled = 0
@@ -99,7 +121,7 @@ class Worker:
 
         try:
             with self.busy():
-                return task.run(Context(lambda: self.tokenizer, tick, expect))
+                return task.run(Context(lambda: self.tokenizer, tick, expect, self.load_weights))
         except _Stopped:
             return JobCancelledError("The task was stopped.")
         except Exception as error:

@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenmill.errors import TokenmillError
-from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi
+from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi, weights
 from tokenmill_worker.serve.bodies import Bodies
 from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.guard import Guard
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 GROUPS = {
     "llama-server": llama_server.ENDPOINTS,
     "Batches and metadata": batch.ENDPOINTS,
+    "Losses and embeddings": weights.ENDPOINTS,
     "Jobs": long_jobs.ENDPOINTS,
     "Monitoring": monitor.ENDPOINTS,
 }

@@ -32,6 +32,8 @@ KINDS: list[tuple[str, type[LongSpec], str]] = [
     ("/api/mix", jobs.MixSpec, "Mix datasets by weight."),
     ("/api/dedup", jobs.DedupSpec, "Remove copies and near copies."),
     ("/api/decontaminate", jobs.DecontaminateSpec, "Remove the documents that overlap a test set."),
+    ("/api/score-datasets", jobs.ScoreDatasetSpec, "Add each document's loss to datasets or files."),
+    ("/api/embed-datasets", jobs.EmbedDatasetSpec, "Add each document's embedding to datasets or files."),
     ("/api/metadata-folders", jobs.MetadataFolderSpec, "Write a JSON file for each model in some folders."),
 ]
 _DESCRIPTION = "The fields are those of the Python API. Sizes are in bytes. The same request resumes the job."

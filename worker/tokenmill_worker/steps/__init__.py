@@ -23,6 +23,8 @@ STEPS = {
     "mix": "tokenmill_worker.steps.mix",
     "dedup": "tokenmill_worker.steps.dedup",
     "decontaminate": "tokenmill_worker.steps.decontaminate",
+    "score-dataset": "tokenmill_worker.steps.score",
+    "embed-dataset": "tokenmill_worker.steps.embed",
     "metadata-folder": "tokenmill_worker.steps.metadata",
 }
 

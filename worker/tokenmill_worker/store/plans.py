@@ -79,6 +79,8 @@ def _difference(location: str, old: Plan, new: Draft) -> str:
         return f"it was made by `{old.options.get('step', 'tokenize')}`"
     if old.options.get("datasets") != new.options.get("datasets"):
         return "it was made from other datasets"
+    if old.options.get("weights") != new.options.get("weights"):
+        return "it was made with other weights"
     if "documents" in old.options | new.options:
         return "it was made from other documents, or with other options"
     for name in old.options | new.options:

@@ -134,7 +134,7 @@ class Feed:
             log.info('Planned "%s". Tasks done: %d of %d.', *done, extra={"task": held.id})
         elif not isinstance(outcome, Counts):
             log.info("Finished the job.", extra={"task": held.id})
-        elif task.needs_model:
+        elif task.needs == "vocabulary":
             self._tally.update(msgspec.structs.asdict(outcome))
 
     def _failed(self, held: HeldTask, error: TokenmillError) -> None:

@@ -36,7 +36,7 @@ class RedisLedger:
             fields |= {"shards_done": done, "shards_total": phase.tasks, "size_resumed": phase.totals.size}
         names: Sequence[object] = [long.ADVANCE] if first.index == ADVANCE else indexes
         self._job.replace_tasks(
-            phase.name, names, fields, needs_model=first.needs_model, plan=phase.key, rejected=rejected
+            phase.name, names, fields, needs_model=first.needs != "nothing", plan=phase.key, rejected=rejected
         )
 
 

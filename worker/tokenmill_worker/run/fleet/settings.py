@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tokenmill.queue.records import NO_MODEL
 from tokenmill_worker.run.channel import Message
+from tokenmill_worker.run.placement import Placement
 from tokenmill_worker.run.policy import Policy
 
 # How long a worker has to hand its task back before it is killed.
@@ -24,13 +25,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     policy: Policy
     grace: float
     log_format: Literal["text", "json"]
-
-
-class Placement(Struct, frozen=True):
-    """A worker's `CUDA_VISIBLE_DEVICES` and cores. Without them it inherits the daemon's."""
-
-    gpu: str | None = None
-    cores: tuple[int, ...] = ()
 
 
 class Role(Struct, frozen=True, kw_only=True):

@@ -14,9 +14,9 @@ from tokenmill_worker.run.worker import Worker, start_thread
 from tokenmill_worker.steps import Counts
 
 
-def main(connection: socket.socket, model: str | None, *, warm: bool) -> None:
+def main(connection: socket.socket, model: str | None, *, warm: bool, gpu_layers: int) -> None:
     """A `warm` worker is started ahead of its work, and loads its model at once."""
-    channel, worker = Channel(connection, Request), Worker(model)
+    channel, worker = Channel(connection, Request), Worker(model, gpu_layers=gpu_layers)
     tasks: SimpleQueue[tuple[Task, threading.Event]] = SimpleQueue()
 
     def listen() -> None:
@@ -25,9 +25,11 @@ def main(connection: socket.socket, model: str | None, *, warm: bool) -> None:
             while request := channel.receive():
                 if isinstance(request, SmallBatch):
                     with worker.cutting_in():
+                        worker.threads = request.threads
                         results = worker.run_small(request.payloads)
                     channel.send(Answers([one if isinstance(one, bytes) else Failed(*flatten(one)) for one in results]))
                 elif isinstance(request, Run):
+                    worker.threads = request.threads
                     tasks.put((request.task, stop := threading.Event()))
                 else:
                     stop.set()

@@ -13,6 +13,7 @@ from tokenmill.status import FleetStatus, JobStatus, QueueInfo, WorkerInfo
 from tokenmill_worker.cpus import usable_cores
 from tokenmill_worker.run.local.job import LocalJob
 from tokenmill_worker.run.local.pool import Pool
+from tokenmill_worker.run.placement import Placement
 
 UNREAD_SECONDS = 24 * 3600
 READ_SECONDS = 600
@@ -22,9 +23,15 @@ JOB_OVERHEAD = 2000
 
 
 class LocalDispatcher:
-    def __init__(self, workers: int | None = None, *, may_fork: Callable[[], bool] = lambda: False) -> None:
+    def __init__(
+        self,
+        workers: int | None = None,
+        gpus: Sequence[Placement] = (),
+        *,
+        may_fork: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._lock = threading.Condition()
-        self._pool = Pool(workers or usable_cores(), self._lock, may_fork)
+        self._pool = Pool(workers or usable_cores(), gpus, self._lock, may_fork)
         self._jobs: dict[str, LocalJob] = {}
         # When each ended job expires, soonest first.
         self._unread: OrderedDict[str, float] = OrderedDict()
@@ -95,7 +102,8 @@ class LocalDispatcher:
                     host=socket.gethostname(),
                     pid=worker.pid,
                     version=__version__,
-                    model=worker.key[0],
+                    model=worker.key.location,
+                    gpu=worker.placement.gpu,
                     task=f"{worker.ticket.job.id}: {worker.ticket}" if worker.ticket else None,
                 )
                 for worker in self._pool.workers
@@ -105,10 +113,10 @@ class LocalDispatcher:
             queues = [
                 QueueInfo(
                     model=model,
-                    small=sum(len(queue) for key, queue in self._pool.small.items() if key[0] == model),
-                    tasks=sum(job.tasks_left for job in long if job.key[0] == model),
+                    small=sum(len(queue) for key, queue in self._pool.small.items() if key.location == model),
+                    tasks=sum(job.tasks_left for job in long if job.key.location == model),
                 )
-                for model in dict.fromkeys(worker.key[0] for worker in self._pool.workers)
+                for model in dict.fromkeys(worker.key.location for worker in self._pool.workers)
             ]
             return FleetStatus(models=[], workers=workers, queues=queues, jobs=[job.status() for job in long])
 

@@ -19,6 +19,7 @@ from typing import NoReturn
 from tokenmill import storage
 from tokenmill_worker.run.channel import BEAT, Channel, Message
 from tokenmill_worker.run.local import child
+from tokenmill_worker.run.placement import Placement
 
 
 class Spawn(Message, frozen=True):
@@ -28,6 +29,7 @@ class Spawn(Message, frozen=True):
     warm: bool
     # A client that confines itself, such as `tokenmill serve`, confines its workers too.
     roots: Sequence[str] | None
+    placement: Placement
 
 
 class Reap(Message, frozen=True):
@@ -161,7 +163,8 @@ def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.
 
 def _work(request: Spawn, connection: socket.socket) -> None:
     storage.confine(request.roots)
-    child.main(connection, request.model, warm=request.warm)
+    request.placement.enter()
+    child.main(connection, request.model, warm=request.warm, gpu_layers=request.placement.gpu_layers)
 
 
 def _run_and_exit(main: Callable[[], None]) -> NoReturn:

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,12 +14,15 @@ from tokenmill.status import JobStatus
 from tokenmill_worker.run.phases import Task
 from tokenmill_worker.steps import STEPS, Counts
 
-# A model's location, and its file's version: one that is converted again must not get the old file's worker.
-ModelKey = tuple[str | None, int | None]
 
+class ModelKey(NamedTuple):
+    """Which workers can take a piece of work."""
 
-def model_key(location: str | None) -> ModelKey:
-    return location, model_version(location) if location else None
+    location: str | None
+    # A file that is converted again must not get the old file's worker.
+    version: int | None
+    # Weights have workers of their own, since fewer may fit in memory, and tokenizing must not hold up a GPU.
+    weights: bool
 
 
 class Ticket:
@@ -45,7 +49,8 @@ class LocalJob:
         self.id = job_id
         self.kind = spec.kind
         self.is_long = spec.kind in STEPS
-        self.key = model_key(spec.model)
+        version = model_version(spec.model) if spec.model else None
+        self.key = ModelKey(spec.model, version, spec.kind in jobs.WEIGHTS_KINDS)
         self.payload = jobs.encode(spec)
         self.outcome: bytes | TokenmillError = b""
         # The tasks that were handed out and are not done, and those of them that wait for another worker.
@@ -67,6 +72,9 @@ class LocalJob:
 
     def next_task(self) -> Task | None:
         return self._first if self.returned or self._indexes else None
+
+    def key_for(self, task: Task) -> ModelKey:
+        return self.key._replace(weights=task.needs == "weights") if task.phase else self.key
 
     def take(self) -> Ticket:
         if self.returned:

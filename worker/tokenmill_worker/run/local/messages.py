@@ -8,10 +8,13 @@ from tokenmill_worker.steps import Counts, Phase
 
 class SmallBatch(Message, frozen=True):
     payloads: list[bytes]
+    # For the weights.
+    threads: int
 
 
 class Run(Message, frozen=True):
     task: Task
+    threads: int
 
 
 class Stop(Message, frozen=True):

@@ -2,16 +2,19 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from tokenmill import limits, storage
 from tokenmill.errors import JobError, TokenmillError
+from tokenmill_worker.cpus import usable_cores
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.channel import Heartbeat
 from tokenmill_worker.run.local.forkserver import ForkServer, Spawn
 from tokenmill_worker.run.local.job import LocalJob, ModelKey, Ticket
 from tokenmill_worker.run.local.messages import Answers, Expect, Failed, Reply, Run, SmallBatch, Stop
 from tokenmill_worker.run.local.process import WorkerProcess
+from tokenmill_worker.run.placement import Placement
 from tokenmill_worker.run.policy import Policy, WorkerLostError
 from tokenmill_worker.steps import STEPS, Counts
 
@@ -21,14 +24,22 @@ MIN_PROCESSES = 4
 
 
 class Pool:
-    """Callers hold `lock`. At most `size` tasks run at once, and a model has at most `size` workers."""
+    """Callers hold `lock`. At most `size` tasks run at once, and a model has at most `size` workers.
 
-    def __init__(self, size: int, lock: threading.Condition, may_fork: Callable[[], bool]) -> None:
+    Its weights have workers besides: one for each of `gpus`, or without any as many of `size` as fit in memory.
+    """
+
+    def __init__(
+        self, size: int, gpus: Sequence[Placement], lock: threading.Condition, may_fork: Callable[[], bool]
+    ) -> None:
         self.workers: list[WorkerProcess] = []
         self.small: dict[ModelKey, deque[Ticket]] = {}
         self.server: ForkServer | None = None
         self._long: list[LocalJob] = []
-        self._size = size
+        self._size = max(size, len(gpus))
+        self._gpus = gpus
+        self._cores = usable_cores()
+        self._fitting: dict[ModelKey, int] = {}
         self._lock = lock
         self._may_fork = may_fork
 
@@ -61,8 +72,8 @@ class Pool:
             worker = self._worker_for_small(key, queue)
             if worker is None:
                 return
-            worker.batch = _take_batch(queue)
-            worker.send(SmallBatch([ticket.job.payload for ticket in worker.batch]))
+            worker.batch = _take_batch(queue, key)
+            worker.send(SmallBatch([ticket.job.payload for ticket in worker.batch], self._threads(key)))
         del self.small[key]
 
     def _worker_for_small(self, key: ModelKey, queue: deque[Ticket]) -> WorkerProcess | None:
@@ -71,7 +82,7 @@ class Pool:
         free = [worker for worker in peers if worker.idle or not (worker.batch or queue[0].attempts)]
         if free:
             return min(free, key=lambda worker: not worker.idle)
-        if not peers or (len(peers) < self._size and _holds_a_full_batch(queue)):
+        if not peers or (len(peers) < self._most(key) and _holds_a_full_batch(queue, key)):
             return self._start(key, "tokenmill_worker.run.small")
         return None
 
@@ -79,15 +90,17 @@ class Pool:
         for job in self._long:
             if (task := job.next_task()) is None:
                 continue
-            peers = self._workers_of(job.key)
-            able = peers if task.needs_model and job.key[0] else peers + self.workers
+            peers = self._workers_of(key := job.key_for(task))
+            able = peers
+            if task.needs == "nothing" or not key.location:
+                able = peers + [worker for worker in self.workers if not worker.placement.gpu_layers]
             worker = next((worker for worker in able if worker.idle), None)
-            if worker is None and len(peers) >= self._size:
+            if worker is None and len(peers) >= self._most(key):
                 continue
-            worker = worker or self._start(job.key, STEPS[job.kind])
+            worker = worker or self._start(key, STEPS[job.kind])
             worker.ticket = job.take()
             assert worker.ticket.task
-            worker.send(Run(worker.ticket.task))
+            worker.send(Run(worker.ticket.task, self._threads(key)))
             job.start()
             # To the back of the line, so that jobs take turns.
             self._long.remove(job)
@@ -98,16 +111,42 @@ class Pool:
     def _workers_of(self, key: ModelKey) -> list[WorkerProcess]:
         return [worker for worker in self.workers if worker.key == key]
 
+    def _most(self, key: ModelKey) -> int:
+        """How many workers there may be for it."""
+        if not key.weights:
+            return self._size
+        if not self._gpus and key not in self._fitting:
+            from tokenmill_worker.llama.weights_file import WeightsFile
+            from tokenmill_worker.run.weights import workers_that_fit
+
+            # A file that cannot be run gets one worker, which says why.
+            self._fitting[key] = 1
+            with suppress(TokenmillError):
+                self._fitting[key] = workers_that_fit(WeightsFile(str(key.location)), self._size)
+        return len(self._gpus) or self._fitting[key]
+
+    def _threads(self, key: ModelKey) -> int:
+        """The cores, shared out among as many workers as there is work for."""
+        if not key.weights:
+            return 1
+        waiting = sum(job.tasks_left for job in self._long) + sum(map(len, self.small.values()))
+        batches = sum(bool(worker.batch) for worker in self.workers)
+        return max(self._cores // min(waiting + batches, self._most(key)), 1)
+
     def _start(self, key: ModelKey, module: str, *, warm: bool = False) -> WorkerProcess:
-        spare = next((worker for worker in self.workers if worker.idle and worker.key != key), None)
-        if spare and len(self.workers) >= max(self._size, MIN_PROCESSES):
+        alike = [worker for worker in self.workers if worker.key.weights == key.weights]
+        spare = next((worker for worker in alike if worker.idle and worker.key != key), None)
+        if spare and len(alike) >= max(self._size, MIN_PROCESSES):
             self.workers.remove(spare)
             spare.retire()
         if self.server and not self.server.is_alive():
             self.server.close()
             self.server = None
         server = self.server = self.server or ForkServer(fork=self._may_fork())
-        worker, spawn = WorkerProcess(key), Spawn(key[0], module, warm, storage.current_roots())
+        taken = [worker.placement for worker in self._workers_of(key)]
+        placement = next((gpu for gpu in self._gpus if key.weights and gpu not in taken), Placement())
+        worker = WorkerProcess(key, placement)
+        spawn = Spawn(key.location, module, warm, storage.current_roots(), placement)
         self.workers.append(worker)
         threading.Thread(
             target=lambda: self._on_exit(worker, worker.run(server, spawn, POLICY, self._on_reply)), daemon=True
@@ -130,7 +169,7 @@ class Pool:
                 ticket.progress = reply.counts
             elif isinstance(reply, Expect):
                 job = ticket.job
-                while ticket.is_wanted and len(self._workers_of(job.key)) < min(reply.tasks, self._size):
+                while ticket.is_wanted and len(self._workers_of(job.key)) < min(reply.tasks, self._most(job.key)):
                     self._start(job.key, STEPS[job.kind], warm=True)
             else:
                 worker.ticket = None
@@ -180,10 +219,10 @@ class Pool:
             (ticket.job.returned if ticket.task else self.small.setdefault(ticket.job.key, deque())).appendleft(ticket)
 
 
-def _take_batch(queue: deque[Ticket]) -> list[Ticket]:
+def _take_batch(queue: deque[Ticket], key: ModelKey) -> list[Ticket]:
     batch = [queue.popleft()]
     size = len(batch[0].job.payload)
-    while queue and len(batch) < limits.BATCH_JOBS and size < limits.BATCH_SIZE:
+    while queue and len(batch) < limits.BATCH_JOBS and size < _batch_size(key):
         if batch[0].attempts or queue[0].attempts:
             break
         ticket = queue.popleft()
@@ -195,5 +234,9 @@ def _take_batch(queue: deque[Ticket]) -> list[Ticket]:
     return batch
 
 
-def _holds_a_full_batch(queue: deque[Ticket]) -> bool:
-    return len(queue) >= limits.BATCH_JOBS or sum(len(ticket.job.payload) for ticket in queue) >= limits.BATCH_SIZE
+def _holds_a_full_batch(queue: deque[Ticket], key: ModelKey) -> bool:
+    return len(queue) >= limits.BATCH_JOBS or sum(len(ticket.job.payload) for ticket in queue) >= _batch_size(key)
+
+
+def _batch_size(key: ModelKey) -> int:
+    return limits.WEIGHTS_BATCH_SIZE if key.weights else limits.BATCH_SIZE

@@ -11,14 +11,16 @@ from tokenmill_worker.run.channel import Channel
 from tokenmill_worker.run.local.forkserver import ForkServer, Spawn
 from tokenmill_worker.run.local.job import ModelKey, Ticket
 from tokenmill_worker.run.local.messages import Reply, Request
+from tokenmill_worker.run.placement import Placement
 from tokenmill_worker.run.policy import Policy, describe_exit
 
 
 class WorkerProcess:
     """One thread reads from the worker and one writes to it, so that `send` never blocks and neither side stalls."""
 
-    def __init__(self, key: ModelKey) -> None:
+    def __init__(self, key: ModelKey, placement: Placement) -> None:
         self.key = key
+        self.placement = placement
         self.pid = 0
         self.ticket: Ticket | None = None
         self.batch: list[Ticket] = []

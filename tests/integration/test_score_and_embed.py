@@ -1,0 +1,228 @@
+"""The steps `score` and `embed`, on tiny models, against one document at a time."""
+
+import json
+import os
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from tests.support import tiny_models as tiny
+from tests.support.datasets import Steps, chat_row, contents, derive, documents, export, jsonl, saved, tokenize
+from tokenmill import open_dataset
+from tokenmill.dataset.verify import find_faults
+from tokenmill.errors import DatasetError, IncompatibleWorkerError, InputError, ModelError, UsageError
+from tokenmill.jobs import EmbedDatasetSpec, FilterSpec, ScoreDatasetSpec
+from tokenmill_worker.llama import inference
+from tokenmill_worker.steps.weights import job
+from tokenmill_worker.tokenizer import Tokenizer
+
+CLOSE = 2e-3
+LONG = " ".join(tiny.sentences(30, seed=1))
+TEXTS = [*tiny.sentences(20), "", LONG, "Größe <s> 世界 mill"]
+
+
+@pytest.fixture(scope="module")
+def decoder(tmp_path_factory) -> Tokenizer:
+    return Tokenizer(tiny.decoder(tmp_path_factory.mktemp("models") / "decoder.gguf"))
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory) -> Tokenizer:
+    return Tokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
+
+
+@pytest.fixture(autouse=True)
+def small_tasks(monkeypatch):
+    monkeypatch.setattr(job, "LEAST_TOKENS", 150)
+
+
+@pytest.fixture
+def file(tmp_path) -> str:
+    return saved(tmp_path / "texts.jsonl", jsonl(TEXTS))
+
+
+def begin(kind, model: Tokenizer, source, out, **options) -> Steps:
+    return Steps(kind(model=model.location, inputs=(str(source),), out=str(out), **options), model).begin()
+
+
+def score(*arguments, **options) -> dict:
+    return begin(ScoreDatasetSpec, *arguments, **options).complete()
+
+
+def embed(*arguments, **options) -> dict:
+    return begin(EmbedDatasetSpec, *arguments, **options).complete()
+
+
+def assert_losses(out, model: Tokenizer, texts=TEXTS) -> None:
+    ids = list(map(model.encode, texts))
+    expected = [tiny.loss(model.location, each) for each in ids]
+    np.testing.assert_allclose(open_dataset(out).column("loss"), expected, atol=CLOSE)
+    assert open_dataset(out).column("scored").tolist() == [len(each) - 1 for each in ids]
+
+
+def embedded(model: Tokenizer, texts, **options) -> np.ndarray:
+    return np.array([tiny.embedding(model.location, model.encode(text), **options) for text in texts])
+
+
+def test_files_are_tokenized_scored_and_then_filtered(decoder, file, out, tmp_path):
+    manifest = score(decoder, file, out, keep=("id",), shard_size=700)
+    assert_losses(out, decoder)
+    dataset = open_dataset(out)
+    assert documents(out) == list(map(decoder.encode, TEXTS))
+    assert dataset.column("id").tolist() == [dataset.source(i).line - 1 for i in range(len(TEXTS))]
+    assert [step["step"] for step in manifest["steps"]] == ["tokenize", "score"]
+    losses, scored, step = dataset.column("loss"), dataset.column("scored"), manifest["steps"][-1]
+    assert (step["empty"], step["scored"]) == (1, scored.sum())
+    assert step["loss"] == pytest.approx(np.nansum(losses * scored) / scored.sum())
+    assert not [name for name in contents(out) if name.startswith(".")]
+    assert not list(find_faults(dataset))
+
+    limit = float(np.nanmedian(losses)) + 1e-4
+    derive(FilterSpec, [out], tmp_path / "low", where=f"loss < {limit}")
+    assert open_dataset(tmp_path / "low").column("id").tolist() == np.flatnonzero(losses < limit).tolist()
+
+
+def test_a_dataset_of_another_vocabulary_keeps_its_ids(decoder, file, tmp_path):
+    tokenize(file, tmp_path / "large", "llama-spm", append_eos=True)
+    score(decoder, tmp_path / "large", tmp_path / "out")
+    assert_losses(tmp_path / "out", decoder)
+    assert documents(tmp_path / "out") == documents(tmp_path / "large")
+    assert os.path.samefile(
+        *(open_dataset(tmp_path / name).parts[0].location(".tokens.npy") for name in ("out", "large"))
+    )
+
+
+def test_a_chat_is_scored_on_its_learnt_tokens(decoder, tmp_path):
+    chats = saved(tmp_path / "chats.jsonl", jsonl(chat_row(*tiny.sentences(2, seed=seed)) for seed in range(5)))
+    score(decoder, chats, tmp_path / "out", chat=True)
+    dataset = open_dataset(tmp_path / "out")
+    expected = [tiny.loss(decoder.location, ids, dataset.mask(i)) for i, ids in enumerate(dataset)]
+    np.testing.assert_allclose(dataset.column("loss"), expected, atol=CLOSE)
+    assert dataset.column("scored").sum() == dataset.manifest["learned"] < dataset.manifest["tokens"] * 0.8
+    other = Tokenizer(tiny.decoder(tmp_path / "other.gguf", spare_tokens=1))
+    with pytest.raises(DatasetError, match="holds chats in another vocabulary"):
+        score(other, tmp_path / "out", tmp_path / "again")
+    with pytest.raises(UsageError, match="is for plain text"):
+        embed(decoder, tmp_path / "out", tmp_path / "again", pooling="last", overlong="split")
+
+
+@pytest.mark.parametrize("prefix", ["", "query: "])
+@pytest.mark.parametrize(("name", "stored_as"), [("encoder", None), ("decoder", None), ("encoder", "gpt-2")])
+def test_embeddings_are_those_of_the_prefix_and_text_together(request, name, stored_as, prefix, file, tmp_path):
+    model = request.getfixturevalue(name)
+    if stored_as:
+        tokenize(file, file := tmp_path / "stored", stored_as, append_eos=True)
+    embed(model, file, tmp_path / "out", prefix=prefix, pooling="mean")
+    expected = embedded(model, [prefix + text for text in TEXTS])
+    np.testing.assert_allclose(open_dataset(tmp_path / "out").column("embedding"), expected, atol=CLOSE)
+
+
+@pytest.mark.parametrize("stored_as", [None, "llama-spm"])
+def test_a_long_document_is_split_or_gets_the_mean_of_its_chunks(encoder, stored_as, file, tmp_path):
+    tokenize(file, tmp_path / "in", stored_as or encoder, keep=("id",))
+    options = {"context": 32, "prefix": "query: "}
+    embed(encoder, tmp_path / "in", tmp_path / "split", overlong="split", **options)
+    whole, split = open_dataset(tmp_path / "in"), open_dataset(tmp_path / "split")
+    rows = np.flatnonzero(split.column("id") == TEXTS.index(LONG)).tolist()
+    body = slice(len(whole.manifest["prefix"]), -len(whole.manifest["suffix"]) or None)
+    texts = [b"".join(split.pieces(row)[body]).decode() for row in rows]
+    assert "".join(texts).replace(" .", ".").strip() == LONG and all(text[0] == " " for text in texts)
+    assert all(24 <= encoder.count(f"query: {text}") <= 32 for text in texts[:-1])
+    assert split.column("chunk")[rows].tolist() == list(range(len(rows)))
+    assert {split.source(row) for row in rows} == {whole.source(TEXTS.index(LONG))}
+    assert len(split) == len(whole) + len(rows) - 1 and not list(find_faults(split))
+    chunks = embedded(encoder, [f"query: {text}" for text in texts])
+    np.testing.assert_allclose(split.column("embedding")[rows], chunks, atol=CLOSE)
+
+    manifest = embed(encoder, tmp_path / "in", tmp_path / "mean", **options)
+    mean = np.array([len(split[row][body]) for row in rows]) @ chunks
+    found = open_dataset(tmp_path / "mean").column("embedding")[TEXTS.index(LONG)]
+    np.testing.assert_allclose(found, mean / np.linalg.norm(mean), atol=CLOSE)
+    assert manifest["steps"][-1]["overlong"] == 1
+
+
+def test_large_columns_make_more_parts_and_export_as_fixed_size_lists(encoder, file, tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "COLUMN_SIZE", 5 * 4 * tiny.WIDTH)
+    embed(encoder, file, tmp_path / "out", keep=("id",))
+    assert [part.documents for part in open_dataset(tmp_path / "out").parts] == [5, 5, 5, 5, 3]
+    assert documents(tmp_path / "out") == list(map(encoder.encode, TEXTS))
+    export(tmp_path / "out", tmp_path / "parquet", "parquet", shuffle=1)
+    table = pyarrow.parquet.read_table([*(tmp_path / "parquet").rglob("*.parquet")]).sort_by("id")
+    assert table["embedding"].type == pa.list_(pa.float32(), tiny.WIDTH)
+    np.testing.assert_allclose(table["embedding"].to_pylist(), embedded(encoder, TEXTS), atol=CLOSE)
+
+
+def test_what_tokenizing_left_out_stays_on_record(decoder, tmp_path):
+    file = saved(tmp_path / "in" / "texts.jsonl", jsonl(TEXTS) + b"{broken\n")
+    with pytest.raises(InputError, match="line 24"):
+        score(decoder, file, tmp_path / "strict")
+    # The output lies among the inputs, and is not taken for one.
+    for _ in range(2):
+        manifest = score(decoder, tmp_path / "in", out := tmp_path / "in" / "out", max_rejects=1, max_length=200)
+        assert (manifest["documents"], manifest["rejected"], manifest["dropped"]) == (22, 1, 1)
+        assert json.loads((out / "rejected.jsonl").read_text())["line"] == 24
+        assert not list(find_faults(open_dataset(out))) and not (out / ".tokenized").exists()
+
+
+def test_a_resume_repeats_no_task_and_the_first_result_stays(decoder, file, tmp_path, monkeypatch):
+    first = begin(ScoreDatasetSpec, decoder, file, tmp_path / "out")
+    first.shard(0)
+    first.advance()
+    assert (first.work.name, first.work.needs) == ("score", "weights") and first.work.tasks > 5
+    first.shard(0), first.shard(2)
+    with monkeypatch.context() as patch:
+        honest = inference._negative_log_softmax
+        patch.setattr(inference, "_negative_log_softmax", lambda *arguments: honest(*arguments) + 1)
+        first.shard(0)
+    # Other hardware would size its tasks otherwise.
+    monkeypatch.setattr(job, "TASK_COST", 1)
+    second = begin(ScoreDatasetSpec, decoder, file, tmp_path / "out")
+    second.advance()
+    assert (second.work.done, second.work.tasks) == ([0, 2], first.work.tasks)
+    manifest = second.complete()
+    assert_losses(tmp_path / "out", decoder)
+
+    before = contents(tmp_path / "out")
+    first.shard(1)
+    assert first.advance() == manifest == score(decoder, file, tmp_path / "out")
+    assert contents(tmp_path / "out") == before
+
+
+def test_two_fine_tunes_never_mix(decoder, file, tmp_path):
+    tuned = Tokenizer(tiny.decoder(tmp_path / "tuned.gguf", seed=1))
+    tokenize(file, source := tmp_path / "in", decoder)
+    steps = begin(ScoreDatasetSpec, decoder, source, tmp_path / "out")
+    steps.shard(0)
+    stranger = Steps(steps.spec, tuned)
+    stranger.work = steps.work
+    with pytest.raises(IncompatibleWorkerError, match="is not the model that this job began with"):
+        stranger.shard(1)
+    with pytest.raises(DatasetError, match="other weights"):
+        score(tuned, source, tmp_path / "out")
+    steps.complete()
+    score(tuned, source, tmp_path / "other")
+    with pytest.raises(DatasetError, match='other weights or settings made their column "loss"'):
+        open_dataset(tmp_path / "out", tmp_path / "other")
+    score(tuned, source, tmp_path / "out", overwrite=True)
+    assert_losses(tmp_path / "out", tuned)
+
+
+def test_a_wrong_request_is_refused_before_anything_is_written(decoder, encoder, file, tmp_path):
+    tokenize(file, source := tmp_path / "in", decoder)
+    out = tmp_path / "out"
+    for step, model, inputs, options, error, message in [
+        (score, encoder, file, {}, ModelError, "is an encoder"),
+        (embed, decoder, file, {}, ModelError, "Choose one with --pooling"),
+        (embed, encoder, file, {"context": 4, "prefix": "query: "}, UsageError, "leaves no room"),
+        (embed, encoder, file, {"max_length": 9}, UsageError, "give --overlong drop or truncate"),
+        (score, decoder, file, {"context": 4096}, UsageError, "reads at most 2,048"),
+        (score, decoder, source, {"keep": ("id",)}, UsageError, "--keep is for files"),
+    ]:
+        with pytest.raises(error, match=message):
+            step(model, inputs, out, **options)
+        assert not out.exists()
+    with pytest.raises(DatasetError, match="it was made by `tokenize`"):
+        score(decoder, file, source)
+    assert not (source / ".tokenized").exists()
