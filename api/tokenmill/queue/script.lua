@@ -3,20 +3,20 @@
 
 local call = redis.call
 local args = cjson.decode(ARGV[1])
-local operations = {}
+local operations, model = {}, args.model or NO_MODEL
+local queue = 'tokenmill.' .. model .. '.small'
 
 -- Leases use Redis's clock, so the machines of a fleet need not agree on the time.
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
 
-local model = args.model or NO_MODEL
-local queue = 'tokenmill.' .. model .. '.small'
 local function key(kind, name) return 'tokenmill:' .. kind .. ':' .. (name or model) end
 
 -- KEDA can only take the length of a key. It is recounted after every change, so it cannot drift.
 local function count_backlog(name)
   local small, backlog = 'tokenmill.' .. name .. '.small', key('backlog', name)
-  local total = call('LLEN', RQ.queue .. small) + call('ZCARD', RQ.started .. small) + call('ZCARD', RQ.scheduled .. small)
+  local total = call('LLEN', RQ.queue .. small) + call('ZCARD', RQ.started .. small)
+    + call('ZCARD', RQ.scheduled .. small)
   for _, tasks in ipairs(call('HVALS', key('active', name))) do total = total + tasks end
   if total == 0 then return call('DEL', backlog, key('bell', name), key('bytes', name)) end
   local missing = math.min(total, 1000000) - call('LLEN', backlog)
@@ -42,8 +42,7 @@ function operations.start()
   if holder ~= NOBODY and holder ~= args.worker then return nil end
   call('HSET', job .. ':open', args.task, args.worker)
   call('HSET', job .. ':progress', args.task, '{}')
-  call('HSET', job, 'status', 'started')
-  call('HSETNX', job, 'started_at', args.stamp)
+  if call('HSETNX', job, 'started_at', args.stamp) == 1 then call('HSET', job, 'status', 'started') end
   local running = call('HLEN', job .. ':progress')
   for _ = call('HLEN', job .. ':open') - running + 1, WINDOW + running / 8 do
     local index = call('LPOP', job .. ':todo')
@@ -55,7 +54,7 @@ function operations.start()
 end
 
 -- A script cannot block, so workers block on the bell. A ring wakes one of them.
-local function ring()
+function operations.ring()
   call('DEL', key('bell'))
   if call('EXISTS', RQ.queue .. queue) == 1 then call('RPUSH', key('bell'), 0) end
 end
@@ -67,7 +66,7 @@ function operations.heartbeat()
   call('HSET', key('serving'), 'fingerprint', args.fingerprint)
   call('PEXPIRE', key('serving'), math.ceil(args.lease * 1000))
   for _, name in ipairs({model, NO_MODEL}) do call('ZADD', key('workers', name), now + args.lease, args.worker) end
-  ring()  -- for jobs that a plain RQ producer added, and for a ring that a frozen worker took
+  operations.ring()  -- for jobs that a plain RQ producer added, and for a ring that a frozen worker took
 end
 
 -- A client that was served under a name restores it if Redis lost it, but not if it was removed on purpose.
@@ -97,7 +96,7 @@ function operations.submit()
       enqueue(id, 'RPUSH')
     end
   end
-  ring()
+  operations.ring()
 end
 
 -- Takes a batch of small jobs. One that was tried before goes alone, so that it cannot fail its neighbours.
@@ -121,7 +120,7 @@ function operations.take()
       bytes = tried and args.max_bytes or bytes + #data
     end
   end
-  ring()
+  operations.ring()
   return batch
 end
 
@@ -146,11 +145,12 @@ end
 function operations.finish()
   for index, id in ipairs(args.ids) do
     local outcome = args.errors[id] or args.success
+    local registry = RQ[outcome.status] .. queue
     if withdraw(id) then
       call('HSET', RQ.job .. id, 'bytes', ARGV[index + 1], 'ended_at', args.stamp, unpack(outcome.fields))
       call('XADD', RQ.results .. id, 'MAXLEN', 1, '*', unpack(outcome.entry))
-      call('ZADD', RQ[outcome.status] .. queue, math.floor(now) + KEEP, id)
-      for _, name in ipairs({RQ.job .. id, RQ.results .. id, RQ[outcome.status] .. queue}) do call('EXPIRE', name, KEEP) end
+      call('ZADD', registry, math.floor(now) + KEEP, id)
+      for _, name in ipairs({RQ.job .. id, RQ.results .. id, registry}) do call('EXPIRE', name, KEEP) end
     end
   end
 end
@@ -159,10 +159,10 @@ function operations.requeue()
   if not withdraw(args.id) then return end
   call('DEL', RQ.results .. args.id)
   call('HDEL', RQ.job .. args.id, unpack(args.clear))
-  call('HSET', RQ.job .. args.id, 'origin', queue, unpack(args.fields))
+  if args.fields then call('HSET', RQ.job .. args.id, unpack(args.fields)) end
   call('PERSIST', RQ.job .. args.id)
   enqueue(args.id, 'LPUSH')
-  ring()
+  operations.ring()
 end
 
 function operations.forget()
@@ -181,10 +181,10 @@ end
 
 -- Returns {status, bytes, error, message} of a job. A small job's result then has little time left.
 function operations.collect()
-  local small = RQ.job .. args.id
-  local hash = call('EXISTS', small) == 1 and small or key('job', args.id)
+  local is_small = call('EXISTS', RQ.job .. args.id) == 1
+  local hash = is_small and RQ.job .. args.id or key('job', args.id)
   local outcome = call('HMGET', hash, 'status', 'bytes', 'error', 'exc_info', 'origin')
-  if hash == small and outcome[1] == 'finished' and call('TTL', hash) > KEEP_READ then
+  if is_small and outcome[1] == 'finished' and call('TTL', hash) > KEEP_READ then
     for _, name in ipairs({hash, RQ.results .. args.id}) do call('EXPIRE', name, KEEP_READ) end
     call('ZADD', RQ.finished .. outcome[5], 'XX', math.floor(now) + KEEP_READ, args.id)
   end

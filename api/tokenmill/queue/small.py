@@ -52,6 +52,10 @@ class SmallQueue:
         """Whether this worker was woken for jobs that wait."""
         return self.connection.blpop([records.key("bell", self._model)], timeout) is not None
 
+    def pass_on(self) -> None:
+        """Wake another worker too, if jobs still wait."""
+        self._run("ring")
+
     def take(self) -> dict[str, bytes | TokenmillError]:
         """A batch of payloads by their ids. It is the same batch until each of its jobs is finished or queued again."""
         batch = self._run("take", max_jobs=limits.BATCH_JOBS, max_bytes=limits.BATCH_SIZE)
@@ -74,11 +78,11 @@ class SmallQueue:
 
     def wake(self, job_id: str) -> None:
         """Queue a job whose delay is over."""
-        self._run("requeue", (), "scheduled", id=job_id, fields=[], clear=["started_at"])
+        self._run("requeue", (), "scheduled", id=job_id, clear=["started_at"])
 
     def retry(self, job_id: str) -> None:
         clear = ["attempts", "waiting", "exc_info", "started_at", "ended_at"]
-        self._run("requeue", (), _STOPPED, id=job_id, fields=[], clear=clear)
+        self._run("requeue", (), _STOPPED, id=job_id, clear=clear)
 
     def forget(self, job_id: str) -> None:
         self._run("forget", (), f"{_PENDING} {_STOPPED} finished", id=job_id)

@@ -1,5 +1,6 @@
 """RQ's worker, with the parts replaced that do not fit. docs/architecture.md gives the reason for each."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -52,6 +53,7 @@ class QueueWorker(SimpleWorker):
         self._lease, self._run, self._failed = lease, run, failed
         self._error: TokenmillError | None = None
         self._is_blocked = False
+        self._shown, self._shown_at = info, -math.inf
 
     def serve(self) -> None:
         """Run RQ's loop until `stop` is called. Another thread must call `renew` meanwhile."""
@@ -64,7 +66,7 @@ class QueueWorker(SimpleWorker):
             raise StopRequested
 
     def renew(self, task: str | None = None) -> None:
-        """Renew the lease, and write all of the worker's record, since Redis may have lost it."""
+        """Renew the lease. RQ's records cost Redis more, so they are written only when they change or age."""
         lease = {"worker": self.name, "lease": self._lease, "fingerprint": self.info.fingerprint or ""}
         other = self.connection.run("heartbeat", model=self.model, drains=True, **lease)
         self.standing_by_for = other and other.decode()
@@ -72,6 +74,12 @@ class QueueWorker(SimpleWorker):
         if other:
             note = f'standing by until the workers that serve another tokenizer as "{self.model}" are gone'
             info = msgspec.structs.replace(info, standby=True, note=note)
+        if info != self._shown or time.monotonic() - self._shown_at > self._lease / 4:
+            self._shown, self._shown_at = info, time.monotonic()
+            self._write_records(info)
+
+    def _write_records(self, info: WorkerInfo) -> None:
+        """All of them, since Redis may have lost its data."""
         with self.connection.pipeline() as pipeline:
             self.heartbeat(pipeline=pipeline)
             self.birth_date = self.birth_date or self.last_heartbeat
