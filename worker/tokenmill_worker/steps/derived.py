@@ -106,8 +106,9 @@ class DerivedJob(FolderJob):
     def writing(self, name: str = "write", shards: range | None = None) -> Phase:
         """A phase whose task `i` writes the part of `shards[i]`. By default there is one for each shard."""
         shards = range(self.shards()) if shards is None else shards
-        done = {part.shard - shards.start: part for [part] in self.folder.done_shards() if part.shard in shards}
-        totals = sum((self._counts_of(part) for part in done.values()), Counts())
+        found = (parts for parts in self.folder.done_shards() if parts[0].shard in shards)
+        done = {parts[0].shard - shards.start: parts for parts in found}
+        totals = sum((self._counts_of(part) for parts in done.values() for part in parts), Counts())
         return self.phase(name, len(shards), done, totals)
 
     def carry(
