@@ -263,3 +263,11 @@ def test_a_dataloader_with_workers(source, method):
     dataset[0]
     loader = DataLoader(dataset, batch_size=None, num_workers=2, multiprocessing_context=method)
     assert [ids.long().tolist() for ids in loader] == documents(source)
+
+
+def test_nanotron_gets_the_name_of_a_hub_tokenizer(tmp_path):
+    inputs = [saved(tmp_path / "a.jsonl", jsonl(sentences(3)))]
+    with Client(workers=1) as client:
+        client.tokenize_dataset(inputs, model=f"hf://{SMOLLM2}", out=tmp_path / "tokens").result()
+    settings = export(tmp_path / "tokens", tmp_path / "out", "datatrove")["settings"]
+    assert printed_yaml(settings)["tokenizer_name"] == SMOLLM2

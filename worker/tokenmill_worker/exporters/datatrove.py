@@ -24,10 +24,12 @@ def settings(written: Written) -> Iterator[str]:
     for split, folder in folders.items():
         files = f"filename_pattern={written.pattern(split, '.ds').rpartition('/')[2]!r}, recursive=False"
         yield f"{split} = DatatroveFolderDataset({folder!r}, seq_len, {files}, token_size={width})"
-    yield "# For nanotron's data.dataset. NAME is this model's Hugging Face tokenizer, as in tokenizer_name_or_path."
+    hub = written.manifest["vocabulary"].get("hub")
+    name = hub.removeprefix("hf://").partition("@")[0] if hub else "NAME"
+    yield f"# For nanotron's data.dataset. {name} is the model's Hugging Face tokenizer, as in tokenizer_name_or_path."
     yield from commented_yaml(
         dataset_folder=[folders["train"]],
-        tokenizer_name="NAME",
+        tokenizer_name=name,
         token_size_in_bytes=width,
         vocab_size=written.manifest["vocabulary"]["size"],
     )
