@@ -115,7 +115,7 @@ def test_mistakes_say_what_to_do(hub: Hub, folder: Path, tmp_path: Path) -> None
     assert "is no GGUF" in tokenmill("vocab", folder, "--out", tmp_path / "a.gguf", code=2).stderr
     hub.token = "hf_dummy"
     with pytest.raises(StorageError, match="set HF_TOKEN"):
-        Tokenizer("hf://owner/slow")
+        Tokenizer("hf://owner/private")
 
 
 def test_settings_beside_the_file(folder: Path, tmp_path: Path) -> None:

@@ -51,7 +51,8 @@ class Aligner:
             start = self._find(piece, normal, at)
             if token == vocabulary.unknown and (start is None or self._fuses_unknown):
                 following = ids[index + 1] if index + 1 < len(ids) else token
-                start, end = self._unknown(normal, at, piece, b"" if following == token else pieces[following])
+                ends_word = following == token or (self._drops_spaces and vocabulary.piece(following)[:1] == b" ")
+                start, end = self._unknown(normal, at, piece, b"" if ends_word else pieces[following])
             elif start is not None:
                 end = start + len(piece)
             elif (start := self._find(piece := piece.strip(b" "), normal, at)) is not None:
@@ -109,10 +110,10 @@ class Aligner:
     def _lay_out(self, text: str) -> tuple[bytes, list[int]]:
         """The normalized text, and for each byte and the end, the character that it came from."""
         parts = list(map(self._normal, text))
-        if self._normalizer and not text.isascii():
+        if self._normalizer and (not text.isascii() or "\r" in text):
             base = 0
             for at, letter in enumerate(text):
-                if not _may_join(letter) or at - base >= _LONGEST_CLUSTER:
+                if not (_may_join(letter) or text[at - 1 : at + 1] == "\r\n") or at - base >= _LONGEST_CLUSTER:
                     base = at
                     continue
                 joined, apart = self._normal(text[base : at + 1]), parts[base : at + 1]
