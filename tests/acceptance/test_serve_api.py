@@ -207,13 +207,15 @@ def test_a_failed_job_says_why_and_can_be_retried(local_server: Server) -> None:
     assert local_server.get(f"/api/jobs/{job['id']}/rejected") == {"total": 0, "records": []}
 
 
-def test_a_job_whose_folder_was_overwritten_does_not_list_the_new_jobs_rejects(local_server: Server) -> None:
+def test_a_job_whose_folder_was_overwritten_does_not_show_the_new_jobs_data(local_server: Server) -> None:
     jobs = []
     for bad in (1, 2):
         write_lines(local_server.folder / f"{bad}.jsonl", good=1, bad=bad)
         job = local_server.post("/api/datasets", inputs=[f"{bad}.jsonl"], out="twice", max_rejects=2, overwrite=True)
         jobs.append(local_server.ended(job)["id"])
-    assert "overwritten" in refusal(local_server.http.get(f"/api/jobs/{jobs[0]}/rejected"), 409)
+    for path in ("rejected", "dataset", "documents/0", "removed"):
+        assert "overwritten" in refusal(local_server.http.get(f"/api/jobs/{jobs[0]}/{path}"), 409)
+    assert "has 1," in refusal(local_server.http.get(f"/api/jobs/{jobs[1]}/documents/1"), 404)
     assert len(local_server.get(f"/api/jobs/{jobs[1]}/rejected")["records"]) == 2
 
 

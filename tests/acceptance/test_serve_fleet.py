@@ -45,7 +45,8 @@ def test_it_shows_the_long_jobs_of_other_clients_and_not_their_small_ones(fleet:
         refusal(server.http.get(f"/api/jobs/{small.id}/result"), 404)
         small.forget()
         with Server("--redis", fleet.url, cwd=tmp_path / "narrow") as narrow:
-            assert "--root" in refusal(narrow.http.get(f"/api/jobs/{job.id}/rejected"), 403)
+            for path in ("rejected", "dataset", "documents/0", "removed"):
+                assert "--root" in refusal(narrow.http.get(f"/api/jobs/{job.id}/{path}"), 403)
 
 
 def test_with_no_worker_jobs_wait_and_requests_time_out(redis_server: RedisServer, tmp_path: Path) -> None:

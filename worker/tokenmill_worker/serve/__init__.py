@@ -1,6 +1,6 @@
 """`tokenmill serve`: an HTTP front for a client, and a dashboard.
 
-request ─► guard ─► app ─► an endpoint of `llama_server`, `batch`, `long_jobs` or `monitor` ─► service ─► workers
+request ─► guard ─► app ─► an endpoint of `llama_server`, `batch`, `long_jobs`, `stored` or `monitor` ─► service
 
 With a local model, `local` answers small requests without a worker.
 """

@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenmill.errors import TokenmillError
-from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi, weights
+from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi, stored, weights
 from tokenmill_worker.serve.bodies import Bodies
 from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.guard import Guard
@@ -30,6 +30,7 @@ GROUPS = {
     "Batches and metadata": batch.ENDPOINTS,
     "Losses and embeddings": weights.ENDPOINTS,
     "Jobs": long_jobs.ENDPOINTS,
+    "What a job stored": stored.ENDPOINTS,
     "Monitoring": monitor.ENDPOINTS,
 }
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

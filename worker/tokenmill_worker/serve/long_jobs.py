@@ -3,26 +3,22 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, starmap
-from typing import Annotated, Any, Literal, get_args, get_origin
+from itertools import starmap
+from typing import Any, Literal, get_args, get_origin
 
-import anyio
 import msgspec
-from msgspec import NODEFAULT, Meta
-from msgspec.structs import FieldInfo, asdict, fields, replace
+from msgspec import NODEFAULT
+from msgspec.structs import FieldInfo, asdict, fields
 
-from tokenmill import jobs, layout, storage
+from tokenmill import jobs
 from tokenmill.async_client import AsyncJob
 from tokenmill.client import _LOCATION_FIELDS, _LOCATION_LIST_FIELDS
-from tokenmill.errors import DatasetError, JobError, QueueError
+from tokenmill.errors import JobError, QueueError
 from tokenmill.jobs import SMALL_KINDS, LongSpec
 from tokenmill.status import JobStatus
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
-from tokenmill_worker.serve.flags import with_fields
 from tokenmill_worker.serve.replies import Refusal
 from tokenmill_worker.serve.service import Service, check_inside_roots
-
-MAX_REJECTED_PAGE = 1000
 
 # A kind of long job is one row: its path, its spec and what it does. The request's fields are the spec's.
 KINDS: list[tuple[str, type[LongSpec], str]] = [
@@ -43,25 +39,9 @@ class JobQuery(Fields, frozen=True):
     id: str
 
 
-class RejectedQuery(JobQuery, frozen=True):
-    offset: Annotated[int, Meta(ge=0, le=2**53)] = 0
-    limit: Annotated[int, Meta(ge=1, le=MAX_REJECTED_PAGE)] = 100
-
-
-class RejectedRecord(msgspec.Struct, frozen=True):
-    file: str
-    line: int
-    reason: str
-
-
-class Rejected(Fields, frozen=True):
-    total: int
-    records: list[RejectedRecord]
-
-
 async def status(service: Service, query: JobQuery) -> JobStatus:
     """Get a job's state and progress."""
-    return await _status(service, await _find(service, query.id))
+    return await _status(service, await find(service, query.id))
 
 
 async def result(service: Service, query: JobQuery) -> dict[str, Any]:
@@ -69,25 +49,10 @@ async def result(service: Service, query: JobQuery) -> dict[str, Any]:
 
     The status is 409 unless the job is done.
     """
-    job = await _find(service, query.id)
-    _require_done(await job.status())
+    job = await find(service, query.id)
+    require_done(await job.status())
     found: dict[str, Any] = await job.result()
     return found
-
-
-async def rejected(service: Service, query: RejectedQuery) -> Rejected:
-    """List the records that a dataset left out, in input order.
-
-    Until the job is done, the list ends at the first unfinished shard, so it may be shorter than `total`.
-    """
-    job = await (await _find(service, query.id)).status()
-    if job.kind != "dataset" or job.out is None:
-        raise Refusal(409, f"Job {job.id} stored no dataset, so it has no list of rejected records.")
-    if not job.rejected:
-        return Rejected(0, [])
-    check_inside_roots(job.out)
-    records = await anyio.to_thread.run_sync(_read_page, job, query, abandon_on_cancel=True)
-    return Rejected(job.rejected, [replace(record, reason=with_fields(record.reason)) for record in records])
 
 
 async def cancel(service: Service, query: JobQuery) -> JobStatus:
@@ -95,7 +60,7 @@ async def cancel(service: Service, query: JobQuery) -> JobStatus:
 
     A dataset keeps the parts that are done.
     """
-    job = await _find(service, query.id)
+    job = await find(service, query.id)
     await job.cancel()
     return await _status(service, job)
 
@@ -105,9 +70,11 @@ async def retry(service: Service, query: JobQuery) -> JobStatus:
 
     A dataset resumes.
     """
-    job = await _find(service, query.id)
-    if (state := (await job.status()).state) not in ("failed", "cancelled"):
-        raise Refusal(409, f"Job {job.id} is {state}. Only a failed or cancelled job can be retried.")
+    job = await find(service, query.id)
+    try:
+        (await job.status()).check_retry()
+    except JobError as error:
+        raise Refusal(409, str(error)) from None
     await job.retry()
     return await _status(service, job)
 
@@ -157,7 +124,7 @@ def _locations(spec: LongSpec) -> Iterator[str]:
             yield from [value] if isinstance(value, str) else value
 
 
-async def _find(service: Service, job_id: str) -> AsyncJob[Any]:
+async def find(service: Service, job_id: str) -> AsyncJob[Any]:
     await service.check_queue()
     try:
         job = await service.client.job(job_id)
@@ -173,7 +140,7 @@ async def _status(service: Service, job: AsyncJob[Any]) -> JobStatus:
     return service.shown(await job.status())
 
 
-def _require_done(job: JobStatus) -> None:
+def require_done(job: JobStatus) -> None:
     if job.state == "failed":
         raise Refusal(409, f"Job {job.id} failed: {job.error}")
     if job.state != "done":
@@ -181,38 +148,10 @@ def _require_done(job: JobStatus) -> None:
         raise Refusal(409, f"Job {job.id} is {job.state}. {step}.")
 
 
-def _read_page(job: JobStatus, query: RejectedQuery) -> list[RejectedRecord]:
-    out = str(job.out)
-    try:
-        return (_read_rejected if job.state == "done" else _read_rejected_so_far)(out, query)
-    finally:
-        # Checked last, since another job may take the folder while it is read.
-        plan = layout.read_plan(out)
-        if plan is None or job.plan not in (None, plan.id):
-            raise Refusal(409, f"The rejected records of job {job.id} are gone: {out} was overwritten or removed.")
-
-
-def _read_rejected(out: str, query: RejectedQuery) -> list[RejectedRecord]:
-    location = storage.join(out, layout.REJECTED)
-    with storage.open_read(location) as file:
-        lines = islice(file, query.offset, query.offset + query.limit)
-        try:
-            return [msgspec.json.decode(line, type=RejectedRecord) for line in lines]
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise DatasetError(f"{location} is damaged ({error}). Submit the job again to rewrite it.") from None
-
-
-def _read_rejected_so_far(out: str, query: RejectedQuery) -> list[RejectedRecord]:
-    from tokenmill_worker.steps.tokenize import stored_rejects
-
-    return [RejectedRecord(**row) for row in islice(stored_rejects(out), query.offset, query.offset + query.limit)]
-
-
 ENDPOINTS = [
     *starmap(_starter, KINDS),
     Endpoint("GET", "/api/jobs/{id}", status),
     Endpoint("GET", "/api/jobs/{id}/result", result),
-    Endpoint("GET", "/api/jobs/{id}/rejected", rejected),
     Endpoint("POST", "/api/jobs/{id}/cancel", cancel),
     Endpoint("POST", "/api/jobs/{id}/retry", retry),
 ]

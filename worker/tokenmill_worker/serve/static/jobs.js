@@ -8,6 +8,7 @@ const REJECTED_PAGE = 100;
 const SPEED_SECONDS = 15;
 // A click on a button that has just moved or changed was aimed at something else.
 const SETTLE_MILLISECONDS = 700;
+const WITHOUT_DATASET = ["export", "metadata-folder"];
 const rows = new Map();
 
 export const isActive = (job) => job.state === "running" || job.state === "queued";
@@ -49,7 +50,8 @@ function jobRow(id) {
   const [title, progress, facts, remark] = ["title", "progress", "facts", "remark"].map((n) => element(`div.${n}`));
   const action = element("button", { onclick: act });
   const rejected = element("button.warning", { onclick: () => showRejected(id) });
-  const node = element("li.job", title, progress, facts, element("div.actions", rejected, action), remark);
+  const open = element("button", { onclick: () => (location.hash = `dataset/${id}`) }, "Open");
+  const node = element("li.job", title, progress, facts, element("div.actions", rejected, open, action), remark);
   const row = { node, update, guard };
   const measure = speedometer();
   let job, place, settling;
@@ -71,6 +73,7 @@ function jobRow(id) {
 
     rejected.hidden = !job.rejected;
     fill(rejected, `${whole(job.rejected)} rejected`);
+    open.hidden = job.state !== "done" || !job.out || WITHOUT_DATASET.includes(job.kind);
     action.hidden = job.state === "done";
     fill(action, isActive(job) ? "Cancel" : "Retry");
   }

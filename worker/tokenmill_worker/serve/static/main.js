@@ -1,6 +1,7 @@
 // The dashboard's frame: it switches views and keeps the status fresh.
 
 import { firstModel, get } from "./api.js";
+import { showDataset } from "./dataset.js";
 import { byId, element, fill } from "./dom.js";
 import { guardMovedButtons } from "./jobs.js";
 import { showMetadata } from "./metadata.js";
@@ -10,7 +11,12 @@ import { showPlayground } from "./playground.js";
 const POLL_MILLISECONDS = 1000;
 const PATIENCE_SECONDS = 5;
 const CHOSEN = "tokenmill-model";
-const views = { overview: guardMovedButtons, playground: showPlayground, metadata: showMetadata };
+const views = {
+  overview: guardMovedButtons,
+  playground: () => showPlayground(model),
+  metadata: () => showMetadata(model),
+  dataset: showDataset,
+};
 const pickers = document.querySelectorAll("select.model");
 let status = null;
 // `identity` changes when the name may have come to mean another tokenizer.
@@ -18,11 +24,11 @@ let model = { name: null };
 let wake = () => {};
 
 function showView() {
-  const asked = location.hash.slice(1);
+  const [asked, job] = location.hash.slice(1).split("/");
   const name = Object.hasOwn(views, asked) ? asked : "overview";
-  for (const view of document.querySelectorAll(".view")) view.hidden = view.id !== name;
+  for (const view of document.querySelectorAll("main > .view")) view.hidden = view.id !== name;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  if (status) views[name](model);
+  if (status) views[name](job);
 }
 
 /** The user's choice outlasts a reload, and a time in which the fleet does not know that model. */

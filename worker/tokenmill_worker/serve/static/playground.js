@@ -2,10 +2,10 @@
 
 import { mayPass, post } from "./api.js";
 import { byId, debounced, element, empty, fill, problem } from "./dom.js";
-import { counted, hexBytes, visible, whole } from "./format.js";
+import { counted, whole } from "./format.js";
+import { idSpans, tokenSpans } from "./tokens.js";
 
 const MAX_SHOWN = 10_000;
-const COLOURS = 6;
 let model = {};
 // The request that is under way, as an AbortController.
 let request = null;
@@ -55,25 +55,11 @@ async function tokenize(signal) {
     controls.length && `${controls.slice(0, 3).join(", ")} stayed text, since control tokens are not recognised.`,
     tokens.length > MAX_SHOWN && `The first ${whole(MAX_SHOWN)} tokens are shown.`,
   ];
-  const coloured = (selector, at, title, content) => element(`${selector}.colour-${at % COLOURS}`, { title }, content);
-  const labels = labelsOf(pieces.slice(0, MAX_SHOWN));
   show({
     count: `${counted(tokens.length, "token")} · ${counted(new Blob([text]).size, "byte")}`,
     note: notes.filter(Boolean).join(" "),
-    tokens: shown.length ? shown.map((id, at) => coloured("span.token", at, id, labels[at])) : empty("No tokens."),
-    ids: shown.map((id, at) => coloured("span.id", at, spelled(pieces[at]), `${id} `)),
-  });
-}
-
-const spelled = (piece) => (typeof piece === "string" ? JSON.stringify(piece) : hexBytes(piece));
-
-/** A character that takes several tokens is shown in the one that completes it, and the others show a dot. */
-function labelsOf(pieces) {
-  const encoder = new TextEncoder();
-  const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
-  return pieces.map((piece) => {
-    const bytes = typeof piece === "string" ? encoder.encode(piece) : Uint8Array.from(piece);
-    return visible(decoder.decode(bytes, { stream: true })).replaceAll("\n", "↵\n") || element("span.muted", "·");
+    tokens: shown.length ? tokenSpans(shown, pieces) : empty("No tokens."),
+    ids: idSpans(shown, pieces),
   });
 }
 
