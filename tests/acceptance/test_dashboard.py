@@ -14,6 +14,7 @@ from tests.support.redis import RedisServer
 from tests.support.serve import TOKEN, Server, frozen, write_lines
 from tokenmill import read_metadata
 from tokenmill.gguf import write_gguf
+from tokenmill_worker.serve import weights
 from tokenmill_worker.serve.long_jobs import KINDS
 from tools.llama_source import vocabulary
 
@@ -140,7 +141,8 @@ def test_the_api_page_lists_every_endpoint_and_its_examples_work_on_a_fleet_of_s
         page.goto(f"{server.url}/docs")
         paths = list(server.get("/openapi.json")["paths"])
         expect(page.locator("summary code")).to_have_text(paths)
-        for path in (path for path in paths if "{id}" not in path):
+        need_weights = [endpoint.path for endpoint in weights.ENDPOINTS]
+        for path in (path for path in paths if "{id}" not in path and path not in need_weights):
             form = operation(page, path)
             form.get_by_role("button", name="Send").click()
             is_job = any(path == known for known, *_ in KINDS)

@@ -54,6 +54,18 @@ def test_a_step_shows_its_history_lengths_documents_and_what_it_removed(page: Pa
     expect(page.locator("main img")).to_have_count(0)
 
 
+def test_a_removed_copy_stands_beside_its_match(page: Page, local_server: Server) -> None:
+    words = " ".join(f"word{number}" for number in range(100))
+    inputs = write(local_server.folder / "copies.jsonl", [{"text": f"{words} first"}, {"text": f"{words} second"}])
+    local_server.ended(local_server.post("/api/datasets", inputs=inputs, out="copies"))
+    open_job(page, local_server, local_server.post("/api/dedup", sources=["copies"], out="single"))
+    expect(page.locator(".removed pre")).to_contain_text(["word99 second", "word99 first"])
+    expect(page.locator(".removed .mono")).to_contain_text(["line 2", "line 1"])
+    expect(page.locator(".removed strong")).to_contain_text("similarity 0.9")
+    page.set_viewport_size({"width": 375, "height": 800})
+    assert page.locator("html, .card").evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")
+
+
 def test_a_chat_shows_which_tokens_are_learnt(page: Page, local_server: Server) -> None:
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello world"}]
     inputs = write(local_server.folder / "talk.jsonl", [{"messages": messages}])
