@@ -1,4 +1,4 @@
-"""Reads many rows at once with NumPy, where all are regular. `csv.reader` takes the rest, and is the test's oracle.
+"""Reads many rows at once with NumPy, where all are regular. `csv.reader` takes the rest, and tests compare the two.
 
 Not with `pyarrow.csv`, which tells no row's line, accepts text after a closing quote, and is no faster.
 """
@@ -29,6 +29,7 @@ def read_regular(source: Source, cursor: Cursor, header: Header) -> Records | No
     marks = data.take(at)
     is_quote, is_newline = marks == _QUOTE, marks == _LF
     is_border = ~(np.logical_xor.accumulate(is_quote) | is_quote)
+    # For each row, the number of its last line. Cells then form a table of `starts` and `stops`.
     lines = np.flatnonzero(is_border.compress(is_newline)) + 1
     if not len(lines) or (header.in_doubt and lines[-1] != len(lines)):
         return None
@@ -41,6 +42,7 @@ def read_regular(source: Source, cursor: Cursor, header: Header) -> Records | No
     stops[:, -1] -= data[stops[:, -1] - 1] == _CR
     quotes = at.compress(is_quote)
     doubled = _doubled(data, quotes[: quotes.searchsorted(size)], delimiter)
+    # A blank line, or one that ends in "\r\r\n".
     is_odd = (data[stops[:, -1] - 1] == _CR) | (stops[:, -1] <= starts[:, 0])
     if doubled is None or is_odd.any() or not _core.is_utf8(view[:size]):
         return None
