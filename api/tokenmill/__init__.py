@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from tokenmill.errors import TokenmillError
     from tokenmill.gguf import read_metadata
 
+    # Its class is in the worker package. It is not in `__all__`, so that `import *` works without that package.
+    Tokenizer: Any
+
 __version__ = "0.1.0"
 __all__ = ["AsyncClient", "Chat", "Client", "TokenmillError", "Trusted", "open_dataset", "read_metadata"]
 

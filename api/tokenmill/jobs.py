@@ -147,7 +147,8 @@ class DatasetSpec(FilesSpec, frozen=True, kw_only=True, tag="dataset"):
     """The options of `tokenmill tokenize`."""
 
     out: str | None = None
-    overlong: Literal["drop", "truncate"] = "drop"
+    overlong: Literal["drop", "truncate", "split"] = "drop"
+    overlap: Natural = 0
     format: Format | None = None
     count: bool = False
 
@@ -162,7 +163,8 @@ class ScoreDatasetSpec(FilesSpec, frozen=True, kw_only=True, tag="score-dataset"
 
     out: str
     context: ContextLength | None = None
-    overlong: Literal["drop", "truncate"] = "drop"
+    overlong: Literal["drop", "truncate", "split"] = "drop"
+    overlap: Natural = 0
 
 
 class EmbedDatasetSpec(FilesSpec, frozen=True, kw_only=True, tag="embed-dataset"):

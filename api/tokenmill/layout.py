@@ -101,6 +101,8 @@ class _Counts(Struct, frozen=True, kw_only=True):
     lost_reasoning: int
     audited: int
     audit_skipped: int
+    # Records that became several documents.
+    split: int = 0
     # What the columns take in memory.
     column_bytes: int = 0
     # Two of the causes that `dropped` sums. The rest of it passed the maximum length.

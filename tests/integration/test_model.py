@@ -19,6 +19,7 @@ from tokenmill.gguf.writer import encode_header
 from tokenmill_worker import llama
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import Tokenizer, model_cache
+from tokenmill_worker.tokenizer.opening import open_model
 from tools.llama_source import vocabulary
 
 SPM = str(vocabulary("llama-spm"))
@@ -180,7 +181,7 @@ def test_our_parameters_are_laid_out_as_the_bindings():
 
 def test_gpu_layers_need_weights():
     with pytest.raises(ModelError, match=r"cannot load the weights \(.*\)\. Leave out --gpu-layers"):
-        Tokenizer(SPM, gpu_layers=1)
+        open_model(SPM, gpu_layers=1)
 
 
 @pytest.mark.extended
@@ -192,7 +193,7 @@ def test_gpu_layers_map_the_weights():
 
     light = Tokenizer(str(smollm2()))
     assert mapped() == 0
-    model = Tokenizer(str(smollm2()), gpu_layers=4)
+    model = Tokenizer(open_model(str(smollm2()), gpu_layers=4))
     assert mapped() > 200e6
     assert model.fingerprint == light.fingerprint
     texts = list(hard_texts(model.vocabulary, 200))

@@ -127,6 +127,8 @@ def _losses(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, str]]
         yield "dropped", f"{counted(count, 'document')} over --max-length"
     if count := manifest["truncated"]:
         yield "truncated", f"{counted(count, 'document')} to --max-length"
+    if count := manifest.get("split"):
+        yield "split", f"{counted(count, 'record')} over --max-length, into chunks that fit"
     if count := manifest["replaced"]:
         yield "replaced", f"{counted(count, 'lone surrogate')} with U+FFFD"
     if count := manifest["lost_reasoning"]:

@@ -13,7 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", nargs="?", help="the text (default: stdin, as it is)")
     options.add_model(parser)
     options.add_special(parser)
-    parser.add_argument("--pieces", action="store_true", help="print each token's text too")
+    shown = parser.add_mutually_exclusive_group()
+    shown.add_argument("--pieces", action="store_true", help="print each token's text too")
+    shown.add_argument("--count", action="store_true", help="print only the number of tokens")
     options.add_json(parser)
     options.add_engine(parser)
     options.add_redis(parser)
@@ -40,7 +42,9 @@ def run(args: argparse.Namespace) -> int:
         spelled = escape(", ".join(tokens.controls[:3]))
         note(f"The text spells a control token ({spelled}), which stays text. Use --parse-special to get its id.")
     ids = tokens.ids(0)
-    if args.json:
+    if args.count:
+        print_json({"count": len(ids)}) if args.json else print(len(ids))
+    elif args.json:
         print_json({"tokens": ids} | ({"pieces": list(map(_json_piece, tokens.pieces(0)))} if args.pieces else {}))
     elif args.pieces:
         for token, piece in zip(ids, tokens.pieces(0), strict=True):

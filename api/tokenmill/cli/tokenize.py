@@ -33,7 +33,12 @@ def add_file_options(parser: argparse.ArgumentParser, *, overlong: bool = True) 
     _add_reading(parser.add_argument_group("reading"))
     _add_tokens(tokens := parser.add_argument_group("tokens"))
     if overlong:
-        tokens.add_argument("--overlong", choices=["drop", "truncate"], help="what a longer one gets (default: drop)")
+        tokens.add_argument(
+            "--overlong", choices=["drop", "truncate", "split"], help="what a longer one gets (default: drop)"
+        )
+        tokens.add_argument(
+            "--overlap", metavar="N", type=options.natural, help="with split, the most tokens that a chunk repeats"
+        )
     _add_running(running := parser.add_argument_group("running"))
     return running
 

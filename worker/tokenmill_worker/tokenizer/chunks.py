@@ -36,11 +36,11 @@ class Cutter:
     def __init__(self, count: Callable[[str], int], room: int, overlap: int = 0) -> None:
         if not 0 <= overlap < max(room, 1):
             raise UsageError(f"An overlap of {overlap} must be 0 or more, and below the {room} tokens left for text.")
-        self._count, self._room, self._overlap = count, room, overlap
+        self._count, self.room, self._overlap = count, room, overlap
 
     def chunks(self, text: str) -> Iterator[Chunk]:
         start = end = 0
-        guess = 4 * self._room
+        guess = 4 * self.room
         while end < len(text):
             following = self.end(text, start, guess)
             if following > end:
@@ -50,7 +50,7 @@ class Cutter:
             elif start < end:
                 start = end  # The next word does not fit beside the overlap.
             else:
-                raise NoRoomError(f"character {end:,} alone needs more than the {self._room} tokens left for text")
+                raise NoRoomError(f"character {end:,} alone needs more than the {self.room} tokens left for text")
 
     def end(self, text: str, start: int, guess: int) -> int:
         """Where the longest stretch from `start` ends. It is thought to have about `guess` characters."""
@@ -62,20 +62,20 @@ class Cutter:
         while True:
             word = _WORD_START.search(text, start + size, start + 2 * size)
             end = word.start() if word else len(text) if len(text) <= start + 2 * size else start + size
-            if (tokens := count(end)) > self._room:
+            if (tokens := count(end)) > self.room:
                 break
             if end == len(text):
                 return end
             fits, size = (end, tokens) if word else fits, 2 * size
-        fits, passes = _narrow(text, _WORD_START, count, self._room, fits, (end, tokens))
+        fits, passes = _narrow(text, _WORD_START, count, self.room, fits, (end, tokens))
 
         # The next word is cut only if no stretch could hold it whole.
-        cut, reach = fits[0], min(len(text), fits[0] + _LONGEST_WORD * (self._room + 1))
+        cut, reach = fits[0], min(len(text), fits[0] + _LONGEST_WORD * (self.room + 1))
         word = _WORD_START.search(text, cut + 1, reach)
         word_end = word.start() if word else reach
-        if (word or reach == len(text)) and self._count(text[cut:word_end]) <= self._room:
+        if (word or reach == len(text)) and self._count(text[cut:word_end]) <= self.room:
             return cut if cut > start else word_end
-        return _narrow(text, _CHARACTER, count, self._room, fits, passes)[0][0]
+        return _narrow(text, _CHARACTER, count, self.room, fits, passes)[0][0]
 
     def _overlap_start(self, text: str, start: int, end: int) -> int:
         def count(begin: int) -> int:

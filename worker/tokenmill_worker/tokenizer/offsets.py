@@ -53,7 +53,7 @@ def _in_characters(batch: TextBatch, tokens: Documents, vocabulary: Vocabulary) 
     begin, end = tokens.spans[:, 0] + starts, tokens.spans[:, 1] + starts
     if vocabulary.adds_space and (space := vocabulary.token_id(" ")) is not None:
         # A space that the model added is no character of the text, and shares the next one.
-        end += (tokens.ids == space) & (begin == end) & (end < np.repeat(edges[1:], tokens.lengths))
+        end = np.minimum(end + ((tokens.ids == space) & (begin == end)), np.repeat(edges[1:], tokens.lengths))
     before = np.zeros(len(data) + 1, np.uint32)  # how many characters start before each byte
     np.cumsum(data >> 6 != 2, dtype=np.uint32, out=before[1:])
     # A token with only some of a character's bytes covers it all.
@@ -66,6 +66,7 @@ def _leave_out_spaces(batch: TextBatch, tokens: Documents, spans: NDArray[np.uin
     """Start each word's first token at the word. A token that is only a space then shares the next character."""
     pieces = vocabulary.pieces(np.unique(tokens.ids).tolist())
     opens_word = np.isin(tokens.ids, [token for token, piece in pieces.items() if piece.startswith(b" ")])
+    has_text = np.isin(tokens.ids, [token for token, piece in pieces.items() if piece != b" "])
     for index in range(len(batch)):
         letters = np.frombuffer(batch.text(index).decode().encode("utf-32-le"), "<U1")
         visible = np.append(
@@ -73,7 +74,9 @@ def _leave_out_spaces(batch: TextBatch, tokens: Documents, spans: NDArray[np.uin
         )
         inside = slice(*tokens.offsets[index : index + 2].tolist())
         rows = spans[inside]
-        start = visible[np.searchsorted(visible, rows[:, 0])]
+        start = np.minimum(visible[np.searchsorted(visible, rows[:, 0])], rows[:, 1] - has_text[inside])
+        # Never past the next token, which may stand for a kind of space that the vocabulary keeps.
+        start[:-1] = np.minimum(start[:-1], np.where(opens_word[inside], start, rows[:, 0])[1:].clip(rows[:-1, 0]))
         moves = opens_word[inside] & (rows[:, 0] < rows[:, 1]) & (start < len(letters))
         rows[moves] = np.stack([start, np.maximum(rows[:, 1], start + 1)], axis=1)[moves]
 
@@ -108,5 +111,6 @@ def _lay_pieces(text: str, ids: list[int], engine: Engine, vocabulary: Vocabular
         at = start + len(piece)
         while piece == _UNKNOWN and normal.startswith(_UNKNOWN, at):
             at += 1
-        spans.append((origins[start], min(origins[max(start, at - 1)] + 1, len(text))))
+        last = origins[max(start, at - 1)]
+        spans.append((origins[start], last + len("".join(letters[last : last + 1]))))
     return spans

@@ -1,6 +1,5 @@
 """The one object that turns documents into ids and back, for workers and for users' programs."""
 
-import os
 import time
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache, partial
@@ -15,6 +14,7 @@ from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import CountSpec, TokenizeSpec
+from tokenmill.models import model_location
 from tokenmill.results import Texts, Tokens
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, TextBatch
@@ -43,14 +43,14 @@ class Tokenizer:
     [128000, 9906, 1917]
     """
 
-    def __init__(self, model: Any, *, overrides: Overrides | None = None, gpu_layers: int = 0) -> None:
+    def __init__(self, model: Any, *, overrides: Overrides | None = None) -> None:
         """`model` is a location or an open `llama_cpp.Llama`. `overrides` changes keys of a GGUF, as `--set` does."""
         is_open = isinstance(model, Model)
         location, self._overrides = locate(model.location if is_open else model, overrides)
-        self.model: Model = model if is_open else open_model(location, overrides=self._overrides, gpu_layers=gpu_layers)
+        self.model: Model = model if is_open else open_model(location, overrides=self._overrides)
         self.location: str = location
         self.chat_templates = self.model.chat_templates
-        self._absolute = self.model.hub or (os.path.abspath(location) if os.path.exists(location) else location)
+        self._absolute = self.model.hub or (model_location(location))
         self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: Tokenizer(self.model.overridden(dict(pairs))))
         self._idle_chat_encoders: dict[object, ChatEncoder] = {}
         self._has_warned = False
@@ -214,6 +214,13 @@ class Tokenizer:
 
         return ChatEncoder(self.model, **options)
 
+    def cutter(self, room: int, overlap: int, **options: Any) -> Cutter:
+        """Cuts texts to `room` tokens, not counting BOS and EOS."""
+        # Naming the engine that is used anyway would make each count take the long way.
+        if self.engine(options.get("engine", "auto")) is self.engine():
+            options.pop("engine", None)
+        return Cutter(partial(self.count, **options | {"add_special": False}), room, overlap)
+
     def added(self, *, add_special: bool, chat: bool) -> tuple[list[int], list[int]]:
         """The ids that go before and after each document. A chat's template ends it."""
         vocabulary = self.vocabulary
@@ -249,7 +256,7 @@ class Tokenizer:
         added = self.count("", **options)
         if index(max_length) < added:
             raise UsageError(f"max_length must be at least {added}, for the ids that the model adds, not {max_length}.")
-        return Cutter(partial(self.count, **options | {"add_special": False}), max_length - added, index(overlap))
+        return self.cutter(max_length - added, index(overlap), **options)
 
     def _encode_chats(self, spec: TokenizeSpec, chats: list[Chat]) -> Documents:
         key = spec.chat_template, msgspec.json.encode(spec.template_vars), time.strftime("%Y-%m-%d")

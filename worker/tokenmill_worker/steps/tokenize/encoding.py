@@ -9,6 +9,7 @@ from tokenmill.errors import UsageError
 from tokenmill.jobs import DatasetSpec
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.readers import Records, Reject
+from tokenmill_worker.steps.tokenize.splitting import split_records
 from tokenmill_worker.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -39,6 +40,18 @@ class Encoder:
         self.suffix = own_suffix + self._appended
         if spec.max_length is not None and spec.max_length <= len(self.prefix + self.suffix):
             raise UsageError(f"--max-length {spec.max_length} leaves no room for text beside BOS and EOS. Raise it.")
+        self._cutter = None
+        if spec.overlong == "split" and spec.max_length is not None:
+            room = spec.max_length - len(self.prefix + self.suffix)
+            self._cutter = tokenizer.cutter(room, spec.overlap, parse_special=spec.parse_special, engine=spec.engine)
+            self._plain_engine = tokenizer.engine(spec.engine)
+
+    def split(self, records: Records) -> tuple[Records, dict[str, int]]:
+        """What `encode` is to be given, and counts to add to its result."""
+        if self._cutter is None or records.texts is None:
+            return records, {}
+        tokens = self._plain_engine.encode(records.texts, add_special=False, parse_special=self._spec.parse_special)
+        return split_records(records, set(np.flatnonzero(tokens.lengths > self._cutter.room).tolist()), self._cutter)
 
     def encode(self, records: Records) -> tuple[Documents, list[Reject]]:
         """The documents to store, and every record of the batch that cannot be used."""

@@ -14,7 +14,7 @@ from tokenmill.jobs import DatasetSpec
 from tokenmill.layout import Json
 from tokenmill_worker import readers
 from tokenmill_worker.steps import Context, Counts, Phase
-from tokenmill_worker.steps.tokenize import inputs
+from tokenmill_worker.steps.tokenize import inputs, splitting
 from tokenmill_worker.steps.tokenize.encoding import Encoder
 from tokenmill_worker.steps.tokenize.shard import count_parts
 from tokenmill_worker.store.dataset import DatasetFolder
@@ -54,7 +54,7 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
     facts = {
         **describe(folder, tokenizer, spec.model, encoder.prefix, encoder.suffix, with_pieces=not spec.count),
         "mask": spec.chat,
-        "kept": plan.options["keep"],
+        "kept": plan.options["keep"] + (splitting.COLUMNS if spec.overlong == "split" else []),
         "input_bytes": size,
         "skipped": skipped,
     }
@@ -115,6 +115,7 @@ def _check_options(spec: DatasetSpec) -> None:
         "--parse-special": spec.parse_special,
         "--text-field": spec.text_field != "text",
         "--split-text": spec.split_text,
+        "--overlong split": spec.overlong == "split",
     }
     for_chats = {
         "--answer": spec.answer,
@@ -125,8 +126,12 @@ def _check_options(spec: DatasetSpec) -> None:
     for flag, given in (for_text if spec.chat else for_chats).items():
         if given:
             raise UsageError(f"{flag} is for plain text, not for --chat." if spec.chat else f"{flag} needs --chat.")
-    if spec.overlong == "truncate" and spec.max_length is None:
+    if spec.overlong != "drop" and spec.max_length is None:
         raise UsageError("--overlong needs --max-length.")
+    if spec.overlap and spec.overlong != "split":
+        raise UsageError("--overlap needs --overlong split.")
+    if spec.overlong == "split" and (taken := set(spec.keep) & set(splitting.COLUMNS)):
+        raise UsageError(f"--overlong split writes a column {min(taken)} of its own. Leave it out of --keep.")
     if spec.eos_token is not None and not spec.append_eos and spec.format in (None, "npy", "parquet"):
         raise UsageError("--eos-token needs --append-eos, or a --format that puts a delimiter between documents.")
     if spec.count and spec.format:
@@ -182,6 +187,7 @@ def _plan_options(spec: DatasetSpec, encoder: Encoder) -> Json:
         "template_vars": dict(sorted(spec.template_vars.items())),
         "max_length": spec.max_length,
         "overlong": spec.overlong,
+        "overlap": spec.overlap,
         "max_record_size": spec.max_record_size,
         "shard_size": spec.shard_size or readers.SHARD_SIZE,
     }

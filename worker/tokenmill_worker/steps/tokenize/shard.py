@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
+from msgspec.structs import replace
+
 from tokenmill import layout, storage
 from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError
 from tokenmill.jobs import DatasetSpec
@@ -22,6 +24,8 @@ from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import MismatchError
 
 _MANY = 10
+# A job of a line or two is treated as a small job is: loading the reference engine would take most of its time.
+_UNAUDITED_SIZE = 1024
 # What may differ between the reasons of records that fail alike.
 _PARTICULARS = re.compile(r"\d+|\(.*\)")
 
@@ -34,6 +38,8 @@ def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> C
     shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
     parts = folder.done_parts(index)
     if not (parts and parts[-1].last):
+        if spec.audit is None and plan.size <= _UNAUDITED_SIZE:
+            spec = replace(spec, audit=0)
         encoder = Encoder(spec, tokenizer, plan.date or state["date"])
         folder.check_engine(encoder.engine.name)
         try:
@@ -99,7 +105,7 @@ class _ShardRun:
     def _batches(self, read: Iterator[Records]) -> Iterator[tuple[int, Records]]:
         batches = map(self._count_lines, read)
         limit = self._spec.shard_size or readers.SHARD_SIZE
-        if self._spec.keep:
+        if self._spec.keep or self._spec.overlong == "split":
             # A part's kept columns are held until it ends, and a file's size does not bound them.
             return cut_parts(batches, min(limit, readers.SHARD_SIZE))
         return ((0, records) for records in batches) if self._shard.splittable else cut_parts(batches, limit)
@@ -109,6 +115,7 @@ class _ShardRun:
         return records
 
     def _encode(self, records: Records, rejected: int) -> tuple[Documents, list[Reject]]:
+        records, counts = self._encoder.split(records)
         try:
             documents, rejects = self._encoder.encode(records)
         except MismatchError as error:
@@ -122,7 +129,7 @@ class _ShardRun:
             raise inputs.too_many_rejects(self._spec, self._shard, rejects[allowed], alike=alike)
         if len(documents) and documents.sources is not None:
             self._usable = int(documents.sources[-1, 0])
-        return documents, rejects
+        return documents.counted(**counts), rejects
 
     def _starts_badly(self, file: int, documents: Documents, rejects: list[Reject]) -> bool:
         """Whether the file has given no document, or none before many records that fail for one reason."""

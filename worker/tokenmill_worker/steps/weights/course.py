@@ -79,7 +79,7 @@ def _tokenizing(spec: WeightsDatasetSpec) -> DatasetSpec:
         name: getattr(spec, name) for name in DatasetSpec.__struct_fields__ if hasattr(spec, name)
     }
     fields["out"] = storage.join(spec.out, TOKENIZED)
-    if fields["overlong"] in ("mean", "split"):
+    if spec.kind == "embed-dataset" and fields["overlong"] in ("mean", "split"):
         del fields["overlong"]
     return DatasetSpec(**fields)
 

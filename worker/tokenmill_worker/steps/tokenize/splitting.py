@@ -1,0 +1,48 @@
+"""`--overlong split`: each long record becomes several, before any of them is stored."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tokenmill.errors import InputError
+from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.readers import Records, Reject
+from tokenmill_worker.tokenizer.chunks import Chunk, Cutter
+
+# Where each document lies in its record's text, in characters.
+COLUMNS = ["chunk_start", "chunk_end"]
+
+
+def split_records(records: Records, overlong: set[int], cutter: Cutter) -> tuple[Records, dict[str, int]]:
+    """The records with those at `overlong` cut into chunks, and the counts that this changes."""
+    import pyarrow
+
+    assert records.texts is not None
+    chunks: list[Chunk] = []
+    origins: list[int] = []
+    rejects, split, text_bytes = [*records.rejects], 0, 0
+    for index in range(len(records)):
+        text = (data := records.texts.text(index)).decode()
+        try:
+            found = list(cutter.chunks(text)) if index in overlong else [Chunk(text, 0, len(text))]
+        except InputError as error:
+            rejects.append(Reject(int(records.slices[index]), int(records.lines[index]), str(error)))
+            continue
+        chunks += found
+        origins += [index] * len(found)
+        split += len(found) > 1
+        text_bytes += len(data)
+
+    rows = np.array(origins, np.int64)
+    kept = {} if records.kept is None else {name: records.kept[name].take(rows) for name in records.kept.column_names}
+    ranges = np.array([chunk[1:] for chunk in chunks], np.int64).reshape(-1, 2)
+    texts = TextBatch.of([chunk.text.encode() for chunk in chunks])
+    return replace(
+        records,
+        texts=texts,
+        slices=records.slices[rows],
+        lines=records.lines[rows],
+        kept=pyarrow.table(kept | dict(zip(COLUMNS, ranges.T, strict=True))),
+        kept_sizes=None,
+        rejects=rejects,
+    ), {"split": split, "text_bytes": text_bytes - len(texts.data)}  # An overlap is read only once.
