@@ -33,7 +33,10 @@ BULK_JOBS = 20_000
 SINGLE_JOBS = 1_000
 RQ_JOBS = 1_000
 SHARDS = 100_000
-STAND_INS = 200
+# They take 6 GB of memory.
+STAND_INS = 500
+# What a worker needs for the largest default shard.
+TASK_SECONDS = 3
 SAMPLE_SECONDS = 6
 
 missed: list[str] = []
@@ -141,23 +144,19 @@ def scale(server: RedisServer, folder: Path) -> None:
 
 
 def fleet(server: RedisServer, folder: Path) -> None:
-    """Redis's load under many workers: idle, in tasks that do not end, and in short ones."""
+    """Redis's load under many workers: idle, and in tasks as long as a large shard's."""
     redis = server.client()
     with stand_ins.fleet(server.url, STAND_INS), Client(server.url) as client:
         eventually(lambda: len(client.fleet().workers) == STAND_INS, "the workers")
-        print(f"Redis CPU for {STAND_INS} idle workers and their daemons: {redis_load(redis):.1f} ms a second")
+        time.sleep(TASK_SECONDS)
+        idle = redis_load(redis)
+        print(f"Redis CPU for {STAND_INS} idle workers and their daemons: {idle:.0f} ms a second")
 
-        job = client.submit(stand_ins.job(SHARDS, 600))
-        eventually(lambda: job.status().size_done == STAND_INS, "a task on each worker")
-        busy = redis_load(redis)
-        print(f"The same, each in a long task: {busy:.1f} ms a second")
-        job.cancel()
-
-        job = client.submit(stand_ins.job(SHARDS, 2))
+        job = client.submit(stand_ins.job(SHARDS, TASK_SECONDS))
         eventually(lambda: job.status().shards_done >= STAND_INS, "the first tasks")
         before, load = job.status().shards_done, redis_load(redis)
         rate = (job.status().shards_done - before) / SAMPLE_SECONDS
-        print(f"The same, ending {rate:.0f} tasks a second: {load:.1f} ms, or {(load - busy) / rate:.2f} ms a task")
+        print(f"The same, ending {rate:.0f} tasks a second: {load:.0f} ms, or {(load - idle) / rate:.2f} ms a task")
         memory, connections = redis.info("memory")["used_memory"], redis.info("clients")["connected_clients"]
         print(f"Redis then holds {memory / 1e6:.1f} MB and {connections} connections")
         print(f"The fleet's status: {median(seconds(client.fleet) for _ in range(20)) * 1000:.1f} ms")
