@@ -121,7 +121,8 @@ class PlainWorker(SimpleWorker):
 
 def rq(server: RedisServer, folder: Path) -> None:
     queue = Queue(connection=server.client())
-    queue.enqueue_many([Queue.prepare_data("os.getpid") for _ in range(RQ_JOBS)])
+    took = seconds(queue.enqueue_many, [Queue.prepare_data("os.getpid") for _ in range(RQ_JOBS)])
+    print(f"Plain RQ's enqueue_many: {RQ_JOBS / took:,.0f} a second")
     took = seconds(lambda: PlainWorker([queue]).work(burst=True, logging_level="ERROR"))
     assert queue.finished_job_registry.count == RQ_JOBS
     print(f"Plain RQ's SimpleWorker, on jobs that do nothing: {RQ_JOBS / took:,.0f} a second")
