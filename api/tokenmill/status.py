@@ -78,6 +78,15 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     note: str | None = None
     # It takes no job, since live workers serve another tokenizer under its model's name. `note` says so.
     standby: bool = False
+    # Whether it takes work that needs the model's weights, and their identity once it has mapped them.
+    runs_weights: bool = False
+    weights: str | None = None
+    # Through the weights, over the last half minute.
+    tokens_per_second: int = 0
+    # Only a worker that takes no other work has layers on its GPU. -1 is all.
+    gpu_layers: int = 0
+    # The bytes in use on that GPU, and its total.
+    gpu_memory: tuple[int, int] | None = None
 
 
 class QueueInfo(Struct, frozen=True, kw_only=True):
@@ -86,6 +95,8 @@ class QueueInfo(Struct, frozen=True, kw_only=True):
     model: str | None
     small: int
     tasks: int
+    # The small jobs and tasks that need its weights, and are not done. The two above leave them out.
+    weights: int = 0
 
 
 class FleetStatus(Struct, frozen=True, kw_only=True):

@@ -2,19 +2,25 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
-from tests.support.fleet import Daemon
-from tests.support.models import smollm2
-from tests.support.redis import RedisServer
+from tests.support import tiny_models as tiny
+from tests.support.cli import tokenmill
+from tests.support.datasets import jsonl, saved
+from tests.support.fleet import Daemon, site_environment
+from tests.support.redis import RedisServer, eventually
 from tokenmill import Client
 from tokenmill_worker.llama import can_offload
-from tokenmill_worker.run.fleet.settings import Placement, assign_roles
+from tokenmill_worker.run.fleet.roles import assign_roles, find_weights
+from tokenmill_worker.run.placement import Placement
 from tools.llama_source import vocabulary
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVML and CPU affinity exist only on Linux")
@@ -85,35 +91,63 @@ def test_an_absent_gpu_is_a_clear_error(cores: tuple[int, int], gpus: str, env: 
     assert message in str(place(gpus, **env))
 
 
-def test_layers_on_a_gpu_need_a_cuda_build(redis_server: RedisServer, cores: tuple[int, int], tmp_path: Path) -> None:
+def test_layers_on_a_gpu_need_weights_and_a_cuda_build(redis_server: RedisServer, cores, tmp_path: Path) -> None:
     if can_offload():
         pytest.skip("this llama.cpp has a GPU")
-    daemon = Daemon(redis_server.url, MODELS, "--gpus=0", "--gpu-layers=1", root=tmp_path)
-    assert daemon.process.wait(120) == 1
-    assert "built without CUDA" in daemon.entries()[-1]["message"]
+    for models, message in [(MODELS, "no weights"), ({"m": tiny.decoder(tmp_path / "m.gguf")}, "built without CUDA")]:
+        daemon = Daemon(redis_server.url, models, "--gpus=0", "--gpu-layers=1", root=tmp_path)
+        assert daemon.process.wait(120) == 1
+        assert message in daemon.entries()[-1]["message"]
 
 
-@pytest.mark.extended
-def test_gpu_layers_map_a_real_models_weights(redis_server: RedisServer, tmp_path: Path) -> None:
-    model, ids = smollm2(), []
-    for flags, maps_weights in [((), False), (("--gpu-layers=4",), True)]:
-        with (
-            Daemon(redis_server.url, {"m": model}, *flags, root=tmp_path) as daemon,
-            Client(redis_server.url) as client,
-        ):
-            ids.append(client.tokenize(["Hello, world"], model="m", engine="llama.cpp").result(120)[0].tolist())
-            mapped = sum(
-                area.size for child in daemon.children() for area in child.memory_maps() if area.path == str(model)
-            )
-            assert (mapped > 0.9 * model.stat().st_size) == maps_weights
-    assert ids[0] == ids[1]
+def test_each_gpu_gets_one_worker_that_takes_only_work_for_weights(redis_server: RedisServer, cores, tmp_path) -> None:
+    model, file = tiny.encoder(tmp_path / "m.gguf"), saved(tmp_path / "in.jsonl", jsonl(tiny.sentences(9)))
+    flags, env = ["--gpus=0,1", "--gpu-layers=all", "--metrics-port=0"], site_environment(tmp_path, "tests.support.gpu")
+    with (
+        Daemon(redis_server.url, {"m": model}, *flags, root=tmp_path, env=env) as daemon,
+        Client(redis_server.url) as client,
+    ):
+        eventually(lambda: len(client.fleet().workers) == 4, "the GPUs' workers")
+        on_gpus = sorted((one for one in client.fleet().workers if one.runs_weights), key=lambda one: one.gpu)
+        assert [(one.gpu_layers, one.gpu_memory) for one in on_gpus] == [(-1, (n * 10**9, 80 * 10**9)) for n in (1, 2)]
+        for worker in on_gpus:
+            queues = redis_server.client().hget(f"rq:worker:{worker.id}", "queues")
+            assert queues == b"tokenmill.m+weights.small,tokenmill.m+weights.steps"
+        assert client.embed_dataset(file, model="m", out=tmp_path / "out").result(120)["documents"] == 9
+        eventually(lambda: any(one.tokens_per_second for one in client.fleet().workers), "a speed")
+        assert {one.pid for one in client.fleet().workers if one.weights} == {one.pid for one in on_gpus}
+        assert re.search(r"all +2.0 GB of 80.0 GB", tokenmill("status", "--redis", redis_server.url).stdout)
+        port = re.search(r"port (\d+)", daemon.log())[1]
+        metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+        assert 'tokenmill_gpu_memory_used_bytes{gpu="GPU-11-stand-in"} 2e+09' in metrics
+        for name in ("tokens_total", "tokens_per_second"):
+            assert re.search(rf'tokenmill_weights_{name}{{model="m"}} [1-9]', metrics)
+
+
+def test_local_weights_run_on_one_worker_for_each_gpu(cores: tuple[int, int], tmp_path: Path) -> None:
+    model, file = tiny.encoder(tmp_path / "m.gguf"), saved(tmp_path / "in.jsonl", jsonl(tiny.sentences(3000)))
+    log = tmp_path / "loads"
+    env = site_environment(tmp_path, "tests.support.gpu") | {"GPU_LOG": str(log)}
+    tokenmill("embed", file, "--model", model, "--gpus", "1,0", "--out", tmp_path / "out", env=env)
+    assert sorted(log.read_text().splitlines()) == [f"GPU-{n}{n}-stand-in {{{cores[n]}}} -1" for n in (0, 1)]
 
 
 @pytest.mark.parametrize(
-    ("models", "gpus", "layers", "cores", "each"), [(1, 0, 0, 8, 8), (3, 0, 0, 2, 1), (2, 2, 0, 8, 4), (1, 2, 9, 8, 2)]
+    ("models", "gpus", "layers", "cores", "workers", "memory", "threads"),
+    [
+        (1, 0, 0, 4, None, 9, [1, 1, 1, 1]),
+        (1, 0, 0, 8, 2, 9, [4, 4]),
+        (1, 0, 0, 4, None, 1.3, [2, 2, 0, 0]),
+        (1, 0, 0, 2, None, 0.1, [0, 0]),
+        (3, 0, 0, 2, None, 9, [1]),
+        (2, 2, 0, 8, None, 9, [1, 1, 1, 1]),
+        (1, 2, 9, 6, None, 0.1, [0, 0, 0, 0, 3, 3]),
+    ],
 )
-def test_the_default_number_of_workers(models: int, gpus: int, layers: int, cores: int, each: int) -> None:
-    served = {f"m{number}": "/model.gguf" for number in range(models)}
-    placements = [Placement(str(number)) for number in range(gpus)]
-    roles = assign_roles(served, placements, workers=None, gpu_layers=layers, cores=cores)
-    assert [role.model for role in roles] == [*(name for name in served for _ in range(each)), "_files"]
+def test_workers_and_threads_fit_the_cores_and_memory(tmp_path, models, gpus, layers, cores, workers, memory, threads):
+    served = dict.fromkeys((f"m{number}" for number in range(models)), str(tiny.decoder(tmp_path / "m.gguf")))
+    placements = [Placement(str(number), gpu_layers=layers) for number in range(gpus)]
+    weights = find_weights(served, required=True)
+    roles = list(assign_roles(served, weights, placements, workers=workers, cores=cores, memory=int(memory * 1e9)))
+    assert [(role.model, role.threads) for role in roles] == [*product(served, threads), ("_files", 0)]
+    assert [role.placement.gpu for role in roles if role.placement.gpu_layers] == (["0", "1"] if layers else [])

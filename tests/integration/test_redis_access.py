@@ -28,7 +28,7 @@ def round_trip(url: str) -> bytes:
     with closing(Connection(url)) as connection, closing(FleetDispatcher(url)) as client:
         overview.declare(connection, [MODEL])
         job, worker = client.submit(small()), SmallQueue(connection, MODEL, "w")
-        connection.run("heartbeat", model=MODEL, worker="w", lease=60, fingerprint="")
+        connection.run("heartbeat", model=MODEL, worker="w", lease=60, fingerprint="", takes=[MODEL])
         assert worker.wait(60)
         assert client.wait([job], 0.01) == set()
         worker.finish(dict.fromkeys(worker.take(), b"ids"))

@@ -106,8 +106,8 @@ def test_work_that_cuts_in_leaves_a_long_document_alone(decoder):
 def test_a_slow_call_shows_progress(decoder, monkeypatch):
     monkeypatch.setattr(contexts, "_SLOW_CALL", 0)
     signs = []
-    losses(mapped(decoder, progress=lambda: signs.append(1)), documents(9), context=64)
-    assert len(signs) > 10
+    losses(mapped(decoder, progress=signs.append), documents(9), context=64)
+    assert signs.count(0) > 10 and sum(signs) == 8
 
 
 def test_identity_tells_fine_tunes_apart_and_ignores_the_name(decoder, tmp_path):

@@ -39,3 +39,11 @@ int nvmlDeviceGetCpuAffinity(int *device, unsigned words, unsigned long *mask) {
     if ((unsigned)*device / 64 < words) mask[*device / 64] = 1UL << *device % 64;
     return SUCCESS;
 }
+
+/* Each has 80 GB, of which the first uses 1, the second 2 and the third 3. */
+int nvmlDeviceGetMemoryInfo(int *device, unsigned long long *total_free_used) {
+    total_free_used[0] = 80000000000ULL;
+    total_free_used[2] = 1000000000ULL * (device - cores + 1);
+    total_free_used[1] = total_free_used[0] - total_free_used[2];
+    return SUCCESS;
+}

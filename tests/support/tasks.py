@@ -49,7 +49,9 @@ class Queues:
 
     def worker(self, name: str = "w", *, lease: float = 600) -> SmallQueue:
         """Renew a worker's lease, and give its side of the small jobs."""
-        self.connection.run("heartbeat", model=MODEL, worker=name, lease=lease, fingerprint="", drains=True)
+        self.connection.run(
+            "heartbeat", model=MODEL, worker=name, lease=lease, fingerprint="", drains=True, takes=[MODEL, NO_MODEL]
+        )
         return SmallQueue(self.connection, MODEL, name)
 
     def reconciler(self, *, attempts: int = 3, lease: float = 0) -> Reconciler:

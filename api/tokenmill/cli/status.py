@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from tokenmill.cli import options
 from tokenmill.cli.progress import describe, watch
-from tokenmill.cli.terminal import format_duration, print_json, print_table
+from tokenmill.cli.terminal import format_duration, format_size, print_json, print_table
 from tokenmill.errors import UsageError
 
 if TYPE_CHECKING:
-    from tokenmill.status import FleetStatus, JobStatus
+    from tokenmill.status import FleetStatus, JobStatus, WorkerInfo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,9 +55,9 @@ def _print_job(job: "JobStatus") -> None:
 
 
 def _print_fleet(fleet: "FleetStatus") -> None:
-    waiting = {queue.model: (queue.small, queue.tasks) for queue in fleet.queues}
+    waiting = {queue.model: (queue.small, queue.tasks, queue.weights) for queue in fleet.queues}
     models = [
-        (name or "(none)", sum(worker.model == name for worker in fleet.workers), *waiting.get(name, (0, 0)))
+        (name or "(none)", sum(worker.model == name for worker in fleet.workers), *waiting.get(name, (0, 0, 0)))
         for name in dict.fromkeys([*fleet.models, *waiting])
     ]
     workers = [
@@ -71,11 +71,23 @@ def _print_fleet(fleet: "FleetStatus") -> None:
         )
         for job in fleet.jobs
     ]
-    _print_section("MODEL,WORKERS,SMALL JOBS,TASKS", models, "No model is known. Start `tokenmill worker`.")
+    _print_section("MODEL,WORKERS,SMALL JOBS,TASKS,FOR WEIGHTS", models, "No model is known. Start `tokenmill worker`.")
     print()
     _print_section("HOST,PID,VERSION,MODEL,ENGINE,GPU,CORES,TASK,NOTE", workers, "No worker is running.")
+    if running := [_weights_row(one) for one in fleet.workers if one.runs_weights]:
+        print()
+        _print_section("HOST,PID,MODEL,WEIGHTS,TOKENS/S,GPU LAYERS,GPU MEMORY", running, "")
     print()
     _print_section("JOB,SUBMITTED,KIND,MODEL,OUT,STATE,PROGRESS,NOTE", jobs, "No long job has run lately.")
+
+
+def _weights_row(worker: "WorkerInfo") -> tuple[object, ...]:
+    return (
+        *(worker.host, worker.pid, worker.model, (worker.weights or "not mapped yet")[:16]),
+        f"{worker.tokens_per_second:,}",
+        "all" if worker.gpu_layers < 0 else worker.gpu_layers or None,
+        worker.gpu_memory and " of ".join(map(format_size, worker.gpu_memory)),
+    )
 
 
 def _print_section(header: str, rows: Sequence[Sequence[object]], empty: str) -> None:

@@ -16,7 +16,7 @@ import msgspec
 from tokenmill.errors import TokenmillError
 from tokenmill.queue import records
 from tokenmill.queue.connection import Connection
-from tokenmill.queue.records import ENDED, KEEP, NO_MODEL, NOBODY, WINDOW, key
+from tokenmill.queue.records import ENDED, KEEP, NO_MODEL, NOBODY, WEIGHTS, WINDOW, key
 
 # The name of the task that calls a step's `advance`.
 ADVANCE = "advance"
@@ -42,14 +42,15 @@ class LongJob:
     def during(self, name: str, value: str) -> "LongJob":
         return LongJob(self.connection, self.job_id, (self._record, name, value))
 
-    def begin(self, model: str, fields: Mapping[str, Any]) -> None:
+    def begin(self, model: str, kind: str, fields: Mapping[str, Any]) -> None:
         """Start afresh, with the task that plans."""
-        change = self.connection.pipeline(only_if=self._guard, recount=[model], drains=None)
+        served_by = records.first_served_by(model, kind)
+        change = self.connection.pipeline(only_if=self._guard, recount=[model, served_by], drains=None)
         # A write comes first, so that a Redis that is out of memory refuses the job.
         change.hset(key("active", model), self.job_id, 0)
         change.delete(self._record, records.KEYS["results"] + self.job_id).zrem(ENDED, self.job_id)
         change.hset(self._record, mapping={**fields, "model": model, "status": "queued", "created_at": records.stamp()})
-        self._open_turn(change, model, "plan", [ADVANCE], 2)
+        self._open_turn(change, served_by, "plan", [ADVANCE], 2)
         change.execute()
 
     def replace_tasks(
@@ -58,7 +59,7 @@ class LongJob:
         indexes: Sequence[object],
         fields: Mapping[str, Any],
         *,
-        needs_model: bool,
+        needs: str,
         plan: str,
         rejected: int,
     ) -> None:
@@ -70,9 +71,8 @@ class LongJob:
         # While any worker can do its tasks, a job still counts for its model, lest that is scaled to zero.
         change.hset(key("active", model), self.job_id, 1)
         # The backlog includes the task that follows a phase.
-        self._open_turn(
-            change, model if needs_model else NO_MODEL, name, indexes, len(indexes) + (indexes[0] != ADVANCE)
-        )
+        served_by = {"nothing": NO_MODEL, "vocabulary": model, "weights": model + WEIGHTS}[needs]
+        self._open_turn(change, served_by, name, indexes, len(indexes) + (indexes[0] != ADVANCE))
         change.execute()
 
     def finish(self, result: bytes | TokenmillError) -> None:
@@ -95,7 +95,7 @@ class LongJob:
         """The change that does it, and the job's model."""
         names, tasks = self.connection.reading().hmget(self._record, "model", "served_by").hkeys(self._open).execute()
         model, served_by = (name.decode() if name else NO_MODEL for name in names)
-        change = self.connection.pipeline(only_if=self._guard, recount=[model, NO_MODEL])
+        change = self.connection.pipeline(only_if=self._guard, recount=[model, model + WEIGHTS, NO_MODEL])
         queue = records.queue(self.connection, served_by, "steps")
         for task in map(bytes.decode, tasks):
             queue.remove(task, change)

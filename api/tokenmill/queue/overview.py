@@ -10,7 +10,7 @@ import orjson
 from tokenmill.queue import records
 from tokenmill.queue.connection import Connection
 from tokenmill.queue.long import COUNTS
-from tokenmill.queue.records import ENDED, KEYS, LANES, NO_MODEL, key
+from tokenmill.queue.records import ENDED, KEYS, LANES, NO_MODEL, WEIGHTS, key
 from tokenmill.status import FleetStatus, JobStatus, QueueInfo, State, WorkerInfo
 
 ENDED_JOBS_SHOWN = 50
@@ -37,7 +37,7 @@ def declare(connection: Connection, names: Sequence[str]) -> None:
     change = connection.pipeline()
     for name in names:
         change.sadd(KEYS["queues"], *(KEYS["queue"] + records.queue_name(name, lane) for lane in LANES))
-        if name != NO_MODEL:
+        if name != NO_MODEL and not name.endswith(WEIGHTS):
             change.sadd(_MODELS, name)
     change.execute()
 
@@ -55,8 +55,11 @@ def fleet_status(connection: Connection) -> FleetStatus:
     for name in (*declared, NO_MODEL):
         small, active = records.queue_name(name, "small"), key("active", name)
         reading = connection.reading().llen(KEYS["queue"] + small).zcard(KEYS["scheduled"] + small)
-        waiting, delayed, jobs, tasks = reading.hkeys(active).hvals(active).execute()
-        queues.append(QueueInfo(model=_model(name), small=waiting + delayed, tasks=sum(map(int, tasks))))
+        reading.hkeys(active).hvals(active).llen(key("backlog", name + WEIGHTS))
+        waiting, delayed, jobs, tasks, weights = reading.execute()
+        queues.append(
+            QueueInfo(model=_model(name), small=waiting + delayed, tasks=sum(map(int, tasks)), weights=weights)
+        )
         job_ids += jobs
     ended, workers = connection.reading().zrevrange(ENDED, 0, ENDED_JOBS_SHOWN - 1).smembers(KEYS["workers"]).execute()
     jobs = _statuses(connection, [job.decode() for job in dict.fromkeys(job_ids + ended)])
@@ -73,7 +76,7 @@ def _workers(connection: Connection, keys: list[bytes]) -> list[WorkerInfo]:
 
 
 def _model(name: str) -> str | None:
-    return None if name == NO_MODEL else name
+    return None if name == NO_MODEL else name.removesuffix(WEIGHTS)
 
 
 def _statuses(connection: Connection, job_ids: Sequence[str]) -> list[JobStatus]:
@@ -102,6 +105,8 @@ def _read_status(
     if state in ("queued", "running"):
         needed = job.get("served_by", job["model"])
         unserved = f'waiting for a worker that serves "{needed}"' if _model(needed) else "waiting for a daemon"
+        if needed.endswith(WEIGHTS):
+            unserved = f'waiting for a worker that has the weights of "{_model(needed)}", as a whole GGUF on its disk'
         waiting = job.get("waiting") if served(needed) else unserved
     facts: dict[str, Any] = {
         name: int(job.get(name, 0)) + sum(one.get(name, 0) for one in progress) for name in _NUMBERS

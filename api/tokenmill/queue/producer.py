@@ -59,7 +59,7 @@ def submit(connection: Connection, batch: Sequence[Submission], *, accepted_befo
     first = batch[0]
     if first.token is None:
         payloads = {job.id: job.payload for job in batch}
-        refusal = SmallQueue(connection, first.model).submit(first.kind, payloads, accepted_before=accepted_before)
+        refusal = _small_queue(connection, first).submit(first.kind, payloads, accepted_before=accepted_before)
         full = f"{limits.MAX_QUEUED_JOBS:,} small jobs or {small.MAX_QUEUED_SIZE:,} bytes. {limits.USE_A_DATASET}"
     else:
         refusal = connection.run("admit", model=first.model, accepted_before=accepted_before)
@@ -83,7 +83,7 @@ def _submit_long(connection: Connection, new: Submission) -> bytes | None:
     if connection.hlen(records.key("active", new.model)) >= MAX_LONG_JOBS:
         return b"full"
     values = (new.payload, new.kind, new.out or "", "1" * new.overwrite, new.token)
-    job.during("status", status.decode()).begin(new.model, dict(zip(_SUBMITTED, values, strict=True)))
+    job.during("status", status.decode()).begin(new.model, new.kind, dict(zip(_SUBMITTED, values, strict=True)))
     return None
 
 
@@ -121,7 +121,7 @@ def cancel(connection: Connection, job_id: str) -> None:
         if state in _PENDING:
             job.during("turn", turn.decode()).finish(_cancelled(job_id))
         elif not state:
-            SmallQueue(connection, status.model or records.NO_MODEL).finish({job_id: _cancelled(job_id)})
+            _small_queue(connection, status).finish({job_id: _cancelled(job_id)})
 
 
 def retry(connection: Connection, job_id: str) -> None:
@@ -129,9 +129,9 @@ def retry(connection: Connection, job_id: str) -> None:
     status.check_retry()
     model, (ended, *values) = status.model or records.NO_MODEL, job.read("ended_at", *_SUBMITTED)
     if ended:
-        job.during("ended_at", ended.decode()).begin(model, dict(zip(_SUBMITTED, values, strict=True)))
+        job.during("ended_at", ended.decode()).begin(model, status.kind, dict(zip(_SUBMITTED, values, strict=True)))
     else:
-        SmallQueue(connection, model).retry(job_id)
+        _small_queue(connection, status).retry(job_id)
 
 
 def forget(connection: Connection, job_id: str) -> None:
@@ -139,6 +139,10 @@ def forget(connection: Connection, job_id: str) -> None:
     origin = records.is_job_id(job_id) and connection.hget(records.KEYS["job"] + job_id, "origin")
     if origin and origin.endswith(b".small"):
         SmallQueue(connection, records.model_of(origin.decode())).forget(job_id)
+
+
+def _small_queue(connection: Connection, job: Submission | JobStatus) -> SmallQueue:
+    return SmallQueue(connection, records.first_served_by(job.model or records.NO_MODEL, job.kind))
 
 
 def _find(connection: Connection, job_id: str) -> JobStatus:

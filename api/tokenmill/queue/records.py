@@ -20,12 +20,15 @@ from rq.serializers import JSONSerializer
 from rq.utils import now, utcformat, utcparse
 
 from tokenmill.errors import JobCancelledError, JobError, TokenmillError, UsageError, flatten
+from tokenmill.jobs import WEIGHTS_KINDS
 
 Lane = Literal["small", "steps"]
 LANES: tuple[Lane, ...] = ("small", "steps")
 
 # Jobs that need no model are queued under this name, which no model can have.
 NO_MODEL = "_files"
+# Work that needs a model's weights is queued under its name with this suffix, which no model can have either.
+WEIGHTS = "+weights"
 SMALL_FUNCTION = "tokenmill.small_job"
 STEP_FUNCTION = "tokenmill.step"
 KEEP = 24 * 60 * 60
@@ -106,6 +109,11 @@ def is_job_id(text: str) -> bool:
 
 def key(kind: str, name: str) -> str:
     return f"tokenmill:{kind}:{name}"
+
+
+def first_served_by(model: str, kind: str) -> str:
+    """The name whose queue gets a small job, or a long job's planning task."""
+    return model + WEIGHTS if kind in WEIGHTS_KINDS else model
 
 
 def queue_name(model: str, lane: Lane) -> str:

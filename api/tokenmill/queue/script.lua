@@ -59,21 +59,22 @@ function operations.ring()
   if call('EXISTS', RQ.queue .. queue) == 1 then call('RPUSH', key('bell'), 0) end
 end
 
--- Renews a worker's lease, unless live workers hold another tokenizer under its model's name. Returns theirs.
+-- Renews a lease, unless live workers hold another tokenizer, or other weights, under the name. Returns theirs.
 function operations.heartbeat()
   local serving = call('HGET', key('serving'), 'fingerprint')
   if serving and serving ~= args.fingerprint then return serving end
   call('HSET', key('serving'), 'fingerprint', args.fingerprint)
   call('PEXPIRE', key('serving'), math.ceil(args.lease * 1000))
-  for _, name in ipairs({model, NO_MODEL}) do call('ZADD', key('workers', name), now + args.lease, args.worker) end
+  for _, name in ipairs(args.takes) do call('ZADD', key('workers', name), now + args.lease, args.worker) end
   operations.ring()  -- for jobs that a plain RQ producer added, and for a ring that a frozen worker took
 end
 
 -- A client that was served under a name restores it if Redis lost it, but not if it was removed on purpose.
 function operations.admit()
-  if model == NO_MODEL or call('SISMEMBER', 'tokenmill:models', model) == 1 then return end
+  local name = string.match(model, '^[^+]*')
+  if model == NO_MODEL or call('SISMEMBER', 'tokenmill:models', name) == 1 then return end
   if not args.accepted_before or call('SISMEMBER', RQ.queues, RQ.queue .. queue) == 1 then return 'unknown' end
-  call('SADD', 'tokenmill:models', model)
+  call('SADD', 'tokenmill:models', name)
 end
 
 local function is_pending(status) return status == 'queued' or status == 'started' or status == 'scheduled' end

@@ -30,7 +30,7 @@ class SmallQueue:
 
     def __init__(self, connection: Connection, model: str, worker: str | None = None) -> None:
         self.connection = connection
-        self._model = model
+        self.model = model
         self._worker = worker
 
     def submit(self, kind: str, payloads: Mapping[str, bytes], *, accepted_before: bool) -> bytes | None:
@@ -39,18 +39,20 @@ class SmallQueue:
             "submit",
             list(map(records.write_call, payloads.values())),
             ids=list(payloads),
-            model=self._model,
-            recount=[self._model],
-            fields=records.small_fields(self.connection, self._model, kind),
+            model=self.model,
+            recount=[self.model],
+            fields=records.small_fields(self.connection, self.model, kind),
             accepted_before=accepted_before,
             max_jobs=limits.MAX_QUEUED_JOBS,
             max_bytes=MAX_QUEUED_SIZE,
         )
         return refusal
 
-    def wait(self, timeout: float) -> bool:
-        """Whether this worker was woken for jobs that wait."""
-        return self.connection.blpop([records.key("bell", self._model)], timeout) is not None
+    def wait(self, timeout: float, *others: "SmallQueue") -> "SmallQueue | None":
+        """This queue or one of the others, if the worker was woken for jobs that wait there."""
+        bells = {records.key("bell", queue.model).encode(): queue for queue in (self, *others)}
+        rung: Any = self.connection.blpop(list(bells), timeout)
+        return bells[rung[0]] if rung else None
 
     def pass_on(self) -> None:
         """Wake another worker too, if jobs still wait."""
@@ -58,12 +60,13 @@ class SmallQueue:
 
     def take(self) -> dict[str, bytes | TokenmillError]:
         """A batch of payloads by their ids. It is the same batch until each of its jobs is finished or queued again."""
-        batch = self._run("take", max_jobs=limits.BATCH_JOBS, max_bytes=limits.BATCH_SIZE)
+        size = limits.WEIGHTS_BATCH_SIZE if self.model.endswith(records.WEIGHTS) else limits.BATCH_SIZE
+        batch = self._run("take", max_jobs=limits.BATCH_JOBS, max_bytes=size)
         # Quoting a payload as a JSON string at most doubles it.
         return {job.decode(): records.read_call(call or b"", 2 * limits.MAX_PAYLOAD_SIZE) for job, call in batch}
 
     def held(self) -> list["HeldJob"]:
-        taken = self.connection.lrange(f"{records.key('taken', self._model)}:{self._worker}", 0, -1)
+        taken = self.connection.lrange(f"{records.key('taken', self.model)}:{self._worker}", 0, -1)
         return [HeldJob(self, job.decode()) for job in taken]
 
     def finish(self, results: Mapping[str, bytes | TokenmillError]) -> None:
@@ -88,8 +91,8 @@ class SmallQueue:
         self._run("forget", (), f"{_PENDING} {_STOPPED} finished", id=job_id)
 
     def _run(self, operation: str, blobs: Sequence[bytes] = (), states: str = "", **arguments: object) -> Any:
-        recount = [self._model] if states else None
-        common = {"model": self._model, "worker": self._worker, "from": states, "recount": recount, "drains": True}
+        recount = [self.model] if states else None
+        common = {"model": self.model, "worker": self._worker, "from": states, "recount": recount, "drains": True}
         return self.connection.run(operation, blobs, **common, **arguments)
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.queue import records, upkeep
 from tokenmill.queue.connection import Connection
 from tokenmill.queue.long import HeldTask
-from tokenmill.queue.records import NO_MODEL
+from tokenmill.queue.records import NO_MODEL, WEIGHTS
 from tokenmill.status import WorkerInfo
 
 # An idle worker looks this often, in seconds, whether it has been suspended.
@@ -22,12 +23,13 @@ _IDLE_WAIT = 2
 
 
 class QueueWorker(SimpleWorker):
-    """Takes the tasks of its model, and those that need none. `run` does one; `failed` hears of what that raised."""
+    """Takes the tasks under the names in `takes`. `run` does one; `failed` hears of what that raised."""
 
     dequeue_timeout = _IDLE_WAIT
     should_run_maintenance_tasks = False
     connection: Connection
     redis_server_version: Any
+    _ordered_queues: list[Any]
 
     def __init__(
         self,
@@ -39,7 +41,9 @@ class QueueWorker(SimpleWorker):
         failed: Callable[[HeldTask, TokenmillError], None],
     ) -> None:
         self.model = info.model or NO_MODEL
-        names = [records.queue_name(model, "steps") for model in dict.fromkeys([self.model, NO_MODEL])]
+        self.takes = [] if info.gpu_layers else list(dict.fromkeys([self.model, NO_MODEL]))
+        self.takes += [self.model + WEIGHTS] if info.runs_weights else []
+        names = [records.queue_name(model, "steps") for model in self.takes]
         classes: dict[str, Any] = {"queue_class": records.TaskQueue, "job_class": records.TaskJob}
         super().__init__(
             names, info.id, connection=connection, serializer=JSONSerializer, prepare_for_work=False, **classes
@@ -48,6 +52,8 @@ class QueueWorker(SimpleWorker):
         self.info = info
         # The fingerprint that live workers serve under this worker's model name, where it is not its own.
         self.standing_by_for: str | None = None
+        # Likewise the identity of their weights. It then leaves alone only the work that needs those.
+        self.other_weights: str | None = None
         # Those that were done since the last heartbeat, which adds them to RQ's count.
         self.small_jobs = 0
         self._lease, self._run, self._failed = lease, run, failed
@@ -67,16 +73,33 @@ class QueueWorker(SimpleWorker):
 
     def renew(self, task: str | None = None) -> None:
         """Renew the lease. RQ's records cost Redis more, so they are written only when they change or age."""
-        lease = {"worker": self.name, "lease": self._lease, "fingerprint": self.info.fingerprint or ""}
-        other = self.connection.run("heartbeat", model=self.model, drains=True, **lease)
+        renew = partial(self.connection.run, "heartbeat", worker=self.name, lease=self._lease, drains=True)
+        other = renew(model=self.model, fingerprint=self.info.fingerprint or "", takes=self.takes)
         self.standing_by_for = other and other.decode()
         info = msgspec.structs.replace(self.info, task=task)
+        if info.weights and not other:
+            theirs = renew(model=self.model + WEIGHTS, fingerprint=info.weights, takes=[])
+            self.other_weights = theirs and theirs.decode()
+        elif info.runs_weights:
+            self.connection.run("ring", model=self.model + WEIGHTS, drains=True)
+        if self.other_weights:
+            note = f'runs no weights until the workers that hold others as "{self.model}" are gone'
+            info = msgspec.structs.replace(info, runs_weights=False, note=note)
         if other:
             note = f'standing by until the workers that serve another tokenizer as "{self.model}" are gone'
             info = msgspec.structs.replace(info, standby=True, note=note)
         if info != self._shown or time.monotonic() - self._shown_at > self._lease / 4:
             self._shown, self._shown_at = info, time.monotonic()
             self._write_records(info)
+
+    def open_to(self, model: str) -> bool:
+        """Whether it takes the work under this one of its names now."""
+        return not (self.standing_by_for or (self.other_weights and model.endswith(WEIGHTS)))
+
+    @property
+    def takes_small(self) -> list[str]:
+        """Small jobs without a model are left to the workers that hold none."""
+        return [model for model in self.takes if model != NO_MODEL or model == self.model]
 
     def _write_records(self, info: WorkerInfo) -> None:
         """All of them, since Redis may have lost its data."""
@@ -102,7 +125,7 @@ class QueueWorker(SimpleWorker):
         return int(self._lease) + 60
 
     def queue_names(self) -> list[str]:
-        return [records.queue_name(self.model, "small"), *super().queue_names()]
+        return [*(records.queue_name(model, "small") for model in self.takes_small), *super().queue_names()]
 
     def register_birth(self) -> None:
         self.renew()
@@ -111,9 +134,11 @@ class QueueWorker(SimpleWorker):
         """The caller does it with `leave`, once its other threads are done."""
 
     def leave(self) -> None:
-        for model in dict.fromkeys([self.model, NO_MODEL]):
+        for model in self.takes:
             upkeep.dismiss(self.connection, model, self.name)
         upkeep.free_name(self.connection, self.model, self.info.fingerprint or "")
+        if self.info.weights:
+            upkeep.free_name(self.connection, self.model + WEIGHTS, self.info.weights)
 
     def subscribe(self) -> None:
         """The documented ACL user has no channels."""
@@ -128,7 +153,9 @@ class QueueWorker(SimpleWorker):
                 self._is_blocked = True
                 if self._stop_requested:
                     return None
-                if self.standing_by_for:
+                known = dict.fromkeys([*self._ordered_queues, *self.queues])
+                self._ordered_queues = [queue for queue in known if self.open_to(records.model_of(queue.name))]
+                if not self._ordered_queues:
                     time.sleep(0.25)
                 elif taken := super().dequeue_job_and_maintain_ttl(timeout, timeout):
                     return taken

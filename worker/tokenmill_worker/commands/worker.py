@@ -45,9 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a folder or URL under which jobs may read and write; may be repeated (default: the current folder)",
     )
     parser.add_argument("--gpus", metavar="0,1", help="spread workers over these GPUs, or all, on their nearest cores")
-    parser.add_argument(
-        "--gpu-layers", metavar="N", type=options.natural, default=0, help="map the weights, with N layers on the GPU"
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument(
+        "--gpu-layers",
+        metavar="N|all",
+        type=options.layers,
+        default=0,
+        help="give each GPU a worker that runs the weights, with these layers on it",
     )
+    weights.add_argument("--no-weights", action="store_true", help="leave losses and embeddings to other daemons")
     parser.add_argument(
         "--metrics-port", metavar="PORT", type=options.natural, help="serve /healthz, /readyz and /metrics here"
     )
@@ -89,11 +95,14 @@ def _run_daemon(args: argparse.Namespace) -> None:
     from msgspec.structs import replace
 
     from tokenmill import storage
-    from tokenmill_worker.cpus import usable_cores
-    from tokenmill_worker.run.fleet import monitor, pinning
+    from tokenmill.queue.records import WEIGHTS
+    from tokenmill_worker.cpus import usable_cores, usable_memory
+    from tokenmill_worker.run.fleet import monitor
     from tokenmill_worker.run.fleet.daemon import Daemon
     from tokenmill_worker.run.fleet.reconciler import Reconciler
-    from tokenmill_worker.run.fleet.settings import Settings, assign_roles
+    from tokenmill_worker.run.fleet.roles import assign_roles, find_weights
+    from tokenmill_worker.run.fleet.settings import Settings
+    from tokenmill_worker.run.placement import place
 
     for name in ("lease", "reconcile", "stall"):
         if not getattr(args, name):
@@ -104,17 +113,18 @@ def _run_daemon(args: argparse.Namespace) -> None:
     policy = Policy(attempts=args.attempts, backoff=args.backoff, stall=args.stall, silence=silence)
     flags = {name: getattr(args, name) for name in ("redis", "lease", "reconcile", "grace", "log_format")}
     settings = Settings(roots=read_roots(args.root), policy=policy, **flags)
-    gpus = pinning.place(args.gpus) if args.gpus is not None else []
-    roles = assign_roles(models, gpus, workers=args.workers, gpu_layers=args.gpu_layers, cores=usable_cores())
-    overrides = _read_overrides(args.overrides, list(models))
-    roles = [replace(role, overrides=overrides.get(role.model, {})) for role in roles]
+    gpus, overrides = place(args.gpus, args.gpu_layers), _read_overrides(args.overrides, list(models))
+    weights = {} if args.no_weights else find_weights(models, required=bool(args.gpu_layers))
+    assigned = assign_roles(models, weights, gpus, workers=args.workers, cores=usable_cores(), memory=usable_memory())
+    roles = [replace(role, overrides=overrides.get(role.model, {})) for role in assigned]
+    names = [*(role.model for role in roles), *(role.model + WEIGHTS for role in roles if role.threads)]
 
     log = logging.getLogger(__name__)
     health = monitor.Monitor(roles, reconcile=settings.reconcile)
     if args.metrics_port is not None:
         port = monitor.serve(health, args.metrics_host, args.metrics_port)
         log.info("Health and metrics are on %s port %d.", args.metrics_host, port)
-    reconciler = Reconciler(settings, list(dict.fromkeys(role.model for role in roles)))
+    reconciler = Reconciler(settings, list(dict.fromkeys(names)))
     roots = ", ".join(map(storage.redact, settings.roots))
     log.info("Starting %d workers for %s. Jobs may read and write under %s.", len(roles), ", ".join(models), roots)
     Daemon(settings, roles, reconciler, health).run()

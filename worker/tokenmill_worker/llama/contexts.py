@@ -60,7 +60,7 @@ class LlamaContext:
         if weights.file.parameters * shape.batch > _SLOW_CALL:
             # llama.cpp asks between two operations whether to give up, which shows that it is not stuck.
             progress = weights.progress
-            self._callback = params.abort_callback = llama_cpp.ggml_abort_callback(lambda _: bool(progress()))
+            self._callback = params.abort_callback = llama_cpp.ggml_abort_callback(lambda _: bool(progress(0)))
         context, cause = on_large_stack(lambda: (llama_cpp.llama_init_from_model(weights.model, params), first_error()))
         if not context:
             raise self._failure(f"make a context of {shape.cells:,} tokens", cause)

@@ -53,8 +53,7 @@ def losses(
         whole = Batch.of([windows[index].ids for index in pack], targets >= 0)
         for begin, end in _calls(whole.outputs, llama.shape.batch, llama.shape.outputs):
             batch = whole.slice(begin, end)
-            weights.check_unchanged()
-            llama.run(batch)
+            weights.run(llama, batch)
             if len(wanted := targets[begin:end][batch.outputs]):
                 values = _negative_log_softmax(llama.logits(len(wanted), weights.vocabulary_size), wanted)
                 scored = owners[batch.sequences[batch.outputs]]
@@ -72,8 +71,7 @@ def embeddings(
     rows = np.zeros((len(windows), weights.width), np.float32)
     for llama, pack in _packs(weights, [len(window) for window in windows], pooling):
         batch = Batch.of([windows[index] for index in pack])
-        weights.check_unchanged()
-        llama.run(batch)
+        weights.run(llama, batch)
         for sequence, index in enumerate(pack):
             rows[index] = llama.embedding(sequence, weights.width)
         tick(len(batch.ids))

@@ -12,7 +12,7 @@ import llama_cpp
 from tokenmill.errors import LimitError, ModelError, PassingError
 from tokenmill_worker.cpus import usable_memory
 from tokenmill_worker.llama.calls import can_offload, first_error, on_large_stack, start_backends
-from tokenmill_worker.llama.contexts import LlamaContext, Shape
+from tokenmill_worker.llama.contexts import Batch, LlamaContext, Shape
 from tokenmill_worker.llama.weights_file import LOGITS_SIZE, WeightsFile
 
 _LOAD_MODE_MMAP = 1
@@ -31,7 +31,10 @@ logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
 class Weights:
     """The file is mapped read-only, so all workers of a machine share one copy. Not for two threads at once."""
 
-    def __init__(self, file: WeightsFile, *, gpu_layers: int = 0, progress: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, file: WeightsFile, *, gpu_layers: int = 0, progress: Callable[[int], None] = lambda tokens: None
+    ) -> None:
+        """`progress` hears of the tokens of each call, and of 0 now and then during a slow one."""
         self.file = file
         self.on_gpu = gpu_layers != 0
         self.threads = 1
@@ -62,6 +65,12 @@ class Weights:
             raise PassingError(
                 f"{self.file.name} changed while its weights were in use. Leave it alone while jobs run."
             )
+
+    def run(self, context: LlamaContext, batch: Batch) -> None:
+        # Reading past the end of a file that was cut short would end the process.
+        self.check_unchanged()
+        context.run(batch)
+        self.progress(len(batch.ids))
 
     def shape(self, length: int, pooling: str | None) -> Shape:
         """The context for a window of this length: for embeddings, or without `pooling` for logits.

@@ -1,6 +1,8 @@
 """Finds the GPUs that `--gpus` names, the cores nearest each, and their memory."""
 
 import os
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import pynvml
@@ -30,15 +32,16 @@ def find_gpus(gpus: str) -> list[tuple[str, tuple[int, ...]]]:
 
 def read_memory(gpu: str) -> tuple[int, int] | None:
     """The bytes in use on one of those GPUs, by whatever program, and its total."""
-    try:
-        pynvml.nvmlInit()
-        try:
-            memory = pynvml.nvmlDeviceGetMemoryInfo(_find(gpu))
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError:
-        return None
-    return memory.used, memory.total
+    with suppress(pynvml.NVMLError):
+        memory = pynvml.nvmlDeviceGetMemoryInfo(_kept_handle(gpu))
+        return memory.used, memory.total
+    return None
+
+
+@cache
+def _kept_handle(gpu: str) -> Any:
+    pynvml.nvmlInit()
+    return _find(gpu)
 
 
 def _choose(gpus: str, count: int) -> list[int]:

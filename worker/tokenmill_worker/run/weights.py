@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from tokenmill import storage
 from tokenmill.errors import ModelError
-from tokenmill_worker.cpus import usable_memory
 from tokenmill_worker.llama.weights_file import LOGITS_SIZE, WHOLE_MODEL, WeightsFile
 
 if TYPE_CHECKING:
@@ -16,15 +15,17 @@ if TYPE_CHECKING:
 _WORKER_SIZE = 300_000_000
 
 
-def workers_that_fit(file: WeightsFile, wanted: int, memory: int | None = None) -> int:
-    """Workers on processors share the mapped file, and each has contexts of its own. One always gets its chance."""
+def workers_that_fit(file: WeightsFile, wanted: int, memory: int) -> int:
+    """Workers on processors share the mapped file, and each has contexts of its own."""
     cells = file.context(None)
     batch = cells if file.number("pooling_type") else min(cells, 512)
     each = _WORKER_SIZE + file.working_memory(cells, batch) + (0 if file.number("pooling_type") else 2 * LOGITS_SIZE)
-    return max(1, min(wanted, ((usable_memory() if memory is None else memory) - file.size) // each))
+    left = memory - file.size
+    # One worker may do with less than the longest context takes.
+    return min(wanted, max(left // each, 1)) if left > _WORKER_SIZE else 0
 
 
-def map_weights(tokenizer: "Tokenizer", gpu_layers: int, progress: Callable[[], None]) -> "Weights":
+def map_weights(tokenizer: "Tokenizer", gpu_layers: int, progress: Callable[[int], None]) -> "Weights":
     """The weights of the file that the tokenizer came from."""
     from tokenmill_worker.llama.weights import Weights
     from tokenmill_worker.tokenizer.gguf.model import GGUFModel

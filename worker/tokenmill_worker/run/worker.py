@@ -38,8 +38,9 @@ class Worker:
         # Once they are mapped.
         self.weights: Weights | None = None
         self.threads = 1
-        # Called before each use of the weights, which it may refuse.
-        self.admit: Callable[[Weights], None] = lambda weights: None
+        self.tokens_run = 0
+        # Called with their identity before each use of the weights, which it may refuse.
+        self.admit: Callable[[str], None] = lambda identity: None
         self._location = model_location
         self._overrides = overrides
         self._gpu_layers = gpu_layers
@@ -64,18 +65,20 @@ class Worker:
         if self.weights is None or self.weights.file.changed():
             # Lest both take room on a GPU.
             self.weights = None
-            self.weights = map_weights(tokenizer, self._gpu_layers, self.mark_progress)
+            self.weights = map_weights(tokenizer, self._gpu_layers, self._count_run)
         self.weights.threads = self.threads
-        self.admit(self.weights)
+        self.admit(self.weights.identity)
         return self.weights
+
+    def _count_run(self, tokens: int) -> None:
+        self.tokens_run += tokens
+        self.mark_progress()
 
     @cached_property
     def _small(self) -> "SmallJobs":
         from tokenmill_worker.run.small import SmallJobs
 
-        return SmallJobs(
-            Context(lambda: self.tokenizer, lambda _: self.mark_progress(), load_weights=self.load_weights)
-        )
+        return SmallJobs(Context(lambda: self.tokenizer, load_weights=self.load_weights))
 
     def mark_progress(self) -> None:
         self._stalled = 0

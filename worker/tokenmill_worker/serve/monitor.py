@@ -82,12 +82,21 @@ def _measure(fleet: FleetStatus, registry: CollectorRegistry) -> None:
     small = Gauge("tokenmill_fleet_small_jobs", "Small jobs that wait.", ["model"], registry=registry)
     tasks = Gauge("tokenmill_fleet_tasks", "Unfinished tasks of long jobs.", ["model"], registry=registry)
     jobs = Gauge("tokenmill_fleet_jobs", "Long jobs that are active or ended lately.", ["state"], registry=registry)
+    weights = Gauge("tokenmill_fleet_weights_backlog", "Unfinished work for weights.", ["model"], registry=registry)
+    speed = Gauge("tokenmill_fleet_tokens_per_second", "Through the weights.", ["model"], registry=registry)
+    memory = Gauge("tokenmill_fleet_gpu_memory_used_bytes", "Of GPUs with layers.", ["host", "gpu"], registry=registry)
+    for worker in fleet.workers:
+        if worker.runs_weights:
+            speed.labels(worker.model).inc(worker.tokens_per_second)
+        if worker.gpu_memory:
+            memory.labels(worker.host, worker.gpu).set(worker.gpu_memory[0])
     for queue in fleet.queues:
         # Daemons give work without a model the same label.
         model = queue.model or "_files"
         workers.labels(model).set(sum(worker.model == queue.model for worker in fleet.workers))
         small.labels(model).set(queue.small)
         tasks.labels(model).set(queue.tasks)
+        weights.labels(model).set(queue.weights)
     for state in get_args(State):
         jobs.labels(state).set(sum(job.state == state for job in fleet.jobs))
 

@@ -13,12 +13,13 @@ from contextlib import suppress
 
 import tokenmill
 from tokenmill import storage
-from tokenmill.errors import ModelError, PassingError, TokenmillError
+from tokenmill.errors import PassingError, TokenmillError
 from tokenmill.status import WorkerInfo
 from tokenmill_worker.run.channel import Channel
 from tokenmill_worker.run.fleet import logs
 from tokenmill_worker.run.fleet.feed import Feed
 from tokenmill_worker.run.fleet.settings import HAND_BACK_TIME, Orders, Report, Unservable
+from tokenmill_worker.run.placement import Placement
 from tokenmill_worker.run.worker import Worker, start_thread
 
 log = logging.getLogger("tokenmill_worker.run.fleet.child")
@@ -27,18 +28,12 @@ log = logging.getLogger("tokenmill_worker.run.fleet.child")
 def _load(worker: Worker, orders: Orders) -> WorkerInfo:
     """Load now what a first job would wait for, and find out now what cannot be loaded."""
     role = orders.role
-    if role.gpu_layers and role.placement.gpu:
-        from tokenmill_worker.llama import can_offload
-
-        if not can_offload():
-            raise ModelError(
-                "this llama.cpp was built without CUDA, or finds no GPU. Reinstall llama-cpp-python with "
-                'CMAKE_ARGS="-DGGML_CUDA=on", or leave out --gpu-layers.'
-            )
     if tokenizer := worker.tokenizer:
         tokenizer.reference.load()
         if tokenizer.flaw:
             log.warning("%s", tokenizer.flaw)
+        if role.placement.gpu_layers:
+            worker.load_weights(tokenizer)
     return WorkerInfo(
         id=orders.worker,
         host=socket.gethostname(),
@@ -50,7 +45,20 @@ def _load(worker: Worker, orders: Orders) -> WorkerInfo:
         gpu=role.placement.gpu,
         cores=tuple(sorted(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else (),
         note=tokenizer.fallback_reason if tokenizer else None,
+        runs_weights=bool(role.threads),
+        gpu_layers=role.placement.gpu_layers,
     )
+
+
+def _usable_layers(placement: Placement) -> int:
+    """Only a GPU that was named must be there."""
+    if placement.gpu_layers and not placement.gpu:
+        from tokenmill_worker.llama import can_offload
+
+        if not can_offload():
+            log.warning("llama.cpp finds no GPU, so the weights run on the processor.")
+            return 0
+    return placement.gpu_layers
 
 
 def main() -> int:
@@ -60,10 +68,10 @@ def main() -> int:
     except ConnectionError:
         return 1
     role, settings = orders.role, orders.settings
-    if role.placement.cores:
-        os.sched_setaffinity(0, role.placement.cores)
+    role.placement.enter()
     logs.configure(settings.log_format, model=role.model, worker=orders.worker)
-    worker = Worker(role.location, overrides=role.overrides, gpu_layers=role.gpu_layers)
+    worker = Worker(role.location, overrides=role.overrides, gpu_layers=_usable_layers(role.placement))
+    worker.threads = role.threads
 
     def follow_daemon() -> None:
         worker.send_heartbeats(channel)

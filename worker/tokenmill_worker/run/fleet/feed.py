@@ -1,10 +1,11 @@
 """Brings a worker its work from Redis: tasks through RQ's loop, small jobs and heartbeats on a thread each."""
 
 import logging
+import math
 import os
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -19,6 +20,7 @@ from tokenmill.status import WorkerInfo
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.fleet import ledger
 from tokenmill_worker.run.fleet.settings import Report, Settings
+from tokenmill_worker.run.gpus import read_memory
 from tokenmill_worker.run.worker import Worker, start_thread
 from tokenmill_worker.steps import Counts, Phase
 
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 # Heartbeats also carry progress and bring back cancellations, so they come more often than a lease needs.
 _LONGEST_BEAT = 1.0
 _RECONNECT_PAUSE = 0.25
+_SPEED_SECONDS = 30
 
 
 class Feed:
@@ -37,7 +40,10 @@ class Feed:
         self._report = report
         self._connection = Connection(settings.redis, self._outwait)
         self._rq = QueueWorker(self._connection, info, lease=settings.lease, run=self._run_task, failed=self._failed)
-        self._small = SmallQueue(self._connection, self._rq.model, info.id)
+        self._small = deque(SmallQueue(self._connection, model, info.id) for model in self._rq.takes_small)
+        # (time, tokens that the weights had run by then)
+        self._samples: deque[tuple[float, int]] = deque(maxlen=math.ceil(_SPEED_SECONDS / self._beat))
+        worker.admit = self._admit
         self._tally: Counter[str] = Counter()
         self._task: HeldTask | None = None
         self._lost: HeldTask | None = None
@@ -55,7 +61,7 @@ class Feed:
         self._stopping = True
         # Both are kept to the end, so that the threads take no job and write no record after `leave`.
         with self._worker.cutting_in(), self._renewing:
-            self._report(Report(self._standby, dict(self._tally)))
+            self._send_report()
             self._rq.leave()
             os._exit(0)
 
@@ -80,6 +86,7 @@ class Feed:
     def _renew(self) -> None:
         with self._renewing:
             task = self._task
+            self._describe_weights()
             self._rq.renew(task.id if task else None)
             if task and not task.report(self._worker.counts):
                 self._lost = task
@@ -92,25 +99,56 @@ class Feed:
             elif self._standby and not other:
                 log.info("The other tokenizer's workers are gone, so this one takes over.")
             self._standby = bool(other)
-            self._report(Report(self._standby, dict(self._tally)))
+            self._send_report()
+
+    def _send_report(self) -> None:
+        info = self._rq.info
+        tally = {**self._tally, "weights_tokens": self._worker.tokens_run}
+        self._report(Report(self._standby, tally, info.tokens_per_second, info.gpu, info.gpu_memory))
+
+    def _describe_weights(self) -> None:
+        if (weights := self._worker.weights) is None:
+            return
+        self._samples.append((time.monotonic(), self._worker.tokens_run))
+        (then, before), (now, after), info = self._samples[0], self._samples[-1], self._rq.info
+        self._rq.info = msgspec.structs.replace(
+            info,
+            weights=weights.identity,
+            tokens_per_second=round((after - before) / max(now - then, self._beat)),
+            gpu_memory=read_memory(info.gpu) if info.gpu and info.gpu_layers else None,
+        )
+
+    def _admit(self, identity: str) -> None:
+        """The first weights that are mapped under a name hold it, for as long as their workers live."""
+        if identity != self._rq.info.weights:
+            self._renew()
+        if other := self._rq.other_weights:
+            raise IncompatibleWorkerError(
+                f'Live workers hold other weights as "{self._rq.model}": {other}, and these are {identity}. '
+                "To serve both, give each a name."
+            )
 
     def _keep_serving_small(self) -> None:
         while True:
-            if self._standby or self._stopping:
+            # Redis prefers the first of several queues.
+            self._small.rotate()
+            queues = [queue for queue in self._small if self._rq.open_to(queue.model)]
+            if self._stopping or not queues:
                 time.sleep(self._beat)
-            elif self._small.wait(5):
+            elif queue := queues[0].wait(5, *queues[1:]):
                 with self._worker.cutting_in():
-                    if not self._stopping and (batch := self._small.take()):
-                        self._finish_small(dict(zip(batch, self._worker.run_small(list(batch.values())), strict=True)))
+                    if not self._stopping and (batch := queue.take()):
+                        results = self._worker.run_small(list(batch.values()))
+                        self._finish_small(queue, dict(zip(batch, results, strict=True)))
 
-    def _finish_small(self, results: dict[str, bytes | TokenmillError]) -> None:
+    def _finish_small(self, queue: SmallQueue, results: dict[str, bytes | TokenmillError]) -> None:
         for job_id, error in [pair for pair in results.items() if isinstance(pair[1], TokenmillError)]:
             assert isinstance(error, TokenmillError)
             # A job of another release may yet find its worker, while a rolling update goes on.
             passing = PassingError(*error.args) if isinstance(error, IncompatibleWorkerError) else error
-            self._try_again(HeldJob(self._small, job_id), passing)
+            self._try_again(HeldJob(queue, job_id), passing)
             del results[job_id]
-        self._small.finish(results)
+        queue.finish(results)
         self._tally["done"] += len(results)
         self._rq.small_jobs += len(results)
 

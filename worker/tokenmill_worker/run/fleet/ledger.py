@@ -35,9 +35,7 @@ class RedisLedger:
             fields |= {"work": msgspec.json.encode(phase), "phase": phase.name, "size_total": phase.size}
             fields |= {"shards_done": done, "shards_total": phase.tasks, "size_resumed": phase.totals.size}
         names: Sequence[object] = [long.ADVANCE] if first.index == ADVANCE else indexes
-        self._job.replace_tasks(
-            phase.name, names, fields, needs_model=first.needs != "nothing", plan=phase.key, rejected=rejected
-        )
+        self._job.replace_tasks(phase.name, names, fields, needs=first.needs, plan=phase.key, rejected=rejected)
 
 
 def read_task(connection: Connection, job_id: str, turn: str, index: str = long.ADVANCE) -> Task:

@@ -37,6 +37,14 @@ class Monitor:
             field: Counter(f"tokenmill_{name}", "Summed over finished shards.", ["model"], registry=registry)
             for field, name in _SHARD_COUNTERS.items()
         }
+        self._shard_counters["weights_tokens"] = Counter(
+            "tokenmill_weights_tokens", "Tokens that went through the weights.", ["model"], registry=registry
+        )
+        self._speed = Gauge("tokenmill_weights_tokens_per_second", "Over 30 seconds.", ["model"], registry=registry)
+        self._gpu_memory = [
+            Gauge(f"tokenmill_gpu_memory_{name}_bytes", "Of each GPU that holds layers.", ["gpu"], registry=registry)
+            for name in ("used", "total")
+        ]
         Gauge("tokenmill_redis_up", "1 if Redis answers.", registry=registry).set_function(lambda: self._redis_is_up)
         for model in self._ready:
             self._restarts.labels(model)
@@ -47,6 +55,11 @@ class Monitor:
         with self._lock:
             self._ready[model] += (after is not None) - (before is not None)
             self._workers.labels(model).set(self._ready[model])
+        speeds = [report.tokens_per_second if report else 0 for report in (before, after)]
+        self._speed.labels(model).inc(speeds[1] - speeds[0])
+        if after and after.gpu_memory:
+            for gauge, size in zip(self._gpu_memory, after.gpu_memory, strict=True):
+                gauge.labels(after.gpu).set(size)
         counters = {field: counter.labels(model) for field, counter in self._shard_counters.items()}
         counters |= {outcome: self._tasks.labels(model, outcome) for outcome in _OUTCOMES}
         for field, total in after.tally.items() if after else ():

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tokenmill.errors import QueueError
 from tokenmill.queue import long, overview, upkeep
 from tokenmill.queue.connection import Connection
-from tokenmill.queue.records import NO_MODEL, NOBODY
+from tokenmill.queue.records import NO_MODEL, NOBODY, WEIGHTS
 from tokenmill.queue.small import HeldJob, SmallQueue
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.fleet import ledger
@@ -62,10 +62,11 @@ class Reconciler:
             log.warning("The tasks move once the lease lapses: %s", error, extra={"model": model, "worker": worker})
 
     def _release(self, model: str, worker: str, fate: str | None) -> None:
-        connection, models = self._connection, dict.fromkeys([model, NO_MODEL])
+        connection, model = self._connection, model.removesuffix(WEIGHTS)
+        models = [NO_MODEL] if model == NO_MODEL else [model, model + WEIGHTS, NO_MODEL]
         jobs = [job for name in models for job in long.active_jobs(connection, name).values()]
         tasks = [task for _, tasks in jobs for task in tasks if task.worker == worker]
-        small = SmallQueue(connection, model, worker).held()
+        small = [job for name in models for job in SmallQueue(connection, name, worker).held()]
         # Backwards, since each goes to the front of its queue.
         work: list[long.HeldTask | HeldJob] = [*tasks, *small]
         for held in reversed(work):

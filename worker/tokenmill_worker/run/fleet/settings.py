@@ -1,12 +1,9 @@
 """What the daemon and its workers tell each other. It travels through a socket, so no secret is on a command line."""
 
-from collections.abc import Mapping, Sequence
-from itertools import cycle
 from typing import Literal
 
 from msgspec import Struct
 
-from tokenmill.queue.records import NO_MODEL
 from tokenmill_worker.run.channel import Message
 from tokenmill_worker.run.placement import Placement
 from tokenmill_worker.run.policy import Policy
@@ -33,8 +30,9 @@ class Role(Struct, frozen=True, kw_only=True):
     model: str
     location: str | None = None
     overrides: dict[str, str] = {}
-    gpu_layers: int = 0
     placement: Placement = Placement()
+    # For the weights. With none, the worker takes no work that needs them.
+    threads: int = 0
 
 
 class Orders(Struct, frozen=True, kw_only=True):
@@ -49,25 +47,11 @@ class Report(Message, frozen=True):
     standby: bool
     # Totals since the worker started, by the name of the metric.
     tally: dict[str, int]
+    # As in `WorkerInfo`.
+    tokens_per_second: int = 0
+    gpu: str | None = None
+    gpu_memory: tuple[int, int] | None = None
 
 
 class Unservable(Message, frozen=True):
     error: str
-
-
-def assign_roles(
-    models: Mapping[str, str], gpus: Sequence[Placement], *, workers: int | None, gpu_layers: int, cores: int
-) -> list[Role]:
-    """`workers` for each model, dealt to the GPUs in turn, and one without a model."""
-    if workers is None:
-        # Each worker would hold its own copy of the layers.
-        workers = len(gpus) if gpu_layers else max(cores // len(models), len(gpus))
-    placements = cycle(gpus or [Placement()])
-    return [
-        *(
-            Role(model=name, location=location, gpu_layers=gpu_layers, placement=next(placements))
-            for name, location in models.items()
-            for _ in range(max(workers, 1))
-        ),
-        Role(model=NO_MODEL),
-    ]

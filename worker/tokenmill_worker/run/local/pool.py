@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tokenmill import limits, storage
 from tokenmill.errors import JobError, TokenmillError
-from tokenmill_worker.cpus import usable_cores
+from tokenmill_worker.cpus import usable_cores, usable_memory
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.channel import Heartbeat
 from tokenmill_worker.run.local.forkserver import ForkServer, Spawn
@@ -122,7 +122,7 @@ class Pool:
             # A file that cannot be run gets one worker, which says why.
             self._fitting[key] = 1
             with suppress(TokenmillError):
-                self._fitting[key] = workers_that_fit(WeightsFile(str(key.location)), self._size)
+                self._fitting[key] = workers_that_fit(WeightsFile(str(key.location)), self._size, usable_memory()) or 1
         return len(self._gpus) or self._fitting[key]
 
     def _threads(self, key: ModelKey) -> int:

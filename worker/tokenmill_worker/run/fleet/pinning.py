@@ -1,3 +1,0 @@
-from tokenmill_worker.run.placement import place
-
-__all__ = ["place"]
