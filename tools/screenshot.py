@@ -3,9 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import expect
-
-from bench.corpora import FOLDER, corpus
+from bench.corpora import CORPORA, FOLDER, corpus
 from tests.support.browser import chromium
 from tests.support.fleet import Daemon
 from tests.support.redis import RedisServer
@@ -18,7 +16,7 @@ WIDTH = 1280
 
 
 def main(folder: Path) -> None:
-    prose, linux = corpus("prose"), corpus("linux")
+    prose, corpora = corpus("prose"), list(map(corpus, CORPORA))
     models = {"llama3": vocabulary("llama-bpe"), "qwen2": vocabulary("qwen2")}
     with (
         RedisServer(folder / "redis") as redis,
@@ -31,9 +29,11 @@ def main(folder: Path) -> None:
         client.export(folder / "prose-llama3", out=folder / "prose-megatron", format="megatron").result()
         page = browser.new_page(viewport={"width": WIDTH, "height": WIDTH // 2}, device_scale_factor=1.5)
         page.goto(server.url)
+        # A speed takes two statuses, and these jobs last about two seconds.
+        page.evaluate("setInterval(() => dispatchEvent(new Event('jobchange')), 500)")
         for model in models:
-            client.tokenize_dataset([linux], model=model, out=folder / f"linux-{model}")
-        expect(page.locator("#active-jobs .job", has_text=" left")).to_have_count(len(models))
+            client.tokenize_dataset(corpora, model=model, out=folder / f"all-{model}", shard_size=16_000_000)
+        page.locator("#active-jobs .job", has_text=" left").nth(len(models) - 1).wait_for()
         page.screenshot(path=PICTURE, full_page=True)
 
 
