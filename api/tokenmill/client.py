@@ -29,8 +29,8 @@ Result = TypeVar("Result")
 AnySpec = TypeVar("AnySpec", bound=jobs.Spec)
 
 # The fields of specs that name files, which mean the same to a worker only if they are absolute.
-_LOCATION_FIELDS = frozenset({"out", "location", "source", "files_from"})
-_LOCATION_LIST_FIELDS = frozenset({"inputs", "sources", "against"})
+LOCATION_FIELDS = frozenset({"out", "location", "source", "files_from"})
+LOCATION_LIST_FIELDS = frozenset({"inputs", "sources", "against"})
 
 
 class Job(Generic[Result]):
@@ -251,9 +251,9 @@ class Client:
                 changes[name] = check_ids(value) if isinstance(spec, jobs.DecodeSpec) else check_documents(value)
             elif name == "run" and getattr(spec, "out", None):
                 changes[name] = jobs.new_run()
-            elif name in _LOCATION_LIST_FIELDS or (name == "source" and isinstance(value, list | tuple)):
+            elif name in LOCATION_LIST_FIELDS or (name == "source" and isinstance(value, list | tuple)):
                 changes[name] = _absolute_list(name, value)
-            elif value is not None and (name in _LOCATION_FIELDS or (name == "model" and self.is_local)):
+            elif value is not None and (name in LOCATION_FIELDS or (name == "model" and self.is_local)):
                 changes[name] = _absolute(name, value)
             elif name == "model" and value is not None:
                 changes[name] = str(value)

@@ -12,7 +12,7 @@ from msgspec.structs import FieldInfo, asdict, fields
 
 from tokenmill import jobs
 from tokenmill.async_client import AsyncJob
-from tokenmill.client import _LOCATION_FIELDS, _LOCATION_LIST_FIELDS
+from tokenmill.client import LOCATION_FIELDS, LOCATION_LIST_FIELDS
 from tokenmill.errors import JobError, QueueError
 from tokenmill.jobs import SMALL_KINDS, LongSpec
 from tokenmill.status import JobStatus
@@ -115,12 +115,12 @@ def _example(field: FieldInfo) -> object:
     if get_origin(field.type) is Literal:
         return get_args(field.type)[0]
     blank = "<a new folder>" if field.name == "out" else f"<fill in {field.name.replace('_', ' ')}>"
-    return [blank] if field.name in _LOCATION_LIST_FIELDS else blank
+    return [blank] if field.name in LOCATION_LIST_FIELDS else blank
 
 
 def _locations(spec: LongSpec) -> Iterator[str]:
     for name, value in asdict(spec).items():
-        if value and name in _LOCATION_FIELDS | _LOCATION_LIST_FIELDS:
+        if value and name in LOCATION_FIELDS | LOCATION_LIST_FIELDS:
             yield from [value] if isinstance(value, str) else value
 
 
