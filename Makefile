@@ -51,13 +51,14 @@ fuzz: $(VENV)/.developing
 	$(BIN)/python -m tools.fuzz $(FUZZ_SECONDS)
 	$(BIN)/python -m tests.fuzz_gguf -max_total_time=$(FUZZ_SECONDS)
 
-bench: $(VENV)/.developing
+bench: $(VENV)/.developing extended-environment
 	$(BIN)/python $(INSTALL) --constraint requirements/bench.txt --group bench
 	$(BIN)/python -m bench.corpora
 	$(BIN)/python -m bench.tokenizing
 	$(BIN)/python -m bench.library
 	$(BIN)/python -m bench.inputs
 	$(BIN)/python -m bench.exports
+	.venv-extended/bin/python -m bench.curating
 	$(BIN)/python -m bench.metadata
 	$(BIN)/python -m bench.queue
 	$(BIN)/python -m bench.serving

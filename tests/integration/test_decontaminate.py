@@ -151,5 +151,7 @@ def test_a_run_that_lost_its_scratch_files_gives_the_same_bytes(tmp_path, out):
 def test_the_command_reports_each_test_set(tmp_path):
     source = stored(tmp_path / "in", ["Nothing", *QUESTIONS[:3]])
     one, other = stored(tmp_path / "one", [*QUESTIONS[1:], "Why?"]), stored(tmp_path / "other", QUESTIONS[5:])
-    tokenmill("decontaminate", source, "--against", one, "--against", other, "--out", tmp_path / "out").stdout
+    summary = tokenmill("decontaminate", source, "--against", one, "--against", other, "--out", tmp_path / "out").stdout
+    assert f"{one}: 2 of 8 items found, 1 too short to look for" in summary
+    assert f"{other}: 0 of 3 items found\n" in summary and f"tokens: it holds an item of {one}" in summary
     assert "one.jsonl, line 2" in tokenmill("show", tmp_path / "out", "--removed").stdout

@@ -42,7 +42,7 @@ def summary_rows(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, 
         yield "columns" if step else "kept", ", ".join(manifest["kept"])
     if step:
         yield "steps", ", ".join(each["step"] for each in manifest["steps"])
-        yield from _weights_rows(step) if "weights" in step["options"] else _step_rows(step)
+        yield from _weights_rows(step) if "model" in step else _step_rows(step)
     else:
         yield "engine", _engine(manifest)
     yield from _losses(manifest, folder)
@@ -63,6 +63,9 @@ def _step_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for source in step.get("sources", ()):
         sizes = f"{counted(source['documents'], 'document')}, {counted(source['tokens'], 'token')}"
         yield "source", f"{source['folder']}: {source['share']:.2%} of the mix, {source['epochs']:.3g} epochs, {sizes}"
+    for tests in step["against"] if step["step"] == "decontaminate" else ():
+        short = f", {tests['too_short']:,} too short to look for" if tests["too_short"] else ""
+        yield "test set", f"{tests['folder']}: {tests['found']:,} of {counted(tests['items'], 'item')} found{short}"
     for reason, gone in step["removed"].items():
         yield "removed", f"{counted(gone['documents'], 'document')}, {counted(gone['tokens'], 'token')}: {reason}"
     if not step["removed"]:

@@ -18,23 +18,16 @@ _ODD = 0x9E3779B97F4A7C15
 
 
 def ngram_hashes(ids: NDArray[Any], n: int) -> Hashes:
-    """The hash of the `n` ids from each place on. The last `n - 1` lack some, and mean nothing."""
+    """The hash of the `n` ids from each place on. The last `n - 1` mean nothing. High bits are the best mixed."""
     hashes, width = ids.astype(np.uint64), 1
+    hashes *= np.uint64(0xBF58476D1CE4E5B9)
     while width < n:
         # Two runs that touch or overlap make a longer one.
         step = min(width, n - width)
         longer = hashes * np.uint64(pow(_ODD, width, 1 << 64))
         longer[:-step] += hashes[step:]
         hashes, width = longer, width + step
-    return scrambled(hashes)
-
-
-def scrambled(values: Hashes) -> Hashes:
-    """In place. Afterwards each high bit depends on all bits."""
-    values *= np.uint64(0xBF58476D1CE4E5B9)
-    values ^= values >> np.uint64(32)
-    values *= np.uint64(0x94D049BB133111EB)
-    return values
+    return hashes
 
 
 def cut_off(documents: Documents, n: int) -> Indices:

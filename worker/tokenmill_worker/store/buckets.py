@@ -8,15 +8,19 @@ import struct
 from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from tokenmill import storage
 from tokenmill.errors import DatasetError, NotFoundError
 from tokenmill_worker.store.folder import Folder, note_name
+
+# A larger stretch is mapped, which spares a copy and holds its file open.
+MAPPED_BYTES = 1 << 24
 
 
 class Buckets:
@@ -40,9 +44,12 @@ class Buckets:
             for bucket, (start, stop) in enumerate(pairwise(edges.tolist())):
                 if start < stop:
                     self._folder.tick()
-                    data = _serialized(table.take(order[start:stop]))
-                    header[bucket, :3] = out.tell(), out.tell() + len(data), xxh3_64_intdigest(data)
-                    out.write(data)
+                    rows = order[start:stop]
+                    is_run = rows[-1] - rows[0] < len(rows)
+                    place, sink = out.tell(), _Summing(out)
+                    with pa.ipc.new_stream(sink, table.schema) as stream:
+                        stream.write_table(table.slice(rows[0], len(rows)) if is_run else table.take(rows))
+                    header[bucket, :3] = place, out.tell(), sink.checksum.intdigest()
             out.seek(0)
             out.write(xxh3_64_intdigest(header.data).to_bytes(8, "little") + header.tobytes())
 
@@ -76,10 +83,13 @@ class Buckets:
         start, stop, checksum = struct.unpack("<3Q", storage.read_range(entry, 8 + 8 * bucket * self._width, 24))
         if start == stop:
             return None
-        data = pa.allocate_buffer(stop - start)
-        with storage.open_read(entry, until=stop) as source:
-            source.seek(start)
-            source.readinto(data)
+        if stop - start > MAPPED_BYTES and not storage.is_remote(location):
+            data = pa.py_buffer(storage.map_file(location))[start:stop]
+        else:
+            data = pa.allocate_buffer(stop - start)
+            with storage.open_read(entry, until=stop) as source:
+                source.seek(start)
+                source.readinto(data)
         if xxh3_64_intdigest(data) != checksum:
             storage.remove(location)
             raise DatasetError(f"{storage.redact(location)} was damaged. Run the same command again to restore it.")
@@ -89,8 +99,14 @@ class Buckets:
         return self._folder.work(note_name(self._name, file))
 
 
-def _serialized(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as stream:
-        stream.write_table(table)
-    return sink.getvalue()
+class _Summing:
+    """A file for Arrow to write through."""
+
+    closed = False
+
+    def __init__(self, out: BinaryIO) -> None:
+        self._out, self.checksum = out, xxh3_64()
+
+    def write(self, data: bytes) -> None:
+        self.checksum.update(data)
+        self._out.write(data)

@@ -25,6 +25,8 @@ from tokenmill_worker.store.reading import read_part
 
 # A task holds the index of one block of items at a time.
 BLOCK_TOKENS = 5_000_000
+# The tokens of items that are turned into n-grams at once.
+ITEM_TOKENS = 1 << 19
 MAX_NGRAM = 1000
 # The manifest counts all of a test set's items that were found, and lists this many.
 LISTED_ITEMS = 100_000
@@ -62,7 +64,7 @@ class Decontaminate(DerivedJob):
 
     def index(self, number: int) -> Counts:
         block, reader = self._items.block(number), ItemReader(self.dataset.vocabulary, self.spec.ngram)
-        items = self._items.read(block, 2 * BLOCK_TOKENS)
+        items = self._items.read(block, ITEM_TOKENS)
         index, short = Index.build(reader.read(items), len(block), reader.plain, self.spec.overlap)
         row = {name: pa.ListArray.from_arrays([0, len(array)], array) for name, array in index._asdict().items()}
         short = np.bincount(self._items.home(short + block.start), minlength=len(self._sets))

@@ -30,8 +30,7 @@ FEW = 64
 # The tokens whose n-grams are looked up at once, and the pairs of document and holder that are counted at once.
 SEARCH_TOKENS = 1 << 20
 COUNTED = 1 << 21
-# A word of the filter for about this many n-grams lets one in forty others pass.
-_NGRAMS_PER_WORD = 3
+_REHASH = np.uint64(0x94D049BB133111EB)
 _LOW = (1 << 32) - 1
 
 
@@ -48,13 +47,14 @@ class Index(NamedTuple):
     """A holder is an item, or a family, whose numbers follow the items'."""
 
     plain: NDArray[np.uint32]
-    # A Bloom filter of the n-grams, with two bits in one word for each.
-    filter: NDArray[np.uint32]
-    # Sorted. N-gram `i` is held by `holders[edges[i]:edges[i + 1]]`, and the least need among those is `least[i]`.
+    # Two Bloom filters of the n-grams. The first is small enough to stay in the processor's cache.
+    coarse: NDArray[np.uint32]
+    fine: NDArray[np.uint32]
+    # Sorted. N-gram `i` is held by `holders[edges[i]:edges[i + 1]]`, none of which needs under `least[i]`.
     hashes: Hashes
     edges: NDArray[np.int32]
     holders: NDArray[np.int32]
-    least: NDArray[np.int32]
+    least: NDArray[np.uint8]
     # For each item, its n-grams, how many of them a document needs to go, and its family.
     sizes: Indices
     needs: Indices
@@ -67,9 +67,14 @@ class Index(NamedTuple):
         """Also returns the items that are too short to be found in both spellings."""
         order = ngrams.hashes.argsort()
         hashes = ngrams.hashes[order]
-        words = (first := is_first(hashes)).cumsum() - 1 << 32 | ngrams.owners[order]
-        hashes = hashes[first]
-        del order, ngrams
+        owners, first = ngrams.owners[order], is_first(hashes)
+        del ngrams
+        # Each n-gram's number and owner. Fresh memory is slow, so `order` is used again.
+        words, hashes = np.cumsum(first, out=order), hashes[first]
+        words -= 1
+        words <<= 32
+        words |= owners
+        del order
         words.sort()
         words = words[is_first(words >> 2)]
         numbers, owners = (words >> 32).astype(np.int32), words.astype(np.int32)
@@ -94,11 +99,21 @@ class Index(NamedTuple):
             holders[common] = families[holders[common]]
             numbers, holders = numbers[stays], holders[stays]
         edges = np.append(np.flatnonzero(is_first(numbers)), len(numbers)).astype(np.int32)
-        least = np.full(len(hashes), np.iinfo(np.int32).max, np.int32)
-        np.minimum.at(least, numbers, needs[shortest].astype(np.int32)[holders])
-        bloom = np.zeros(2 << (len(hashes) // _NGRAMS_PER_WORD // 2).bit_length(), np.uint32)
-        np.bitwise_or.at(bloom, *_filter_bits(hashes, len(bloom)))
-        index = cls(plain, bloom, hashes, edges, holders, least, sizes, needs, families, shortest)
+        least = np.full(len(hashes), 255, np.uint8)
+        np.minimum.at(least, numbers, needs[shortest].clip(max=255).astype(np.uint8)[holders])
+        index = cls(
+            plain,
+            _filter(hashes, 6),
+            _filter(hashes * _REHASH, 3),
+            hashes,
+            edges,
+            holders,
+            least,
+            sizes,
+            needs,
+            families,
+            shortest,
+        )
         return index, np.flatnonzero(np.minimum(stored, respelt) == 0)
 
     def search(self, documents: Documents, n: int, tick: Callable[[], None]) -> Matches:
@@ -126,12 +141,13 @@ class Index(NamedTuple):
         """Each pair of a document and an n-gram of ours that it holds, once and in order."""
         passed = [(np.empty(0, np.int64), np.empty(0, np.uint64))]
         for start in range(0, len(documents.ids), CACHED_TOKENS):
-            hashes = ngram_hashes(self.plain.take(documents.ids[start : start + CACHED_TOKENS + n - 1]), n)
-            words, bits = _filter_bits(hashes[:CACHED_TOKENS], len(self.filter))
-            places = np.flatnonzero(self.filter.take(words) & bits == bits)
+            hashes = ngram_hashes(self.plain.take(documents.ids[start : start + CACHED_TOKENS + n - 1], mode="wrap"), n)
+            places = _passing(self.coarse, hashes[:CACHED_TOKENS])
             passed.append((places + start, hashes[places]))
         places, hashes = map(np.concatenate, zip(*passed, strict=True))
-        order = hashes.argsort()
+        order = _passing(self.fine, hashes * _REHASH)
+        # Sorted keys are found several times faster.
+        order = order[hashes[order].argsort()]
         places, hashes = places[order], hashes[order]
         ngrams = self.hashes.searchsorted(hashes)
         ours = self.hashes.take(ngrams, mode="clip") == hashes
@@ -160,6 +176,18 @@ class Index(NamedTuple):
         order = np.lexsort((items, -shares, places))
         best = order[is_first(places[order])]
         matches.items[places[best]], matches.shares[places[best]] = items[best], shares[best]
+
+
+def _filter(hashes: Hashes, most_per_word: int) -> NDArray[np.uint32]:
+    words = np.zeros(1 << max((len(hashes) // most_per_word).bit_length(), 16), np.uint32)
+    for start in range(0, len(hashes), CACHED_TOKENS):
+        np.bitwise_or.at(words, *_filter_bits(hashes[start : start + CACHED_TOKENS], len(words)))
+    return words
+
+
+def _passing(words: NDArray[np.uint32], hashes: Hashes) -> Indices:
+    places, bits = _filter_bits(hashes, len(words))
+    return np.flatnonzero(words.take(places, mode="wrap") & bits == bits)
 
 
 def _filter_bits(hashes: Hashes, words: int) -> tuple[Indices, NDArray[np.uint32]]:

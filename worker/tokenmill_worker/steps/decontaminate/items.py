@@ -1,7 +1,7 @@
 """The n-grams of test items: of their own text alone, and as it is tokenized with and without a space in front."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from tokenmill_worker.steps.ngrams import Hashes, Indices, ngram_hashes, ranges
 WORD_TOKENS = 6
 # An n-gram lies after a text's first word, or starts in that word as it is stored, or in its other spelling.
 LATER, STORED, RESPELT = range(3)
+_BYTES = [bytes([byte]) for byte in range(256)]
 
 
 class Ngrams(NamedTuple):
@@ -32,13 +33,14 @@ class ItemReader:
         self._pieces = pieces = list(vocabulary)
         self._ids = {piece: token for token, piece in enumerate(pieces)}
         # What each id counts as, on both sides. An item's last "?" may be "?\n" in a document, which is one token.
-        self.plain = np.array(
-            [self._ids.get(piece.rstrip(b"\r\n") or piece, 0) or token for token, piece in enumerate(pieces)], np.uint32
-        )
+        self.plain = np.arange(len(pieces), dtype=np.uint32)
+        for token in (token for token, piece in enumerate(pieces) if piece.endswith(b"\n") and piece.strip()):
+            self.plain[token] = self._ids.get(pieces[token].rstrip(b"\r\n"), token)
         self._is_blank = np.array([not piece.strip() for piece in pieces])
         self._continues_word = np.array([piece[:1].isalnum() or piece >= b"\x80" for piece in pieces])
         # SentencePiece merges whole characters, and so has no piece for the start of a dash.
         self._merges_bytes = b"\xe2\x80" in self._ids
+        self._respelt: dict[tuple[int, ...], Sequence[int]] = {}
 
     def read(self, batches: Iterable[tuple[Json, Documents]]) -> Ngrams:
         found, first = [], 0
@@ -89,22 +91,19 @@ class ItemReader:
         stored.owners[ranges(counts.cumsum() - counts, np.minimum(word, counts))] += STORED
 
         # Each first word in its other spelling, and then as many tokens as the n-grams that start in it need.
-        keys = ngram_hashes(np.where(in_word, openings + np.int64(1), 0).ravel(), WORD_TOKENS)[::WORD_TOKENS]
-        _, examples, which = np.unique(keys, return_index=True, return_inverse=True)
-        respelt = [
-            self._respell(row[:size])
-            for row, size in zip(openings[examples].tolist(), word[examples].tolist(), strict=True)
-        ]
+        words = [tuple(row[:size]) for row, size in zip(openings.tolist(), word.tolist(), strict=True)]
+        self._respelt |= {each: self._respell(each) for each in set(words).difference(self._respelt)}
+        respelt = list(map(self._respelt.__getitem__, words))
         sizes = np.array(list(map(len, respelt)), np.int64)
         pool = np.append(ids, np.fromiter(chain.from_iterable(respelt), ids.dtype))
-        sources = np.stack([len(ids) + (sizes.cumsum() - sizes)[which], starts + word], axis=1)
-        lengths = np.stack([sizes[which], np.minimum(stops - starts - word, n - 1)], axis=1)
+        sources = np.stack([len(ids) + sizes.cumsum() - sizes, starts + word], axis=1)
+        lengths = np.stack([sizes, np.minimum(stops - starts - word, n - 1)], axis=1)
         hashes = ngram_hashes(self.plain[pool[ranges(sources.ravel(), lengths.ravel())]], n)
         counts = np.maximum((totals := lengths.sum(axis=1)) - n + 1, 0)
         places = ranges(offsets_of(totals)[:-1].view(np.int64), counts)
         return [stored, Ngrams(hashes[places], np.repeat(owners + RESPELT, counts))]
 
-    def _respell(self, tokens: list[int]) -> list[int]:
+    def _respell(self, tokens: tuple[int, ...]) -> Sequence[int]:
         """A word with a space in front if it has none, and without if it has.
 
         There is no model to ask, but BPE and SentencePiece number their pieces in the order in which they merge.
@@ -113,11 +112,13 @@ class ItemReader:
         word = word[1:] if word.startswith(b" ") else b" " + word
         if word in ids:
             return [ids[word]]
-        units = [word] if self._merges_bytes else re.findall(rb"(?s).[\x80-\xbf]*", word)
-        parts = [each for unit in units for each in ([unit] if unit in ids else re.findall(rb"(?s).", unit))]
+        parts = list(map(_BYTES.__getitem__, word))
+        if not (self._merges_bytes or word.isascii()):
+            letters = re.findall(rb"(?s).[\x80-\xbf]*", word)
+            parts = [part for each in letters for part in ([each] if each in ids else map(_BYTES.__getitem__, each))]
         none = len(self._pieces)
         ranks = [ids.get(left + right, none) for left, right in pairwise(parts)]
-        while (best := min(ranks, default=none)) < none:
+        while ranks and (best := min(ranks)) < none:
             at = ranks.index(best)
             parts[at] += parts.pop(at + 1)
             del ranks[at]

@@ -7,13 +7,15 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps.ngrams import CACHED_TOKENS, Hashes, Indices, batches, cut_off, ngram_hashes, scrambled
+from tokenmill_worker.steps.ngrams import CACHED_TOKENS, Hashes, Indices, batches, cut_off, ngram_hashes
 
 NGRAM = 5
 BANDS = 16
 # The least chance that two long documents at the very threshold share a key.
 RECALL = 0.93
 MOST_ROWS = 16
+# For a threshold that has this many rows, a short document needs this many bands of several n-grams.
+ENOUGH_ROWS, ENOUGH_BANDS = 8, 4
 # No hash is greater, so it never wins a bin. It also stands for a key that a document lacks.
 EMPTY = np.uint64(2**64 - 1)
 
@@ -43,7 +45,9 @@ def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
     likelier than for a long one. A chat is signed by what it teaches, so a shared system prompt fills no bucket.
     """
     hashes, bins = ngram_hashes(documents.ids, NGRAM), BANDS * rows
-    places = ((hashes >> np.uint64(32)) * np.uint64(bins) >> np.uint64(32)).view(np.int64)
+    places = (hashes >> np.uint64(32)).view(np.int64)
+    places *= bins
+    places >>= 32
     places += np.repeat(np.arange(0, len(documents) * bins, bins), documents.lengths)
     hashes[cut_off(documents, NGRAM)] = EMPTY
     if chats:
@@ -51,8 +55,13 @@ def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
     least = np.full(len(documents) * bins, EMPTY)
     np.minimum.at(least, places, hashes)
     # An empty bin adds 0.
-    sums = np.einsum("ij->i", np.invert(least, out=least).reshape(-1, rows))
-    return np.where(sums == 0, EMPTY, scrambled(sums)).reshape(-1, BANDS)
+    least = np.invert(least, out=least).reshape(-1, BANDS, rows)
+    filled = np.einsum("ijk->ij", (least != 0).view(np.uint8))
+    # A band of one n-gram is shared by all who use that phrase, so a document with enough fuller ones does without.
+    has_enough = (np.einsum("ij->i", (filled > 1).view(np.uint8)) >= ENOUGH_BANDS) & (rows >= ENOUGH_ROWS)
+    # The high bits of a sum say little more than which band it is of.
+    keys = np.einsum("ijk->ij", least) * np.uint64(0x94D049BB133111EB)
+    return np.where(filled > has_enough[:, None], keys, EMPTY)
 
 
 def are_equal(documents: Documents, ones: Indices, others: Indices) -> NDArray[np.bool_]:
