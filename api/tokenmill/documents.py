@@ -1,8 +1,10 @@
 """What a document can be: a text, a chat, or a list of texts, token ids and trusted texts."""
 
-from collections.abc import Iterable, Mapping
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from numbers import Integral
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct
 
@@ -40,16 +42,29 @@ def check_documents(documents: Iterable[Any]) -> list[Document]:
 
 
 def check_ids(documents: Iterable[Any]) -> list[list[int]]:
-    rows = [_id_list(row, index) for index, row in enumerate(documents)] if _is_list(documents) else [None]
-    if None in rows:
-        raise UsageError("The first argument is a list of documents, each a list of token ids. For one, pass [ids].")
-    return cast(list[list[int]], rows)
+    return [check_id_list(ids, index) for index, ids in enumerate(id_lists(documents))]
 
 
-def check_id_list(ids: Iterable[Any]) -> list[int]:
-    if (row := _id_list(ids, 0)) is None:
-        raise UsageError("The first argument is a list of token ids. For many such lists, use decode_batch.")
-    return row
+def id_lists(documents: Iterable[Any]) -> Iterator[list[Any]]:
+    """Each document as a list, whose items are not checked yet."""
+    rows: Iterable[Any] = documents if _is_list(documents) else [None]
+    for ids in rows:
+        if not _is_list(ids):
+            raise UsageError(
+                "Give a list of token ids for each document. Where a list of documents is due, pass [ids]."
+            )
+        # An array or a tensor makes plain `int`s of its elements far faster than a loop does.
+        yield ids if type(ids) is list else ids.tolist() if hasattr(ids, "tolist") else list(ids)
+
+
+def check_id_list(ids: list[Any], index: int) -> list[int]:
+    if set(map(type, ids)) <= {int}:
+        with suppress(OverflowError):
+            array("I", ids)
+            return ids
+    if wrong := [item for item in ids if not _is_id(item)]:
+        raise UsageError(f"Document {index} holds a {type(wrong[0]).__name__}. Give a flat list of token ids.")
+    return [_id(item, index) for item in ids]
 
 
 def mend(value: Any) -> Any:
@@ -81,17 +96,6 @@ def _segment(item: Any, index: int) -> Segment:
     if not _is_id(item):
         raise _wrong_type(index, "holds", item)
     return _id(item, index)
-
-
-def _id_list(ids: Any, index: int) -> list[int] | None:
-    # An array or a tensor makes plain `int`s of its elements far faster than a loop does.
-    ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    if not _is_list(ids):
-        return None
-    row = list(ids)
-    if set(map(type, row)) <= {int} and min(row, default=0) >= 0 and max(row, default=0) < 2**32:
-        return row
-    return [_id(item, index) for item in row] if all(map(_is_id, row)) else None
 
 
 def _id(item: Any, index: int) -> int:

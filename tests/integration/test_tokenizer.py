@@ -94,7 +94,7 @@ def test_mistakes_are_named():
         (lambda: tokenizer.decode([-100]), InputError, "-100 is out of range"),
         (lambda: tokenizer.decode([2**30 + 1]), InputError, "out of range"),
         (lambda: tokenizer.decode([True]), UsageError, "list of token ids"),
-        (lambda: tokenizer.decode([[1]]), UsageError, "use decode_batch"),
+        (lambda: tokenizer.decode([[1]]), UsageError, "flat list"),
         (lambda: tokenizer.decode_batch([[1], [50257]]), InputError, "Document 1: Token id"),
         (lambda: Tokenizer(None), UsageError, "must be a path"),
         (lambda: Tokenizer("missing.gguf"), ModelError, "missing.gguf"),

@@ -29,9 +29,8 @@ class SmallJobs:
             if isinstance(spec, (ScoreSpec, EmbedSpec)):
                 for_weights[index] = spec
             elif isinstance(spec, TokenizeSpec) and not spec.offsets and Chat not in map(type, spec.documents):
-                groups.setdefault((spec.engine, spec.add_special, spec.parse_special, *spec.overrides.items()), {})[
-                    index
-                ] = spec
+                shared = spec.engine, spec.add_special, spec.parse_special, *spec.overrides.items()
+                groups.setdefault(shared, {})[index] = spec
             else:
                 outcomes[index] = _attempt(self._run_alone, spec)
         for group in groups.values():

@@ -22,7 +22,7 @@ def check(tokens: Documents) -> Documents:
     return tokens
 
 
-def pack(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, warning: str | None) -> PackedTokens:
+def for_caller(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, warning: str | None) -> PackedTokens:
     """For a caller in this process, who shares the arrays, and looks pieces up in the vocabulary itself."""
     offsets = tokens.offsets.tolist()
     searched = texts(spec, trusted=False) if spec.find_controls and not spec.parse_special else []
@@ -41,7 +41,7 @@ def pack(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, warning:
 
 def to_bytes(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, warning: str | None) -> bytes:
     """The same for a caller in another process."""
-    packed = pack(spec, tokens, vocabulary, warning)
+    packed = for_caller(spec, tokens, vocabulary, warning)
     pieces = vocabulary.pieces(_distinct(tokens.ids)) if spec.pieces else None
     return msgpack.encode(structs.replace(packed, ids=memoryview(packed.ids), pieces=pieces))
 

@@ -25,7 +25,7 @@ def open_model(location: str, *, overrides: Overrides | None = None, gpu_layers:
     return model.overridden(overrides) if overrides else model
 
 
-def locate(model: Any, overrides: Overrides | None) -> tuple[str, Overrides]:
+def model_and_overrides(model: Any, overrides: Overrides | None) -> tuple[str, Overrides]:
     """The location of what a user named, and the keys to change. An open `llama_cpp.Llama` may have changed some."""
     location = getattr(model, "model_path", model)
     if not isinstance(location, str | os.PathLike) or location == "":

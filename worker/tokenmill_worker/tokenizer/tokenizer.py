@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tokenmill import storage
-from tokenmill.documents import Chat, check_documents, check_id_list, check_ids, mend
+from tokenmill.documents import Chat, check_documents, check_id_list, id_lists, mend
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
@@ -26,7 +26,7 @@ from tokenmill_worker.tokenizer.engines.native import UnsupportedError
 from tokenmill_worker.tokenizer.model import Model
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.offsets import encode_with_offsets
-from tokenmill_worker.tokenizer.opening import locate, open_model
+from tokenmill_worker.tokenizer.opening import model_and_overrides, open_model
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Tokenizer:
     def __init__(self, model: Any, *, overrides: Overrides | None = None) -> None:
         """`model` is a location or an open `llama_cpp.Llama`. `overrides` changes keys of a GGUF, as `--set` does."""
         is_open = isinstance(model, Model)
-        location, self._overrides = locate(model.location if is_open else model, overrides)
+        location, self._overrides = model_and_overrides(model.location if is_open else model, overrides)
         self.model: Model = model if is_open else open_model(location, overrides=self._overrides)
         self.location: str = location
         self.chat_templates = self.model.chat_templates
@@ -79,7 +79,7 @@ class Tokenizer:
     def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens:
         spec = self._spec(TokenizeSpec, documents, options)
         tokenizer = self.overridden(spec.overrides)
-        return Tokens(answers.pack(spec, answers.check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw))
+        return Tokens(answers.for_caller(spec, answers.check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw))
 
     def count(self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
         count: int | None = None if options else self._encode_text(document, add_special, parse_special, True)
@@ -97,12 +97,15 @@ class Tokenizer:
         text = self._decode_list(ids)
         if text is None:
             self._decode_list = self.vocabulary.decoder.to_text
-            text = self.vocabulary.decode(check_id_list(ids)).decode(errors="replace")
+            return self.decode_batch([ids])[0]
         return text
 
     def decode_batch(self, documents: Iterable[Iterable[int]]) -> Texts:
-        decode = self.vocabulary.decode
-        return Texts([decode(ids, f"Document {at}: ") for at, ids in enumerate(check_ids(documents))])
+        vocabulary, raw = self.vocabulary, []
+        for at, ids in enumerate(id_lists(documents)):
+            data = vocabulary.decoder.to_bytes(ids)
+            raw.append(vocabulary.decode(check_id_list(ids, at), f"Document {at}: ") if data is None else data)
+        return Texts(raw)
 
     def offsets(self, document: Any, **options: Any) -> list[tuple[int, int]]:
         """For each id, the (start, end) of its characters. An added BOS or EOS has (0, 0)."""
