@@ -11,7 +11,7 @@ from tests.support.reference import VOCABULARIES, Reference
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import read_metadata
 from tokenmill_worker.tokenizer import Tokenizer
-from tokenmill_worker.vocab import write_vocab
+from tokenmill_worker.tokenizer.vocabulary_writer import write_vocab
 from tools.llama_source import vocabulary
 
 TEXT = "Hello <|user|> wörld</s>  12345\n"

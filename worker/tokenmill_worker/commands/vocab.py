@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from tokenmill import storage
-    from tokenmill_worker.vocab import write_vocab
+    from tokenmill_worker.tokenizer.vocabulary_writer import write_vocab
 
     model = write_vocab(
         args.model, args.out, tokens=args.add_token, control_tokens=args.add_control_token, overrides=args.overrides

@@ -50,8 +50,9 @@ class Tokenizer:
         self.model: Model = model if is_open else open_model(location, overrides=self._overrides)
         self.location: str = location
         self.chat_templates = self.model.chat_templates
-        self._absolute = self.model.hub or (model_location(location))
-        self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: Tokenizer(self.model.overridden(dict(pairs))))
+        self._absolute = self.model.hub or model_location(location)
+        override = self.model.overridden
+        self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: Tokenizer(override(dict(pairs))))
         self._idle_chat_encoders: dict[object, ChatEncoder] = {}
         self._has_warned = False
         # Each answers the usual call in one step, or gives None. The first call that takes the long way sets it.
@@ -79,7 +80,9 @@ class Tokenizer:
     def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens:
         spec = self._spec(TokenizeSpec, documents, options)
         tokenizer = self.overridden(spec.overrides)
-        return Tokens(answers.for_caller(spec, answers.check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw))
+        return Tokens(
+            answers.for_caller(spec, answers.check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw)
+        )
 
     def count(self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
         count: int | None = None if options else self._encode_text(document, add_special, parse_special, True)

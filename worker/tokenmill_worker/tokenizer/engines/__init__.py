@@ -2,6 +2,6 @@
 
 from tokenmill_worker.tokenizer.engines.audit import Audited, MismatchError
 from tokenmill_worker.tokenizer.engines.base import Engine
-from tokenmill_worker.tokenizer.engines.documents import pack
+from tokenmill_worker.tokenizer.engines.segments import pack
 
 __all__ = ["Audited", "Engine", "MismatchError", "pack"]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenmill.errors import AuditError
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference
-from tokenmill_worker.tokenizer.engines.documents import excerpt
+from tokenmill_worker.tokenizer.engines.segments import excerpt
 
 SHORT = 1024  # bytes: llama.cpp needs about half a millisecond for these
 TIME_SHARE = 0.015  # of the engine's time, which is itself only part of a worker's

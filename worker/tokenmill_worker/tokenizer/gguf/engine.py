@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.llama import Llama, on_large_stack
 from tokenmill_worker.tokenizer.engines.base import RefusedError
-from tokenmill_worker.tokenizer.engines.documents import excerpt
+from tokenmill_worker.tokenizer.engines.segments import excerpt
 from tokenmill_worker.tokenizer.gguf.hazards import Hazards
 from tokenmill_worker.tokenizer.gguf.spans import align
 from tokenmill_worker.tokenizer.gguf.specials import cut_specials

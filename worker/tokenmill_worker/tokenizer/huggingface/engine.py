@@ -12,7 +12,7 @@ import numpy as np
 
 from tokenmill_worker.documents import Documents, TextBatch, offsets_of
 from tokenmill_worker.tokenizer.engines.base import RefusedError
-from tokenmill_worker.tokenizer.engines.documents import excerpt
+from tokenmill_worker.tokenizer.engines.segments import excerpt
 from tokenmill_worker.tokenizer.huggingface.library import BREAK, Library
 from tokenmill_worker.tokenizer.huggingface.vocabulary import WHITESPACE, merges_of
 from tokenmill_worker.tokenizer.vocabulary import LSTRIP, RSTRIP, Vocabulary

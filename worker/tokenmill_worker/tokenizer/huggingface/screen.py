@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, TextBatch, offsets_of
 from tokenmill_worker.tokenizer.engines.base import Engine
-from tokenmill_worker.tokenizer.engines.documents import excerpt
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
+from tokenmill_worker.tokenizer.engines.segments import excerpt
 from tokenmill_worker.tokenizer.huggingface.files import Json
 from tokenmill_worker.tokenizer.huggingface.translation import NORMAL_FORMS, Keys
 from tokenmill_worker.tokenizer.huggingface.vocabulary import SPACE_MARK, steps
