@@ -103,7 +103,9 @@ def test_workers_come_before_ended_jobs_and_nothing_is_cut_off(page: Page, local
         note="Standing by: the live workers serve another tokenizer under this name.",
     )
     page.set_viewport_size({"width": width, "height": 800})
-    show(page, local_server, jobs=jobs, workers=[worker], queues=[QueueInfo(model=LONG_NAME, small=10**6, tasks=10**6)])
+    queue = QueueInfo(model=LONG_NAME, small=10**6, tasks=10**6, weights=7)
+    show(page, local_server, jobs=jobs, workers=[worker], queues=[queue])
+    expect(page.locator("#total-backlog")).to_have_text("2,000,007")
     expect(page.locator("#workers")).to_contain_text("Standing by")
     tops = [page.locator(part).bounding_box()["y"] for part in ("#active-jobs", "#workers", "#ended-jobs")]
     assert tops == sorted(tops)

@@ -58,7 +58,7 @@ def test_with_no_worker_jobs_wait_and_requests_time_out(redis_server: RedisServe
         job = server.post("/api/datasets", inputs=["in.jsonl"], out="out")
         assert job["waiting"] == 'waiting for a worker that serves "later"'
         assert "is queued" in refusal(server.http.get(f"/api/jobs/{job['id']}/result"), 409)
-        assert server.get("/api/status")["queues"][0] == {"model": "later", "small": 0, "tasks": 2}
+        assert server.get("/api/status")["queues"][0] == {"model": "later", "small": 0, "tasks": 2, "weights": 0}
         assert server.post(f"/api/jobs/{job['id']}/cancel")["state"] == "cancelled"
         assert server.post(f"/api/jobs/{job['id']}/retry")["state"] == "queued"
 

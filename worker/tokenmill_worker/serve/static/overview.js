@@ -45,7 +45,9 @@ function showTotals({ jobs, workers, queues }) {
 
   const small = sum(queues, (queue) => queue.small);
   const tasks = sum(queues, (queue) => queue.tasks);
-  show("backlog", whole(small + tasks), `${counted(tasks, "task")}, ${counted(small, "small job")}`);
+  const weights = sum(queues, (queue) => queue.weights);
+  const parts = [counted(tasks, "task"), counted(small, "small job"), weights && `${whole(weights)} for weights`];
+  show("backlog", whole(small + tasks + weights), parts.filter(Boolean).join(", "));
 }
 
 function taskOf({ task, standby }, jobs) {
@@ -69,10 +71,11 @@ function workerTable({ workers, jobs }) {
 }
 
 function queueTable({ queues, workers }) {
-  const rows = queues.map(({ model, small, tasks }) => {
+  const rows = queues.map(({ model, small, tasks, weights }) => {
     const serving = workers.filter((worker) => worker.model === model && !worker.standby).length;
-    const starved = !serving && small + tasks > 0;
-    return [modelName(model), whole(tasks), whole(small), element(starved ? "span.warning" : "span", whole(serving))];
+    const starved = !serving && small + tasks + weights > 0;
+    const name = [modelName(model), weights > 0 && element("div.muted", `${whole(weights)} for weights`)];
+    return [name, whole(tasks), whole(small), element(starved ? "span.warning" : "span", whole(serving))];
   });
   return table({ Model: "name", Tasks: "number", "Small jobs": "number", Workers: "number" }, rows);
 }
