@@ -169,6 +169,14 @@ def test_a_small_job_does_not_wait_for_a_task(rig, tmp_path):
     job.result(120)
 
 
+def test_an_idle_worker_gets_the_small_jobs_that_a_busy_one_cannot_come_to(rig, tmp_path):
+    job = rig.start(tmp_path, {"a": 1}, {"a0": "upload"})
+    eventually(lambda: tries(tmp_path, "a0"))
+    assert [rig.client.count(["Hello"], model=rig.model, timeout=120) for _ in range(4)] == [[2]] * 4
+    release(tmp_path)
+    job.result(120)
+
+
 def test_jobs_take_turns(rig, tmp_path):
     acts = {"a0": "hold", "a1": "hold"}
     long = rig.start(tmp_path / "long", {"a": 300}, acts)

@@ -66,6 +66,18 @@ def test_rq_shows_a_busy_workers_job_and_records_how_it_ended(fleet: Fleet, clie
     assert "The input is bad" in queue.fetch_job(failed).latest_result().exc_string
 
 
+def test_a_task_that_rqs_clean_up_has_failed_still_counts_once(fleet: Fleet, client: Client, tmp_path: Path) -> None:
+    queue = Queue("tokenmill.m.steps", fleet.redis.client(), serializer=JSONSerializer)
+    job = client.submit(scripted.job("m", tmp_path, {"a": 1}, {"a0": "hold"}))
+    eventually(lambda: tries(tmp_path, "a0"))
+    [task] = queue.started_job_registry.get_job_ids()
+    queue.started_job_registry.cleanup(time.time() + 3600)
+    assert queue.fetch_job(task).is_failed
+    release(tmp_path)
+    job.result(120)
+    assert (job.status().shards_done, len(tries(tmp_path, "a0"))) == (1, 1)
+
+
 def test_workers_obey_suspend_and_resume(fleet: Fleet, client: Client, tmp_path: Path) -> None:
     rq(fleet, "suspend")
     eventually(lambda: [worker.get_state() for worker in workers(fleet)] == ["suspended"] * 2, "idle workers to stop")
@@ -90,6 +102,7 @@ def test_a_full_redis_refuses_new_jobs_and_lets_the_old_end(fleet: Fleet, client
         release(tmp_path)
         assert old.result(120) == {"phases": ["a", "free"]}
         assert all(job.ended for job in client.fleet().jobs)
+        assert "cmdstat_blmove" not in redis.info("commandstats"), "it is refused, so an idle worker would spin"
     finally:
         redis.config_set("maxmemory", 0)
 

@@ -54,14 +54,7 @@ class LongJob:
         change.execute()
 
     def replace_tasks(
-        self,
-        name: str,
-        indexes: Sequence[object],
-        fields: Mapping[str, Any],
-        *,
-        needs: str,
-        plan: str,
-        rejected: int,
+        self, name: str, indexes: Sequence[object], fields: Mapping[str, Any], *, needs: str, plan: str, rejected: int
     ) -> None:
         """Start a turn, set fields of the record, and add to its rejected records."""
         change, model = self._close_turn()

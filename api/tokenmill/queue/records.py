@@ -14,7 +14,7 @@ from typing import Any, Literal
 import orjson
 from redis import Redis
 from rq import Queue, Worker, registry, suspension, worker_registration
-from rq.job import Job, JobStatus
+from rq.job import Job
 from rq.results import Result
 from rq.serializers import JSONSerializer
 from rq.utils import now, utcformat, utcparse
@@ -80,6 +80,11 @@ class TaskQueue(Queue):
     def get_redis_server_version(self) -> tuple[int, int, int]:
         return OLDEST_REDIS
 
+    @classmethod
+    def lmove(cls, connection: Redis, queue_key: str, timeout: int | None) -> Any:
+        """RQ moves a single queue's job to a second list, which a full Redis refuses and nobody would tidy."""
+        return cls.lpop([queue_key], timeout, connection)
+
 
 @cache
 def script() -> str:
@@ -144,9 +149,8 @@ def small_fields(connection: Redis, model: str, kind: str) -> list[str]:
     """RQ's record of a small job, but for its call."""
     times = {"timeout": -1, "result_ttl": KEEP, "failure_ttl": KEEP}
     record = queue(connection, model, "small").create_job(SMALL_FUNCTION, description=kind, **times).to_dict()
-    return _words(
-        {name: value for name, value in record.items() if value and name not in ("data", "status")} | {"kind": kind}
-    )
+    record |= {"kind": kind, "data": None, "status": None}
+    return _words({name: value for name, value in record.items() if value})
 
 
 def write_call(payload: bytes) -> bytes:
@@ -172,13 +176,9 @@ def foreign_task() -> JobError:
 
 def outcome(error: TokenmillError | None, worker: str = "") -> dict[str, Any]:
     """How a job ends: its status, the fields of its record, and the entry in RQ's stream of its results."""
-    status, kind, (name, message) = JobStatus.FINISHED, Result.Type.SUCCESSFUL, flatten(error) if error else ("", "")
-    if error:
-        status, kind = (
-            JobStatus.CANCELED if isinstance(error, JobCancelledError) else JobStatus.FAILED,
-            Result.Type.FAILED,
-        )
+    kind, (name, message) = (Result.Type.FAILED, flatten(error)) if error else (Result.Type.SUCCESSFUL, ("", ""))
+    status = "canceled" if isinstance(error, JobCancelledError) else "failed" if error else "finished"
     # Formatting a result needs no connection.
     result = Result("", kind, None, exc_string=message or None, worker_name=worker, serializer=JSONSerializer)  # type: ignore[arg-type]
-    fields = ["status", status.value, "error", name, "exc_info", message]
-    return {"status": status.value, "fields": fields, "entry": _words(result.serialize())}
+    fields = ["status", status, "error", name, "exc_info", message]
+    return {"status": status, "fields": fields, "entry": _words(result.serialize())}

@@ -1,4 +1,4 @@
-"""One model's small jobs. They are RQ jobs, but move in batches: one at a time, RQ serves some 400 a second."""
+"""One model's small jobs. They are RQ jobs, but move in batches: one at a time, RQ is far too slow for them."""
 
 import time
 from collections.abc import Mapping, Sequence

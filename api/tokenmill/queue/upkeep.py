@@ -23,9 +23,8 @@ def backlog(connection: Connection, model: str) -> int:
 
 def leases(connection: Connection, model: str) -> dict[str, bool]:
     """The workers that take from `model`'s queues, and whether each one's lease still runs."""
-    (seconds, micro), pairs = (
-        connection.reading().time().zrange(key("workers", model), 0, -1, withscores=True).execute()
-    )
+    reading = connection.reading().time().zrange(key("workers", model), 0, -1, withscores=True)
+    (seconds, micro), pairs = reading.execute()
     now = int(seconds) + int(micro) / 1e6
     return {worker.decode(): float(end) > now for worker, end in zip(pairs[::2], pairs[1::2], strict=True)}
 
@@ -68,7 +67,6 @@ def dismiss(connection: Connection, model: str, worker: str) -> None:
 
 def free_name(connection: Connection, model: str, fingerprint: str) -> None:
     """After a worker has left for good: if it was the last, a tokenizer that stands by need not wait for its lease."""
+    name = key("serving", model)
     if not any(leases(connection, model).values()):
-        connection.pipeline(only_if=(key("serving", model), "fingerprint", fingerprint)).delete(
-            key("serving", model)
-        ).execute()
+        connection.pipeline(only_if=(name, "fingerprint", fingerprint)).delete(name).execute()

@@ -136,6 +136,9 @@ class Feed:
             if self._stopping or not queues:
                 time.sleep(self._beat)
             elif queue := queues[0].wait(5, *queues[1:]):
+                if self._task:
+                    # An idle worker may get to the jobs before this one's task makes way.
+                    queue.pass_on()
                 with self._worker.cutting_in():
                     if not self._stopping and (batch := queue.take()):
                         results = self._worker.run_small(list(batch.values()))

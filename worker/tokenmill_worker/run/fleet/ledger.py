@@ -39,7 +39,7 @@ class RedisLedger:
 
 
 def read_task(connection: Connection, job_id: str, turn: str, index: str = long.ADVANCE) -> Task:
-    """If the turn has just ended this is another's task, whose outcome then changes nothing."""
+    """If the turn has just ended the task is empty, and its outcome changes nothing."""
     return Task(*_read_turn(connection, job_id, turn), int(index) if index.isdecimal() else ADVANCE)
 
 
