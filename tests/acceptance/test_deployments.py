@@ -11,6 +11,8 @@ import pytest
 from redis import AuthenticationError, Redis, RedisError
 
 from tests.support import manifests
+from tests.support import tiny_models as tiny
+from tests.support.fleet import site_environment
 from tests.support.http import WebServer
 from tests.support.manifests import SECRETS, Process
 from tests.support.programs import free_port
@@ -161,14 +163,26 @@ def test_the_gpu_overlay_with_a_stand_in_for_the_driver(site: Site, tmp_path: Pa
     source = Path(__file__).parents[1] / "support/nvml.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", source], check=True)
     site.env = {"LD_LIBRARY_PATH": str(tmp_path), "NVML_CORES": "0 0 0", "CUDA_VISIBLE_DEVICES": "0"}
-    processes = manifests.kubernetes_processes(manifests.kubernetes_objects(site.deploy, "gpu"))
-    worker = processes["worker"]
+    objects = manifests.kubernetes_objects(site.deploy, "gpu")
+    processes = manifests.kubernetes_processes(objects)
+    ((trigger,),) = (one["spec"]["triggers"] for one in objects if one["kind"] == "ScaledObject")
+    (site.data / "model.gguf").unlink()
+    tiny.decoder(site.data / "model.gguf")
+    (corpus := site.data / "corpus.jsonl").write_text('{"text": "Hello world"}\n')
 
-    with site.fleet(processes) as client:
-        refused = site.here(worker).run()
+    with site.fleet(processes) as client, site.redis() as redis:
+        refused = site.here(processes["gpu-worker"]).run()
         assert refused.returncode == 1
         assert "built without CUDA" in refused.stderr
-        run_a_dataset(site, client, worker.with_flags("--gpu-layers=0"), site.data)
+        with site.serving(processes["worker"], site.metrics_port):
+            job = client.score_dataset(corpus, model="llama3", out=site.data / "scored")
+            client.tokenize_dataset([corpus], model="llama3", out=site.data / "out").result(120)
+            assert job.status().state == "queued"
+        assert redis.llen(trigger["metadata"]["listName"]) > 0
+        site.env |= site_environment(tmp_path / "site", "tests.support.gpu")
+        with site.serving(processes["gpu-worker"], site.metrics_port):
+            assert job.result(120)["kept"] == ["loss", "scored"]
+        assert redis.llen(trigger["metadata"]["listName"]) == 0
 
 
 def test_the_systemd_unit(site: Site, tmp_path: Path) -> None:

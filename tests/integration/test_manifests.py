@@ -65,14 +65,15 @@ def test_containers_are_read_only_and_bounded_and_their_probes_meet_their_ports(
                 assert container[f"{probe}Probe"]["httpGet"] == {"path": path, "port": port["name"]}
 
 
-def test_keda_follows_the_model_the_namespace_and_the_secret(deploy: Path) -> None:
-    file = deploy / "kubernetes/overlays/spot-s3/kustomization.yaml"
+@pytest.mark.parametrize(("overlay", "lists"), [("spot-s3", ["qwen3:8b", "_files"]), ("gpu", ["qwen3:8b+weights"])])
+def test_keda_follows_the_model_the_namespace_and_the_secret(deploy: Path, overlay: str, lists: list[str]) -> None:
+    file = deploy / "kubernetes/overlays" / overlay / "kustomization.yaml"
     file.write_text(file.read_text().replace("=llama3", "=qwen3:8b").replace("namespace: tokenmill", "namespace: ml"))
-    objects = manifests.kubernetes_objects(deploy, "spot-s3")
+    objects = manifests.kubernetes_objects(deploy, overlay)
     specs = {one["kind"]: one.get("spec") for one in objects}
 
     triggers = [trigger["metadata"] for trigger in specs["ScaledObject"]["triggers"]]
-    assert [one["listName"] for one in triggers] == ["tokenmill:backlog:qwen3:8b", "tokenmill:backlog:_files"]
+    assert [one["listName"] for one in triggers] == [f"tokenmill:backlog:{name}" for name in lists]
     assert {one["address"] for one in triggers} == {"tokenmill-redis.ml.svc:6379"}
     (secret,) = specs["TriggerAuthentication"]["secretTargetRef"]
     password = manifests.stored_values(objects, "Secret", secret["name"])[secret["key"]]

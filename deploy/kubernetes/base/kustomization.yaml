@@ -4,7 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - redis.yaml
-  - worker.yaml
+  - worker
   - serve.yaml
   - network-policy.yaml
 labels:

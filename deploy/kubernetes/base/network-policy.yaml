@@ -41,7 +41,8 @@ metadata:
   name: tokenmill-worker
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/component: worker}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [worker, gpu-worker]}
   policyTypes: [Ingress]
   ingress:
     - from:

@@ -4,6 +4,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: tokenmill
 resources: [../../base, keda.yaml]
+components: [../../components/keda]
 images:
   - {name: tokenmill, newName: registry.example.com/tokenmill, newTag: 0.1.0}
 configMapGenerator:
@@ -29,8 +30,7 @@ patches:
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --timeout=600}
 
-# KEDA's objects follow the secret's generated name, the model's name and the namespace.
-configurations: [keda-references.yaml]
+# KEDA's objects follow the model's name and the namespace.
 replacements:
   - source: {kind: ConfigMap, name: tokenmill, fieldPath: data.MODEL_NAME}
     targets:

@@ -1,6 +1,8 @@
+- {op: replace, path: /metadata/name, value: tokenmill-gpu-worker}
+- {op: replace, path: /spec/template/spec/containers/0/name, value: gpu-worker}
 - {op: replace, path: /spec/template/spec/containers/0/image, value: tokenmill-cuda}
 - {op: add, path: /spec/template/spec/containers/0/args/-, value: --gpus=all}
-- {op: add, path: /spec/template/spec/containers/0/args/-, value: --gpu-layers=999}
+- {op: add, path: /spec/template/spec/containers/0/args/-, value: --gpu-layers=all}
 - {op: add, path: /spec/template/spec/containers/0/resources/limits/nvidia.com~1gpu, value: 1}
 - op: add
   path: /spec/template/spec/tolerations
