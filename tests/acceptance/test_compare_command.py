@@ -2,14 +2,20 @@
 
 import json
 import pydoc_data.topics
+from collections import Counter
 
 import pytest
 
 from tests.support.cli import tokenmill
+from tests.support.huggingface import TEMPLATE, build
 from tests.support.models import SMOLLM2, original, smollm2
+from tests.support.small_vocabularies import CONTROL, NORMAL, write
+from tests.support.texts import hard_texts
 from tokenmill.gguf import read_metadata, write_vocabulary
-from tokenmill_worker.compare import compare, open_side, probe_texts
+from tokenmill_worker.compare import Side, compare, probe_texts
 from tokenmill_worker.compare.causes import shrink
+from tokenmill_worker.compare.texts import Document
+from tokenmill_worker.tokenizer import Tokenizer
 from tools.llama_source import vocabulary
 
 GPT2 = vocabulary("gpt-2")
@@ -46,8 +52,8 @@ def tokenizer_json(folder, *, rstrip=False, **changes):
 
 
 def differences(*locations):
-    sides = [open_side(str(location)) for location in locations]
-    return compare(*sides, probe_texts(sides)).differences
+    sides = [Side(str(location)) for location in locations]
+    return compare([tuple(sides)], probe_texts(sides))[0].differences
 
 
 def test_equal_tokenizers(tmp_path, prose):
@@ -131,3 +137,84 @@ def test_smollm2_against_its_original(tmp_path, prose):
     for name in ("llama-bpe", "gpt-2"):
         planted = changed(tmp_path, {PRE: name}, source=smollm2())
         assert f"pre-tokenizer: the name '{name}'" in tokenmill("compare", planted, tokenizer, code=1).stdout
+
+
+def causes(first, second, *texts):
+    """The cause for each text, which must be a difference."""
+    sides = Side(str(first)), Side(str(second))
+    reports = (compare([sides], [[Document(text, str)]])[0] for text in texts)
+    return [next(each.cause for each in report.differences if each.kind == "ids") for report in reports]
+
+
+def converted(folder, **keys):
+    """The GGUF that llama.cpp's converter would make of a tokenizer.json."""
+    tokenizer = Tokenizer(folder)
+    metadata, vocabulary = tokenizer.metadata, tokenizer.vocabulary
+    own = {key.removeprefix("tokenizer.ggml."): metadata[key] for key in metadata if ".ggml." in key}
+    kinds = [CONTROL if token in vocabulary.specials.values() else NORMAL for token in range(vocabulary.size)]
+    ends = {"bos_token_id": vocabulary.bos, "eos_token_id": vocabulary.eos, "token_type": kinds}
+    return write(folder / "model.gguf", own | ends | keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "expected"),
+    [
+        ("pythia", {}, {"cafe\u0301": "composes characters (NFC)"}),
+        ("smollm", {}, {"..\x04.": "dropped byte: no token stands for 0x04"}),
+        ("llama3", {}, {"\U00010d50's": "Unicode version"}),
+        (
+            "bert",
+            {"unknown_token_id": 0, "seperator_token_id": 1},
+            {"का": "Indic vowel signs", "한": "Hangul", "a\x85b": "class a character", "a" * 101: "very long word"},
+        ),
+        ("bert-cased", {"unknown_token_id": 0, "seperator_token_id": 1, "normalizer.lowercase": True}, {"A": "lowers"}),
+        (
+            "t5",
+            {"unknown_token_id": 0},
+            {"＜pad＞": "control token", "ｅ\u0316": "whole graphemes", "a\x85b": "white space"},
+        ),
+        ("t5", {}, {"\ue000": "--set tokenizer.ggml.unknown_token_id=0"}),
+    ],
+)
+def test_how_llama_cpp_differs_from_tokenizers(tmp_path, name, keys, expected):
+    found = causes(converted(build(name, tmp_path), **keys), tmp_path, *expected)
+    assert all(part in cause for part, cause in zip(expected.values(), found, strict=True)), found
+
+
+def test_chats_are_compared_with_each_sides_template(tmp_path):
+    first, second = build("llama3", tmp_path / "first"), build("llama3", tmp_path / "second")
+    rows = tmp_path / "chats.jsonl"
+    rows.write_text('{"instruction": "Hi", "output": "Hello"}\n{"instruction": "Add", "output": " 12345"}\n')
+    assert "the ids of 2 documents" in tokenmill("compare", first, second, rows, "--chat").stdout
+    (second / "chat_template.jinja").write_text(TEMPLATE.replace("message.content", "message.content | trim"))
+    report = json.loads(tokenmill("compare", first, second, rows, "--chat", "--json", code=1).stdout)
+    [difference] = report["differences"]
+    assert (difference["cause"], difference["examples"][0]["source"]) == (
+        "the chat templates differ",
+        f"{rows}, line 2",
+    )
+    printed = tokenmill("compare", first, build("qwen35", tmp_path / "third"), "--chat", code=1).stdout
+    assert "other settings in their pre_tokenizer" in printed
+
+
+@pytest.mark.extended
+def test_transformers_is_asked_too(tmp_path):
+    report = json.loads(tokenmill("compare", smollm2(), original(SMOLLM2), "--json", code=1).stdout)
+    [third] = report["transformers"]
+    assert not report["differences"] and third["models"][1] == "AutoTokenizer"
+    cause = "transformers rebuilds the tokenizer: its pre_tokenizer is ByteLevel, and the file's is Digits, ByteLevel"
+    assert [difference["cause"] for difference in third["differences"]] == [cause]
+    (tmp_path / "a.jsonl").write_text('{"instruction": "Say <|im_end|>", "output": "No."}\n')
+    assert "control token" in tokenmill("compare", SMOLLM2, SMOLLM2, tmp_path / "a.jsonl", "--chat", code=1).stdout
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("gguf", "repository"),
+    [("bert-bge", "google-bert/bert-base-uncased"), ("nomic-bert-moe", "FacebookAI/xlm-roberta-base")],
+)
+def test_the_differences_of_published_models_have_names(gguf, repository):
+    sides = Side(str(vocabulary(gguf))), Side(repository)
+    texts = [Document(text.decode(), str) for text in hard_texts(sides[1].vocabulary, 1000, valid=True)]
+    counts = Counter({each.cause: each.count for each in compare([sides], [texts])[0].differences})
+    assert counts.total() > 20 and not any(cause.startswith("unknown") for cause in counts), counts

@@ -1,46 +1,74 @@
 """`tokenmill compare`. It exits 1 on a difference, so that it can guard a model's conversion."""
 
 import argparse
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from tokenmill.cli import options
 from tokenmill.cli.terminal import escape, note, print_json, print_table
-from tokenmill.errors import InputError, UsageError
+from tokenmill.errors import InputError, ModelError, UsageError
 
 if TYPE_CHECKING:
-    from tokenmill_worker.compare import Difference, Report
+    from tokenmill_worker.compare import Difference, Report, Side
 
 _SHOWN_LETTERS, _SHOWN_TOKENS = 80, 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a GGUF path or URL")
-    parser.add_argument("other", metavar="OTHER", help="another GGUF, or a Hugging Face tokenizer.json or its folder")
+    parser.add_argument("model", metavar="MODEL", help="a GGUF, or a Hugging Face OWNER/NAME, folder or tokenizer.json")
+    parser.add_argument(
+        "other", metavar="OTHER", help="another of either kind; or MODEL again, to ask only transformers"
+    )
     parser.add_argument("inputs", metavar="INPUT", nargs="*", help="files of documents (default: built-in probes)")
     parser.add_argument("--text-field", default="text", metavar="FIELD", help="the field that holds the text")
+    parser.add_argument("--chat", action="store_true", help="compare chats, each side with its own template")
+    parser.add_argument("--messages-field", metavar="FIELD", help="the field that holds the messages")
     parser.add_argument("--encoding", default="utf-8", help="the inputs' encoding (default: utf-8)")
     options.add_overrides(parser)
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from tokenmill_worker.compare import compare, corpus_texts, open_side, probe_texts
-    from tokenmill_worker.compare.sides import GGUFSide
+    from msgspec import to_builtins
+
+    from tokenmill_worker.compare import Side, compare, corpus_documents, probe_chats, probe_texts
     from tokenmill_worker.readers import ReadOptions
 
-    reading = ReadOptions(text_field=args.text_field, encoding=args.encoding)
-    sides = open_side(args.model, args.overrides), open_side(args.other)
-    if not any(isinstance(side, GGUFSide) for side in sides):
-        raise UsageError(f"Neither {sides[0].name} nor {sides[1].name} is a GGUF. Give one as MODEL.")
-    texts = corpus_texts(args.inputs, reading, _note_skipped) if args.inputs else probe_texts(sides)
-    report = compare(*sides, texts)
+    if args.messages_field and not args.chat:
+        raise UsageError("--messages-field needs --chat.")
+    fields = {"text_field": args.text_field, "messages_field": args.messages_field}
+    reading = ReadOptions(encoding=args.encoding, chat=args.chat, **fields)
+    first = Side(args.model, args.overrides, args.messages_field)
+    second = first if args.other == args.model and not args.overrides else Side(args.other)
+    pairs = [(first, second), *_with_transformers(dict.fromkeys((first, second)))]
+    if args.inputs:
+        documents = corpus_documents(args.inputs, reading, _note_skipped, first)
+    else:
+        documents = probe_chats() if args.chat else probe_texts((first, second))
+    report, *others = compare(pairs, documents)
     if report.documents == report.skipped_documents:
         raise InputError("The inputs have no document to compare on. Leave them out to use the built-in probes.")
     if args.json:
-        print_json(report)
+        print_json(to_builtins(report) | {"transformers": to_builtins(others)})
     else:
         _print_report(report)
-    return 1 if report.differences else 0
+        for other in others:
+            print(escape(f"\n{other.models[0]} beside transformers' AutoTokenizer:"))
+            _print_report(other)
+    # To name the file itself is to say that the file is what counts.
+    counted = [report, *(other for other in others if not other.models[0].lower().endswith(".json"))]
+    return int(any(each.differences for each in counted))
+
+
+def _with_transformers(sides: Iterable["Side"]) -> Iterator[tuple["Side", "Side"]]:
+    from tokenmill_worker.compare.sides import TransformersSide, transformers_folder
+
+    for side in sides:
+        if folder := transformers_folder(side):
+            try:
+                yield side, TransformersSide(side, folder)
+            except ModelError as error:
+                note(f"{error} It is left out.")
 
 
 def _note_skipped(location: str, reason: str) -> None:

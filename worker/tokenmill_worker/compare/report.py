@@ -1,16 +1,19 @@
 """Compare two tokenizers' vocabularies, BOS and EOS, and ids."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
 
-from tokenmill_worker.compare.causes import likely_cause, shrink
-from tokenmill_worker.compare.sides import Side
-from tokenmill_worker.compare.texts import Text
+from tokenmill.documents import Chat
+from tokenmill_worker.compare.causes import chat_cause, likely_cause, shrink
+from tokenmill_worker.compare.sides import Ids, Side
+from tokenmill_worker.compare.texts import Document
 
 MAX_EXPLAINED = 200  # documents that are cut down; the rest are only counted
 MAX_EXAMPLES = 3
+_CONTEXT = 3  # tokens shown before the place where two chats part
 
 
 class Example(Struct, kw_only=True):
@@ -37,38 +40,62 @@ class Report(Struct, kw_only=True):
     differences: list[Difference] = []
 
 
-def compare(first: Side, second: Side, batches: Iterable[Sequence[Text]]) -> Report:
-    sides = (first, second)
-    changed = _changed_ids(first, second)
-    report = Report(models=(first.name, second.name))
-    report.differences += _vocabulary_differences(sides, changed)
-    report.differences += _special_differences(sides)
+def compare(pairs: Sequence[tuple[Side, Side]], batches: Iterable[Sequence[Document]]) -> list[Report]:
+    """A report for each pair. The documents are read once, and each side tokenizes them once."""
+    comparisons = [_Comparison(pair) for pair in pairs]
+    for batch in batches:
+        contents = [document.content for document in batch]
+        ids = {side: side.encode(contents) for side in dict.fromkeys(side for pair in pairs for side in pair)}
+        for comparison in comparisons:
+            for document, *both in zip(batch, *(ids[side] for side in comparison.sides), strict=True):
+                comparison.add(document, both)
+    return [comparison.finish() for comparison in comparisons]
 
-    by_cause: dict[str, Difference] = {}
-    for document in _different_documents(sides, batches, report):
-        if report.different_documents > MAX_EXPLAINED:
-            continue
-        text = shrink(document.text, lambda text: first.encode([text]) != second.encode([text]))
-        ids = [side.encode([text])[0] for side in sides]
-        refusing = [side.name for side, found in zip(sides, ids, strict=True) if found is None]
-        cause = f"{refusing[0]} cannot tokenize it" if refusing else likely_cause(text, first, second, changed)
-        difference = by_cause.setdefault(cause, Difference(kind="ids", cause=cause, count=0, examples=[]))
+
+class _Comparison:
+    def __init__(self, sides: tuple[Side, Side]) -> None:
+        self.sides = sides
+        self._changed = _changed_ids(*sides)
+        self._report = Report(models=(sides[0].name, sides[1].name))
+        self._report.differences += [*_vocabulary_differences(sides, self._changed), *_special_differences(sides)]
+        self._by_cause: dict[str, Difference] = {}
+
+    def add(self, document: Document, ids: list[Ids]) -> None:
+        report = self._report
+        report.documents += 1
+        report.skipped_documents += ids == [None, None]
+        report.different_documents += ids[0] != ids[1]
+        if ids[0] == ids[1] or report.different_documents > MAX_EXPLAINED:
+            return
+        cause, text, ids = self._explain(document.content, ids)
+        difference = self._by_cause.setdefault(cause, Difference(kind="ids", cause=cause, count=0, examples=[]))
         difference.count += 1
         if len(difference.examples) < MAX_EXAMPLES and all(text != known.text for known in difference.examples):
-            difference.examples.append(_example(sides, ids, text=text, source=document.source()))
-    report.differences += sorted(by_cause.values(), key=lambda difference: -difference.count)
-    return report
+            difference.examples.append(_example(self.sides, ids, text=text, source=document.source()))
 
+    def finish(self) -> Report:
+        self._report.differences += sorted(self._by_cause.values(), key=lambda difference: -difference.count)
+        return self._report
 
-def _different_documents(sides: Sequence[Side], batches: Iterable[Sequence[Text]], report: Report) -> Iterator[Text]:
-    for batch in batches:
-        texts = [document.text for document in batch]
-        for document, first, second in zip(batch, *(side.encode(texts) for side in sides), strict=True):
-            report.documents += 1
-            report.skipped_documents += first is None and second is None
-            if first != second:
-                report.different_documents += 1
-                yield document
+    def _explain(self, content: str | Chat, ids: list[Ids]) -> tuple[str, str, list[Ids]]:
+        """The cause, and a short text with each side's ids for it."""
+        first, second = self.sides
+        if isinstance(content, Chat):
+            if ids[0] is None or ids[1] is None:
+                return f"{self.sides[ids.index(None)].name} refuses the chat", "", [None, None]
+            texts = first.render(content), second.render(content)
+            if texts[0] != texts[1] or first.encode(texts[:1]) == second.encode(texts[:1]):
+                same = takewhile(lambda pair: pair[0] == pair[1], zip(ids[0], ids[1], strict=False))
+                start = max(0, len(list(same)) - _CONTEXT)
+                shown: list[Ids] = [each[start : start + 4 * _CONTEXT] for each in (ids[0], ids[1])]
+                cause = chat_cause(first, second, texts, (ids[0], ids[1]))
+                return cause, first.tokenizer.decode(shown[0] or []), shown
+            content = texts[0]
+        text = shrink(content, lambda text: first.encode([text]) != second.encode([text]))
+        ids = [side.encode([text])[0] for side in self.sides]
+        if None in ids:
+            return f"{self.sides[ids.index(None)].name} cannot tokenize it", text, ids
+        return likely_cause(text, first, second, self._changed), text, ids
 
 
 def _changed_ids(first: Side, second: Side) -> set[int]:
@@ -110,7 +137,7 @@ def _special_differences(sides: Sequence[Side]) -> Iterator[Difference]:
 
 
 def _example(
-    sides: Sequence[Side], ids: Sequence[list[int] | None], *, text: str | None = None, source: str | None = None
+    sides: Sequence[Side], ids: Sequence[Ids], *, text: str | None = None, source: str | None = None
 ) -> Example:
     first, second = (found or [] for found in ids)
     tokens = [sides[0].tokens.get(token, "") for token in first], [sides[1].tokens.get(token, "") for token in second]

@@ -1,125 +1,128 @@
-"""A GGUF and a Hugging Face tokenizer.json, behind one face."""
+"""A model as its own library tokenizes it, and as transformers does, behind one face."""
 
+import json
+import time
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
-
-import orjson
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from tokenmill import storage
-from tokenmill.errors import ModelError, UsageError
+from tokenmill.documents import Chat
+from tokenmill.errors import ModelError
 from tokenmill.gguf.overrides import Overrides
-from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer import Tokenizer
-from tokenmill_worker.tokenizer.keys import TokenizerKeys
+from tokenmill_worker.tokenizer.gguf.model import GGUFModel
+from tokenmill_worker.tokenizer.huggingface.files import Json
+from tokenmill_worker.tokenizer.huggingface.model import HuggingFaceModel
+from tokenmill_worker.tokenizer.vocabulary import UNUSED
 
-_UNUSED_TYPE = 5
+if TYPE_CHECKING:
+    from tokenmill_worker.tokenizer.chat import ChatEncoder
+
+# None for a document that cannot be tokenized.
+Ids = list[int] | None
 
 
-class GGUFSide:
-    def __init__(self, location: str, overrides: Overrides | None = None) -> None:
+class Side:
+    def __init__(self, location: str, overrides: Overrides | None = None, messages_field: str | None = None) -> None:
+        self.messages_field = messages_field
         self.name = storage.redact(location)
-        self.model = Tokenizer(location, overrides=overrides)
-        self.keys = TokenizerKeys(self.model.metadata, self.name)
-        self._engine = self.model.engine()
-        vocabulary = self.model.vocabulary
-        self.tokens = dict(enumerate(_text(text) for text in self.keys.texts()))
+        self.tokenizer = Tokenizer(location, overrides=overrides)
+        self.vocabulary = vocabulary = self.tokenizer.vocabulary
+        model = self.tokenizer.model
+        # Only a GGUF has keys, and only a tokenizer.json has files.
+        self.keys = model.keys if isinstance(model, GGUFModel) else None
+        self.files = model.files if isinstance(model, HuggingFaceModel) else None
+        self.tokens = dict(enumerate(map(_text, model.metadata["tokenizer.ggml.tokens"])))
         # The converter fills a vocabulary up to the size of the embedding table with these.
-        kinds = self.model.metadata.get("tokenizer.ggml.token_type", ())
-        self.padding = {token for token, kind in enumerate(kinds) if kind == _UNUSED_TYPE}
+        self.padding = set((vocabulary.attributes & UNUSED).nonzero()[0].tolist())
         self.added = {_text(text): token for text, token in vocabulary.specials.items()}
-        self.roles = {"BOS": vocabulary.bos, "EOS": vocabulary.eos}
+        roles = {"BOS": vocabulary.bos, "EOS": vocabulary.eos}
+        # A tokenizer.json need not say which tokens these are.
+        self.roles = {
+            role: token for role, token in roles.items() if not self.files or role.lower() in self.files.named
+        }
         self.prefix, self.suffix = vocabulary.prefix, vocabulary.suffix
 
     @cached_property
     def merges(self) -> list[str]:
-        return list(self.model.metadata.get("tokenizer.ggml.merges", ()))
+        return list(self.tokenizer.model.metadata.get("tokenizer.ggml.merges", ()))
 
-    def encode(self, texts: Sequence[str]) -> list[list[int] | None]:
-        """Ids with control tokens recognised, as Hugging Face does it. None for a text that cannot be tokenized."""
-        batch = TextBatch.of([text.encode() for text in texts])
-        tokens = self._engine.encode(batch, add_special=False, parse_special=True)
-        return [None if index in tokens.refused else tokens.document(index).tolist() for index in range(len(texts))]
+    @cached_property
+    def form(self) -> Json:
+        """What the tokenizer.json says, if there is one."""
+        return json.loads(self.files.tokenizer) if self.files else {}
+
+    def encode(self, documents: Sequence[str | Chat]) -> list[Ids]:
+        """A text gets nothing added, and its control tokens are recognised, as Hugging Face does it."""
+        engine = self.tokenizer.engine()
+        if chats := [document for document in documents if isinstance(document, Chat)]:
+            return _listed(self.chats.encode(engine, chats, training=False, masks=False).tokens)
+        batch = TextBatch.of([str(text).encode() for text in documents])
+        return _listed(engine.encode(batch, add_special=False, parse_special=True))
+
+    def render(self, chat: Chat) -> str:
+        return self.chats.text(chat)
+
+    @cached_property
+    def chats(self) -> "ChatEncoder":
+        return self.tokenizer.chat_encoder(
+            date=time.strftime("%Y-%m-%d"), answer="chosen", messages_field=self.messages_field
+        )
 
 
-class HuggingFaceSide:
-    def __init__(self, location: str) -> None:
-        self.name = storage.redact(location)
-        form = _read_json(location)
-        self._tokenizer = _load(form, self.name)
-        self.added = {token["content"]: token["id"] for token in form.get("added_tokens") or ()}
-        self.tokens = {token: text for text, token in self._tokenizer.get_vocab().items()}
-        if marker := form["model"].get("max_input_chars_per_word") and form["model"]["continuing_subword_prefix"]:
-            self.tokens = {token: _as_gguf_word_piece(text, marker) for token, text in self.tokens.items()}
-        self.tokens |= {token: text for text, token in self.added.items()}
-        self.padding: set[int] = set()
-        self.merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in form["model"].get("merges", ())]
-        self.roles = self._roles(location)
+class TransformersSide(Side):
+    """`AutoTokenizer` may rebuild a tokenizer from its class, and leave steps of the file out or add some."""
 
-        plain, whole = (self._tokenizer.encode("a", add_special_tokens=added).ids for added in (False, True))
-        start = next(place for place in range(len(whole) + 1) if whole[place : place + len(plain)] == plain)
-        self.prefix: list[int] = whole[:start]
-        self.suffix: list[int] = whole[start + len(plain) :]
+    def __init__(self, side: Side, folder: str) -> None:
+        from transformers import AutoTokenizer
 
-    def encode(self, texts: Sequence[str]) -> list[list[int] | None]:
+        vars(self).update(vars(side))
+        self.name = "AutoTokenizer"
         try:
-            return [found.ids for found in self._tokenizer.encode_batch(texts, add_special_tokens=False)]
-        except Exception:  # The library has no error class. It fails on an unknown character if it has no token for it.
-            return [self.encode([text])[0] for text in texts] if len(texts) > 1 else [None]
+            self._auto: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+            backend = getattr(self._auto, "backend_tokenizer", None)
+            self.form = json.loads(backend.to_str()) if backend else {}
+            plain, whole = (self._auto.encode("a", add_special_tokens=added) for added in (False, True))
+            start = next(place for place in range(len(whole) + 1) if whole[place : place + len(plain)] == plain)
+        except Exception as error:  # Loading can raise nearly anything.
+            cause = str(error).strip().partition("\n")[0]
+            raise ModelError(f"transformers cannot load {side.name} ({type(error).__name__}: {cause}).") from None
+        self.prefix, self.suffix = whole[:start], whole[start + len(plain) :]
+        self.added = self._auto.get_added_vocab()
+        self.tokens = side.tokens | {token: text for text, token in self.added.items() if text not in side.added}
+        roles = {"BOS": self._auto.bos_token_id, "EOS": self._auto.eos_token_id}
+        self.roles = {role: token for role, token in roles.items() if token is not None}
 
-    def _roles(self, location: str) -> dict[str, int | None]:
-        """tokenizer.json does not say which tokens are BOS and EOS, but the file beside it may."""
-        beside = storage.join(storage.absolute(location).rpartition("/")[0], "tokenizer_config.json")
-        settings = _read_json(beside) if storage.exists(beside) else {}
-        named = {role: settings.get(f"{role.lower()}_token") for role in ("BOS", "EOS")}
-        texts = {role: token.get("content") if isinstance(token, dict) else token for role, token in named.items()}
-        return {role: self._tokenizer.token_to_id(text) for role, text in texts.items() if isinstance(text, str)}
+    def encode(self, documents: Sequence[str | Chat]) -> list[Ids]:
+        def encode(document: str | Chat) -> Ids:
+            try:
+                text = self.render(document) if isinstance(document, Chat) else document
+                return list(self._auto.encode(text, add_special_tokens=False, verbose=False))
+            except Exception:  # Neither a template nor the library has an error class.
+                return None
 
+        return list(map(encode, documents))
 
-Side = GGUFSide | HuggingFaceSide
-
-
-def open_side(location: str, overrides: Overrides | None = None) -> Side:
-    """A GGUF, a .json file, or a folder that has a tokenizer.json."""
-    if overrides:
-        return GGUFSide(location, overrides)
-    if storage.name(location).lower().endswith(".json"):
-        return HuggingFaceSide(location)
-    inside = storage.join(location, "tokenizer.json")
-    if not storage.is_remote(location) and storage.exists(storage.absolute(inside)):
-        return HuggingFaceSide(inside)
-    return GGUFSide(location)
-
-
-def _load(form: dict[str, Any], name: str) -> Any:
-    try:
-        import tokenizers
-    except ImportError:
-        raise UsageError(f"Reading {name} needs the tokenizers package. Run `pip install tokenizers`.") from None
-    # Some files ask to cut or pad every text, which is no part of tokenizing it.
-    whole_texts = orjson.dumps(form | {"truncation": None, "padding": None}).decode()
-    try:
-        tokenizer: Any = tokenizers.Tokenizer.from_str(whole_texts)
-        # Version 1 added this step. transformers, which people who convert models have, still needs version 0.
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-    except Exception as error:
-        raise ModelError(f"{name} is not a tokenizer ({error}). Give the model's tokenizer.json.") from None
+    def render(self, chat: Chat) -> str:
+        options = {"tools": chat.tools, "add_generation_prompt": chat.add_generation_prompt}
+        return str(self._auto.apply_chat_template(chat.messages, tokenize=False, **options))
 
 
-def _read_json(location: str) -> dict[str, Any]:
-    try:
-        form = orjson.loads(storage.read(storage.absolute(location)).removeprefix(b"\xef\xbb\xbf"))
-    except orjson.JSONDecodeError as error:
-        raise ModelError(f"{storage.redact(location)} is not JSON ({error}). Download it again.") from None
-    if not isinstance(form, dict):
-        raise ModelError(f"{storage.redact(location)} is not a JSON object. Give the model's tokenizer.json.")
-    return form
+def transformers_folder(side: Side) -> str | None:
+    """The folder that transformers can load this side from, if it is installed."""
+    if not side.files or storage.is_remote(folder := side.files.folder) or not find_spec("transformers"):
+        return None
+    is_main = not side.files.location.lower().endswith(".json") or storage.name(side.name) == "tokenizer.json"
+    has_settings = any(storage.exists(f"{folder}/{name}") for name in ("tokenizer_config.json", "config.json"))
+    return folder if folder and is_main and has_settings else None
 
 
-def _as_gguf_word_piece(text: str, marker: str) -> str:
-    """Hugging Face marks the pieces that continue a word, and a GGUF those that start one."""
-    return text.removeprefix(marker) if text.startswith(marker) else f"▁{text}"
+def _listed(tokens: Documents) -> list[Ids]:
+    return [None if index in tokens.refused else tokens.document(index).tolist() for index in range(len(tokens))]
 
 
-def _text(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
+def _text(data: str | bytes) -> str:
+    return data if isinstance(data, str) else data.decode(errors="backslashreplace")

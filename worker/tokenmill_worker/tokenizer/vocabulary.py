@@ -12,7 +12,7 @@ from tokenmill.errors import InputError
 from tokenmill_worker import _core
 
 # Bits of `llama_token_attr`.
-UNKNOWN, NORMAL, CONTROL, USER_DEFINED, BYTE, LSTRIP, RSTRIP = 1, 4, 8, 16, 32, 128, 256
+UNKNOWN, UNUSED, NORMAL, CONTROL, USER_DEFINED, BYTE, LSTRIP, RSTRIP = 1, 2, 4, 8, 16, 32, 128, 256
 SPECIAL = UNKNOWN | CONTROL | USER_DEFINED
 
 

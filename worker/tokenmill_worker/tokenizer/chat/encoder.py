@@ -138,6 +138,13 @@ class ChatEncoder:
         )
         return ChatBatch(tokens=documents, dropped=np.flatnonzero(dropped).tolist())
 
+    def read(self, row: Row) -> Chat | Plain:
+        return self._rows.read(row)[1]
+
+    def text(self, chat: Chat) -> str:
+        """The chat as its template writes it."""
+        return self._render(chat, training=False, masks=False)[0].data.decode()
+
     def template_lines(self) -> list[str]:
         """What the template writes around messages and tools, such as headers and a default system prompt."""
         spellings = self._spellings

@@ -15,12 +15,12 @@ from tokenmill_worker.tokenizer.vocabulary import (
     NORMAL,
     RSTRIP,
     UNKNOWN,
+    UNUSED,
     USER_DEFINED,
     Vocabulary,
 )
 
 MAX_TOKENS = 1 << 22
-UNUSED = 2
 SPACE_MARK = "▁"
 # Unicode's White_Space. Python's `str.isspace` has four more.
 WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
