@@ -174,6 +174,14 @@ class Documents:
             stays[start + limit - ending : stop - ending] = False
         return self._with_tokens(stays, np.minimum(lengths, limit)).counted(truncated=int(overlong.sum()))
 
+    def trimmed(self, before: int, after: int) -> "Documents":
+        """The ids and masks alone, without this many tokens at each document's start and end."""
+        if not before + after:
+            return self
+        # Every second row is what lies between two documents.
+        edges = np.stack([self.offsets[:-1] + np.uint64(before), self.offsets[1:] - np.uint64(after)], axis=1).ravel()
+        return Documents(self.ids, edges, mask=self.mask).take(np.arange(0, len(edges), 2))
+
     def _rows(self, values: NDArray[Any]) -> "pyarrow.Array":
         """Each document's values as bytes, which Arrow moves with one copy, where it moves a list item by item."""
         import pyarrow

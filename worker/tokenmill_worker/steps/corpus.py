@@ -117,10 +117,4 @@ class Corpus:
 
 
 def _without_added(documents: Documents, manifest: Json) -> Documents:
-    before, after = len(manifest["prefix"]), len(manifest["suffix"])
-    if not before + after:
-        return documents
-    edges, stays = documents.offsets.view(np.int64), np.ones(len(documents.ids), np.bool_)
-    stays[edges[:-1, None] + np.arange(before)] = stays[edges[1:, None] - 1 - np.arange(after)] = False
-    mask = None if documents.mask is None else documents.mask[stays]
-    return Documents(documents.ids[stays], offsets_of(documents.lengths - before - after), mask=mask)
+    return documents.trimmed(len(manifest["prefix"]), len(manifest["suffix"]))

@@ -14,7 +14,7 @@ Indices = NDArray[np.int64]
 
 # As many tokens as leave NumPy's temporary arrays in the processor's cache.
 CACHED_TOKENS = 1 << 15
-_ODD = 0x9E3779B97F4A7C15
+_POWERS = [np.uint64(pow(0x9E3779B97F4A7C15, 2**doublings, 2**64)) for doublings in range(32)]
 
 
 def ngram_hashes(ids: NDArray[Any], n: int) -> Hashes:
@@ -24,7 +24,7 @@ def ngram_hashes(ids: NDArray[Any], n: int) -> Hashes:
     while width < n:
         # Two runs that touch or overlap make a longer one.
         step = min(width, n - width)
-        longer = hashes * np.uint64(pow(_ODD, width, 1 << 64))
+        longer = hashes * _POWERS[width.bit_length() - 1]
         longer[:-step] += hashes[step:]
         hashes, width = longer, width + step
     return hashes

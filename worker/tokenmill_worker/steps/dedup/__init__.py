@@ -23,14 +23,15 @@ from tokenmill_worker.steps.corpus import Corpus
 from tokenmill_worker.steps.dedup import pairing, similarity
 from tokenmill_worker.steps.dedup.judging import GONE, OPEN, STAYS, Judge, Pairs, States
 from tokenmill_worker.steps.derived import DerivedJob
-from tokenmill_worker.steps.ngrams import CACHED_TOKENS, Indices, batches, distinct, runs
+from tokenmill_worker.steps.ngrams import Indices, batches, distinct, runs
 from tokenmill_worker.store.buckets import Buckets
 
 # A block has this many tokens, or more where that would make over `MANY_BLOCKS`.
 BLOCK_TOKENS = 1 << 24
 MANY_BLOCKS = 1024
 BUCKET_KEYS = 1 << 22
-# The tokens that are read at once to be compared.
+# The tokens that are read at once to be signed, and to be compared.
+SIGN_TOKENS = 1 << 18
 FETCH_TOKENS = 1 << 22
 # A chain of copies takes a round for each block that it crosses. The last round cuts those that are left.
 MOST_ROUNDS = 16
@@ -67,7 +68,7 @@ class Dedup(DerivedJob):
     def sign(self, index: int) -> Counts:
         block, rows = self._corpus.block(index), similarity.rows_for(self.spec.threshold)
         keys, filled, tokens = np.empty((len(block), self._keys_each), np.uint64), 0, 0
-        for _, documents in self._corpus.read(block, CACHED_TOKENS):
+        for _, documents in self._corpus.read(block, SIGN_TOKENS):
             self.context.tick(self.counts(filled, tokens) if index in self._new_blocks else None)
             batch, own = similarity.comparable(documents), keys[filled : filled + len(documents)]
             own[:, 0] = similarity.exact_keys(batch)

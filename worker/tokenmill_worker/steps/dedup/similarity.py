@@ -44,23 +44,28 @@ def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
     A short document's empty bins stay empty: its bands then agree wherever no differing n-gram falls, which is
     likelier than for a long one. A chat is signed by what it teaches, so a shared system prompt fills no bucket.
     """
-    hashes, bins = ngram_hashes(documents.ids, NGRAM), BANDS * rows
-    places = (hashes >> np.uint64(32)).view(np.int64)
-    places *= bins
-    places >>= 32
-    places += np.repeat(np.arange(0, len(documents) * bins, bins), documents.lengths)
-    hashes[cut_off(documents, NGRAM)] = EMPTY
+    bins = BANDS * rows
+    # Each n-gram's first bin. Those that do not count go to a spare row.
+    spare = len(documents) * bins
+    firsts = np.repeat(np.arange(0, spare, bins, dtype=np.int32), documents.lengths)
+    firsts[cut_off(documents, NGRAM)] = spare
     if chats:
-        hashes[~_is_taught(documents)] = EMPTY
-    least = np.full(len(documents) * bins, EMPTY)
-    np.minimum.at(least, places, hashes)
+        firsts[~_is_taught(documents)] = spare
+    least = np.full(spare + bins, EMPTY)
+    for start in range(0, len(firsts), CACHED_TOKENS):
+        hashes = ngram_hashes(documents.ids[start : start + CACHED_TOKENS + NGRAM - 1], NGRAM)[:CACHED_TOKENS]
+        places = (hashes >> np.uint64(32)).view(np.int64)
+        places *= bins
+        places >>= 32
+        places += firsts[start : start + CACHED_TOKENS]
+        np.minimum.at(least, places, hashes)
     # An empty bin adds 0.
-    least = np.invert(least, out=least).reshape(-1, BANDS, rows)
-    filled = np.einsum("ijk->ij", (least != 0).view(np.uint8))
+    bands = np.invert(least, out=least)[:spare].reshape(-1, BANDS, rows)
+    filled = np.einsum("ijk->ij", (bands != 0).view(np.uint8))
     # A band of one n-gram is shared by all who use that phrase, so a document with enough fuller ones does without.
     has_enough = (np.einsum("ij->i", (filled > 1).view(np.uint8)) >= ENOUGH_BANDS) & (rows >= ENOUGH_ROWS)
     # The high bits of a sum say little more than which band it is of.
-    keys = np.einsum("ijk->ij", least) * np.uint64(0x94D049BB133111EB)
+    keys = np.einsum("ijk->ij", bands) * np.uint64(0x94D049BB133111EB)
     return np.where(filled > has_enough[:, None], keys, EMPTY)
 
 
