@@ -1,6 +1,6 @@
 """`tokenmill.Tokenizer` beside other libraries, on one core. Prints Markdown; docs/performance.md has the method.
 
-python -m bench.library [encode] [prose] [languages] [decode] [start] [--rounds 5]
+python -m bench.library [encode] [cold] [prose] [languages] [decode] [start] [--rounds 5]
 """
 
 import argparse
@@ -22,11 +22,12 @@ from tools.llama_source import vocabulary
 CALLS_SCRIPT = Path(__file__).with_name("calls.py")
 MODEL = vocabulary("llama-bpe")
 COMPARED_DOCUMENTS = 1000
-# The label, the work, the corpus, and how many bytes of it.
+# The label, the work, the corpus, and the most bytes of it.
 ROWS = {
-    "encode": ("`encode` of a post, µs", "encode", "posts", 12_000_000),
-    "prose": ("`encode_batch` of prose, MB/s", "batch", "prose", 50_000_000),
-    "languages": ("`encode_batch` of many languages, MB/s", "batch", "languages", 25_000_000),
+    "encode": ("`encode` of a post, µs", "encode", "posts", 10**9),
+    "cold": ("The same, over every sixth post", "encode", "posts", 12_000_000),
+    "prose": ("`encode_batch` of prose, MB/s", "batch", "prose", 10**9),
+    "languages": ("`encode_batch` of many languages, MB/s", "batch", "languages", 10**9),
     "decode": ("`decode` of a document, MB/s", "decode", "prose", 12_000_000),
     "start": ("Import, load and one `encode`, seconds", "start", "posts", 1000),
 }

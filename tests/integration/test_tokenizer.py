@@ -164,7 +164,7 @@ def test_a_pickle_names_the_same_tokenizer(tmp_path, monkeypatch):
 def test_beside_a_programs_own_llama_cpp(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENMILL_CACHE", str(tmp_path))
     script = """
-        import sys, llama_cpp
+        import sys, threading, llama_cpp
         from tokenmill import Tokenizer
         changed = {"tokenizer.ggml.bos_token_id": 2}
         llama = llama_cpp.Llama(sys.argv[1], vocab_only=True, verbose=False, kv_overrides=changed)
@@ -175,9 +175,14 @@ def test_beside_a_programs_own_llama_cpp(tmp_path, monkeypatch):
         tokenizer = Tokenizer(llama)
         ids = tokenizer.encode("</s>Hello", parse_special=True, engine="llama.cpp")
         print(len(lines), ids == llama.tokenize(b"</s>Hello", special=True), ids, b"BOS" in lines[0])
+        # While one of our calls runs, too.
+        from tokenmill_worker.llama import on_large_stack
+        theirs = threading.Thread(target=lambda: llama.tokenize(b"</s>", special=True))
+        on_large_stack(lambda: (theirs.start(), theirs.join()))
+        print(len(lines))
     """
     done = run_python(script, str(vocabulary("llama-spm")))
-    assert done.stdout == "0 True [2, 2, 15043] True\n" and done.stderr.endswith("Ours from here")
+    assert done.stdout == "0 True [2, 2, 15043] True\n2\n" and done.stderr.endswith("Ours from here")
 
 
 def test_it_starts_no_process_and_says_what_to_install():
