@@ -14,7 +14,7 @@ from tests.support.datasets import Steps, chat_row, contents, derive, documents
 from tokenmill import open_dataset
 from tokenmill.errors import DatasetError
 from tokenmill.jobs import DedupSpec, FilterSpec
-from tokenmill_worker.steps import corpus, dedup
+from tokenmill_worker.steps import corpus, dedup, derived
 from tokenmill_worker.steps.dedup import similarity
 
 
@@ -23,6 +23,7 @@ def small_blocks(monkeypatch):
     """So that a few hundred documents make several blocks, buckets and batches."""
     monkeypatch.setattr(dedup, "BLOCK_TOKENS", 3000)
     monkeypatch.setattr(dedup, "BUCKET_KEYS", 1000)
+    monkeypatch.setattr(derived, "BATCH_DOCUMENTS", 7)
     monkeypatch.setattr(dedup, "FETCH_TOKENS", 5000)
 
 
@@ -31,6 +32,7 @@ def check(source, out, threshold: float = 0.8) -> list[float]:
     ids, stay = documents(source), lines(out)
     sets, gone = list(map(ngrams, ids)), list(open_dataset(out).removed())
     assert documents(out) == [ids[i] for i in stay]
+    assert gone == sorted(gone)
     assert sorted([*stay, *(each.source.line - 1 for each in gone)]) == list(range(len(ids)))
     for each in gone:
         own, match = each.source.line - 1, each.match.line - 1

@@ -14,7 +14,7 @@ from tokenmill.dataset.views import locate
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents, offsets_of
 from tokenmill_worker.steps.derived import Removal
-from tokenmill_worker.steps.ngrams import Indices, batches, ranges, runs
+from tokenmill_worker.steps.ngrams import Indices, batches, distinct, ranges, runs
 from tokenmill_worker.store.reading import read_part
 from tokenmill_worker.store.threads import map_in_threads
 
@@ -81,8 +81,8 @@ class Corpus:
             dataset, within = locate(self.firsts[1:], matches[at])
             return self._datasets[dataset][within]
 
-        numbers, places = np.unique(matches, return_inverse=True)
-        files, lines = self.sources(numbers)
+        numbers = distinct(matches)
+        (files, lines), places = self.sources(numbers), numbers.searchsorted(matches)
         return Removal(reason, indices, similarities, files.take(places), lines[places], match_ids)
 
     def sources(self, numbers: Indices) -> tuple[pa.Array, Indices]:

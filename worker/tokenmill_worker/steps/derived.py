@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 # Each part keeps the texts of this many removed documents for each reason, with their matches'.
 EXAMPLES = 10
 EXAMPLE_TOKENS = 1000
-# The tokens that are copied at once.
+# The tokens that are copied at once, and the documents whose removals are written at once.
 BATCH_TOKENS = 1 << 20
+BATCH_DOCUMENTS = 1 << 17
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,37 +144,43 @@ class DerivedJob(FolderJob):
     def commit(self, writer: PartWriter) -> Counts:
         return self._counts_of(writer.commit(engine=self.dataset.manifest["engine"]))
 
-    def describe_removed(self, part: Part, removals: list[Removal]) -> "pyarrow.Table":
-        """The rows of a part's `.removed.parquet`, in the order of its documents."""
+    def describe_removed(self, part: Part, removals: list[Removal]) -> "Iterator[pyarrow.Table]":
+        """The rows of a part's `.removed.parquet`, in the order of its documents and a batch at a time."""
         import pyarrow as pa
 
         def text(ids: NDArray[Any]) -> str:
             pieces = (self.dataset.vocabulary[token] for token in ids[:EXAMPLE_TOKENS].tolist())
             return b"".join(pieces).decode(errors="replace")
 
-        def examples(ids: Callable[[int], NDArray[Any]] | None, count: int) -> "pa.Array":
-            texts = pa.array([text(ids(at)) for at in range(min(count, EXAMPLES))] if ids else [], pa.string())
-            return pa.concat_arrays([texts, pa.nulls(count - len(texts), pa.string())])
+        def examples(ids: Callable[[int], NDArray[Any]] | None, chosen: range) -> "pa.Array":
+            texts = pa.array([text(ids(at)) for at in range(chosen.start, min(chosen.stop, EXAMPLES))] if ids else [])
+            return pa.concat_arrays([texts.cast(pa.string()), pa.nulls(len(chosen) - len(texts), pa.string())])
 
-        def rows(removal: Removal) -> "pa.Table":
-            indices, count = removal.indices, len(removal.indices)
+        def rows(removal: Removal, start: int, stop: int) -> "pa.Table":
+            indices, count = removal.indices[start:stop], stop - start
             files, lines = part.sources(indices).T
-            given = {
+            matches = {
+                "match_file": removal.match_files,
+                "match_line": removal.match_lines,
+                "similarity": removal.similarities,
+            }
+            columns = {
                 "file": pa.array(part.files).take(files),
                 "line": lines,
                 "tokens": part.offsets[indices + 1] - part.offsets[indices],
                 "reason": pa.repeat(removal.reason, count),
-                "match_file": removal.match_files,
-                "match_line": removal.match_lines,
-                "similarity": removal.similarities,
-                "text": examples(lambda at: part.document(int(indices[at])), count),
-                "match_text": examples(removal.match_ids, count),
+                **{name: pa.nulls(count) if each is None else each[start:stop] for name, each in matches.items()},
+                "text": examples(lambda at: part.document(int(removal.indices[at])), range(start, stop)),
+                "match_text": examples(removal.match_ids, range(start, stop)),
             }
-            table = pa.table({name: pa.nulls(count) if values is None else values for name, values in given.items()})
-            return table.cast(pa.schema(layout.REMOVED_COLUMNS))
+            return pa.table(columns).cast(pa.schema(layout.REMOVED_COLUMNS)).append_column("index", [indices])
 
-        order = np.concatenate([removal.indices for removal in removals]).argsort(kind="stable")
-        return pa.concat_tables(map(rows, removals)).take(order)
+        for first in range(0, part.documents, BATCH_DOCUMENTS):
+            self.context.tick()
+            spans = [each.indices.searchsorted([first, first + BATCH_DOCUMENTS]).tolist() for each in removals]
+            if tables := [rows(each, *span) for each, span in zip(removals, spans, strict=True) if span[0] < span[1]]:
+                table = pa.concat_tables(tables)
+                yield (table.sort_by("index") if len(tables) > 1 else table).drop_columns("index")
 
     def result(self) -> Json | None:
         self.folder.check_owner()

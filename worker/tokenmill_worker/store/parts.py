@@ -1,6 +1,6 @@
 """Writes one part, as its documents come."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
@@ -75,22 +75,31 @@ class PartWriter:
         self._counts |= {name: getattr(marker, name) for name in ("documents", "tokens", "learned", "column_bytes")}
         self._kept, self._schema = [] if columns is None else [columns], marker.schema
 
-    def remove(self, rows: "pyarrow.Table") -> None:
+    def remove(self, batches: "Iterable[pyarrow.Table]") -> None:
         """Record the documents that a step leaves out of this part."""
         import pyarrow.compute as pc
+        import pyarrow.parquet
 
-        for reason in pc.unique(rows["reason"]).to_pylist():
-            tokens = rows["tokens"].filter(pc.equal(rows["reason"], reason))
-            self._removed[reason] = {"documents": len(tokens), "tokens": pc.sum(tokens).as_py()}
-        self._write_parquet(layout.REMOVED, rows)
+        with pyarrow.parquet.ParquetWriter(
+            self._stream(layout.REMOVED), pyarrow.schema(layout.REMOVED_COLUMNS)
+        ) as file:
+            for rows in batches:
+                for reason in pc.unique(rows["reason"]).to_pylist():
+                    tokens = rows["tokens"].filter(pc.equal(rows["reason"], reason))
+                    gone = self._removed.setdefault(reason, {"documents": 0, "tokens": 0})
+                    gone["documents"] += len(tokens)
+                    gone["tokens"] += pc.sum(tokens).as_py()
+                file.write_table(rows)
 
     def commit(self, *, engine: str, fallback_reason: str | None = None, last: bool = True, lines: int = 0) -> Marker:
         if self._kept:
+            import pyarrow.parquet
+
             from tokenmill.dataset.columns import concat, schema_text
 
             self._kept = [table := concat(self._kept).combine_chunks()]
             self._schema, self._counts["column_bytes"] = schema_text(table.schema), table.nbytes
-            self._write_parquet(layout.KEPT, table)
+            pyarrow.parquet.write_table(table, self._stream(layout.KEPT))
         if self._files:
             self._stream(layout.FILES).write(orjson.dumps(list(self._files)))
         marker = Marker(
@@ -163,8 +172,3 @@ class PartWriter:
             kind = ArrayStream if suffix.endswith(".npy") else Stream
             self._streams[suffix] = kind(self._stack, self._folder.part(self._name, suffix))
         return self._streams[suffix]
-
-    def _write_parquet(self, suffix: str, table: "pyarrow.Table") -> None:
-        import pyarrow.parquet
-
-        pyarrow.parquet.write_table(table, self._stream(suffix))

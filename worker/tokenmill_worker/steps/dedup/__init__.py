@@ -22,7 +22,7 @@ from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.corpus import Corpus
 from tokenmill_worker.steps.dedup import pairing, similarity
 from tokenmill_worker.steps.dedup.judging import GONE, OPEN, STAYS, Judge, Pairs, States
-from tokenmill_worker.steps.derived import DerivedJob
+from tokenmill_worker.steps.derived import DerivedJob, Removal
 from tokenmill_worker.steps.ngrams import Indices, batches, distinct, runs
 from tokenmill_worker.store.buckets import Buckets
 
@@ -102,24 +102,24 @@ class Dedup(DerivedJob):
         return Counts(self.size // len(self._new_blocks))
 
     def write(self, index: int) -> Counts:
+        return self.carry(index, self._removals(index))
+
+    def _removals(self, index: int) -> Iterator[Removal]:
         corpus, parts, rounds = self._corpus, self.dataset.parts, self.read_note("judged")["rounds"]
         start, stop = self._first_new + parts.first_document(index), self._first_new + parts.document_ends[index]
         first, last = self._new_block_of(np.array([start, stop - 1])).tolist()
-        found = []
-        for block in range(first, last + 1):
+
+        def within(block: int) -> Pairs:
             pairs = self._read_pairs(rounds, block)
             pairs = pairs._replace(places=pairs.places + corpus.edges[self._new_blocks[block]] - start)
-            found.append(pairs.take((pairs.places >= 0) & (pairs.places < stop - start)))
-        gone = Pairs(*map(np.concatenate, zip(*found, strict=True)))
+            return pairs.take((pairs.places >= 0) & (pairs.places < stop - start))
+
+        gone = Pairs(*map(np.concatenate, zip(*map(within, range(first, last + 1)), strict=True)))
         homes = corpus.home(gone.others)
-        names = [*(f"a document of {each.name}" for each in self._older), "an earlier document"]
-        removals = [
-            corpus.removal(f"{kind} of {name}", *gone.take(chosen))
-            for home, name in enumerate(names)
-            for kind, is_kind in (("a copy", gone.similarities == 1), ("a near copy", gone.similarities < 1))
-            if (chosen := is_kind & (homes == home)).any()
-        ]
-        return self.carry(index, removals)
+        for home, name in enumerate([*(f"a document of {each.name}" for each in self._older), "an earlier document"]):
+            for kind, is_kind in (("a copy", gone.similarities == 1), ("a near copy", gone.similarities < 1)):
+                if (chosen := is_kind & (homes == home)).any():
+                    yield corpus.removal(f"{kind} of {name}", *gone.take(chosen))
 
     def _compare(self, ones: Indices, others: Indices) -> NDArray[np.float64]:
         numbers = distinct(np.append(ones, others))
