@@ -2,9 +2,12 @@
 
 import argparse
 import json
+import os
 import sys
 import tempfile
+import time
 from itertools import islice
+from multiprocessing import Pool
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +17,9 @@ from bench.runs import Command, header, row
 from tests.support import models
 from tests.support.cli import SCRIPT
 from tests.support.datasets import jsonl
-from tokenmill import Tokenizer, open_dataset
+from tests.support.fleet import Daemon
+from tests.support.redis import RedisServer
+from tokenmill import Client, Tokenizer, open_dataset
 
 MODELS = {"score": (models.SMOLLM2, "bf16"), "embed": (models.MINILM, "f16")}
 # About ten seconds of work.
@@ -81,15 +86,51 @@ def compare(kind: str, name: str, peers: list[str] | None, share: float, scratch
         row(label, f"{tokens / seconds:,.0f}", f"{seconds / our_seconds:.2f}")
 
 
+def produce(url: str, texts: list[str]) -> list[np.ndarray]:
+    with Client(url) as client:
+        return [job.result()[0] for job in [client.embed([text], model="m") for text in texts]]
+
+
+def small_jobs(scratch: Path) -> None:
+    """A job for each sentence, from four processes, beside the same sentences as a dataset. The worker has one core."""
+    tokenizer = Tokenizer(model := models.converted(*MODELS["embed"]))
+    texts = [text for text in texts_of("posts", tokenizer, 120_000) if tokenizer.count(text) <= 32][:1000]
+    (scratch / "in.jsonl").write_bytes(jsonl(texts))
+    cores = os.sched_getaffinity(0)
+    with RedisServer(scratch / "redis") as redis, Pool(4) as producers:
+        os.sched_setaffinity(0, [max(cores)])
+        daemon = Daemon(redis.url, {"m": model}, root=scratch)
+        os.sched_setaffinity(0, cores)
+        with daemon, Client(redis.url) as client:
+            client.embed_dataset(
+                scratch / "in.jsonl", model="m", out=scratch / "warm", max_length=5, overlong="drop"
+            ).result()
+            producers.starmap(produce, [(redis.url, ["Hello"])] * 4, chunksize=1)
+            started = time.perf_counter()
+            client.embed_dataset(scratch / "in.jsonl", model="m", out=scratch / "dataset").result()
+            between = time.perf_counter()
+            rows = producers.starmap(produce, [(redis.url, texts[at : at + 250]) for at in range(0, 1000, 250)])
+            as_dataset, as_jobs = between - started, time.perf_counter() - between
+    if (np.concatenate(rows) * open_dataset(scratch / "dataset").column("embedding")).sum(axis=1).min() < 0.9999:
+        raise SystemExit("The jobs and the dataset have other embeddings.")
+    tokens = sum(tokenizer.count_batch(texts))
+    header(f"embed through Redis: {len(texts):,} sentences, {tokens:,} tokens", "Tokens a second", "Share")
+    row("one dataset", f"{tokens / as_dataset:,.0f}", "")
+    row("a job for each", f"{tokens / as_jobs:,.0f}", f"{as_dataset / as_jobs:.0%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kind", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--kind", nargs="+", choices=[*MODELS, "jobs"], default=[*MODELS, "jobs"])
     parser.add_argument("--corpus", nargs="+", choices=["posts", "long"], default=["posts", "long"])
     parser.add_argument("--peers", nargs="+", help="llama-cpp-python, pytorch, or a bare loop's batch size")
     parser.add_argument("--share", type=float, default=1, help="of the usual number of tokens")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for kind in args.kind:
+            if kind == "jobs":
+                small_jobs(Path(scratch))
+                continue
             for name in args.corpus:
                 compare(kind, name, args.peers, args.share, Path(scratch))
 

@@ -125,7 +125,7 @@ def test_each_gpu_gets_one_worker_that_takes_only_work_for_weights(redis_server:
 
 
 def test_local_weights_run_on_one_worker_for_each_gpu(cores: tuple[int, int], tmp_path: Path) -> None:
-    model, file = tiny.encoder(tmp_path / "m.gguf"), saved(tmp_path / "in.jsonl", jsonl(tiny.sentences(3000)))
+    model, file = tiny.encoder(tmp_path / "m.gguf"), saved(tmp_path / "in.jsonl", jsonl(tiny.sentences(6000)))
     log = tmp_path / "loads"
     env = site_environment(tmp_path, "tests.support.gpu") | {"GPU_LOG": str(log)}
     tokenmill("embed", file, "--model", model, "--gpus", "1,0", "--out", tmp_path / "out", env=env)

@@ -236,7 +236,7 @@ def test_a_worker_follows_its_file(models, redis_server, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_two_workers_share_one_copy_and_a_killed_one_loses_nothing(redis_server, tmp_path):
-    path, texts = tiny.decoder(tmp_path / "m.gguf", width=256), tiny.sentences(1500)
+    path, texts = tiny.decoder(tmp_path / "m.gguf", width=256), tiny.sentences(3000)
     with Daemon(redis_server.url, {"m": path}, root=tmp_path, workers=2), Client(redis_server.url) as client:
         workers = [psutil.Process(worker.pid) for worker in client.fleet().workers if worker.model]
 
@@ -255,6 +255,6 @@ def test_two_workers_share_one_copy_and_a_killed_one_loses_nothing(redis_server,
         assert job.status().phase == "score"
         job.result(120)
     dataset = open_dataset(tmp_path / "out")
-    assert dataset.column("scored").tolist() == (dataset.column("length") - 1).tolist() and len(dataset) == 1500
-    np.testing.assert_allclose(dataset.column("loss")[::100], losses_of(path, texts[::100]), atol=CLOSE)
+    assert dataset.column("scored").tolist() == (dataset.column("length") - 1).tolist() and len(dataset) == 3000
+    np.testing.assert_allclose(dataset.column("loss")[::300], losses_of(path, texts[::300]), atol=CLOSE)
     assert not list(find_faults(dataset))

@@ -35,8 +35,9 @@ Arrays = dict[str, NDArray[Any]]
 
 # A task's parameters times its tokens. One core does this in about a minute, and a GPU is taken to do 50 times more.
 TASK_COST, GPU_FACTOR = 6 * 10**12, 50
-# A small input still makes this many tasks, for as many workers, unless they would fall below the least size.
-SPREAD, LEAST_TOKENS = 256, 4096
+# A small input still makes this many tasks, for as many workers. But none has under a twelfth of the usual cost, or
+# under `LEAST_TOKENS` if that is less, since each leaves a batch half empty.
+SPREAD, LEAST_TOKENS = 256, 16_384
 # The most bytes of new columns in one task's result, and in one part.
 COLUMN_SIZE = 64_000_000
 
@@ -185,7 +186,8 @@ class WeightsJob(DerivedJob):
     def _task_tokens(self) -> int:
         """The first run's choice holds for a resume on other hardware."""
         if self.folder.read_note("tasks") is None:
-            tokens = min(self.spec.task_tokens, max(self.dataset.manifest["tokens"] // SPREAD, LEAST_TOKENS))
+            most = self.spec.task_tokens
+            tokens = min(most, max(self.dataset.manifest["tokens"] // SPREAD, min(most // 12, LEAST_TOKENS), 1))
             storage.write(self.folder.work("tasks"), layout.dump({"tokens": tokens}), exclusive=True)
         return int(self.read_note("tasks")["tokens"])
 
