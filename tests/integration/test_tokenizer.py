@@ -175,14 +175,15 @@ def test_beside_a_programs_own_llama_cpp(tmp_path, monkeypatch):
         tokenizer = Tokenizer(llama)
         ids = tokenizer.encode("</s>Hello", parse_special=True, engine="llama.cpp")
         print(len(lines), ids == llama.tokenize(b"</s>Hello", special=True), ids, b"BOS" in lines[0])
+        once = len(lines)
         # While one of our calls runs, too.
         from tokenmill_worker.llama import on_large_stack
         theirs = threading.Thread(target=lambda: llama.tokenize(b"</s>", special=True))
         on_large_stack(lambda: (theirs.start(), theirs.join()))
-        print(len(lines))
+        print(len(lines) == 2 * once)
     """
     done = run_python(script, str(vocabulary("llama-spm")))
-    assert done.stdout == "0 True [2, 2, 15043] True\n2\n" and done.stderr.endswith("Ours from here")
+    assert done.stdout == "0 True [2, 2, 15043] True\nTrue\n" and done.stderr.endswith("Ours from here")
 
 
 def test_it_starts_no_process_and_says_what_to_install():
