@@ -1,6 +1,6 @@
 """Whole `tokenmill tokenize` runs beside other tokenizers. Prints Markdown tables; docs/performance.md has the method.
 
-python -m bench.tokenizing [peers] [vocabularies] [workers] [--rounds 5] [--chart docs/speed.svg]
+python -m bench.tokenizing [peers] [huggingface] [vocabularies] [workers] [--rounds 5] [--chart docs/speed.svg]
 """
 
 import argparse
@@ -31,18 +31,19 @@ def one_line(scratch: Path) -> Path:
 def steady_speeds(
     model: Path, source: Path, tokenizers: dict[str, Path], scratch: Path, rounds: int
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """MB/s and start-up seconds for tokenmill, llama.cpp and the given peers, once their ids have been compared."""
+    """MB/s and start-up seconds for tokenmill, the model's library and the peers, once their ids have been compared."""
     sample = runs.sample(source, SAMPLE_BYTES, scratch / "sample.jsonl")
     ours = runs.tokenmill_ids(model, sample, scratch)
-    tokenizers = tokenizers | {"llama.cpp": model}
+    library = "tokenizers" if model.suffix == ".json" else "llama.cpp"
+    tokenizers = tokenizers | {library: model}
     for name, tokenizer in tokenizers.items():
         if differing := ours.differing_documents(runs.peer_ids(name, tokenizer, sample, scratch)):
             message = f"{model.name}, {source.name}: {name} differs on {differing} of {len(ours.lengths)} documents"
-            if name == "llama.cpp":
+            if name == library:
                 raise SystemExit(message)
             print(message, file=sys.stderr)
 
-    inputs = dict.fromkeys(["tokenmill", *tokenizers], source) | {"llama.cpp": sample}
+    inputs = {name: sample if name == "llama.cpp" else source for name in ("tokenmill", *tokenizers)}
     commands = {
         (name, size): runs.peer(name, tokenizers[name], path)
         if name in tokenizers
@@ -77,6 +78,17 @@ def peers(args: argparse.Namespace, scratch: Path) -> None:
         draw_chart(table, args.chart)
 
 
+def huggingface(args: argparse.Namespace, scratch: Path) -> None:
+    """tokenmill gets the same tokenizer.json as the peers."""
+    header("tokenizer.json", "Corpus", "tokenmill", *FAST_PEERS, "× fastest peer")
+    for name in args.models or MODELS:
+        write_tokenizer_json(vocabulary(name), config := scratch / "tokenizer.json")
+        for kind in args.corpora:
+            speeds, _ = steady_speeds(config, corpus(kind), dict.fromkeys(FAST_PEERS, config), scratch, args.rounds)
+            ours, *theirs = speeds.values()
+            row(MODELS[name], kind, *(f"{speed:.0f}" for speed in speeds.values()), f"{ours / max(theirs):.2f}")
+
+
 def vocabularies(args: argparse.Namespace, scratch: Path) -> None:
     header("Vocabulary", "tokenmill", "llama.cpp", "× llama.cpp")
     shipped = sorted(path.stem.removeprefix("ggml-vocab-") for path in vocabulary("gpt-2").parent.glob("*.gguf"))
@@ -106,7 +118,7 @@ def workers(args: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, vocabularies, workers)}
+    parts = {part.__name__: part for part in (peers, huggingface, vocabularies, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--models", nargs="+", help="names of llama.cpp's vocabularies")

@@ -18,6 +18,7 @@ from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import pack
 from tokenmill_worker.tokenizer.huggingface.spans import Aligner
+from tokenmill_worker.tokenizer.opening import open_model
 
 PUBLISHED = (
     SMOLLM2,
@@ -194,3 +195,16 @@ def test_decoding_gives_the_text_back(opened: Open, name: str) -> None:
     tokenizer, _ = opened(name)
     text = PROSE.replace("e\u0301", "é")
     assert tokenizer.decode(tokenizer.encode(text, add_special=False)) == text
+
+
+@pytest.mark.parametrize("name", ["llama3", "qwen", "pythia", "smollm", pytest.param(SMOLLM2, marks=EXTENDED)])
+def test_a_trimmed_vocabulary_gives_the_same_ids(opened: Open, name: str) -> None:
+    first, oracle = opened(name)
+    trimmed = 0
+    for at, text in enumerate([PROSE, ".\x04.\x04.\x04.", *hard(first, 40)]):
+        # An engine stops trimming once that has cost as much as the whole vocabulary.
+        engine, parse_special = open_model(first.location).reference, at % 2 == 1
+        tokens = engine.encode(TextBatch.of([text.encode()]), add_special=True, parse_special=parse_special)
+        assert tokens.ids.tolist() == oracle.encode(text, parse_special=parse_special).ids, text
+        trimmed += engine._trimmer is not None
+    assert trimmed > 20

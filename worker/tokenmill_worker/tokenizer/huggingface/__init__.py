@@ -3,6 +3,7 @@
 files        tokenizer.json and the settings and chat templates beside it
 library      `tokenizers` 0.x and 1.x behind one face
 engine       the reference engine; `spans` lays its tokens on the text
+trimming     a quick start for the library, when it has only a few documents to tokenize
 vocabulary   the file's tokens as a `Vocabulary`
 translation  the file as the core takes it, if it has every step
 screen       which documents the core must leave to the library

@@ -14,6 +14,7 @@ from tokenmill_worker.documents import Documents, TextBatch, offsets_of
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.segments import excerpt
 from tokenmill_worker.tokenizer.huggingface.library import BREAK, Library
+from tokenmill_worker.tokenizer.huggingface.trimming import Trimmer
 from tokenmill_worker.tokenizer.huggingface.vocabulary import WHITESPACE, merges_of
 from tokenmill_worker.tokenizer.vocabulary import LSTRIP, RSTRIP, Vocabulary
 
@@ -28,12 +29,18 @@ _Placed = tuple[int, int, int]
 class TokenizersEngine:
     name = "tokenizers"
 
-    def __init__(self, source: bytes, vocabulary: Vocabulary, load: Callable[[], Library]) -> None:
+    def __init__(
+        self, source: bytes, vocabulary: Vocabulary, load: Callable[[], Library], trimmer: Trimmer | None = None
+    ) -> None:
         """`load` gives the library for the file `source`. It is not called until there is something to tokenize."""
         self._source = source
         self._vocabulary = vocabulary
-        self.load = load
+        self._load = load
+        self._trimmer = trimmer
         self._ends = guarded_tokens(vocabulary)
+
+    def load(self) -> object:
+        return self._trimmer or self._load()
 
     def run(self, work: Callable[[], None]) -> None:
         work()
@@ -49,6 +56,8 @@ class TokenizersEngine:
     ) -> Documents:
         vocabulary = self._vocabulary
         prefix, suffix = (vocabulary.prefix, [*vocabulary.suffix, *append]) if add_special else ([], [*append])
+        if len(batch) > 1:
+            self._trimmer = None
         plain = batch.trusted is None and batch.literals is None
         ids: list[int] = []
         all_spans: Spans = []
@@ -115,16 +124,21 @@ class TokenizersEngine:
     def _stretch(
         self, data: bytes, parse_special: bool, spans: bool, *, follows_token: bool = False
     ) -> tuple[list[int], Spans]:
-        text, library = data.decode(errors="replace"), self.load()
+        text = data.decode(errors="replace")
         if BREAK in text:
             raise RefusedError("it has a run of private-use characters that tokenmill keeps for itself")
+        trimmed = (trimmer := self._trimmer) and trimmer.library_for(text)
+        if not trimmed:
+            self._trimmer = None
+        library, numbering = trimmed or (self._load(), None)
         lead = BREAK * follows_token
         encoding = library.encode(lead + text, parse_special=parse_special)
-        ids = encoding.ids
+        ids = encoding.ids[follows_token:]
+        if numbering:
+            ids = [numbering[number] for number in ids]
         if not parse_special and not self._ends.isdisjoint(ids):
             encoding = self._guarded.encode(lead + text)
-            ids = encoding.ids
-        del ids[:follows_token]
+            ids = encoding.ids[follows_token:]
         if not spans:
             return ids, []
         if library.has_offsets:

@@ -21,6 +21,7 @@ from tokenmill_worker.tokenizer.huggingface.engine import TokenizersEngine
 from tokenmill_worker.tokenizer.huggingface.files import Files, parse_json, read_files
 from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build
 from tokenmill_worker.tokenizer.huggingface.screen import Screen, ScreenedEngine, build_screen
+from tokenmill_worker.tokenizer.huggingface.trimming import Outline, Trimmer, outline_of
 from tokenmill_worker.tokenizer.huggingface.vocabulary import resolve
 from tokenmill_worker.tokenizer.keys import TokenizerKeys
 from tokenmill_worker.tokenizer.model import Model
@@ -48,9 +49,9 @@ class HuggingFaceModel(Model):
         self._load = cache(partial(_load, files))
         content = xxh3_128(files.tokenizer)
         content.update(msgpack.encode([files.named, files.numbered, installed_build(), unicodedata.unidata_version]))
-        name = f"{content.hexdigest()}.tokenizer"
-        self._resolved = resolved = cached(name, _Resolved, lambda: _resolve(files, self._load))
-        self._reference = TokenizersEngine(files.tokenizer, resolved.vocabulary, self._load)
+        name = content.hexdigest()
+        self._resolved = resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load))
+        self._reference = TokenizersEngine(files.tokenizer, resolved.vocabulary, self._load, self._trimmer(name))
         shown = {key: value for key, value in resolved.scalars.items() if not key.startswith(f"{_PREFIX}json.")}
         for name, template in files.chat_templates.items():
             shown[f"tokenizer.chat_template.{name}".removesuffix(".default")] = template
@@ -74,6 +75,16 @@ class HuggingFaceModel(Model):
             raise UnsupportedError(resolved.screen)
         keys = TokenizerKeys(_metadata(resolved.scalars, resolved.arrays), self.files.name)
         return ScreenedEngine(NativeEngine(keys, self.vocabulary), self.reference, resolved.screen, self.vocabulary)
+
+    def _trimmer(self, name: str) -> Trimmer | None:
+        resolved = self._resolved
+        if isinstance(resolved.screen, str) or resolved.scalars.get(f"{_PREFIX}pre") not in translation.SPLITS.values():
+            return None
+
+        def build() -> Outline:
+            return outline_of(parse_json(self.files.tokenizer, self.files.name), resolved.vocabulary)
+
+        return Trimmer(partial(cached, f"{name}.outline", Outline, build), self.vocabulary, resolved.screen.normal_form)
 
 
 def _load(files: Files) -> Library:

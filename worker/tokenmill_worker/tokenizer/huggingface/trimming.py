@@ -1,0 +1,117 @@
+"""Lets the library tokenize a few documents without loading a whole byte-level vocabulary, which takes half a second.
+
+A token that a text does not spell can take no part in tokenizing it, so the library is given only the others.
+"""
+
+import json
+import unicodedata
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from tokenmill_worker.tokenizer.huggingface.files import Json
+from tokenmill_worker.tokenizer.huggingface.library import Library
+from tokenmill_worker.tokenizer.huggingface.vocabulary import STAND_INS, bytes_of, merges_of
+from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+
+_MAX_TEXT_SIZE = 1 << 18
+_HASH_BITS = 20
+# Choosing the tokens costs about as much as loading this share of them.
+_CHOOSING = 1 / 50
+
+
+class Outline(Struct, frozen=True):
+    """A tokenizer.json, with its tokens and merges as ids."""
+
+    # All the rest of the file, or nothing if it cannot be trimmed.
+    rest: bytes
+    # A bool for each id: whether the model has it, and its piece spells it.
+    usable: bytes
+    # Rows of uint32: left, right and result.
+    merges: bytes
+
+
+def outline_of(form: Json, vocabulary: Vocabulary) -> Outline:
+    ids = form["model"]["vocab"]
+    usable = np.zeros(vocabulary.size, np.bool_)
+    usable[[token for text, token in ids.items() if _spelling(vocabulary.piece(token)) == text]] = True
+    merges = [(ids[left], ids[right], ids[left + right]) for left, right in merges_of(form["model"])]
+    # An added token's piece is its text as it stands, which is not how a merge would spell it.
+    whole = all(bytes_of(text) == vocabulary.piece(token) or " " in text for text, token in ids.items())
+    whole = whole and not form["model"].get("unk_token") and not form["model"].get("byte_fallback")
+    rest = form | {"post_processor": None, "model": form["model"] | {"vocab": {}, "merges": []}}
+    return Outline(json.dumps(rest).encode() if whole else b"", usable.tobytes(), np.array(merges, np.uint32).tobytes())
+
+
+class Trimmer:
+    def __init__(self, outline: Callable[[], Outline], vocabulary: Vocabulary, normal_form: Any) -> None:
+        self._load_outline = outline
+        self._vocabulary = vocabulary
+        self._normal_form = normal_form
+        # In tokens. When as many have been loaded as the vocabulary has, it is cheaper to load it whole.
+        self._budget: float = vocabulary.size
+
+    def library_for(self, text: str) -> tuple[Library, dict[int, int]] | None:
+        """A library that is right for this text, and what its ids stand for. None if the whole one is needed."""
+        if self._budget < 0 or len(text) > _MAX_TEXT_SIZE or not self._outline.rest:
+            return None
+        if self._normal_form and not self._stays(text):
+            return None
+        vocabulary, kept = self._vocabulary, self._spelled_in(text.encode())
+        self._budget -= kept.sum() + _CHOOSING * vocabulary.size
+        texts = {token: _spelling(vocabulary.piece(token)) for token in np.flatnonzero(kept).tolist()}
+        merges = np.frombuffer(self._outline.merges, np.uint32).reshape(-1, 3)
+        merges = merges[kept[merges[:, 2]]]
+        form = json.loads(self._outline.rest)
+        form["model"]["vocab"] = {spelling: number for number, spelling in enumerate(texts.values())}
+        form["model"]["merges"] = [(texts[left], texts[right]) for left, right, _ in merges.tolist()]
+        library = Library(json.dumps(form).encode())
+        ids = {spelling: token for token, spelling in texts.items()}
+        ids |= {spelling.decode(): token for spelling, token in vocabulary.specials.items()}
+        return library, {number: ids[spelling] for spelling, number in library.ids().items()}
+
+    def _stays(self, text: str) -> bool:
+        known = all(unicodedata.category(letter) != "Cn" for letter in set(text))
+        return known and unicodedata.is_normalized(self._normal_form, text)
+
+    @cached_property
+    def _outline(self) -> Outline:
+        return self._load_outline()
+
+    def _spelled_in(self, text: bytes) -> Any:
+        """A bool for each id: whether the text has each three bytes in a row of its piece. Shorter pieces all stay."""
+        vocabulary = self._vocabulary
+        absent = np.ones(1 << _HASH_BITS, np.bool_)
+        # The library drops a byte that has no token, and joins its neighbours.
+        absent[_triples(text)] = absent[_triples(text.translate(None, self._missing))] = False
+        before = np.concatenate([[0], np.cumsum(absent[self._piece_triples], dtype=np.uint32)])
+        offsets = np.frombuffer(vocabulary.piece_offset_data, np.uint32).astype(np.int64)
+        starts = offsets[:-1]
+        return (before[np.maximum(starts, offsets[1:] - 2)] == before[starts]) & self._usable
+
+    @cached_property
+    def _piece_triples(self) -> Any:
+        return _triples(self._vocabulary.piece_data + b"\0\0")
+
+    @cached_property
+    def _usable(self) -> Any:
+        return np.frombuffer(self._outline.usable, np.bool_)
+
+    @cached_property
+    def _missing(self) -> bytes:
+        offsets = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)
+        singles = offsets[:-1][(np.diff(offsets) == 1) & self._usable]
+        return bytes(set(range(256)) - {self._vocabulary.piece_data[at] for at in singles.tolist()})
+
+
+def _spelling(piece: bytes) -> str:
+    return piece.decode("latin-1").translate(STAND_INS)
+
+
+def _triples(data: bytes) -> Any:
+    """A hash of each three bytes in a row."""
+    values = np.frombuffer(data, np.uint8).astype(np.uint32)
+    return (values[:-2] << 16 | values[1:-1] << 8 | values[2:]) * np.uint32(0x9E3779B1) >> (32 - _HASH_BITS)
