@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import tiny_models
 from tests.support.chats import templates
 from tests.support.datasets import chat_row, jsonl, saved, sentences
 from tests.support.fleet import Fleet
@@ -38,6 +39,8 @@ def model(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page: Path, model: Path, fleet: Fleet, tmp_path: Path) -> None:
     os.link(model, tmp_path / "model.gguf")
+    tiny_models.decoder(tmp_path / "smollm2-135m.gguf")
+    tiny_models.encoder(tmp_path / "e5-small-v2.gguf")
     (tmp_path / "corpus").mkdir()
     for number in range(2):
         rows = ({"id": f"{number}-{line}", "text": text} for line, text in enumerate(sentences(200, seed=number)))

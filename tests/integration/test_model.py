@@ -6,20 +6,15 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.models import smollm2
-from tests.support.reference import Reference
-from tests.support.texts import hard_texts, listed, variant
+from tests.support.texts import variant
 from tokenmill import gguf
-from tokenmill.errors import ModelError
 from tokenmill.gguf.writer import encode_header
 from tokenmill_worker import llama
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import Tokenizer, model_cache
-from tokenmill_worker.tokenizer.opening import open_model
 from tools.llama_source import vocabulary
 
 SPM = str(vocabulary("llama-spm"))
@@ -177,26 +172,3 @@ def test_our_parameters_are_laid_out_as_the_bindings():
 
     assert layout(llama.library.ModelParams) == layout(llama_cpp.llama_model_params)
     assert llama.can_offload() == llama_cpp.llama_supports_gpu_offload()
-
-
-def test_gpu_layers_need_weights():
-    with pytest.raises(ModelError, match=r"cannot load the weights \(.*\)\. Leave out --gpu-layers"):
-        open_model(SPM, gpu_layers=1)
-
-
-@pytest.mark.extended
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_gpu_layers_map_the_weights():
-    def mapped():
-        lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if line.endswith(str(smollm2()))]
-        return sum(int(end, 16) - int(start, 16) for start, end in (line.split()[0].split("-") for line in lines))
-
-    light = Tokenizer(str(smollm2()))
-    assert mapped() == 0
-    model = Tokenizer(open_model(str(smollm2()), gpu_layers=4))
-    assert mapped() > 200e6
-    assert model.fingerprint == light.fingerprint
-    texts = list(hard_texts(model.vocabulary, 200))
-    for engine in ("native", "llama.cpp"):
-        tokens = model.engine(engine).encode(TextBatch.of(texts), add_special=True, parse_special=True)
-        assert listed(tokens) == Reference(smollm2()).many(texts, add_special=True, parse_special=True)

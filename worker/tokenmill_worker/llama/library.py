@@ -43,7 +43,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "llama_model_free": (None, c_void_p),
     "llama_model_get_vocab": (c_void_p, c_void_p),
     "llama_model_init_from_user": (c_void_p, c_void_p, c_void_p, c_void_p, ModelParams),
-    "llama_model_load_from_file": (c_void_p, c_char_p, ModelParams),
     "llama_supports_gpu_offload": (c_bool,),
     "llama_token_to_piece": (c_int32, c_void_p, c_int32, c_void_p, c_int32, c_int32, c_bool),
     "llama_tokenize": (c_int32, c_void_p, c_char_p, c_int32, c_void_p, c_int32, c_bool, c_bool),

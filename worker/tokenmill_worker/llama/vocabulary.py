@@ -1,7 +1,6 @@
 """A model as llama.cpp holds it, for its vocabulary."""
 
 import ctypes
-import os
 import weakref
 from collections.abc import Callable
 from ctypes import c_void_p
@@ -13,8 +12,6 @@ from numpy.typing import NDArray
 from tokenmill.errors import ModelError
 from tokenmill_worker.llama.calls import first_error, on_large_stack
 from tokenmill_worker.llama.library import GGUFParams, load_library
-
-_LOAD_MODE_MMAP = 1
 
 
 class LoadError(ModelError):
@@ -47,15 +44,6 @@ class Llama:
             return model
 
         return cls(load)
-
-    @classmethod
-    def with_weights(cls, path: str, *, gpu_layers: int) -> "Llama":
-        library = load_library()
-        on_large_stack(library.llama_backend_init)
-        params = library.llama_model_default_params()
-        # Extra buffer types would repack the weights into a private copy.
-        params.n_gpu_layers, params.load_mode, params.use_extra_bufts = gpu_layers, _LOAD_MODE_MMAP, False
-        return cls(lambda: library.llama_model_load_from_file(os.fsencode(path), params))
 
     def tokenize(self, text: bytes, *, add_special: bool = False, parse_special: bool = False) -> NDArray[np.int32]:
         def fill(room: int) -> NDArray[np.int32]:

@@ -11,17 +11,15 @@ from tokenmill_worker.tokenizer.gguf.model import GGUFModel
 from tokenmill_worker.tokenizer.model import Model
 
 
-def open_model(location: str, *, overrides: Overrides | None = None, gpu_layers: int = 0) -> Model:
+def open_model(location: str, *, overrides: Overrides | None = None) -> Model:
     model: Model
     with storage.unconfined():
         if is_hugging_face(absolute := model_location(location)):
-            if gpu_layers:
-                raise UsageError(f"--gpu-layers needs a GGUF, and {storage.redact(location)} is none. Leave it out.")
             from tokenmill_worker.tokenizer.huggingface.model import HuggingFaceModel
 
             model = HuggingFaceModel(absolute)
         else:
-            model = GGUFModel.open(location, gpu_layers=gpu_layers)
+            model = GGUFModel.open(location)
     return model.overridden(overrides) if overrides else model
 
 

@@ -7,10 +7,10 @@ from msgspec import Struct, msgpack
 from xxhash import xxh3_128_hexdigest
 
 from tokenmill import gguf, storage
-from tokenmill.errors import ModelError, UsageError
+from tokenmill.errors import UsageError
 from tokenmill.gguf.ollama import PREFIX as OLLAMA
 from tokenmill.gguf.overrides import TYPES, Overrides, check_overrides
-from tokenmill_worker.llama import Llama, LoadError
+from tokenmill_worker.llama import Llama
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tokenmill_worker.tokenizer.gguf.engine import LlamaEngine
 from tokenmill_worker.tokenizer.gguf.flaws import find_flaw
@@ -32,17 +32,12 @@ class GGUFModel(Model):
         super().__init__(location, metadata)
         self.keys = TokenizerKeys(metadata, storage.redact(location))
         self.drops_spaces = self.keys.kind == "t5" and bool(self.keys.scalars.get("remove_extra_whitespaces"))
-        self.weights: Llama | None = None
 
     @classmethod
-    def open(cls, location: str, *, gpu_layers: int = 0) -> "GGUFModel":
-        """Open a path, a URL or an `ollama://` name. With `gpu_layers`, llama.cpp maps the weights too."""
-        path = gguf.locate(location)
-        metadata = gguf.read_metadata(path)
-        model = cls(location, as_served(metadata) if location.startswith(OLLAMA) else metadata)
-        if gpu_layers:
-            model.weights = model._map_weights(path, gpu_layers)
-        return model
+    def open(cls, location: str) -> "GGUFModel":
+        """Open a path, a URL or an `ollama://` name."""
+        metadata = gguf.read_metadata(gguf.locate(location))
+        return cls(location, as_served(metadata) if location.startswith(OLLAMA) else metadata)
 
     def overridden(self, overrides: Overrides) -> "GGUFModel":
         changes, size = check_overrides(overrides), self.metadata.length("tokenizer.ggml.tokens")
@@ -50,9 +45,7 @@ class GGUFModel(Model):
             # llama.cpp would pass over it in silence.
             if TYPES[key] == "uint32" and int(value) >= size:
                 raise UsageError(f"{key} cannot be set to {value}: this vocabulary has ids 0 to {size - 1}.")
-        model = GGUFModel(self.location, self.metadata.changed(changes, {key: TYPES[key] for key in changes}))
-        model.weights = self.weights
-        return model
+        return GGUFModel(self.location, self.metadata.changed(changes, {key: TYPES[key] for key in changes}))
 
     def flaw(self) -> Flaw | None:
         return find_flaw(self.keys, self.vocabulary)
@@ -89,13 +82,3 @@ class GGUFModel(Model):
         facts += [vocabulary.end_of_generation, vocabulary.attribute_data]
         content = msgpack.encode([self.keys.scalars, arrays, self.keys.scores().tobytes(), facts])
         return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32])
-
-    def _map_weights(self, path: str, gpu_layers: int) -> Llama:
-        name = storage.redact(self.location)
-        if storage.is_remote(self.location) and not self.location.startswith(OLLAMA):
-            raise ModelError(f"{name}: only a URL's header is fetched. For --gpu-layers, download the file first.")
-        self.keys.check(self.keys.texts())
-        try:
-            return Llama.with_weights(path, gpu_layers=gpu_layers)
-        except LoadError as error:
-            raise ModelError(f"{name}: llama.cpp cannot load the weights ({error}). Leave out --gpu-layers.") from None
