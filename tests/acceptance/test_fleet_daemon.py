@@ -202,6 +202,7 @@ def test_a_daemon_that_cannot_serve_ends_with_one_sentence(
 def test_a_model_that_crashes_every_worker_ends_the_daemon(redis_server: RedisServer, tmp_path: Path) -> None:
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
+        "if sys.orig_argv[-1].endswith('fleet.child'):\n\t"
         "sys.addaudithook(lambda event, args: event == 'open' and str(args[0]).endswith('.gguf') and os._exit(70))\n"
     )
     env = {"PYTHONPATH": str(tmp_path)}
