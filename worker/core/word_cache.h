@@ -64,7 +64,7 @@ public:
         Value value;
     };
     struct alignas(64) Bucket {
-        Entry first, second;
+        Entry entries[2];
     };
 
     // Reads 16 bytes at `text`.
@@ -76,33 +76,33 @@ public:
         return {hash_text(word.substr(0, kLongestWord)), word.size() | kLong | (fragment ? kFragment : 0)};
     }
 
-    static bool holds(const Entry& entry, const Key& key) {
+    static bool same(const Key& a, const Key& b) {
 #ifdef __SSE2__
-        return (_mm_movemask_epi8(_mm_cmpeq_epi8(load<__m128i>(&entry.key), load<__m128i>(&key))) + 1u) >> 16;
+        return (_mm_movemask_epi8(_mm_cmpeq_epi8(load<__m128i>(&a), load<__m128i>(&b))) + 1u) >> 16;
 #else
-        return !((entry.key.low ^ key.low) | (entry.key.high ^ key.high));
+        return !((a.low ^ b.low) | (a.high ^ b.high));
 #endif
+    }
+    static size_t index(const Key& key, int bits) {
+        return (key.low * kLowFactor + key.high * kHighFactor) >> (64 - bits);
     }
 
     Entry* front() const { return front_.data(); }
-    static size_t front_index(const Key& key) { return hash(key) >> (64 - kFrontBits); }
-    Bucket* bucket(const Key& key) const { return &buckets_[hash(key) >> (64 - kBucketBits)]; }
+    Bucket* bucket(const Key& key) const { return &buckets_[index(key, kBucketBits)]; }
 
-    // A value that lies elsewhere must then pass `recall`.
-    bool find(Bucket& bucket, const Key& key, Value& value) const {
-        if (holds(bucket.second, key)) {
-            std::swap(bucket.first, bucket.second);
-        } else if (!holds(bucket.first, key)) {
-            return false;
-        }
-        value = bucket.first.value;
-        if (value.inline_count() == Value::kElsewhere) {
-            __builtin_prefetch(record(value.place()));
-        } else {
-            front_[front_index(key)] = bucket.first;
-        }
-        return true;
+    // Sets `value` even if the word is absent. One that lies elsewhere must then pass `recall`.
+    // Nothing foretells where a word is, so there is no branch: a word that is not for the front goes to a spare entry.
+    bool find(Bucket& bucket, const Key& key, Value& value) {
+        const bool second = same(bucket.entries[1].key, key), found = second | same(bucket.entries[0].key, key);
+        const Entry entry = bucket.entries[second];
+        bucket = {entry, bucket.entries[!second]};
+        value = entry.value;
+        Entry* const places[] = {&spare_, &front_[index(key, kFrontBits)]};
+        *places[found & (entry.value.inline_count() != Value::kElsewhere)] = entry;
+        return found;
     }
+
+    void prefetch(const Value& value) const { __builtin_prefetch(record(value.place())); }
 
     // The ids of a value that lies in the ring, unless they were overwritten or belong to another word.
     const Token* recall(const Value& value, const char* text, uint32_t size) const {
@@ -114,7 +114,8 @@ public:
     // Reads at least four ids.
     void insert(Bucket& bucket, const Key& key, const char* text, uint32_t size, const Token* ids, uint32_t count) {
         if (size > kLongestWord || count > kLongestWord) return;
-        Entry& entry = !bucket.first.key.high || holds(bucket.first, key) ? bucket.first : bucket.second;
+        const Key& first = bucket.entries[0].key;
+        Entry& entry = bucket.entries[(first.high != 0) & !same(first, key)];
         if (size <= kShortWord && count <= kInlineIds) {
             entry = {key, Value::inline_ids(ids, count)};
             return;
@@ -148,13 +149,13 @@ private:
         return masks;
     }();
 
-    static uint64_t hash(const Key& key) { return key.low * kLowFactor + key.high * kHighFactor; }
     Token* record(uint64_t place) const { return &ring_[place % kRing]; }
 
     Pages<Entry> front_{size_t{1} << kFrontBits};
     Pages<Bucket> buckets_{size_t{1} << kBucketBits};
     Pages<Token> ring_{kRing + 2 * kLongestWord};
     uint64_t head_ = 0;
+    Entry spare_{};
 };
 
 }  // namespace tokenmill

@@ -68,7 +68,7 @@ void WordEncoder::add_words(std::string_view staged, std::span<const uint32_t> e
 inline void WordEncoder::add_key(const Key& key, const char* text) {
     keys_[count_] = key;
     texts_[count_] = text;
-    __builtin_prefetch(entries_[count_++] = cache_.front() + WordCache::front_index(key));
+    __builtin_prefetch(entries_[count_++] = cache_.front() + WordCache::index(key, WordCache::kFrontBits));
 }
 
 void WordEncoder::add_long_word(Word word, Output& out) {
@@ -110,12 +110,10 @@ void WordEncoder::flush(Output& out) {
     while (checked_ < count_) check_front(std::min(checked_ + kRun, count_));
     write(settle(), out);
     // Last, since an insertion may overwrite ids that `write` reads from the cache.
-    for (size_t miss = 0; miss < missed_; ++miss) {
-        const Doubt& doubt = *misses_[miss];
-        const Word& word = missed_words_[miss];
-        const Span range = ranges_[miss];
-        cache_.insert(*doubt.bucket, keys_[doubt.index], word.text, word.size, &fresh_[range.begin],
-                      range.end - range.begin);
+    for (size_t i = 0; i < new_count_; ++i) {
+        const Span range = ranges_[i];
+        cache_.insert(*new_doubts_[i]->bucket, keys_[new_doubts_[i]->index], new_words_[i].text, new_words_[i].size,
+                      &fresh_[range.begin], range.end - range.begin);
     }
     count_ = checked_ = doubted_ = 0;
     marks_.clear();
@@ -128,14 +126,13 @@ size_t WordEncoder::settle() {
                                               : Value::elsewhere(reinterpret_cast<uintptr_t>(ids), count);
     };
     size_t missed = 0, in_ring = 0;
-    for (size_t i = 0, doubted = doubted_; i < doubted; ++i) {
-        const Doubt& doubt = doubts_[i];
-        if (!cache_.find(*doubt.bucket, keys_[doubt.index], values_[doubt.index])) {
-            misses_[missed++] = &doubt;
-        } else if (values_[doubt.index].inline_count() == Value::kElsewhere) {
-            in_ring_[in_ring++] = &doubt;
-        }
+    for (const Doubt& doubt : std::span(doubts_, doubted_)) {
+        const bool found = cache_.find(*doubt.bucket, keys_[doubt.index], values_[doubt.index]);
+        misses_[missed] = in_ring_[in_ring] = &doubt;
+        missed += !found;
+        in_ring += found & (values_[doubt.index].inline_count() == Value::kElsewhere);
     }
+    for (const Doubt* doubt : std::span(in_ring_, in_ring)) cache_.prefetch(values_[doubt->index]);
     size_t extra_ids = 0;
     for (const Doubt* doubt : std::span(in_ring_, in_ring)) {
         Value& value = values_[doubt->index];
@@ -147,17 +144,36 @@ size_t WordEncoder::settle() {
             misses_[missed++] = doubt;
         }
     }
-    missed_ = missed;
+    gather_new_words(missed);
     if (!missed) return extra_ids;
 
-    for (size_t miss = 0; miss < missed; ++miss) missed_words_[miss] = word_at(misses_[miss]->index);
     fresh_.clear();
-    resolve({missed_words_, missed}, fresh_, ranges_);
+    resolve({new_words_, new_count_}, fresh_, ranges_);
     std::fill_n(fresh_.room(WordCache::kInlineIds), WordCache::kInlineIds, 0);
     for (size_t miss = 0; miss < missed; ++miss) {
-        values_[misses_[miss]->index] = point_at(&fresh_[ranges_[miss].begin], ranges_[miss].end - ranges_[miss].begin);
+        const Span range = ranges_[place_of_miss_[miss]];
+        values_[misses_[miss]->index] = point_at(&fresh_[range.begin], range.end - range.begin);
+        extra_ids += range.end - range.begin;
     }
-    return extra_ids + fresh_.size();
+    return extra_ids;
+}
+
+// A new word, such as a name, often comes again within its group. It needs to be resolved only once.
+void WordEncoder::gather_new_words(size_t missed) {
+    uint16_t count = 0;
+    for (size_t miss = 0; miss < missed; ++miss) {
+        const size_t index = misses_[miss]->index;
+        uint16_t& place = places_[WordCache::index(keys_[index], kPlaceBits)];
+        const bool again = place < count && WordCache::same(keys_[new_doubts_[place]->index], keys_[index]) &&
+                           (!keys_[index].is_long() || new_words_[place].view() == word_at(index).view());
+        if (!again) {
+            new_doubts_[count] = misses_[miss];
+            new_words_[count] = word_at(index);
+            place = count++;
+        }
+        place_of_miss_[miss] = place;
+    }
+    new_count_ = count;
 }
 
 void WordEncoder::write(size_t extra_ids, Output& out) {

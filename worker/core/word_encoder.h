@@ -52,6 +52,7 @@ protected:
 
 private:
     static constexpr size_t kGroup = 4096;
+    static constexpr int kPlaceBits = 11;
     static constexpr Token kDocumentEnd = UINT32_MAX;
 
     // A token or a document's end, which comes before the word at `index`.
@@ -71,6 +72,7 @@ private:
     void check_front(size_t until);
     Word word_at(size_t index) const;
     size_t settle();
+    void gather_new_words(size_t missed);
     void write(size_t extra_ids, Output& out);
 
     WordCache cache_;
@@ -79,7 +81,7 @@ private:
     Buffer<uint32_t> cuts_;
     Buffer<Token> fresh_;
 
-    size_t count_ = 0, checked_ = 0, doubted_ = 0, missed_ = 0;
+    size_t count_ = 0, checked_ = 0, doubted_ = 0, new_count_ = 0;
     alignas(64) WordCache::Key keys_[kGroup + Kernels::kOverrun]{};
     alignas(64) const WordCache::Entry* entries_[kGroup + Kernels::kOverrun];
     alignas(64) WordCache::Value values_[kGroup + Kernels::kOverrun]{};
@@ -88,7 +90,11 @@ private:
     Doubt doubts_[kGroup];
     const Doubt* in_ring_[kGroup];
     const Doubt* misses_[kGroup];
-    Word missed_words_[kGroup];
+    // For each miss, its place among the group's new words, and for each hash, the latest such place.
+    uint16_t place_of_miss_[kGroup];
+    uint16_t places_[1 << kPlaceBits]{};
+    const Doubt* new_doubts_[kGroup];
+    Word new_words_[kGroup];
     Span ranges_[kGroup];
 };
 

@@ -13,7 +13,8 @@ size_t make_keys(const char* text, size_t begin, std::span<const uint32_t> ends,
     }
     // A loop of its own: reading the halves of a vector just stored would wait for the store.
 #pragma GCC unroll 4
-    for (size_t i = 0; i < taken; ++i) __builtin_prefetch(entries[i] = front + WordCache::front_index(keys[i]));
+    for (size_t i = 0; i < taken; ++i)
+        __builtin_prefetch(entries[i] = front + WordCache::index(keys[i], WordCache::kFrontBits));
     return taken;
 }
 
@@ -23,7 +24,7 @@ uint64_t take_values(const WordCache::Key* keys, const WordCache::Entry* const* 
 #pragma GCC unroll 4
     for (size_t index = count; index--;) {
         const WordCache::Entry& entry = *entries[index];
-        right = 2 * right + WordCache::holds(entry, keys[index]);
+        right = 2 * right + WordCache::same(entry.key, keys[index]);
         values[index] = entry.value;
     }
     return ~right & UINT64_MAX >> (64 - count);

@@ -69,16 +69,22 @@ uint64_t take_values(const WordCache::Key* keys, const WordCache::Entry* const* 
         return _mm512_inserti64x4(_mm512_castsi256_si512(_mm256_load_si256((const __m256i*)entries[index])),
                                   _mm256_load_si256((const __m256i*)entries[index + 1]), 1);
     };
-    // A bit for each half of a key.
-    uint8_t wrong[16] = {};
-#pragma GCC unroll 4
-    for (size_t index = 0; index < count; index += 4) {
-        const __m512i first = two(index), second = two(index + 2);
-        wrong[index / 4] = _mm512_cmpneq_epi64_mask(_mm512_shuffle_i64x2(first, second, 0x88), vector_at(keys + index));
-        _mm512_storeu_si512(values + index, _mm512_shuffle_i64x2(first, second, 0xDD));
-    }
-    const auto either = [](uint64_t halves) { return _pext_u64(halves | halves >> 1, 0x5555555555555555); };
-    return _bzhi_u64(either(load<uint64_t>(wrong)) | either(load<uint64_t>(wrong + 8)) << 32, count);
+    // A bit for each half of the keys of 32 words.
+    const auto wrong_from = [&](size_t first) {
+        uint64_t halves = 0;
+#pragma GCC unroll 8
+        for (size_t i = 0; i < 32; i += 4) {
+            const size_t index = first + i;
+            if (index >= count) break;
+            const __m512i a = two(index), b = two(index + 2);
+            halves |= uint64_t{_mm512_cmpneq_epi64_mask(_mm512_shuffle_i64x2(a, b, 0x88), vector_at(keys + index))}
+                      << 2 * i;
+            _mm512_storeu_si512(values + index, _mm512_shuffle_i64x2(a, b, 0xDD));
+        }
+        return _pext_u64(halves | halves >> 1, 0x5555555555555555);
+    };
+    const uint64_t low = wrong_from(0);
+    return _bzhi_u64(low | wrong_from(32) << 32, count);
 }
 
 Token* write_values(const WordCache::Value* values, size_t count, Token* to) {

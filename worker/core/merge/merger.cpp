@@ -80,9 +80,13 @@ void Merger::merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges
 void Merger::find_whole(std::span<const Word> words) {
     candidates_.resize(words.size());
     wholes_.assign(words.size(), StringTable::kAbsent);
+    for (uint32_t i = 0; i < words.size(); ++i) {
+        candidates_[i] = {i, hash_text(words[i].view())};
+        __builtin_prefetch(&filter_[candidates_[i].second % kFilterCells]);
+    }
     size_t count = 0;
     for (uint32_t i = 0; i < words.size(); ++i) {
-        const uint64_t hash = hash_text(words[i].view());
+        const uint64_t hash = candidates_[i].second;
         const bool allowed = whole_ == Whole::All ? !words[i].fragment : words[i].text[0] == '\n';
         candidates_[count] = {i, hash};
         count += allowed & !(filter_bits(hash) & ~filter_[hash % kFilterCells]);
