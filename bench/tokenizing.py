@@ -28,10 +28,17 @@ def one_line(scratch: Path) -> Path:
     return path
 
 
+def one_page(scratch: Path) -> Path:
+    """2 kB, which tokenmill audits: unlike one line, it has all of a job's start-up."""
+    path = scratch / "page.jsonl"
+    path.write_text(one_line(scratch).read_text() * 35)
+    return path
+
+
 def steady_speeds(
     model: Path, source: Path, tokenizers: dict[str, Path], scratch: Path, rounds: int
-) -> tuple[dict[str, float], dict[str, float]]:
-    """MB/s and start-up seconds for tokenmill, the model's library and the peers, once their ids have been compared."""
+) -> tuple[dict[str, float], dict[tuple[str, str], float]]:
+    """MB/s, and each job's seconds, for tokenmill, the model's library and the peers, once their ids are compared."""
     sample = runs.sample(source, SAMPLE_BYTES, scratch / "sample.jsonl")
     ours = runs.tokenmill_ids(model, sample, scratch)
     library = "tokenizers" if model.suffix == ".json" else "llama.cpp"
@@ -49,31 +56,36 @@ def steady_speeds(
         if name in tokenizers
         else runs.tokenmill(model, path, scratch)
         for name, whole in inputs.items()
-        for size, path in (("whole", whole), ("line", one_line(scratch)))
+        for size, path in (("whole", whole), ("line", one_line(scratch)), ("page", one_page(scratch)))
     }
     seconds = runs.in_turns(commands, rounds)
     speeds = {
-        name: path.stat().st_size / 1e6 / (seconds[name, "whole"] - seconds[name, "line"])
+        name: path.stat().st_size / 1e6 / (seconds[name, "whole"] - seconds[name, "page"])
         for name, path in inputs.items()
     }
-    return speeds, {name: seconds[name, "line"] for name in inputs}
+    return speeds, seconds
 
 
 def peers(args: argparse.Namespace, scratch: Path) -> None:
     header("Vocabulary", "Corpus", "tokenmill", *FAST_PEERS, "llama.cpp", "× fastest peer", "× llama.cpp")
-    table, starts = {}, {}
+    table, times = {}, {}
     for name in args.models or MODELS:
         write_tokenizer_json(vocabulary(name), config := scratch / "tokenizer.json")
         for kind in args.corpora:
             tokenizers = dict.fromkeys(FAST_PEERS, config)
-            speeds, starts[name] = steady_speeds(vocabulary(name), corpus(kind), tokenizers, scratch, args.rounds)
+            speeds, times[name, kind] = steady_speeds(vocabulary(name), corpus(kind), tokenizers, scratch, args.rounds)
             table[MODELS[name], kind] = speeds
             ours, best = speeds["tokenmill"], max(speeds[peer] for peer in FAST_PEERS)
             figures = (f"{speed:.1f}" if speed < 10 else f"{speed:.0f}" for speed in speeds.values())
             row(MODELS[name], kind, *figures, f"{ours / best:.2f}", f"{ours / speeds['llama.cpp']:.0f}")
-    header("One-line job, seconds", "tokenmill", *FAST_PEERS, "llama.cpp")
-    for name, seconds in starts.items():
-        row(MODELS[name], *(f"{value:.2f}" for value in seconds.values()))
+    tools = ("tokenmill", *FAST_PEERS)
+    header("Whole job, seconds", "Corpus", *tools)
+    for (name, kind), seconds in times.items():
+        row(MODELS[name], kind, *(f"{seconds[tool, 'whole']:.2f}" for tool in tools))
+    header("Short job, seconds", "Input", *tools, "llama.cpp")
+    for name, seconds in {name: seconds for (name, _), seconds in times.items()}.items():
+        for size, label in (("line", "one line"), ("page", "2 kB")):
+            row(MODELS[name], label, *(f"{seconds[tool, size]:.2f}" for tool in (*tools, "llama.cpp")))
     if args.chart:
         draw_chart(table, args.chart)
 
@@ -106,14 +118,14 @@ def workers(args: argparse.Namespace, scratch: Path) -> None:
         for kind in kinds:
             os.link(corpus(kind), folder / f"{kind}.jsonl")
         size = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
-        inputs = {"whole": folder, "line": one_line(scratch)}
+        inputs = {"whole": folder, "page": one_page(scratch)}
         commands = {
             (count, name): runs.tokenmill(vocabulary("llama-bpe"), path, scratch, count)
             for count in (1, 2)
             for name, path in inputs.items()
         }
         seconds = runs.in_turns(commands, args.rounds)
-        one, two = (size / (seconds[count, "whole"] - seconds[count, "line"]) for count in (1, 2))
+        one, two = (size / (seconds[count, "whole"] - seconds[count, "page"]) for count in (1, 2))
         row(label, f"{size:,.0f}", f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}")
 
 

@@ -72,6 +72,14 @@ def test_ids_stay_right_while_the_word_cache_overflows(name: str) -> None:
             assert encode(engine, probes) == expected
 
 
+@pytest.mark.parametrize("name", ["llama-bpe", "llama-spm", "bert-bge"])
+def test_new_words_that_come_again_in_one_batch_keep_their_own_ids(name: str) -> None:
+    """The longest have equal keys, since a key holds only a word's size and the hash of its start."""
+    words = [" " + "qzxj" * count + end for count in (1, 3, 10, 200) for end in ("ing", "qqq", "the")]
+    texts = ["".join(random.Random(seed).choices(words, k=30)).encode() for seed in range(3)]
+    assert encode(new_engine(name), texts) == reference(name).many(texts)
+
+
 @pytest.mark.parametrize("name", ["llama-bpe", "llama-spm"])
 def test_long_words_merge_alike_across_window_seams(name: str) -> None:
     chance = random.Random(0)
