@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from tests.support.chats import CHATML
+from tests.support.cli import tokenmill
 from tests.support.datasets import chat_row, documents, export, jsonl, saved, sentences, tokenize
 from tests.support.models import SMOLLM2, original, smollm2
 from tests.support.trainers import import_axolotl, sft_trainer
@@ -271,3 +272,23 @@ def test_nanotron_gets_the_name_of_a_hub_tokenizer(tmp_path):
         client.tokenize_dataset(inputs, model=f"hf://{SMOLLM2}", out=tmp_path / "tokens").result()
     settings = export(tmp_path / "tokens", tmp_path / "out", "datatrove")["settings"]
     assert printed_yaml(settings)["tokenizer_name"] == SMOLLM2
+
+
+def test_from_a_name_on_the_hub_and_chats_to_two_steps_of_trl(smol_tokenizer, tmp_path, datasets):
+    from trl import SFTConfig
+
+    rows = [chat_row(f"What is {number} + 1?", f"It is {number + 1}.") for number in range(4)]
+    saved(tmp_path / "chats.jsonl", jsonl(rows))
+    run = tokenmill(
+        "tokenize", "chats.jsonl", "--chat", "--model", SMOLLM2, "--out=data", "--format=parquet", cwd=tmp_path
+    )
+    printed = [line.strip() for line in (run.stdout + run.stderr).splitlines()]
+    lines = (next(line for line in printed if line.startswith(start)) for start in ("datasets.", "SFTConfig("))
+    loaded, config = (eval(line, {"datasets": datasets, "SFTConfig": SFTConfig}) for line in lines)
+    for row, stored in zip(rows, loaded["train"], strict=True):
+        assert stored["input_ids"] == smol_tokenizer.apply_chat_template(row["messages"], return_dict=False)
+        learnt = [label for label in stored["labels"] if label != -100]
+        assert smol_tokenizer.decode(learnt) == row["messages"][-1]["content"] + "<|im_end|>"
+    config.max_steps, config.per_device_train_batch_size = 2, 2
+    result = sft_trainer(config, loaded["train"], smol_tokenizer).train()
+    assert result.global_step == 2 and 0 < result.training_loss < 20

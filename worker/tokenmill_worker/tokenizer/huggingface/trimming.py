@@ -18,9 +18,11 @@ from tokenmill_worker.tokenizer.huggingface.vocabulary import STAND_INS, bytes_o
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 _MAX_TEXT_SIZE = 1 << 18
-_HASH_BITS = 20
+_HASH_BITS = 22
+# Each keeps that many first bytes of a word.
+_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 # Choosing the tokens costs about as much as loading this share of them.
-_CHOOSING = 1 / 50
+_CHOOSING = 1 / 100
 
 
 class Outline(Struct, frozen=True):
@@ -65,6 +67,7 @@ class Trimmer:
         texts = {token: _spelling(vocabulary.piece(token)) for token in np.flatnonzero(kept).tolist()}
         merges = np.frombuffer(self._outline.merges, np.uint32).reshape(-1, 3)
         merges = merges[kept[merges[:, 2]]]
+        merges = merges[kept[merges].all(axis=1)]
         form = json.loads(self._outline.rest)
         form["model"]["vocab"] = {spelling: number for number, spelling in enumerate(texts.values())}
         form["model"]["merges"] = [(texts[left], texts[right]) for left, right, _ in merges.tolist()]
@@ -82,28 +85,29 @@ class Trimmer:
         return self._load_outline()
 
     def _spelled_in(self, text: bytes) -> Any:
-        """A bool for each id: whether the text has each three bytes in a row of its piece. Shorter pieces all stay."""
-        vocabulary = self._vocabulary
-        absent = np.ones(1 << _HASH_BITS, np.bool_)
+        """A bool for each id: true if the text has the start of its piece, and by chance for a few more."""
+        present = np.zeros(1 << _HASH_BITS, np.bool_)
         # The library drops a byte that has no token, and joins its neighbours.
-        absent[_triples(text)] = absent[_triples(text.translate(None, self._missing))] = False
-        before = np.concatenate([[0], np.cumsum(absent[self._piece_triples], dtype=np.uint32)])
-        offsets = np.frombuffer(vocabulary.piece_offset_data, np.uint32).astype(np.int64)
-        starts = offsets[:-1]
-        return (before[np.maximum(starts, offsets[1:] - 2)] == before[starts]) & self._usable
+        for data in {text, text.translate(None, self._missing)}:
+            present[_hashes(_words(data)[:, None] & _MASKS)] = True
+        return (present[self._piece_hashes] | self._is_byte) & self._usable
 
     @cached_property
-    def _piece_triples(self) -> Any:
-        return _triples(self._vocabulary.piece_data + b"\0\0")
+    def _piece_hashes(self) -> Any:
+        offsets = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)
+        return _hashes(_words(self._vocabulary.piece_data)[offsets[:-1]] & _MASKS[np.minimum(np.diff(offsets), 8)])
 
     @cached_property
     def _usable(self) -> Any:
         return np.frombuffer(self._outline.usable, np.bool_)
 
     @cached_property
+    def _is_byte(self) -> Any:
+        return np.diff(np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)) == 1
+
+    @cached_property
     def _missing(self) -> bytes:
-        offsets = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)
-        singles = offsets[:-1][(np.diff(offsets) == 1) & self._usable]
+        singles = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)[:-1][self._is_byte & self._usable]
         return bytes(set(range(256)) - {self._vocabulary.piece_data[at] for at in singles.tolist()})
 
 
@@ -111,7 +115,10 @@ def _spelling(piece: bytes) -> str:
     return piece.decode("latin-1").translate(STAND_INS)
 
 
-def _triples(data: bytes) -> Any:
-    """A hash of each three bytes in a row."""
-    values = np.frombuffer(data, np.uint8).astype(np.uint32)
-    return (values[:-2] << 16 | values[1:-1] << 8 | values[2:]) * np.uint32(0x9E3779B1) >> (32 - _HASH_BITS)
+def _words(data: bytes) -> Any:
+    """The eight bytes from each place on, the end included."""
+    return np.ndarray(len(data) + 1, "<u8", data + bytes(8), strides=(1,))
+
+
+def _hashes(words: Any) -> Any:
+    return (words * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _HASH_BITS)).view(np.int64)
