@@ -19,5 +19,7 @@ with tempfile.TemporaryDirectory() as folder:
 print(f"\nSeed {args.seed}: {outcome.faults.total()} faults")
 for name, count in sorted(outcome.faults.items()):
     print(f"{count:6}  {name}")
-jobs = f"{outcome.datasets} datasets, {outcome.exports} exports and {outcome.small_jobs} small jobs"
+jobs = (
+    f"{outcome.datasets} datasets, {outcome.exports} exports, {outcome.steps} steps and {outcome.small_jobs} small jobs"
+)
 print(f"{jobs} equal the undisturbed run's.")

@@ -26,6 +26,7 @@ _EXPORTS: list[dict[str, Any]] = [
     {"format": "raw", "part_size": 100_000},
 ]
 _TIMEOUT = 600
+_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Outcome:
     faults: Counter[str]
     datasets: int
     exports: int
+    steps: int
     small_jobs: int
 
 
@@ -52,6 +54,22 @@ def _exported(out: Path) -> dict[str, bytes]:
     return found
 
 
+def _curate(client: Client, data: Path, number: int, out: Path) -> None:
+    """The steps that turn datasets into a dataset, in turn."""
+    source = data / "calm"
+    jobs = [
+        lambda: client.dedup([source, source], out=out),
+        lambda: client.decontaminate([source], against=[data / "items"], out=out),
+        lambda: client.filter([source], where="length > 50", out=out),
+        lambda: client.mix([source, data / "items"], weights=[0.9, 0.1], out=out),
+    ]
+    jobs[number % _STEPS]().result(_TIMEOUT)
+
+
+def _curated(out: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in (out / "manifest.json", *out.glob("shards/[!.]*"))}
+
+
 def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> Outcome:
     model, data = vocabulary("gpt-2"), folder / "data"
     write_corpus(data / "corpus", files=4, documents=400)
@@ -62,6 +80,9 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
         for number, options in enumerate(_EXPORTS):
             local.export(data / "calm", out=folder / f"export-{number}", **options).result()
         local.export(data / "calm", out=folder / "export-format", format="megatron").result()
+        local.filter([data / "calm"], where="length % 5 = 0", out=data / "items").result()
+        for number in range(_STEPS):
+            _curate(local, data, number, folder / f"step-{number}")
     expected, calm = arrays(data / "calm"), threading.Event()
 
     def run_datasets(client: Client, name: str, **options: Any) -> list[Path]:
@@ -82,6 +103,13 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
             outs[out] = folder / f"export-{number}"
         return outs
 
+    def run_steps(client: Client) -> int:
+        count = 0
+        while count < _STEPS or not calm.is_set():
+            _curate(client, data, count, data / f"step-{count}")
+            count += 1
+        return count
+
     def run_small_jobs(client: Client) -> int:
         for count in itertools.count(1):
             index = count % len(texts)
@@ -96,9 +124,9 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
         client = cleanup.enter_context(Client(victim.proxy.url))
         client.count(texts, model="m")
         datasets = [pool.submit(run_datasets, client, "a"), pool.submit(run_datasets, client, "b", format="megatron")]
-        exports = pool.submit(run_exports, client)
+        exports, steps = pool.submit(run_exports, client), pool.submit(run_steps, client)
         small_jobs = pool.submit(run_small_jobs, client)
-        clients, pauses, struck = [*datasets, exports, small_jobs], random.Random(seed), Counter[str]()
+        clients, pauses, struck = [*datasets, exports, steps, small_jobs], random.Random(seed), Counter[str]()
 
         for number, name in enumerate(schedule(seed, faults), 1):
             for ended in (future for future in clients if future.done()):
@@ -119,6 +147,9 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
     exported = exports.result() | {out / "megatron": folder / "export-format" for out in datasets[1].result()}
     for out, undisturbed in exported.items():
         assert _exported(out) == _exported(undisturbed), f"{out} differs from the undisturbed run"
+    for number in range(steps.result()):
+        out = data / f"step-{number}"
+        assert _curated(out) == _curated(folder / f"step-{number % _STEPS}"), f"{out} differs from the undisturbed run"
     for daemon in victim.all_daemons:
         assert "Traceback" not in daemon.log(), daemon.log()
-    return Outcome(struck, len(outs), len(exported), small_jobs.result())
+    return Outcome(struck, len(outs), len(exported), steps.result(), small_jobs.result())
