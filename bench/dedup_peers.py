@@ -19,11 +19,15 @@ def rensa(corpus: Path, out: Path) -> None:
 
 def datatrove(corpus: Path, out: Path) -> None:
     """Its four stages with their defaults, one task at a time, and the output not compressed."""
+    import xxhash
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.dedup import minhash
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.writers import JsonlWriter
 
+    # It gives xxhash strings, which release 4 refuses.
+    digest = xxhash.xxh64_intdigest
+    xxhash.xxh64_intdigest = lambda data: digest(data.encode() if isinstance(data, str) else data)
     signatures, buckets, removals, kept = (str(out / name) for name in ("signatures", "buckets", "removals", "kept"))
     reader = JsonlReader(str(corpus.parent), glob_pattern=corpus.name)
     stages = [
