@@ -11,7 +11,12 @@ from packaging.requirements import Requirement
 from tokenmill import __version__
 
 ROOT = Path(__file__).parents[2]
-DISTRIBUTIONS = {"backports": "backports.zstd", "botocore": "boto3", "pynvml": "nvidia-ml-py"}
+DISTRIBUTIONS = {
+    "backports": "backports.zstd",
+    "botocore": "boto3",
+    "llama_cpp": "llama-cpp-python",
+    "pynvml": "nvidia-ml-py",
+}
 # `compression` came with Python 3.14.
 NEED_NO_INSTALLING = {*sys.stdlib_module_names, "compression", "tokenmill", "tokenmill_worker"}
 
@@ -42,8 +47,8 @@ def test_the_api_depends_on_just_what_it_imports() -> None:
 
 def test_the_full_package_depends_on_just_what_it_imports() -> None:
     full = project(".")
-    # Its library is loaded without an import.
-    needed = imported("api/tokenmill") | imported("worker/tokenmill_worker") | {"llama-cpp-python"}
+    # uvicorn imports zttp, and `compare` asks transformers only where it is installed.
+    needed = (imported("api/tokenmill") | imported("worker/tokenmill_worker") | {"zttp"}) - {"transformers"}
     assert names(full["dependencies"]) == needed
 
 
