@@ -18,7 +18,7 @@ local function count_backlog(name)
   local total = call('LLEN', RQ.queue .. small) + call('ZCARD', RQ.started .. small)
     + call('ZCARD', RQ.scheduled .. small)
   for _, tasks in ipairs(call('HVALS', key('active', name))) do total = total + tasks end
-  if total == 0 then return call('DEL', backlog, key('bell', name), key('bytes', name)) end
+  if total == 0 then return call('DEL', backlog, key('wakeup', name), key('bytes', name)) end
   local missing = math.min(total, 1000000) - call('LLEN', backlog)
   if missing < 0 then call('LTRIM', backlog, -missing, -1) end
   for _ = 1, missing do call('RPUSH', backlog, 0) end
@@ -53,10 +53,10 @@ function operations.start()
   return opened
 end
 
--- A script cannot block, so workers block on the bell. A ring wakes one of them.
-function operations.ring()
-  call('DEL', key('bell'))
-  if call('EXISTS', RQ.queue .. queue) == 1 then call('RPUSH', key('bell'), 0) end
+-- A script cannot block, so workers block on a list. An item in it wakes one of them.
+function operations.wake()
+  call('DEL', key('wakeup'))
+  if call('EXISTS', RQ.queue .. queue) == 1 then call('RPUSH', key('wakeup'), 0) end
 end
 
 -- Renews a lease, unless live workers hold another tokenizer, or other weights, under the name. Returns theirs.
@@ -66,7 +66,7 @@ function operations.heartbeat()
   call('HSET', key('serving'), 'fingerprint', args.fingerprint)
   call('PEXPIRE', key('serving'), math.ceil(args.lease * 1000))
   for _, name in ipairs(args.takes) do call('ZADD', key('workers', name), now + args.lease, args.worker) end
-  operations.ring()  -- for jobs that a plain RQ producer added, and for a ring that a frozen worker took
+  operations.wake()  -- for jobs that a plain RQ producer added, and for a wake-up that a frozen worker took
 end
 
 -- A client that was served under a name restores it if Redis lost it, but not if it was removed on purpose.
@@ -97,7 +97,7 @@ function operations.submit()
       enqueue(id, 'RPUSH')
     end
   end
-  operations.ring()
+  operations.wake()
 end
 
 -- Takes a batch of small jobs. One that was tried before goes alone, so that it cannot fail its neighbours.
@@ -121,7 +121,7 @@ function operations.take()
       bytes = tried and args.max_bytes or bytes + #data
     end
   end
-  operations.ring()
+  operations.wake()
   return batch
 end
 
@@ -163,7 +163,7 @@ function operations.requeue()
   if args.fields then call('HSET', RQ.job .. args.id, unpack(args.fields)) end
   call('PERSIST', RQ.job .. args.id)
   enqueue(args.id, 'LPUSH')
-  operations.ring()
+  operations.wake()
 end
 
 function operations.forget()

@@ -50,13 +50,13 @@ class SmallQueue:
 
     def wait(self, timeout: float, *others: "SmallQueue") -> "SmallQueue | None":
         """This queue or one of the others, if the worker was woken for jobs that wait there."""
-        bells = {records.key("bell", queue.model).encode(): queue for queue in (self, *others)}
-        rung: Any = self.connection.blpop(list(bells), timeout)
-        return bells[rung[0]] if rung else None
+        lists = {records.key("wakeup", queue.model).encode(): queue for queue in (self, *others)}
+        woken: Any = self.connection.blpop(list(lists), timeout)
+        return lists[woken[0]] if woken else None
 
     def pass_on(self) -> None:
         """Wake another worker too, if jobs still wait."""
-        self._run("ring")
+        self._run("wake")
 
     def take(self) -> dict[str, bytes | TokenmillError]:
         """A batch of payloads by their ids. It is the same batch until each of its jobs is finished or queued again."""

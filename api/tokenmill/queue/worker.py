@@ -81,7 +81,7 @@ class QueueWorker(SimpleWorker):
             theirs = renew(model=self.model + WEIGHTS, fingerprint=info.weights, takes=[])
             self.other_weights = theirs and theirs.decode()
         elif info.runs_weights:
-            self.connection.run("ring", model=self.model + WEIGHTS, drains=True)
+            self.connection.run("wake", model=self.model + WEIGHTS, drains=True)
         if self.other_weights:
             note = f'runs no weights until the workers that hold others as "{self.model}" are gone'
             info = msgspec.structs.replace(info, runs_weights=False, note=note)

@@ -2,9 +2,9 @@
 
 from tokenmill.errors import UsageError
 from tokenmill_worker.exporters import datatrove, llmc, megatron, npy, parquet, raw
-from tokenmill_worker.exporters.base import Exporter, Part, Piece, Sink, Written, reserve_names
+from tokenmill_worker.exporters.base import Exporter, Piece, PiecedPart, Sink, Written, reserve_names
 
-__all__ = ["EXPORTERS", "Exporter", "Part", "Piece", "Sink", "Written", "check_format", "reserve_names"]
+__all__ = ["EXPORTERS", "Exporter", "Piece", "PiecedPart", "Sink", "Written", "check_format", "reserve_names"]
 
 EXPORTERS = {
     "npy": npy.EXPORTER,

@@ -35,7 +35,7 @@ class Piece(NamedTuple):
     record: Json
 
 
-class Part(NamedTuple):
+class PiecedPart(NamedTuple):
     # What each piece saved under a name, in order.
     saved: Callable[[str], Iterator[Any]]
     # A new file with a suffix.
@@ -96,7 +96,7 @@ def stored_dtype(manifest: Json) -> str:
 class Exporter:
     # Takes batches of rows, which are documents or packs of them.
     write: Callable[[Piece, Iterable[Documents]], None]
-    join: Callable[[Part], None] = lambda part: None
+    join: Callable[[PiecedPart], None] = lambda part: None
     # Lines that tell the user how to give the export to its trainer.
     settings: Callable[[Written], Iterator[str]]
     # Every suffix that it may write.

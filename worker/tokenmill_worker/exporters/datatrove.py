@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from tokenmill import storage
-from tokenmill_worker.exporters.base import Exporter, Part, Written, commented_yaml, write_flat
+from tokenmill_worker.exporters.base import Exporter, PiecedPart, Written, commented_yaml, write_flat
 
 
-def join(part: Part) -> None:
+def join(part: PiecedPart) -> None:
     index = part.create(".ds.index")
     for ends, _ in part.ends():
         index.write(ends)

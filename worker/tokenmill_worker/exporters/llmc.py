@@ -5,13 +5,13 @@ import struct
 from collections.abc import Iterator
 from functools import partial
 
-from tokenmill_worker.exporters.base import LOCAL_ONLY, Exporter, Part, Written, write_flat
+from tokenmill_worker.exporters.base import LOCAL_ONLY, Exporter, PiecedPart, Written, write_flat
 
 HEADER_SIZE = 256 * 4
 MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
-def join(part: Part) -> None:
+def join(part: PiecedPart) -> None:
     part.start(".bin", struct.pack("<3i", *MAGIC_AND_VERSION[part.dtype.name], part.tokens).ljust(HEADER_SIZE, b"\0"))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.layout import Json
-from tokenmill_worker.exporters.base import Exporter, Part, Written, write_flat
+from tokenmill_worker.exporters.base import Exporter, PiecedPart, Written, write_flat
 
 HEADER = struct.Struct("<9sQBQQ")
 TYPE_CODES = {"uint16": 8, "int32": 4}
@@ -24,7 +24,7 @@ def dtype(manifest: Json) -> str:
     return "uint16" if manifest["vocabulary"]["size"] < 65_500 else "int32"
 
 
-def join(part: Part) -> None:
+def join(part: PiecedPart) -> None:
     index = part.create(".idx")
     index.write(HEADER.pack(b"MMIDIDX", 1, TYPE_CODES[part.dtype.name], part.rows, part.rows + 1))
     for lengths in part.lengths():

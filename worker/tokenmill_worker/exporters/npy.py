@@ -5,7 +5,7 @@ from functools import cache
 
 from tokenmill import layout
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.exporters.base import LOCAL_ONLY, SEQ_LENGTHS, Exporter, Part, Piece, Written, write_flat
+from tokenmill_worker.exporters.base import LOCAL_ONLY, SEQ_LENGTHS, Exporter, Piece, PiecedPart, Written, write_flat
 
 SEQUENCES = f".{SEQ_LENGTHS}.npy"
 
@@ -24,7 +24,7 @@ def write(piece: Piece, batches: Iterable[Documents]) -> None:
     write_flat(piece, map(with_the_rest, batches), suffix=layout.TOKENS, header_size=layout.NPY_HEADER_SIZE)
 
 
-def join(part: Part) -> None:
+def join(part: PiecedPart) -> None:
     part.start(layout.TOKENS, layout.npy_header(part.dtype.str, (part.tokens,)))
     part.start(layout.MASK, layout.npy_header("|u1", (part.tokens,)))
     offsets = part.create(layout.OFFSETS)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.exporters.base import Exporter, Part, Piece, Written, commented_yaml
+from tokenmill_worker.exporters.base import Exporter, Piece, PiecedPart, Written, commented_yaml
 
 if TYPE_CHECKING:
     import pyarrow
@@ -28,7 +28,7 @@ def write(piece: Piece, batches: Iterable[Documents]) -> None:
             writer.write_table(table)
 
 
-def join(part: Part) -> None:
+def join(part: PiecedPart) -> None:
     from tokenmill_worker.exporters.parquet_files import join_files
 
     join_files(part.saved("rows"), part.create(".parquet"))

@@ -9,8 +9,8 @@ import numpy as np
 
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
+from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile
 from tokenmill_worker.readers.records import BATCH_SIZE, Records, Reject
-from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 MISSING: Any = object()
 TOO_DEEP = "the record is nested too deeply to read."
@@ -87,7 +87,7 @@ def _string_paths(row: dict[str, Any], depth: int = 3) -> Iterator[str]:
 
 
 class Builder:
-    def __init__(self, source: Source, *, typed: Container[str] = ()) -> None:
+    def __init__(self, source: InputFile, *, typed: Container[str] = ()) -> None:
         """`typed` names the kept columns that the caller gives to `finish`."""
         self.size = 0
         self._source = source

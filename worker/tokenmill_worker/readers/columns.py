@@ -10,15 +10,15 @@ from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers import arrow_values as values
 from tokenmill_worker.readers.builder import TOO_DEEP, Builder, no_text, quoted
+from tokenmill_worker.readers.input_file import InputFile
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
-from tokenmill_worker.readers.source import Source
 
 # A batch is sized by the one before it, so this bounds the harm when rows suddenly grow.
 _MAX_ROWS = 4096
 
 
 @contextmanager
-def explained(source: Source, format_name: str) -> Iterator[None]:
+def explained(source: InputFile, format_name: str) -> Iterator[None]:
     if source.compression:
         raise source.error(f"{format_name} is read in place, not through {source.compression.name}. Decompress it.")
     try:
@@ -28,7 +28,7 @@ def explained(source: Source, format_name: str) -> Iterator[None]:
         raise source.error(f"it is cut short, damaged or not {format_name} ({detail}). Fetch it again.") from None
 
 
-def needed_columns(source: Source, schema: pa.Schema) -> list[str] | None:
+def needed_columns(source: InputFile, schema: pa.Schema) -> list[str] | None:
     """The columns to read, or None for all. Raises InputError if one is missing."""
     options = source.options
     types = dict(_paths(schema))
@@ -87,7 +87,7 @@ def next_rows(rows: int, batch: pa.RecordBatch, records: Records) -> int:
     return int(max(1, min(fitting, rows * 8, _MAX_ROWS)))
 
 
-def read_batch(source: Source, batch: pa.RecordBatch, *, position: int) -> Records:
+def read_batch(source: InputFile, batch: pa.RecordBatch, *, position: int) -> Records:
     options = source.options
     first, last = source.lines_read + 1, source.lines_read + batch.num_rows
     typed = {name: column for name in options.keep if (column := _column(batch, name)) is not None}
@@ -112,7 +112,7 @@ def read_batch(source: Source, batch: pa.RecordBatch, *, position: int) -> Recor
     return builder.finish(last, size=max(size, builder.size), position=position, typed=typed)
 
 
-def _add_rows(source: Source, builder: Builder, batch: pa.RecordBatch) -> Iterator[bool]:
+def _add_rows(source: InputFile, builder: Builder, batch: pa.RecordBatch) -> Iterator[bool]:
     """Yields whether each row is used."""
     options, rows = source.options, batch.to_struct_array()
     if options.chat and (lean := values.without_media(rows.type)) != rows.type:
@@ -134,7 +134,7 @@ def _add_rows(source: Source, builder: Builder, batch: pa.RecordBatch) -> Iterat
         yield not reason and builder.add(number, row)
 
 
-def _add_text(source: Source, builder: Builder, number: int, value: pa.Scalar) -> bool:
+def _add_text(source: InputFile, builder: Builder, number: int, value: pa.Scalar) -> bool:
     if value.is_valid and value.as_buffer().size > source.options.max_record_size:
         builder.reject(number, source.options.too_large)
         return False

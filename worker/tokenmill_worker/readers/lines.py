@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tokenmill.errors import StorageError
+from tokenmill_worker.readers.input_file import InputFile
 from tokenmill_worker.readers.records import BATCH_SIZE, HELD_SIZE
-from tokenmill_worker.readers.source import Source
 
 # The JSON parser may read this far past the data.
 _PADDING = bytes(128)
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class LineBlock:
     """Whole lines in `data[:length]`, which the next block overwrites. The file's last line may lack its end."""
 
     data: bytes | bytearray
@@ -23,19 +23,19 @@ class Block:
         return bytes(memoryview(self.data)[: self.length - (self.data[self.length - 1] == 10)]).split(b"\n")
 
 
-def cuts(source: Source, shard_size: int) -> Sequence[int]:
+def cuts(source: InputFile, shard_size: int) -> Sequence[int]:
     """A file of plain lines can be cut at any byte, since a line belongs to the slice in which it begins."""
     step = source.even_size(shard_size)
     return range(step, source.slice.size, step) if source.is_plain else ()
 
 
-def count_lines(source: Source) -> int:
+def count_lines(source: InputFile) -> int:
     """How many lines begin in a slice at the start of a plain file."""
     last = source.slice.stop - 1
     return 1 + sum(source.file.read(min(BATCH_SIZE, last - at)).count(b"\n") for at in range(0, last, BATCH_SIZE))
 
 
-def slice_blocks(source: Source) -> Iterator[Block | None]:
+def slice_blocks(source: InputFile) -> Iterator[LineBlock | None]:
     """The lines that begin in the slice. None stands for one line that is larger than the limit."""
     piece, limit = source.slice, source.options.max_record_size
     if not source.is_plain:
@@ -50,7 +50,7 @@ def slice_blocks(source: Source) -> Iterator[Block | None]:
     return blocks(stream, limit, length=max(piece.stop - stream.tell(), 0 if piece.continues else 1))
 
 
-def blocks(stream: io.BufferedReader, limit: int, *, length: int = 1 << 62) -> Iterator[Block | None]:
+def blocks(stream: io.BufferedReader, limit: int, *, length: int = 1 << 62) -> Iterator[LineBlock | None]:
     """The lines that begin in the stream's next `length` bytes."""
     # No line that fits in a buffer of this size, with its end, is past the limit.
     size = min(BATCH_SIZE, limit + 1, length)
@@ -62,7 +62,7 @@ def blocks(stream: io.BufferedReader, limit: int, *, length: int = 1 << 62) -> I
         filled += count
         length -= count
         if end := buffer.rfind(b"\n", 0, filled) + 1:
-            yield Block(buffer, end)
+            yield LineBlock(buffer, end)
             filled -= end
             view[:filled] = view[end : end + filled]
         elif filled:
@@ -81,7 +81,7 @@ def _rest_of_line(stream: io.BufferedReader) -> Iterator[bytes]:
             return
 
 
-def _long_line(opening: bytes, stream: io.BufferedReader, limit: int) -> tuple[Block | None, int]:
+def _long_line(opening: bytes, stream: io.BufferedReader, limit: int) -> tuple[LineBlock | None, int]:
     """The line that starts with `opening`, and how many more bytes it took from the stream."""
     record = Gatherer(limit)
     record.add(opening)
@@ -90,7 +90,7 @@ def _long_line(opening: bytes, stream: io.BufferedReader, limit: int) -> tuple[B
         record.add(chunk.removesuffix(b"\n"))
         taken += len(chunk)
     data = record.take(b"\n" * chunk.endswith(b"\n") + _PADDING)
-    return None if data is None else Block(data, len(data) - len(_PADDING)), taken
+    return None if data is None else LineBlock(data, len(data) - len(_PADDING)), taken
 
 
 class Gatherer:

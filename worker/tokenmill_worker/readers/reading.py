@@ -7,9 +7,9 @@ from tokenmill_worker.cpus import usable_cores
 from tokenmill_worker.readers.builder import Builder, quoted
 from tokenmill_worker.readers.compression import compression_of
 from tokenmill_worker.readers.formats import format_of
+from tokenmill_worker.readers.input_file import InputFile, Slice
 from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records, merge
 from tokenmill_worker.readers.shards import Shard
-from tokenmill_worker.readers.source import Slice, Source
 
 _SMALL_BATCH = BATCH_SIZE // 4
 _MAX_MERGED = 512
@@ -48,14 +48,14 @@ def _batches(shard: Shard, options: ReadOptions) -> Iterator[Records]:
     before = 0
     for index, piece in enumerate(shard.slices):
         form = format_of(piece.location, options.input_format)
-        with Source(piece, options, index=index, before=before, in_order=form.in_order) as source:
+        with InputFile(piece, options, index=index, before=before, in_order=form.in_order) as source:
             yield from _with_kept_fields(source, form.read(source))
             before += piece.stop - piece.start
             if not source.batches or (index == len(shard.slices) - 1 and source.progress < before):
                 yield Builder(source).finish(source.lines_read, size=0, position=piece.stop)
 
 
-def _with_kept_fields(source: Source, batches: Iterator[Records]) -> Iterator[Records]:
+def _with_kept_fields(source: InputFile, batches: Iterator[Records]) -> Iterator[Records]:
     """Some writers leave out null fields, so only a name that a file's first records all lack is a mistake."""
     first: list[Records] = []
     if source.options.keep and not source.slice.continues:
@@ -75,5 +75,5 @@ def first_line(piece: Slice, options: ReadOptions) -> int:
     if not piece.continues:
         return 1
     form = format_of(piece.location, options.input_format)
-    with Source(replace(piece, start=0, stop=piece.start), options, in_order=form.in_order) as source:
+    with InputFile(replace(piece, start=0, stop=piece.start), options, in_order=form.in_order) as source:
         return 1 + form.count_lines(source)

@@ -11,8 +11,8 @@ from tokenmill.errors import UsageError
 from tokenmill.storage import Entry
 from tokenmill_worker.readers.compression import compression_of
 from tokenmill_worker.readers.formats import format_of, is_text
+from tokenmill_worker.readers.input_file import InputFile, Slice, shown
 from tokenmill_worker.readers.records import ReadOptions
-from tokenmill_worker.readers.source import Slice, Source, shown
 
 # Keeps a shard's description small, and a shard of tiny files quick.
 MAX_SLICES = 4096
@@ -106,5 +106,5 @@ def _cuts(entry: Entry, options: ReadOptions, shard_size: int) -> Sequence[int]:
         return ()
     if (cuts := format_of(entry.location, options.input_format).cuts) is None:
         return ()
-    with Source(Slice(entry.location, entry.size, entry.version, 0, entry.size), options) as source:
+    with InputFile(Slice(entry.location, entry.size, entry.version, 0, entry.size), options) as source:
         return cuts(source, shard_size)

@@ -16,7 +16,7 @@ from tokenmill_worker.llama.inference import embeddings, losses
 from tokenmill_worker.llama.weights import Weights
 from tokenmill_worker.steps import Context, as_job_error
 from tokenmill_worker.steps.weights.chunks import Chunker, Chunks
-from tokenmill_worker.steps.weights.inputs import Ids, Source, each
+from tokenmill_worker.steps.weights.inputs import Ids, Reading, each
 from tokenmill_worker.tokenizer import Tokenizer, answers
 
 _USE_A_DATASET = "Send fewer at once, or run `tokenmill score` or `tokenmill embed` on a file."
@@ -81,7 +81,7 @@ def _prepare(
         raise LimitError(
             f"The result would be {size:,} bytes, over the limit of {limits.MAX_RESULT_SIZE:,}. {_USE_A_DATASET}"
         )
-    chunker = Chunker(Source.own(tokenizer, spec.engine), length, spec.prefix)
+    chunker = Chunker(Reading.own(tokenizer, spec.engine), length, spec.prefix)
     _check_tokens(chunker.estimate(documents))
     return _Embedding(weights.file.pooling(spec.pooling)), chunker.cut(each(documents))
 

@@ -12,7 +12,7 @@ from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps.weights.chunks import Chunker
 from tokenmill_worker.steps.weights.course import Course
-from tokenmill_worker.steps.weights.inputs import Source, each, joined
+from tokenmill_worker.steps.weights.inputs import Reading, each, joined
 from tokenmill_worker.steps.weights.job import Arrays, WeightsJob
 from tokenmill_worker.tokenizer import Tokenizer
 
@@ -30,7 +30,7 @@ class Embed(WeightsJob):
         overlong = "split" if spec.overlong == "split" else "mean"
         if spec.max_length and spec.overlong in ("mean", "split"):
             raise UsageError("With --max-length, give --overlong drop or truncate. To size the chunks, use --context.")
-        Chunker(Source.own(tokenizer, spec.engine), weights.file.context(spec.context), spec.prefix)
+        Chunker(Reading.own(tokenizer, spec.engine), weights.file.context(spec.context), spec.prefix)
         settings = {"prefix": spec.prefix, "pooling": weights.file.pooling(spec.pooling), "overlong": overlong}
         return settings, weights.width
 
@@ -65,7 +65,7 @@ class Embed(WeightsJob):
     def _splits(self) -> bool:
         return bool(self.spec.settings["overlong"] == "split")
 
-    def compute(self, weights: "Weights", source: Source, documents: Documents, tick: "Tick") -> tuple[Arrays, Json]:
+    def compute(self, weights: "Weights", source: Reading, documents: Documents, tick: "Tick") -> tuple[Arrays, Json]:
         from tokenmill_worker.llama.inference import embeddings
 
         settings = self.spec.settings

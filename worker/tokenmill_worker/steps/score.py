@@ -9,7 +9,7 @@ import pyarrow as pa
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps.weights.course import Course
-from tokenmill_worker.steps.weights.inputs import Source, each
+from tokenmill_worker.steps.weights.inputs import Reading, each
 from tokenmill_worker.steps.weights.job import Arrays, WeightsJob
 from tokenmill_worker.tokenizer import Tokenizer
 
@@ -38,7 +38,7 @@ class Score(WeightsJob):
         loss = sums.pop("nats", 0) / sums["scored"] if sums["scored"] else None
         return {"loss": loss, **sums}
 
-    def compute(self, weights: "Weights", source: Source, documents: Documents, tick: "Tick") -> tuple[Arrays, Json]:
+    def compute(self, weights: "Weights", source: Reading, documents: Documents, tick: "Tick") -> tuple[Arrays, Json]:
         from tokenmill_worker.llama.inference import losses
 
         documents, context = source.whole(documents), self.spec.settings["context"]

@@ -8,8 +8,8 @@ from importlib import import_module
 from tokenmill import storage
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.compression import COMPRESSIONS
+from tokenmill_worker.readers.input_file import InputFile
 from tokenmill_worker.readers.records import Records
-from tokenmill_worker.readers.source import Source
 
 # From a suffix to its module, which is imported on first use. Any other file that a user names is text.
 FORMATS = {
@@ -35,11 +35,11 @@ FORMATS = {
 
 @dataclass(frozen=True, slots=True)
 class Format:
-    read: Callable[[Source], Iterator[Records]]
+    read: Callable[[InputFile], Iterator[Records]]
     # The bytes at which to cut a whole file into slices of about a given size.
-    cuts: Callable[[Source, int], Sequence[int]] | None = None
+    cuts: Callable[[InputFile, int], Sequence[int]] | None = None
     # How many lines begin in a slice that such a cut has ended.
-    count_lines: Callable[[Source], int] = lines.count_lines
+    count_lines: Callable[[InputFile], int] = lines.count_lines
     # Whether a slice is read from its start to its end, so that one request can fetch it.
     in_order: bool = True
     # Whether the format compresses its data itself.

@@ -8,13 +8,13 @@ import pyarrow as pa
 from tokenmill import storage
 from tokenmill_worker.readers import columns
 from tokenmill_worker.readers.formats import Format
+from tokenmill_worker.readers.input_file import InputFile
 from tokenmill_worker.readers.records import Records
-from tokenmill_worker.readers.source import Source
 
 _END_OF_STREAM = bytes(4)
 
 
-def read(source: Source) -> Iterator[Records]:
+def read(source: InputFile) -> Iterator[Records]:
     entry = source.slice.entry
     # A record batch may be as large as the file. Mapped, only the rows at hand take memory.
     mapping = None if storage.is_remote(entry.location) else storage.map_file(entry.location)
@@ -45,7 +45,7 @@ def _check_offsets(batch: pa.RecordBatch) -> None:
         (column.view(binary[column.type]) if column.type in binary else column).validate(full=True)
 
 
-def _record_batches(source: Source, file: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch, int]]:
+def _record_batches(source: InputFile, file: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch, int]]:
     """The needed columns of each record batch, and about how far into the file it ends."""
     size = source.slice.size
     is_file = source.file.read(6) == b"ARROW1"

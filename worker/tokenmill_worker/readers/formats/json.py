@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.formats import Format, jsonl
+from tokenmill_worker.readers.input_file import InputFile, stream_of
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
 from tokenmill_worker.readers.scanning import Places, find
-from tokenmill_worker.readers.source import Source, stream_of
 
 # Small enough that the arrays made from a chunk stay in the processor's cache.
 _CHUNK_SIZE = 1 << 18
@@ -22,7 +22,7 @@ _QUOTE, _BACKSLASH, _COMMA, _NEWLINE, _SPACE = b'"\\,\n '
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int32)
 
 
-def read(source: Source) -> Iterator[Records]:
+def read(source: InputFile) -> Iterator[Records]:
     if source.slice.continues or not (opening := _SPANS_LINES.match(source.text.peek())):
         yield from jsonl.read(source)
         return
@@ -36,7 +36,7 @@ def read(source: Source) -> Iterator[Records]:
         yield replace(batch, rejects=rejects) if rejects else batch
 
 
-def _read_uniform(source: Source) -> Generator[Records, None, tuple[bytes, int]]:
+def _read_uniform(source: InputFile) -> Generator[Records, None, tuple[bytes, int]]:
     """Guess that an array's records end wherever the bytes between its first two come again.
 
     That was right if every piece is a sound object. At the first that is not, and at the end, this returns what it has
@@ -57,7 +57,7 @@ def _read_uniform(source: Source) -> Generator[Records, None, tuple[bytes, int]]
             break
         data[text.index(b"[")], data[ends + comma] = _SPACE, _NEWLINE
         length = int(ends[-1]) + comma + 1
-        if not isinstance(records := jsonl.parse(source, lines.Block(block, length)), Records):
+        if not isinstance(records := jsonl.parse(source, lines.LineBlock(block, length)), Records):
             break
         yield records
         line += int(np.count_nonzero(np.frombuffer(text, np.uint8, length) == _NEWLINE))
@@ -65,7 +65,7 @@ def _read_uniform(source: Source) -> Generator[Records, None, tuple[bytes, int]]
     return text, line
 
 
-def _record_per_line(source: Source, chunks: Iterator[bytes], line: int, *, is_array: bool) -> Iterator[bytes]:
+def _record_per_line(source: InputFile, chunks: Iterator[bytes], line: int, *, is_array: bool) -> Iterator[bytes]:
     """Rewrite the file as JSONL by changing only bytes between records and line ends, without parsing a record."""
     depth = quotes = 0
     closed = False
@@ -120,7 +120,7 @@ def _escaped_quotes(chunk: bytes, at: Places, marks: NDArray[np.uint8]) -> Place
     return found.compress(is_escaped)
 
 
-def cuts(source: Source, shard_size: int) -> Sequence[int]:
+def cuts(source: InputFile, shard_size: int) -> Sequence[int]:
     return () if _SPANS_LINES.match(source.text.peek()) else lines.cuts(source, shard_size)
 
 

@@ -14,18 +14,18 @@ from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.builder import TOO_DEEP, Builder, quoted
 from tokenmill_worker.readers.formats import Format
+from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile
 from tokenmill_worker.readers.records import Records
-from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 # Takes NaN, lone surrogates and raw control characters in strings.
 _LENIENT = json.JSONDecoder(strict=False)
 
 
-def read(source: Source) -> Iterator[Records]:
+def read(source: InputFile) -> Iterator[Records]:
     return read_blocks(source, lines.slice_blocks(source))
 
 
-def read_blocks(source: Source, blocks: Iterable[lines.Block | None]) -> Iterator[Records]:
+def read_blocks(source: InputFile, blocks: Iterable[lines.LineBlock | None]) -> Iterator[Records]:
     options = source.options
     for block in blocks:
         if block is None:
@@ -43,7 +43,7 @@ def _parser(text_field: str) -> "_core.JsonLines":
     return _core.JsonLines(text_field.split("."))
 
 
-def parse(source: Source, block: lines.Block) -> Records | tuple[Any, ...]:
+def parse(source: InputFile, block: lines.LineBlock) -> Records | tuple[Any, ...]:
     """The block's texts if each line is strict JSON that has one, or else all that the core found."""
     found = data, offsets, numbers, doubtful, count = _parser(source.options.text_field).parse(block.data, block.length)
     if len(doubtful):
@@ -52,7 +52,7 @@ def parse(source: Source, block: lines.Block) -> Records | tuple[Any, ...]:
     return source.records(numbers, texts=TextBatch(data, offsets), lines_read=last, size=block.length)
 
 
-def _read_texts(source: Source, block: lines.Block) -> Records:
+def _read_texts(source: InputFile, block: lines.LineBlock) -> Records:
     if isinstance(found := parse(source, block), Records):
         return found
     data, offsets, numbers, doubtful, count = found
@@ -70,7 +70,7 @@ def _read_texts(source: Source, block: lines.Block) -> Records:
     return batch.finish(last, size=block.length)
 
 
-def _read_rows(source: Source, block: lines.Block) -> Records:
+def _read_rows(source: InputFile, block: lines.LineBlock) -> Records:
     batch = Builder(source)
     number = source.lines_read
     for number, line in enumerate(block.lines(), source.lines_read + 1):

@@ -8,20 +8,20 @@ import pyarrow.parquet as pq
 
 from tokenmill_worker.readers import columns
 from tokenmill_worker.readers.formats import Format
+from tokenmill_worker.readers.input_file import InputFile
 from tokenmill_worker.readers.records import BATCH_SIZE, HELD_SIZE, Records
-from tokenmill_worker.readers.source import Source
 
 # Arrow's own allocator grows in steps of over 10 MB, at moments that depend on how far a thread has read ahead.
 # `ParquetFile` takes no pool, so this is set for the process.
 pa.set_memory_pool(pa.system_memory_pool())
 
 
-def _open(source: Source) -> pq.ParquetFile:
+def _open(source: InputFile) -> pq.ParquetFile:
     # Without a buffer size, or with pre-buffering, a row group's columns are fetched whole.
     return pq.ParquetFile(source.file, buffer_size=BATCH_SIZE, pre_buffer=False, page_checksum_verification=True)
 
 
-def _starts(source: Source, file: pq.ParquetFile) -> list[int]:
+def _starts(source: InputFile, file: pq.ParquetFile) -> list[int]:
     """About where each row group begins, from their sizes: the offsets in a footer are not always in order."""
     starts = [0]
     for index in range(file.num_row_groups):
@@ -31,11 +31,11 @@ def _starts(source: Source, file: pq.ParquetFile) -> list[int]:
     return starts[:-1]
 
 
-def _groups(source: Source, file: pq.ParquetFile) -> list[int]:
+def _groups(source: InputFile, file: pq.ParquetFile) -> list[int]:
     return [index for index, at in enumerate(_starts(source, file)) if source.slice.start <= at < source.slice.stop]
 
 
-def read(source: Source) -> Iterator[Records]:
+def read(source: InputFile) -> Iterator[Records]:
     with columns.explained(source, "Parquet"):
         file = _open(source)
         names = columns.needed_columns(source, file.schema_arrow)
@@ -54,7 +54,7 @@ def read(source: Source) -> Iterator[Records]:
             raise source.error(f"it is damaged: it gave {source.lines_read:,} of {total:,} rows. Fetch it again.")
 
 
-def _without_media(source: Source, file: pq.ParquetFile) -> list[str] | None:
+def _without_media(source: InputFile, file: pq.ParquetFile) -> list[str] | None:
     """Every column but the bytes of images and sounds that are not kept. See `arrow_values.without_media`."""
     paths = [".".join(path) for path in file.reader.column_paths]
     kept = tuple(f"{name}." for name in source.options.keep)
@@ -68,7 +68,7 @@ def _without_media(source: Source, file: pq.ParquetFile) -> list[str] | None:
     return needed if needed != paths else None
 
 
-def _check_record_size(source: Source, file: pq.ParquetFile, groups: list[int]) -> None:
+def _check_record_size(source: InputFile, file: pq.ParquetFile, groups: list[int]) -> None:
     """A page is decompressed whole, so stop before one that the footer shows to hold a huge record."""
     limit = max(source.options.max_record_size, HELD_SIZE)
     for index in groups:
@@ -79,7 +79,7 @@ def _check_record_size(source: Source, file: pq.ParquetFile, groups: list[int]) 
                 raise source.error(f"in row group {index + 1}, {source.options.too_large}")
 
 
-def cuts(source: Source, shard_size: int) -> Sequence[int]:
+def cuts(source: InputFile, shard_size: int) -> Sequence[int]:
     with columns.explained(source, "Parquet"):
         starts = _starts(source, _open(source))
     found, even = [0], source.even_size(shard_size)
@@ -89,7 +89,7 @@ def cuts(source: Source, shard_size: int) -> Sequence[int]:
     return found[1:]
 
 
-def count_lines(source: Source) -> int:
+def count_lines(source: InputFile) -> int:
     with columns.explained(source, "Parquet"):
         file = _open(source)
         return sum(file.metadata.row_group(index).num_rows for index in _groups(source, file))

@@ -10,16 +10,16 @@ from tokenmill_worker import _core
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.builder import Builder
 from tokenmill_worker.readers.formats import Format
+from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile, stream_of
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
 from tokenmill_worker.readers.scanning import find, gather
-from tokenmill_worker.readers.source import NOT_UTF8, Source, stream_of
 
 _LF, _CR, _SPACE = b"\n\r "
 # An object that fills the first line, and then another or nothing; or one that goes on past what is looked at.
 _JSON_LINES = re.compile(rb'\s*\{ ?"[^"\n]+" ?:[^\n]*(?:\}[ \t\r]*(?:\n\s*(?:\{|\Z)|\Z)|(?<=[^\n]{4096})\Z)')
 
 
-def read(source: Source) -> Iterator[Records]:
+def read(source: InputFile) -> Iterator[Records]:
     options = source.options
     if options.chat or options.keep:
         flag = "--chat" if options.chat else "--keep"
@@ -33,7 +33,7 @@ def read(source: Source) -> Iterator[Records]:
     return {None: _whole, "line": _lines, "paragraph": _paragraphs}[options.split_text](source)
 
 
-def _add(source: Source, batch: Builder, line: int, text: bytes | None) -> None:
+def _add(source: InputFile, batch: Builder, line: int, text: bytes | None) -> None:
     """`text` is None if it was too large."""
     if text is None:
         return batch.reject(line, source.options.too_large)
@@ -45,7 +45,7 @@ def _add(source: Source, batch: Builder, line: int, text: bytes | None) -> None:
     return batch.add_text(line, text)
 
 
-def _whole(source: Source) -> Iterator[Records]:
+def _whole(source: InputFile) -> Iterator[Records]:
     limit = source.options.max_record_size
     record = lines.Gatherer(limit)
     if source.is_plain and source.slice.size - source.text.tell() > limit:
@@ -60,7 +60,7 @@ def _whole(source: Source) -> Iterator[Records]:
     yield batch.finish(1)
 
 
-def _lines(source: Source) -> Iterator[Records]:
+def _lines(source: InputFile) -> Iterator[Records]:
     for block in _blocks(source):
         if block and _core.is_utf8(memoryview(block.data)[: block.length]):
             yield _sound_lines(source, block)
@@ -73,7 +73,7 @@ def _lines(source: Source) -> Iterator[Records]:
         yield batch.finish(source.lines_read + len(texts), size=block.length if block else 0)
 
 
-def _sound_lines(source: Source, block: lines.Block) -> Records:
+def _sound_lines(source: InputFile, block: lines.LineBlock) -> Records:
     data = np.frombuffer(block.data, np.uint8, block.length)
     ends = np.append(find(data[:-1], b"\n"), len(data) - (data[-1] == _LF))
     starts = np.append(0, ends[:-1] + 1)
@@ -86,7 +86,7 @@ def _sound_lines(source: Source, block: lines.Block) -> Records:
     return source.records(numbers, texts=texts, lines_read=source.lines_read + len(ends), size=block.length)
 
 
-def _paragraphs(source: Source) -> Iterator[Records]:
+def _paragraphs(source: InputFile) -> Iterator[Records]:
     """Blank lines part the paragraphs, and `\\n` joins the lines of each."""
     limit = source.options.max_record_size
     paragraph = None
@@ -115,13 +115,13 @@ def _paragraphs(source: Source) -> Iterator[Records]:
         yield batch.finish(number)
 
 
-def _has_cr_ends(source: Source) -> bool:
+def _has_cr_ends(source: InputFile) -> bool:
     """Whether most lines end in a lone "\\r", as on old Macs. In any other file that is a character of its line."""
     opening = source.text.peek()
     return opening.count(b"\r") - opening.count(b"\r\n") - opening.count(b"\r\r\n") > opening.count(b"\n")
 
 
-def _blocks(source: Source) -> Iterator[lines.Block | None]:
+def _blocks(source: InputFile) -> Iterator[lines.LineBlock | None]:
     if source.slice.continues or not _has_cr_ends(source):
         return lines.slice_blocks(source)
     # No chunk ends between "\r" and "\n".
@@ -130,11 +130,11 @@ def _blocks(source: Source) -> Iterator[lines.Block | None]:
     return lines.blocks(stream, source.options.max_record_size)
 
 
-def _texts(block: lines.Block | None) -> Sequence[bytes | None]:
+def _texts(block: lines.LineBlock | None) -> Sequence[bytes | None]:
     return [line.removesuffix(b"\r") for line in block.lines()] if block else [None]
 
 
-def cuts(source: Source, shard_size: int) -> Sequence[int]:
+def cuts(source: InputFile, shard_size: int) -> Sequence[int]:
     return lines.cuts(source, shard_size) if source.options.split_text == "line" and not _has_cr_ends(source) else ()
 
 

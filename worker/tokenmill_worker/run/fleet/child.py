@@ -18,7 +18,7 @@ from tokenmill.status import WorkerInfo
 from tokenmill_worker.run.channel import Channel
 from tokenmill_worker.run.fleet import logs
 from tokenmill_worker.run.fleet.feed import Feed
-from tokenmill_worker.run.fleet.settings import HAND_BACK_TIME, Orders, Report, Unservable
+from tokenmill_worker.run.fleet.settings import HAND_BACK_TIME, Orders, Unservable, WorkerReport
 from tokenmill_worker.run.placement import Placement
 from tokenmill_worker.run.worker import Worker, start_thread
 
@@ -79,7 +79,7 @@ def main() -> int:
         time.sleep(HAND_BACK_TIME)
         os._exit(1)
 
-    def report(message: Report) -> None:
+    def report(message: WorkerReport) -> None:
         with suppress(OSError):
             channel.send(message)
 

@@ -17,7 +17,7 @@ from tokenmill.errors import ModelError
 from tokenmill_worker.run.channel import Channel, Heartbeat
 from tokenmill_worker.run.fleet.monitor import Monitor
 from tokenmill_worker.run.fleet.reconciler import Reconciler
-from tokenmill_worker.run.fleet.settings import HAND_BACK_TIME, Orders, Report, Role, Settings, Unservable
+from tokenmill_worker.run.fleet.settings import HAND_BACK_TIME, Orders, Role, Settings, Unservable, WorkerReport
 from tokenmill_worker.run.policy import describe_exit
 from tokenmill_worker.run.worker import start_thread
 
@@ -101,11 +101,11 @@ class Daemon:
         """What became of the worker, and whether it was ever ready."""
         role, last = orders.role, None
 
-        def on_message(message: Heartbeat | Report | Unservable) -> None:
+        def on_message(message: Heartbeat | WorkerReport | Unservable) -> None:
             nonlocal last
             if isinstance(message, Unservable):
                 self._give_up(role, message.error)
-            elif isinstance(message, Report):
+            elif isinstance(message, WorkerReport):
                 self._monitor.reported(role.model, last, message)
                 last = message
                 if not message.standby:
@@ -124,7 +124,7 @@ class Daemon:
             )
         self._processes.add(process)
         with ours:
-            channel, fault = Channel(ours, Heartbeat | Report | Unservable), None
+            channel, fault = Channel(ours, Heartbeat | WorkerReport | Unservable), None
             if role.location is None:
                 self._serving.wait()
             if not self._stopping.is_set():

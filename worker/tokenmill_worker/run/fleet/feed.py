@@ -19,7 +19,7 @@ from tokenmill.queue.worker import QueueWorker
 from tokenmill.status import WorkerInfo
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.fleet import ledger
-from tokenmill_worker.run.fleet.settings import Report, Settings
+from tokenmill_worker.run.fleet.settings import Settings, WorkerReport
 from tokenmill_worker.run.gpus import read_memory
 from tokenmill_worker.run.worker import Worker, start_thread
 from tokenmill_worker.steps import Counts, Phase
@@ -33,7 +33,9 @@ _SPEED_SECONDS = 30
 
 
 class Feed:
-    def __init__(self, worker: Worker, info: WorkerInfo, settings: Settings, report: Callable[[Report], None]) -> None:
+    def __init__(
+        self, worker: Worker, info: WorkerInfo, settings: Settings, report: Callable[[WorkerReport], None]
+    ) -> None:
         self._worker = worker
         self._policy = settings.policy
         self._beat = min(_LONGEST_BEAT, settings.lease / 4)
@@ -104,7 +106,7 @@ class Feed:
     def _send_report(self) -> None:
         info = self._rq.info
         tally = {**self._tally, "weights_tokens": self._worker.tokens_run}
-        self._report(Report(self._standby, tally, info.tokens_per_second, info.gpu, info.gpu_memory))
+        self._report(WorkerReport(self._standby, tally, info.tokens_per_second, info.gpu, info.gpu_memory))
 
     def _describe_weights(self) -> None:
         if (weights := self._worker.weights) is None:

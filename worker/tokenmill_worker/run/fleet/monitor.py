@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 
 from tokenmill.errors import UsageError
 from tokenmill.queue.records import NO_MODEL
-from tokenmill_worker.run.fleet.settings import Report, Role
+from tokenmill_worker.run.fleet.settings import Role, WorkerReport
 
 # A round of reconciling that Redis's timeouts cannot explain means that the daemon hangs.
 _LONGEST_ROUND = 120.0
@@ -50,7 +50,7 @@ class Monitor:
             self._restarts.labels(model)
             self.reported(model, None, None)
 
-    def reported(self, model: str, before: Report | None, after: Report | None) -> None:
+    def reported(self, model: str, before: WorkerReport | None, after: WorkerReport | None) -> None:
         """A worker has no report before it is ready, or after it has ended."""
         with self._lock:
             self._ready[model] += (after is not None) - (before is not None)

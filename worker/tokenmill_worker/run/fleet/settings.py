@@ -41,7 +41,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     settings: Settings
 
 
-class Report(Message, frozen=True):
+class WorkerReport(Message, frozen=True):
     """A worker sends one whenever it has renewed its lease. The first says that it is ready."""
 
     standby: bool

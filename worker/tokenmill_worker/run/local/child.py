@@ -8,7 +8,7 @@ from queue import SimpleQueue
 
 from tokenmill.errors import TokenmillError, flatten
 from tokenmill_worker.run.channel import Channel
-from tokenmill_worker.run.local.messages import Advanced, Answers, Counted, Expect, Failed, Request, Run, SmallBatch
+from tokenmill_worker.run.local.messages import Advanced, Answers, Expect, Failed, Request, Run, SmallBatch, TaskDone
 from tokenmill_worker.run.phases import Task
 from tokenmill_worker.run.worker import Worker, start_thread
 from tokenmill_worker.steps import Counts
@@ -49,4 +49,4 @@ def main(connection: socket.socket, model: str | None, *, warm: bool, gpu_layers
             if isinstance(outcome, TokenmillError):
                 channel.send(Failed(*flatten(outcome)))
             else:
-                channel.send(Counted(outcome) if isinstance(outcome, Counts) else Advanced(outcome))
+                channel.send(TaskDone(outcome) if isinstance(outcome, Counts) else Advanced(outcome))

@@ -38,7 +38,7 @@ class Expect(Message, frozen=True):
     tasks: int
 
 
-class Counted(Message, frozen=True):
+class TaskDone(Message, frozen=True):
     outcome: Counts
 
 
@@ -47,4 +47,4 @@ class Advanced(Message, frozen=True):
 
 
 Request = SmallBatch | Run | Stop
-Reply = Heartbeat | Answers | Expect | Counted | Advanced | Failed
+Reply = Heartbeat | Answers | Expect | TaskDone | Advanced | Failed

@@ -15,7 +15,7 @@ from tokenmill.layout import Json
 from tokenmill_worker.exporters import EXPORTERS, check_format
 from tokenmill_worker.steps import Context, Counts
 from tokenmill_worker.steps.export.delimiter import choose_delimiter
-from tokenmill_worker.steps.export.weighing import BUCKETS, Stored
+from tokenmill_worker.steps.export.weighing import BUCKETS, Blocks
 from tokenmill_worker.steps.job import FolderJob
 from tokenmill_worker.store import OUTPUT_VERSION
 from tokenmill_worker.store.export import ExportFolder, splits
@@ -93,8 +93,8 @@ class Export(FolderJob):
         return Counts(tokens * self.dtype.itemsize, documents, tokens)
 
     @cached_property
-    def stored(self) -> Stored:
-        return Stored(self)
+    def stored(self) -> Blocks:
+        return Blocks(self)
 
     @cached_property
     def shuffled(self) -> "Shuffle":

@@ -11,7 +11,7 @@ from tokenmill import storage
 from tokenmill.dataset.verify import check_stretches
 from tokenmill.errors import DatasetError, NotFoundError
 from tokenmill.layout import Json
-from tokenmill_worker.exporters import Part, Sink
+from tokenmill_worker.exporters import PiecedPart, Sink
 from tokenmill_worker.steps import Counts
 from tokenmill_worker.steps.export.job import Export, Group
 from tokenmill_worker.steps.export.writing import placed_location, saved_location
@@ -51,7 +51,7 @@ class _Joining:
         """Returns the part's entry in `export.json`."""
         export, pieces = self._export, self._pieces.values()
         totals = {name: sum(piece[name] for piece in pieces) for name in ("documents", "rows", "tokens")}
-        part = Part(
+        part = PiecedPart(
             saved=self._saved,
             create=self._create,
             start=self._headers.__setitem__,

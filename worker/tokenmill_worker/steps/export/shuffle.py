@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps.export.weighing import MAX_BLOCK, Stored
+from tokenmill_worker.steps.export.weighing import MAX_BLOCK, Blocks
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.folder import Folder
 from tokenmill_worker.store.order import Block, random_keys
@@ -20,7 +20,7 @@ WORTH_A_READ = 1 << 14
 class Shuffle:
     """Buckets are ranges of keys, so their number does not change the order. Training's come before validation's."""
 
-    def __init__(self, stored: Stored, seed: int, folder: Folder, dtype: str) -> None:
+    def __init__(self, stored: Blocks, seed: int, folder: Folder, dtype: str) -> None:
         self._stored, self._seed, self._dtype = stored, seed, dtype
         weights = stored.sizes[:, :, 2]
         self.step = min(max(isqrt(int(weights.sum()) * WORTH_A_READ), MIN_BLOCK), MAX_BLOCK)

@@ -72,7 +72,7 @@ def gather(export: "Export") -> None:
     export.folder.write_note(BLOCKS, {"blocks": blocks})
 
 
-class Stored:
+class Blocks:
     """The blocks, in the dataset's order."""
 
     def __init__(self, export: "Export") -> None:

@@ -6,10 +6,10 @@ from tokenmill import layout, storage
 from tokenmill.jobs import DatasetSpec, ExportSpec
 from tokenmill.layout import Json
 from tokenmill_worker.steps import Context, Counts, Phase
-from tokenmill_worker.steps.tokenize.documents import write_documents
 from tokenmill_worker.steps.tokenize.finishing import finish, stored_rejects
 from tokenmill_worker.steps.tokenize.planning import begin
 from tokenmill_worker.steps.tokenize.shard import run_shard
+from tokenmill_worker.steps.tokenize.small_job import write_documents
 
 __all__ = ["advance", "run", "stored_rejects", "write_documents"]
 

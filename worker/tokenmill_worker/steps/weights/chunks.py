@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import UsageError
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps.weights.inputs import Ids, Source
+from tokenmill_worker.steps.weights.inputs import Ids, Reading
 
 # How many tokens a cut moves back to fall between two words.
 _WORD_REACH = 32
@@ -32,7 +32,7 @@ class Chunks(NamedTuple):
 
 
 class Chunker:
-    def __init__(self, source: Source, context: int, prefix: str) -> None:
+    def __init__(self, source: Reading, context: int, prefix: str) -> None:
         self._source, self._prefix, self._context = source, prefix, context
         vocabulary = source.tokenizer.vocabulary
         self._before, self._after = (np.array(ids, np.int32) for ids in (vocabulary.prefix, vocabulary.suffix))

@@ -11,7 +11,7 @@ from tokenmill.errors import DatasetError, StorageError, UsageError
 from tokenmill.jobs import DatasetSpec, WeightsDatasetSpec
 from tokenmill.layout import Json
 from tokenmill_worker.steps import Context, Counts, Phase, tokenize
-from tokenmill_worker.steps.weights.job import Order, WeightsJob
+from tokenmill_worker.steps.weights.job import WeightsJob, WeightsSpec
 from tokenmill_worker.store.dataset import DatasetFolder
 
 # Inside the output folder, until the job is finished.
@@ -23,7 +23,7 @@ _COMMON = {"model", "overrides", "inputs", "out", "cwd", "run", "overwrite", "en
 
 
 class Course:
-    """A step, as `steps.Step` has it. Only the first `advance` has the model, so each phase carries the `Order` on."""
+    """A step, as `steps.Step` has it. Only the first `advance` has the model, so each phase carries the `WeightsSpec` on."""
 
     def __init__(self, job: type[WeightsJob]) -> None:
         self._job = job
@@ -41,7 +41,7 @@ class Course:
             return tokenize.run(_tokenizing(spec), phase, index, context)
         return Counts() if _result(spec, phase) else self._job.run(_order(spec, phase), phase, index, context)
 
-    def _begin(self, spec: WeightsDatasetSpec, context: Context) -> Order:
+    def _begin(self, spec: WeightsDatasetSpec, context: Context) -> WeightsSpec:
         """Whatever the model cannot do is refused now, before any file is read."""
         from_files = not any(map(_is_dataset, spec.inputs[:_INPUTS_LOOKED_AT]))
         if not from_files:
@@ -49,7 +49,7 @@ class Course:
         sources = (storage.join(spec.out, TOKENIZED),) if from_files else spec.inputs
         return self._job.order(spec, sources, from_files, context)
 
-    def _advance(self, order: Order, finished: Phase | None, context: Context) -> Phase | Json:
+    def _advance(self, order: WeightsSpec, finished: Phase | None, context: Context) -> Phase | Json:
         if order.from_files and (finished is None or finished.name == "tokenize"):
             outcome = tokenize.advance(_tokenizing(order.spec), finished, context)
             if isinstance(outcome, Phase):
@@ -64,8 +64,8 @@ class Course:
             raise
 
 
-def _order(spec: WeightsDatasetSpec, phase: Phase) -> Order:
-    return replace(msgspec.convert(phase.state["order"], Order), spec=spec)
+def _order(spec: WeightsDatasetSpec, phase: Phase) -> WeightsSpec:
+    return replace(msgspec.convert(phase.state["order"], WeightsSpec), spec=spec)
 
 
 def _result(spec: WeightsDatasetSpec, phase: Phase | None) -> Json | None:

@@ -39,7 +39,7 @@ def joined(rows: Sequence[Ids], before: Sequence[int] = (), after: Sequence[int]
 
 
 @dataclass(frozen=True)
-class Source:
+class Reading:
     """The vocabulary that documents come in, and the `tokenizer` of the model that is to read them."""
 
     tokenizer: Tokenizer
@@ -52,12 +52,12 @@ class Source:
     texts: Callable[[Documents], list[str]] | None = None
 
     @classmethod
-    def own(cls, tokenizer: Tokenizer, engine: str) -> "Source":
+    def own(cls, tokenizer: Tokenizer, engine: str) -> "Reading":
         vocabulary = tokenizer.vocabulary
         return cls(tokenizer, engine, vocabulary.piece, vocabulary.prefix, vocabulary.suffix)
 
     @classmethod
-    def of(cls, dataset: "Dataset", tokenizer: Tokenizer, engine: str) -> "Source":
+    def of(cls, dataset: "Dataset", tokenizer: Tokenizer, engine: str) -> "Reading":
         from tokenmill_worker.store.reading import TextReader
 
         reader = None if is_own(dataset, tokenizer) else TextReader(dataset)

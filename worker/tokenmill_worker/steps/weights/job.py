@@ -20,7 +20,7 @@ from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Context, Counts, Phase
 from tokenmill_worker.steps.derived import DerivedJob
-from tokenmill_worker.steps.weights.inputs import Source, is_own
+from tokenmill_worker.steps.weights.inputs import Reading, is_own
 from tokenmill_worker.store.folder import note_name
 from tokenmill_worker.store.manifest import Totals
 from tokenmill_worker.store.parts import PartWriter
@@ -42,7 +42,7 @@ SPREAD, LEAST_TOKENS = 256, 16_384
 COLUMN_SIZE = 64_000_000
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class WeightsSpec(Struct, frozen=True, kw_only=True):
     """A job's spec, and what its first worker learnt from the model. `DerivedJob` takes it for a spec."""
 
     spec: Any
@@ -73,10 +73,10 @@ class WeightsJob(DerivedJob):
     """The first phase is called `KIND`, and a subclass gives `run_weights` that name too."""
 
     KIND: ClassVar[str]
-    spec: Order
+    spec: WeightsSpec
 
     @classmethod
-    def order(cls, spec: Any, sources: tuple[str, ...], from_files: bool, context: Context) -> Order:
+    def order(cls, spec: Any, sources: tuple[str, ...], from_files: bool, context: Context) -> WeightsSpec:
         weights, tokenizer = context.weights, context.tokenizer.overridden(spec.overrides)
         settings, width = cls.settle(spec, weights, tokenizer)
         if not from_files and (dataset := open_dataset(sources)).manifest["mask"] and not is_own(dataset, tokenizer):
@@ -84,7 +84,7 @@ class WeightsJob(DerivedJob):
                 f"{dataset.name} holds chats in another vocabulary than {weights.file.name}'s, and their template and "
                 f"masks do not carry over. Give `tokenmill {cls.KIND}` the chats' files, with --chat."
             )
-        return Order(
+        return WeightsSpec(
             spec=spec,
             kind=cls.KIND,
             sources=sources,
@@ -101,7 +101,7 @@ class WeightsJob(DerivedJob):
         """The step's own settings, and the `width` of its results. It raises if the model cannot do the job."""
 
     @abstractmethod
-    def compute(self, weights: "Weights", source: Source, documents: Documents, tick: "Tick") -> tuple[Arrays, Json]:
+    def compute(self, weights: "Weights", source: Reading, documents: Documents, tick: "Tick") -> tuple[Arrays, Json]:
         """One task's results, and some sums for `report`."""
 
     @abstractmethod
@@ -133,7 +133,7 @@ class WeightsJob(DerivedJob):
             self.context.tick(self.counts(0, done))
 
         results, sums = self.compute(
-            weights, Source.of(self.dataset, tokenizer, self.spec.spec.engine), documents, tick
+            weights, Reading.of(self.dataset, tokenizer, self.spec.spec.engine), documents, tick
         )
         np.savez(data := io.BytesIO(), allow_pickle=False, **results)
         # Two processors may differ in the last digits. The first result stays, so a part is the same whoever writes it.

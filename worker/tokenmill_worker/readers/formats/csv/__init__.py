@@ -10,14 +10,14 @@ from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.formats.csv.cursor import Cursor
 from tokenmill_worker.readers.formats.csv.header import TWO_READINGS, Header, are_rows, read_header
 from tokenmill_worker.readers.formats.csv.regular import read_regular
+from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile
 from tokenmill_worker.readers.records import Records
-from tokenmill_worker.readers.source import NOT_UTF8, Source
 
 # `Cursor` enforces our own limit.
 csv.field_size_limit(sys.maxsize)
 
 
-def read(source: Source) -> Iterator[Records]:
+def read(source: InputFile) -> Iterator[Records]:
     cursor = Cursor(source)
     if not (header := read_header(source, cursor)):
         return
@@ -27,7 +27,7 @@ def read(source: Source) -> Iterator[Records]:
         yield _read_rows(source, cursor, header) if records is None else records
 
 
-def _read_rows(source: Source, cursor: Cursor, header: Header) -> Records:
+def _read_rows(source: InputFile, cursor: Cursor, header: Header) -> Records:
     names, builder = header.names, Builder(source)
     # Spreadsheets pad rows with empty cells.
     width = max(index for index, name in enumerate(names) if name.strip()) + 1

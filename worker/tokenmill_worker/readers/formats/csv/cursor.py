@@ -5,8 +5,8 @@ import re
 from typing import Self
 
 from tokenmill_worker.readers import lines
+from tokenmill_worker.readers.input_file import InputFile, stream_of
 from tokenmill_worker.readers.records import BATCH_SIZE, HELD_SIZE
-from tokenmill_worker.readers.source import Source, stream_of
 
 # `csv` would end a row at any "\r", so one that is text goes through it as this, which no UTF-8 can spell.
 _HIDDEN_CR = "\udc0d"
@@ -15,7 +15,7 @@ _SWAP = bytes.maketrans(b"\r\n", b"\n\r")
 
 
 class Cursor:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: InputFile) -> None:
         self.number = self.record_size = self.bad_line = 0
         self.delimiter = ","
         # Excel for Mac ends lines with a lone "\r". In any other file that is a character of its cell.

@@ -10,7 +10,7 @@ from itertools import islice
 from tokenmill_worker.readers.builder import CHAT_FIELDS, no_text, quoted
 from tokenmill_worker.readers.formats import suffix_of
 from tokenmill_worker.readers.formats.csv.cursor import Cursor
-from tokenmill_worker.readers.source import NOT_UTF8, Source
+from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile
 
 TWO_READINGS = (
     "the quotes here may enclose a cell, or be part of the text. "
@@ -42,7 +42,7 @@ class Header:
         )
 
 
-def read_header(source: Source, cursor: Cursor) -> Header | None:
+def read_header(source: InputFile, cursor: Cursor) -> Header | None:
     """Reads past the header. None for an empty file."""
     if not (found := _find_names(source, cursor)):
         return None
@@ -55,7 +55,7 @@ def read_header(source: Source, cursor: Cursor) -> Header | None:
     return Header(delimiter, names, _find_columns(source, names), is_quoted, is_spaced, in_doubt)
 
 
-def _find_names(source: Source, cursor: Cursor) -> tuple[str, list[str]] | None:
+def _find_names(source: InputFile, cursor: Cursor) -> tuple[str, list[str]] | None:
     """The header is the first row that names the text's column, or a chat's. Gives its delimiter and cells."""
     options = source.options
     field = options.messages_field or "messages" if options.chat else options.text_field
@@ -97,7 +97,7 @@ def _fold(name: str) -> str:
     return name.strip().strip('\ufeff"').casefold()
 
 
-def _find_columns(source: Source, names: list[str]) -> dict[str, int]:
+def _find_columns(source: InputFile, names: list[str]) -> dict[str, int]:
     options = source.options
     columns = {_fold(name): index for index, name in enumerate(names)} if options.chat else {}
     for wanted in filter(None, [options.messages_field if options.chat else options.text_field, *options.keep]):
@@ -121,7 +121,7 @@ def are_rows(lines: Iterable[str], width: int) -> bool:
     return all(line.count("\t") == width - 1 for line in lines if line.strip())
 
 
-def _quoting(source: Source, sample: str, first_line: int, width: int) -> tuple[bool, bool]:
+def _quoting(source: InputFile, sample: str, first_line: int, width: int) -> tuple[bool, bool]:
     """Whether a TSV quotes its cells, and whether that is still in doubt. Many quote nothing."""
     if '"' not in sample:
         return True, True

@@ -12,16 +12,16 @@ from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers.formats.csv.cursor import Cursor
 from tokenmill_worker.readers.formats.csv.header import Header, split
+from tokenmill_worker.readers.input_file import InputFile
 from tokenmill_worker.readers.records import BATCH_SIZE, Records
 from tokenmill_worker.readers.scanning import Places, find, gather
-from tokenmill_worker.readers.source import Source
 
 _QUOTE, _CR, _LF = b'"\r\n'
 # The first bytes of the characters that `str.strip` removes.
 _MAY_BE_SPACE = np.array([byte <= 0x20 or byte in b"\xc2\xe1\xe2\xe3" for byte in range(256)])
 
 
-def read_regular(source: Source, cursor: Cursor, header: Header) -> Records | None:
+def read_regular(source: InputFile, cursor: Cursor, header: Header) -> Records | None:
     """The next rows, or None if any needs a closer look."""
     view = cursor.peek(BATCH_SIZE // 2)[: min(2 * BATCH_SIZE, source.options.max_record_size)]
     data, delimiter, width = np.frombuffer(view, np.uint8), ord(header.delimiter), len(header.names)

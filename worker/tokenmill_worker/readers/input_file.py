@@ -58,7 +58,7 @@ class Slice:
         return self.start > 0
 
 
-class Source:
+class InputFile:
     def __init__(
         self, piece: Slice, options: ReadOptions, *, index: int = 0, before: int = 0, in_order: bool = False
     ) -> None:
