@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <mutex>
 
 #include "binding_values.h"
@@ -222,6 +223,23 @@ nb::object decode(BoundDecoder& self, nb::handle ids) {
     return nb::steal(result);
 }
 
+nb::tuple decode_ranges(const BoundDecoder& self, Vector<Token> ids, Rows<2> ranges) {
+    const std::span<const Token> all(ids.data(), ids.size());
+    Token highest = 0;
+    for (const Token token : all) highest = std::max(highest, token);
+    if (highest >= self.size()) throw std::invalid_argument("an id is not in the vocabulary");
+    Buffer<char> text;
+    Buffer<uint64_t> offsets;
+    text.room(4 * all.size());
+    offsets.push_back(0);
+    for (const auto [start, stop] : rows_of<std::array<uint64_t, 2>>(ranges)) {
+        if (start > stop || stop > all.size()) throw std::invalid_argument("a range lies outside the ids");
+        self.decode(all.subspan(start, stop - start), text);
+        offsets.push_back(text.size());
+    }
+    return nb::make_tuple(to_array<uint8_t>(text), to_array<uint64_t>(offsets));
+}
+
 nb::tuple parse(Locked<JsonLines>& self, nb::handle data, size_t length) {
     const Bytes bytes(data);
     JsonLines::Texts texts;
@@ -264,7 +282,8 @@ NB_MODULE(_core, module) {
     nb::class_<BoundDecoder>(module, "Decoder")
         .def("__init__", build_decoder, "pieces"_a, "offsets"_a, "adds_space"_a, "stretch_ends"_a)
         .def("to_bytes", decode<false>)
-        .def("to_text", decode<true>);
+        .def("to_text", decode<true>)
+        .def("join_ranges", decode_ranges, "ids"_a, "ranges"_a);
 
     nb::class_<BoundTokenizer>(module, "Tokenizer")
         .def("__init__", build, nb::kw_only(), "model"_a, "pre"_a, "tokens"_a, "merges"_a, "scores"_a, "attributes"_a,

@@ -71,13 +71,17 @@ def join_texts(texts: list[Any]) -> tuple[NDArray[np.uint8], NDArray[np.uint64]]
     """The data and offsets of a `TextBatch`. None unless every item is a `str` without surrogates."""
 
 class Decoder:
-    """Its methods give None unless `ids` is a list or tuple of the vocabulary's ids, each a plain `int`."""
+    """The `to_` methods give None unless `ids` is a list or tuple of the vocabulary's ids, each a plain `int`."""
 
     def __init__(self, pieces: Buffer, offsets: NDArray[np.uint32], adds_space: bool, stretch_ends: list[int]) -> None:
         """With `adds_space`, a space is taken off the first text, and off the text after each of `stretch_ends`."""
 
     def to_bytes(self, ids: object, /) -> bytes | None: ...
     def to_text(self, ids: object, /) -> str | None: ...
+    def join_ranges(
+        self, ids: NDArray[np.uint32], ranges: NDArray[np.uint64]
+    ) -> tuple[NDArray[np.uint8], NDArray[np.uint64]]:
+        """The bytes of each row of (start, stop) in `ids`, end to end, and their offsets."""
 
 class JsonLines:
     """Takes one string field out of each line of JSONL."""

@@ -1,11 +1,12 @@
 """Reads a stored part as a batch, and checks each file against its checksum on the way."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tokenmill.dataset import Dataset, Part
+from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents
 
 if TYPE_CHECKING:
@@ -35,41 +36,25 @@ class TextReader:
     """Turns a dataset's documents back into text by its stored pieces, so it needs no model."""
 
     def __init__(self, dataset: Dataset) -> None:
-        import pyarrow
-
-        manifest = dataset.manifest
-        self._added = len(manifest["prefix"]), len(manifest["suffix"])
-        edges = np.frombuffer(dataset.vocabulary.stored, "<u4", len(dataset.vocabulary) + 1)
-        buffers = [None, edges.astype(np.int64), memoryview(dataset.vocabulary.stored)[edges.nbytes :]]
-        self._pieces = _array(pyarrow.large_binary(), len(edges) - 1, buffers)
-        self._adds_space = manifest["vocabulary"].get("adds_space")
-        if self._adds_space is None:
+        manifest, stored = dataset.manifest, dataset.vocabulary.stored
+        self._added = np.uint64(len(manifest["prefix"])), np.uint64(len(manifest["suffix"]))
+        edges = np.frombuffer(stored, "<u4", len(dataset.vocabulary) + 1)
+        adds_space = manifest["vocabulary"].get("adds_space")
+        self._decoder = _core.Decoder(stored[edges.nbytes :], edges, bool(adds_space), [])
+        if adds_space is None:
             # Release 0.1.0 did not record it, and it shows in every document.
             part = dataset.parts[0]
-            starts = filter(None, self.texts(read_part(part, 0, min(part.documents, 100))).to_pylist())
-            self._adds_space = all(text.startswith(" ") for text in starts)
+            texts = filter(None, self.texts(read_part(part, 0, min(part.documents, 100))).to_pylist())
+            self._decoder = _core.Decoder(stored[edges.nbytes :], edges, all(text[0] == " " for text in texts), [])
 
     def texts(self, documents: Documents) -> "pyarrow.Array":
         """Without the added BOS and EOS, and the space that the tokenizer put in front. Broken UTF-8 is U+FFFD."""
-        import pyarrow
+        import pyarrow as pa
 
-        _, edges, data = self._pieces.take(documents.ids).buffers()
-        places, offsets = np.frombuffer(edges, np.int64, len(documents.ids) + 1), documents.offsets.view(np.int64)
-        starts, stops = places[offsets[:-1] + self._added[0]], places[offsets[1:] - self._added[1]]
-        if self._adds_space and len(data):
-            starts += (starts < stops) & (np.frombuffer(data, np.uint8).take(starts, mode="clip") == ord(" "))
-        # Every second row is what lies between two texts.
-        both = np.stack([starts, stops], axis=1).ravel()
-        rows = _array(pyarrow.large_binary(), len(both) - 1, [None, both, data]).take(np.arange(0, len(both), 2))
+        ranges = np.stack([documents.offsets[:-1] + self._added[0], documents.offsets[1:] - self._added[1]], axis=1)
+        data, offsets = self._decoder.join_ranges(documents.ids.astype(np.uint32, copy=False), ranges)
+        rows = pa.Array.from_buffers(pa.large_binary(), len(ranges), [None, *map(pa.py_buffer, (offsets, data))])
         try:
-            return rows.cast(pyarrow.large_string())
-        except pyarrow.ArrowInvalid:
-            return pyarrow.array([row.decode(errors="replace") for row in rows.to_pylist()], pyarrow.large_string())
-
-
-def _array(kind: "pyarrow.DataType", count: int, buffers: list[Any]) -> "pyarrow.Array":
-    import pyarrow
-
-    return pyarrow.Array.from_buffers(
-        kind, count, [None if each is None else pyarrow.py_buffer(each) for each in buffers]
-    )
+            return rows.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            return pa.array([row.decode(errors="replace") for row in rows.to_pylist()], pa.large_string())

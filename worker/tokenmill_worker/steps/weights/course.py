@@ -23,7 +23,7 @@ _COMMON = {"model", "overrides", "inputs", "out", "cwd", "run", "overwrite", "en
 
 
 class Course:
-    """A step, as `steps.Step` has it. Only the first `advance` has the model, so each phase carries the `WeightsSpec` on."""
+    """A step, as `steps.Step` has it. Only the first `advance` has the model, so phases carry the `WeightsSpec`."""
 
     def __init__(self, job: type[WeightsJob]) -> None:
         self._job = job
