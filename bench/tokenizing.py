@@ -28,13 +28,6 @@ def one_line(scratch: Path) -> Path:
     return path
 
 
-def one_page(scratch: Path) -> Path:
-    """2 kB, which tokenmill audits: unlike one line, it has all of a job's start-up."""
-    path = scratch / "page.jsonl"
-    path.write_text(one_line(scratch).read_text() * 35)
-    return path
-
-
 def steady_speeds(
     model: Path, source: Path, tokenizers: dict[str, Path], scratch: Path, rounds: int
 ) -> tuple[dict[str, float], dict[tuple[str, str], float]]:
@@ -56,11 +49,11 @@ def steady_speeds(
         if name in tokenizers
         else runs.tokenmill(model, path, scratch)
         for name, whole in inputs.items()
-        for size, path in (("whole", whole), ("line", one_line(scratch)), ("page", one_page(scratch)))
+        for size, path in (("whole", whole), ("line", one_line(scratch)))
     }
     seconds = runs.in_turns(commands, rounds)
     speeds = {
-        name: path.stat().st_size / 1e6 / (seconds[name, "whole"] - seconds[name, "page"])
+        name: path.stat().st_size / 1e6 / (seconds[name, "whole"] - seconds[name, "line"])
         for name, path in inputs.items()
     }
     return speeds, seconds
@@ -82,10 +75,9 @@ def peers(args: argparse.Namespace, scratch: Path) -> None:
     header("Whole job, seconds", "Corpus", *tools)
     for (name, kind), seconds in times.items():
         row(MODELS[name], kind, *(f"{seconds[tool, 'whole']:.2f}" for tool in tools))
-    header("Short job, seconds", "Input", *tools, "llama.cpp")
+    header("One-line job, seconds", *tools, "llama.cpp")
     for name, seconds in {name: seconds for (name, _), seconds in times.items()}.items():
-        for size, label in (("line", "one line"), ("page", "2 kB")):
-            row(MODELS[name], label, *(f"{seconds[tool, size]:.2f}" for tool in (*tools, "llama.cpp")))
+        row(MODELS[name], *(f"{seconds[tool, 'line']:.2f}" for tool in (*tools, "llama.cpp")))
     if args.chart:
         draw_chart(table, args.chart)
 
@@ -118,14 +110,14 @@ def workers(args: argparse.Namespace, scratch: Path) -> None:
         for kind in kinds:
             os.link(corpus(kind), folder / f"{kind}.jsonl")
         size = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
-        inputs = {"whole": folder, "page": one_page(scratch)}
+        inputs = {"whole": folder, "line": one_line(scratch)}
         commands = {
             (count, name): runs.tokenmill(vocabulary("llama-bpe"), path, scratch, count)
             for count in (1, 2)
             for name, path in inputs.items()
         }
         seconds = runs.in_turns(commands, args.rounds)
-        one, two = (size / (seconds[count, "whole"] - seconds[count, "page"]) for count in (1, 2))
+        one, two = (size / (seconds[count, "whole"] - seconds[count, "line"]) for count in (1, 2))
         row(label, f"{size:,.0f}", f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}")
 
 

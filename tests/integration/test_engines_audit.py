@@ -2,12 +2,14 @@
 
 import pytest
 
-from tests.support.texts import hard_documents, listed, variant
+from tests.support.reference import shipped_model
+from tests.support.texts import hard_documents, hard_texts, listed, variant
 from tokenmill.errors import AuditError, ModelError, UsageError
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import Audited, audit, pack
+from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tools.llama_source import vocabulary
 
 OPTIONS = {"add_special": True, "parse_special": False}
@@ -142,3 +144,24 @@ def test_the_sample_favours_text_unlike_what_it_has_seen(flawed):
     audited = flawed.audited("auto", None)
     with pytest.raises(AuditError):
         audited.encode(TextBatch.of([b"a" * 500, b"a" * 500, BAD] * 50), **OPTIONS)
+
+
+@pytest.mark.parametrize("name", ["llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3"])
+def test_a_trimmed_vocabulary_gives_the_whole_ones_ids(name):
+    whole, fresh = shipped_model(name), Tokenizer(shipped_model(name).location)
+    for number, text in enumerate(hard_texts(whole.vocabulary, 20, valid=True)):
+        batch, options = TextBatch.of([text]), {"add_special": True, "parse_special": number % 2 == 0}
+        trimmed = fresh.reference.trimmed_for(batch)
+        assert listed(trimmed.encode(batch, **options)) == listed(whole.reference.encode(batch, **options))
+        assert trimmed.load().size < whole.vocabulary.size / 4
+
+
+def test_the_default_audit_loads_the_whole_vocabulary_only_to_settle_a_difference(monkeypatch):
+    tokenizer, encode = Tokenizer(shipped_model("gpt-2").location), NativeEngine.encode
+    audited = tokenizer.audited("native", None)
+    audited.encode(TextBatch.of([GOOD]), **OPTIONS)
+    assert (audited.checked, "_llama" in vars(tokenizer.model)) == (1, False)
+    monkeypatch.setattr(NativeEngine, "encode", lambda self, _, **options: encode(self, TextBatch.of([BAD]), **options))
+    with pytest.raises(AuditError):
+        tokenizer.audited("native", None).encode(TextBatch.of([GOOD]), **OPTIONS)
+    assert "_llama" in vars(tokenizer.model)

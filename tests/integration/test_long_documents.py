@@ -153,9 +153,3 @@ def test_from_the_command_line(tmp_path):
     assert open_dataset(tmp_path / "o").column("chunk_start").tolist() == [0, 7]
     assert tokenmill("encode", "Hello world", "--model", model, "--count").stdout == "3\n"
     assert json.loads(tokenmill("encode", "Hello", "--model", model, "--count", "--json").stdout) == {"count": 2}
-
-
-@pytest.mark.parametrize(("size", "audit", "audited"), [(900, None, 0), (900, 1, 1), (1020, None, 1)])
-def test_only_a_job_of_a_line_or_two_goes_without_the_default_audit(tmp_path, size, audit, audited):
-    source = saved(tmp_path / "a.jsonl", jsonl(["a" * size]))
-    assert tokenize(source, tmp_path / "out", audit=audit)["audited"] == audited

@@ -4,7 +4,7 @@ import ctypes
 import weakref
 from collections.abc import Callable
 from ctypes import c_void_p
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ class Llama:
         self.size: int = self._library.llama_vocab_n_tokens(self._vocab)
 
     @classmethod
-    def from_header(cls, header: bytes) -> "Llama":
+    def from_header(cls, header: bytes) -> Self:
         """Load only a vocabulary, from a GGUF in memory."""
         library = load_library()
         params = library.llama_model_default_params()

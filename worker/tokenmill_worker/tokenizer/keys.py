@@ -57,10 +57,18 @@ class TokenizerKeys:
         scores = np.frombuffer(self.array("scores"), self._arrays["scores"].element_type)
         return scores[: self._arrays["tokens"].length].astype(np.float32)
 
+    def numbers(self, name: str, chosen: NDArray[np.intp]) -> StoredArray:
+        """Some elements of an array of numbers."""
+        array = self._arrays[name]
+        return array._replace(length=len(chosen), data=np.frombuffer(array.data, array.element_type)[chosen].tobytes())
+
     def texts(self) -> list[bytes]:
         """Each token as llama.cpp reads it: up to the first NUL, and never empty."""
-        stored = (text.encode() if isinstance(text, str) else text for text in self._arrays["tokens"].decode())
-        return [text.partition(b"\0")[0] or b"[EMPTY_%d]" % token for token, text in enumerate(stored)]
+        return [text.partition(b"\0")[0] or b"[EMPTY_%d]" % token for token, text in enumerate(self.strings("tokens"))]
+
+    def strings(self, name: str) -> list[bytes]:
+        stored = self._arrays[name].decode() if name in self._arrays else []
+        return [text.encode() if isinstance(text, str) else text for text in stored]
 
     @cached_property
     def general(self) -> dict[str, Any]:
@@ -68,9 +76,10 @@ class TokenizerKeys:
         present = (key for key in (_ARCHITECTURE, _NAME) if self._metadata.types.get(key) == "string")
         return {key: self._metadata[key] for key in present}
 
-    def header(self, *, architecture: str | None = None) -> bytes:
-        """A GGUF that holds only the vocabulary."""
-        values = {_PREFIX + name: value for name, value in {**self.scalars, **self._arrays}.items()} | self.general
+    def header(self, *, architecture: str | None = None, changes: Mapping[str, Any] = {}) -> bytes:
+        """A GGUF that holds only the vocabulary. `changes` has new values for some of its keys."""
+        own = {**self.scalars, **self._arrays}
+        values = {_PREFIX + name: changes.get(name, value) for name, value in own.items()} | self.general
         if architecture:
             values[_ARCHITECTURE] = architecture
         return encode_header(values, self._metadata.types | {_ARCHITECTURE: "string"})

@@ -45,7 +45,15 @@ def _build() -> str:
     """Changes with tokenmill's version, and whenever the core, llama.cpp or the code that fills the cache does."""
     here = Path(__file__).parent
     sources = [
-        here / name for name in ("gguf/model.py", "gguf/loading.py", "vocabulary.py", "keys.py", "engines/certify.py")
+        here / name
+        for name in (
+            "gguf/model.py",
+            "gguf/loading.py",
+            "gguf/trimming.py",
+            "vocabulary.py",
+            "keys.py",
+            "engines/certify.py",
+        )
     ]
     sources += sorted((here / "huggingface").glob("*.py"))
     stamps = []

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from msgspec.structs import replace
-
 from tokenmill import layout, storage
 from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError
 from tokenmill.jobs import DatasetSpec
@@ -24,8 +22,6 @@ from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import MismatchError
 
 _MANY = 10
-# A job of a line or two is treated as a small job is: loading the reference engine would take most of its time.
-_UNAUDITED_SIZE = 1024
 # What may differ between the reasons of records that fail alike.
 _PARTICULARS = re.compile(r"\d+|\(.*\)")
 
@@ -38,8 +34,6 @@ def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> C
     shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
     parts = folder.done_parts(index)
     if not (parts and parts[-1].last):
-        if spec.audit is None and plan.size <= _UNAUDITED_SIZE:
-            spec = replace(spec, audit=0)
         encoder = Encoder(spec, tokenizer, plan.date or state["date"])
         folder.check_engine(encoder.engine.name)
         try:

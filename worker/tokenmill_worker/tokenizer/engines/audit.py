@@ -84,7 +84,6 @@ class Audited:
         short = np.flatnonzero(sizes <= SHORT)
         if self._credit < 0 and not len(short):
             return
-        self._reference.load()  # part of starting, so not charged to the sample
         started = perf_counter()
         # After the first, long documents take part too, or a corpus of books would be judged by its title pages.
         pool = short if len(short) and not self._checked_whole else range(len(batch))
@@ -92,7 +91,13 @@ class Audited:
         document = excerpt(batch, index, SHORT)
         whole = sizes[index] <= SHORT
         ids = tokens.document(index) if whole else self._engine.encode(document, **options).ids
-        self._check(document, ids, index, options)
+        trimmed = self._reference.trimmed_for(document)
+        if trimmed and len(ids) and np.array_equal(trimmed.encode(document, **options).ids, ids):
+            self.checked += 1
+        else:
+            self._reference.load()
+            started = perf_counter()  # loading is part of starting, so it is not charged to the sample
+            self._check(document, ids, index, options)
         self._checked_whole |= bool(whole)
         self._credit -= perf_counter() - started
 

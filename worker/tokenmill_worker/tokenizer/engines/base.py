@@ -34,6 +34,9 @@ class Reference(Engine, Protocol):
     def load(self) -> object:
         """Do now what the first `encode` would be slow for."""
 
+    def trimmed_for(self, document: TextBatch) -> Engine | None:
+        """An engine that is ready sooner than this one, and is likely to agree with it on this one document."""
+
     def run(self, work: Callable[[], None]) -> None:
         """Run `work`, which calls `encode` many times, wherever those calls are cheapest."""
 

@@ -1,6 +1,7 @@
 """The engine that defines what is right."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import accumulate
 
@@ -26,15 +27,29 @@ Spans = list[tuple[int, int]]
 class LlamaEngine:
     name = "llama.cpp"
 
-    def __init__(self, keys: TokenizerKeys, vocabulary: Vocabulary, load: Callable[[], Llama]) -> None:
-        """`load` gives the loaded model. It is not called until there is something to tokenize."""
+    def __init__(
+        self,
+        keys: TokenizerKeys,
+        vocabulary: Vocabulary,
+        load: Callable[[], Llama],
+        trimmed: Callable[[bytes], Llama | None],
+    ) -> None:
+        """`load` gives the loaded model. It is not called until it is needed. `trimmed` may give one for a text."""
         self._load = load
+        self._trimmed = trimmed
         self._keys = keys
         self._vocabulary = vocabulary
         self._hazards = Hazards(keys, vocabulary)
 
     def load(self) -> Llama:
         return self._load()
+
+    def trimmed_for(self, document: TextBatch) -> "LlamaEngine | None":
+        if (llama := self._trimmed(document.text(0))) is None:
+            return None
+        engine = copy(self)
+        engine._load = lambda: llama
+        return engine
 
     def run(self, work: Callable[[], None]) -> None:
         on_large_stack(work)

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, msgpack
 from xxhash import xxh3_128_hexdigest
@@ -20,6 +21,9 @@ from tokenmill_worker.tokenizer.keys import TokenizerKeys
 from tokenmill_worker.tokenizer.model import Flaw, Model
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from tokenmill_worker.tokenizer.gguf.trimming import Trimmer
 
 
 class _Resolved(Struct, frozen=True):
@@ -60,10 +64,22 @@ class GGUFModel(Model):
 
     @cached_property
     def reference(self) -> LlamaEngine:
-        return LlamaEngine(self.keys, self.vocabulary, lambda: self._llama)
+        return LlamaEngine(self.keys, self.vocabulary, lambda: self._llama, self._trimmed)
 
     def native(self) -> NativeEngine:
         return NativeEngine(self.keys, self.vocabulary)
+
+    def _trimmed(self, text: bytes) -> Llama | None:
+        return self._trimmer.llama_for(text) if self._trimmer and "_llama" not in vars(self) else None
+
+    @cached_property
+    def _trimmer(self) -> "Trimmer | None":
+        from tokenmill_worker.tokenizer.gguf import trimming
+
+        if self.keys.kind not in trimming.KINDS:
+            return None
+        outline = cached(f"{self.fingerprint}.outline", trimming.Outline, lambda: trimming.outline_of(self.keys))
+        return trimming.Trimmer(self.keys, self.vocabulary, outline)
 
     @cached_property
     def _llama(self) -> Llama:

@@ -42,6 +42,9 @@ class TokenizersEngine:
     def load(self) -> object:
         return self._trimmer or self._load()
 
+    def trimmed_for(self, document: TextBatch) -> None:
+        """`encode` trims for itself."""
+
     def run(self, work: Callable[[], None]) -> None:
         work()
 

@@ -15,12 +15,10 @@ from msgspec import Struct
 from tokenmill_worker.tokenizer.huggingface.files import Json
 from tokenmill_worker.tokenizer.huggingface.library import Library
 from tokenmill_worker.tokenizer.huggingface.vocabulary import STAND_INS, bytes_of, merges_of
+from tokenmill_worker.tokenizer.spelling import SpelledTokens
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 _MAX_TEXT_SIZE = 1 << 18
-_HASH_BITS = 22
-# Each keeps that many first bytes of a word.
-_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 # Choosing the tokens costs about as much as loading this share of them.
 _CHOOSING = 1 / 100
 
@@ -85,40 +83,24 @@ class Trimmer:
         return self._load_outline()
 
     def _spelled_in(self, text: bytes) -> Any:
-        """A bool for each id: true if the text has the start of its piece, and by chance for a few more."""
-        present = np.zeros(1 << _HASH_BITS, np.bool_)
         # The library drops a byte that has no token, and joins its neighbours.
-        for data in {text, text.translate(None, self._missing)}:
-            present[_hashes(_words(data)[:, None] & _MASKS)] = True
-        return (present[self._piece_hashes] | self._is_byte) & self._usable
+        return self._spelled.find(*{text, text.translate(None, self._missing)}) & self._usable
 
     @cached_property
-    def _piece_hashes(self) -> Any:
-        offsets = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)
-        return _hashes(_words(self._vocabulary.piece_data)[offsets[:-1]] & _MASKS[np.minimum(np.diff(offsets), 8)])
+    def _spelled(self) -> SpelledTokens:
+        return SpelledTokens(self._vocabulary)
 
     @cached_property
     def _usable(self) -> Any:
         return np.frombuffer(self._outline.usable, np.bool_)
 
     @cached_property
-    def _is_byte(self) -> Any:
-        return np.diff(np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)) == 1
-
-    @cached_property
     def _missing(self) -> bytes:
-        singles = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)[:-1][self._is_byte & self._usable]
+        singles = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)[:-1][
+            self._spelled.is_byte & self._usable
+        ]
         return bytes(set(range(256)) - {self._vocabulary.piece_data[at] for at in singles.tolist()})
 
 
 def _spelling(piece: bytes) -> str:
     return piece.decode("latin-1").translate(STAND_INS)
-
-
-def _words(data: bytes) -> Any:
-    """The eight bytes from each place on, the end included."""
-    return np.ndarray(len(data) + 1, "<u8", data + bytes(8), strides=(1,))
-
-
-def _hashes(words: Any) -> Any:
-    return (words * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _HASH_BITS)).view(np.int64)
