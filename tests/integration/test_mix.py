@@ -68,6 +68,12 @@ def test_without_tokens_the_smallest_source_is_used_whole(sources, tmp_path):
     assert 6 * size - 200 < a["tokens"] <= 6 * size
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_document_too_long_for_the_share_gives_way_to_others(tmp_path, seed):
+    tokenize(saved(tmp_path / "a.jsonl", jsonl(["word " * 9000, *["a b"] * 500])), tmp_path / "in")
+    assert derive(MixSpec, [tmp_path / "in"], tmp_path / "out", tokens=900, seed=seed)["tokens"] == 900
+
+
 def test_the_seed_chooses_documents_from_all_over_a_source(sources, tmp_path):
     for seed in (0, 1):
         derive(MixSpec, sources[1:2], tmp_path / f"{seed}", tokens=1000, seed=seed)

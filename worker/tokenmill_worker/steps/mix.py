@@ -34,6 +34,7 @@ MOST_SKIPPED = 16
 # A part of a mix holds about this many bytes of columns.
 PART_COLUMNS = 1 << 26
 BUCKET_DOCUMENTS = 1 << 22
+MOST_REFUSED = 16
 MAX_PARTS = 10_000_000
 
 
@@ -84,7 +85,7 @@ class Mix(DerivedJob):
 
     def draw(self, index: int) -> Counts:
         source, part, keys = self._keyed(index)
-        drawn, lengths = keys < self._cutoffs[source], part.lengths
+        drawn, lengths = self._is_drawn(source, keys), part.lengths
         with PartWriter(self.folder, self._outputs + index, 0) as writer:
             if not self._epochs(source) and not drawn.all():
                 writer.remove(self.describe_removed(part, [Removal("not drawn", np.flatnonzero(~drawn))]))
@@ -180,21 +181,33 @@ class Mix(DerivedJob):
     def _buckets(self) -> Buckets:
         return Buckets(self.folder, "weigh", files=len(self.dataset.parts), buckets=self._bucket_edges[-1], sums=1)
 
-    def _cutoff(self, tokens: NDArray[np.int64], source: int) -> int:
-        """The lowest key that is not drawn. `tokens` has those of each bucket."""
+    def _cutoff(self, tokens: NDArray[np.int64], source: int) -> list[int]:
+        """Keys that are not drawn, nor is any above the last of them. `tokens` has those of each bucket."""
         import pyarrow
 
         rest = self._wanted[source] - self._epochs(source) * self.dataset.stored[source].manifest["tokens"]
         if not rest:
-            return 0
+            return [0]
         first, stop = self._bucket_edges[source : source + 2].tolist()
         bucket, rest = locate(tokens[first:stop].cumsum(), rest)
         rows = pyarrow.concat_tables(self._buckets.read(first + bucket)).sort_by("key")
-        return int(rows["key"][locate(rows["length"].to_numpy().cumsum(), rest)[0]].as_py())
+        keys, lengths, refused = rows["key"].to_numpy(), rows["length"].to_numpy(), []
+        # Shorter documents take the place of one that is too long for what is left.
+        while len(refused) < MOST_REFUSED and lengths.sum() > rest:
+            at, rest = locate(lengths.cumsum(), rest)
+            refused.append(int(keys[at]))
+            keys, lengths = keys[at + 1 :], lengths[at + 1 :]
+        if len(keys) and lengths.sum() <= rest:
+            refused.append(int(keys[-1]) + 1)
+        return refused
+
+    def _is_drawn(self, source: int, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        refused = np.array(self._cutoffs[source], np.uint64)
+        return np.asarray((keys < refused[-1]) & ~np.isin(keys, refused))
 
     @cached_property
-    def _cutoffs(self) -> NDArray[np.uint64]:
-        return np.array(self.read_note("cutoffs")["keys"], np.uint64)
+    def _cutoffs(self) -> list[list[int]]:
+        return list(self.read_note("cutoffs")["keys"])
 
     def _keyed(self, index: int) -> tuple[int, Part, NDArray[np.uint64]]:
         """A part's source, the part, and its documents' keys."""
@@ -218,7 +231,7 @@ class Mix(DerivedJob):
             self.context.tick()
             _, part, keys = self._keyed(first + block % (stop - first))
             documents = read_part(part, schema=self.schema, sources=True)
-            chosen = None if block < len(whole) else np.flatnonzero(keys < self._cutoffs[source])
+            chosen = None if block < len(whole) else np.flatnonzero(self._is_drawn(source, keys))
             return Block(documents, _weights(documents.lengths), chosen)
 
         return Order(np.concatenate([whole, self._sizes[first:stop, 1]]), load)
