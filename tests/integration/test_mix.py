@@ -69,7 +69,8 @@ def test_without_tokens_the_smallest_source_is_used_whole(sources, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_document_too_long_for_the_share_gives_way_to_others(tmp_path, seed):
+def test_a_document_too_long_for_the_share_gives_way_to_others(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr("tokenmill_worker.steps.mix.BUCKET_DOCUMENTS", 1000)
     tokenize(saved(tmp_path / "a.jsonl", jsonl(["word " * 9000, *["a b"] * 500])), tmp_path / "in")
     assert derive(MixSpec, [tmp_path / "in"], tmp_path / "out", tokens=900, seed=seed)["tokens"] == 900
 

@@ -191,7 +191,8 @@ class Mix(DerivedJob):
         first, stop = self._bucket_edges[source : source + 2].tolist()
         bucket, rest = locate(tokens[first:stop].cumsum(), rest)
         rows = pyarrow.concat_tables(self._buckets.read(first + bucket)).sort_by("key")
-        keys, lengths, refused = rows["key"].to_numpy(), rows["length"].to_numpy(), []
+        keys, lengths = rows["key"].to_numpy(), rows["length"].to_numpy()
+        refused: list[int] = []
         # Shorter documents take the place of one that is too long for what is left.
         while len(refused) < MOST_REFUSED and lengths.sum() > rest:
             at, rest = locate(lengths.cumsum(), rest)
