@@ -17,6 +17,7 @@ from tokenmill import Client, TokenmillError, gguf, limits, storage
 from tokenmill.errors import JobCancelledError, JobError, LimitError, UsageError
 from tokenmill.jobs import MetadataSpec
 from tokenmill_worker.run.local import dispatcher, pool
+from tokenmill_worker.run.local.forkserver import ForkServer
 from tools.llama_source import vocabulary
 
 SPM = vocabulary("llama-spm")
@@ -150,3 +151,10 @@ def test_a_full_queue_points_to_datasets(client, tiny, monkeypatch):
     monkeypatch.setattr(limits, "MAX_QUEUED_JOBS", 3)
     with pytest.raises(LimitError, match="dataset job"):
         client.submit_many([MetadataSpec(location=str(tiny))] * 4)
+
+
+def test_a_worker_that_is_reaped_after_its_client_closed_raises_an_error_that_is_expected():
+    server = ForkServer(fork=False)
+    server.close()
+    with pytest.raises(ConnectionError):
+        server.reap(1)

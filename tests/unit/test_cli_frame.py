@@ -49,7 +49,14 @@ def test_a_table_is_aligned_and_escaped(capsys):
 
 def test_progress_gives_rate_and_time_left():
     status = JobStatus(
-        id="j", kind="dataset", model="m", state="running", shards_total=4, size_done=10**8, size_total=4 * 10**8
+        id="j",
+        kind="dataset",
+        model="m",
+        state="running",
+        phase="tokenize",
+        shards_total=4,
+        size_done=10**8,
+        size_total=4 * 10**8,
     )
-    assert describe(status, 1e7) == " 25%  100.0 MB of 400.0 MB  10.0 MB/s  30.0 s left  0/4 shards"
+    assert describe(status, 1e7) == "tokenize   25%  100.0 MB of 400.0 MB  10.0 MB/s  30.0 s left  0/4 tasks"
     assert format_duration(3725) == "1:02:05"

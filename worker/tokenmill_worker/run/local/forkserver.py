@@ -83,10 +83,13 @@ class ForkServer:
             self._connection.shutdown(socket.SHUT_RDWR)
         with suppress(ChildProcessError):
             os.waitpid(self._pid, 0)
-        self._connection.close()
+        with self._lock:
+            self._connection.close()
 
     def _ask(self, request: Spawn | Reap) -> tuple[int, list[int]]:
         with self._lock:
+            if self._connection.fileno() < 0:
+                raise ConnectionResetError("the client is closed")
             Channel(self._connection, None).send(request)
             answer, descriptors, _, _ = socket.recv_fds(self._connection, 8, 1)
         if not answer:
