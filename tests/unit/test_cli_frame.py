@@ -58,5 +58,5 @@ def test_progress_gives_rate_and_time_left():
         size_done=10**8,
         size_total=4 * 10**8,
     )
-    assert describe(status, 1e7) == "tokenize   25%  100.0 MB of 400.0 MB  10.0 MB/s  30.0 s left  0/4 tasks"
+    assert describe(status, 1e7) == "tokenize   25%  100.0 MB of 400.0 MB  10.0 MB/s  30.0 s left  0/4 shards"
     assert format_duration(3725) == "1:02:05"
