@@ -175,15 +175,17 @@ def test_damaged_json_lines_never_give_another_text_than_pythons() -> None:
 @pytest.mark.parametrize("instructions", _core.instruction_sets())
 def test_escapes_at_every_place_in_a_vector(instructions: str) -> None:
     chance = random.Random(0)
-    middles = ["\\" * count + last for count in (0, 1, 2, 3, 32, 33) for last in ('"', "\n", "n", "é", "🦙", "\0")]
+    middles = ["\\" * count + last for count in (0, 1, 2, 3, 32, 33) for last in '"\n\t\r\b\fné🦙\0']
     texts = ["x" * at + middle + chance.choice(["", "\t", *middles]) for at in range(130) for middle in middles]
     parser = _core.JsonLines(["text"], instructions)
     for ascii_only in (False, True):
         data = "\n".join(json.dumps({"text": text}, ensure_ascii=ascii_only) for text in texts).encode()
         batch = TextBatch(*parser.parse(data, len(data))[:2])
         assert [batch.text(index).decode() for index in range(len(batch))] == texts
-    bad = "\n".join(f'{{"text": "{"x" * at}\\{letter}"}}' for at in range(130) for letter in ("q", "é", "u12")).encode()
-    assert len(parser.parse(bad, len(bad))[3]) == 3 * 130
+    letters = ["é", "u12", *(chr(code) for code in range(32, 127) if chr(code) not in '"\\/bfnrt')]
+    bad = "\n".join(f'{{"text": "{"x" * at}\\{letter}"}}' for at in range(130) for letter in letters).encode()
+    assert len(parser.parse(bad, len(bad))[3]) == len(letters) * 130
+    assert bytes(parser.parse(rb'{"text": "a\/b"}', 16)[0]) == b"a/b"
 
 
 def test_ordinary_json_lines_need_no_python() -> None:

@@ -50,6 +50,7 @@ inline uint64_t value_of(const PairTable::Bucket& bucket, uint64_t key) {
     return _mm_cvtsi128_si64(_mm_or_si128(two, _mm_unpackhi_epi64(two, two)));
 }
 
+#define TOKENMILL_AVX2
 #include "kernels/body.inc"
 
 }  // namespace tokenmill::avx2
