@@ -14,6 +14,7 @@ from tests.support.datasets import Steps, chat_row, contents, derive, documents
 from tokenmill import open_dataset
 from tokenmill.errors import DatasetError
 from tokenmill.jobs import DedupSpec, FilterSpec
+from tokenmill_worker.documents import Documents, offsets_of
 from tokenmill_worker.steps import corpus, dedup, derived
 from tokenmill_worker.steps.dedup import similarity
 
@@ -76,6 +77,25 @@ def test_crowded_keys_cost_few_comparisons(tmp_path, monkeypatch):
     derive(DedupSpec, [stored(tmp_path / "in", texts)], tmp_path / "out")
     assert lines(tmp_path / "out")[:501] == list(range(501)) and len(lines(tmp_path / "out")) < 506
     assert sum(compared) < 10 * len(texts)
+
+
+@pytest.mark.parametrize("threshold", [0.3, 0.8, 0.95, 1])
+def test_sketches_rule_out_unlike_pairs_and_no_others(threshold):
+    chance, texts = random.Random(0), []
+    for _ in range(150):
+        fresh = chance.choices(range(chance.choice([2, 1000])), k=chance.choice([0, 4, 5, 9, 40, 120, 510]))
+        base = chance.choice([fresh, *texts[-3:]])
+        texts.append((base[chance.randrange(4) :] + fresh[: chance.randrange(4)]) * chance.choice([1, 1, 1, 2]))
+        del texts[-1][600:]
+    lengths = np.array(list(map(len, texts)))
+    batch = Documents(np.array([token for text in texts for token in text], np.uint32), offsets_of(lengths))
+    ones, others = np.triu_indices(len(texts), 1)
+    sets = list(map(ngrams, texts))
+    true = np.array([jaccard(sets[one], sets[other]) for one, other in zip(ones, others, strict=True)])
+    may = similarity.may_reach(batch, ones, others, threshold)
+    has_ngrams = np.minimum(lengths[ones], lengths[others]) >= similarity.NGRAM
+    assert (has_ngrams & (true >= threshold)).sum() > 3 and may[has_ngrams & (true >= threshold)].all()
+    assert may[(true == 0) & (np.maximum(lengths[ones], lengths[others]) < 130)].mean() < 0.3
 
 
 def test_a_block_has_a_bounded_number_of_documents(tmp_path, monkeypatch):

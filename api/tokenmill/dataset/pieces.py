@@ -30,10 +30,19 @@ class Pieces:
         return iter([self._data[start:stop] for start, stop in pairwise(self._offsets)])
 
     def __getitem__(self, token: int) -> bytes:
-        if not 0 <= token < len(self):
-            raise DatasetError(f"Token id {token} is not in the dataset's vocabulary. Run `tokenmill verify` on it.")
+        self._check(token)
         return self._data[self._offsets[token] : self._offsets[token + 1]]
+
+    def join(self, ids: list[int]) -> bytes:
+        """The pieces of these tokens, end to end."""
+        data, offsets = self._data, self._offsets
+        self._check(max(ids, default=0))
+        return b"".join([data[offsets[token] : offsets[token + 1]] for token in ids])
 
     def find(self, piece: bytes) -> int | None:
         """The last token with these bytes: byte tokens come early in a vocabulary, and added ones late."""
         return next((token for token in reversed(range(len(self))) if piece and self[token] == piece), None)
+
+    def _check(self, token: int) -> None:
+        if not 0 <= token < len(self._offsets) - 1:
+            raise DatasetError(f"Token id {token} is not in the dataset's vocabulary. Run `tokenmill verify` on it.")

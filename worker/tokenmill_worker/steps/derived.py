@@ -149,8 +149,7 @@ class DerivedJob(FolderJob):
         import pyarrow as pa
 
         def text(ids: NDArray[Any]) -> str:
-            pieces = (self.dataset.vocabulary[token] for token in ids[:EXAMPLE_TOKENS].tolist())
-            return b"".join(pieces).decode(errors="replace")
+            return self.dataset.vocabulary.join(ids[:EXAMPLE_TOKENS].tolist()).decode(errors="replace")
 
         def examples(ids: Callable[[int], NDArray[Any]] | None, chosen: range) -> "pa.Array":
             texts = pa.array([text(ids(at)) for at in range(chosen.start, min(chosen.stop, EXAMPLES))] if ids else [])

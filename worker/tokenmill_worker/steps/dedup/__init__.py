@@ -122,6 +122,7 @@ class Dedup(DerivedJob):
                     yield corpus.removal(f"{kind} of {name}", *gone.take(chosen))
 
     def _compare(self, ones: Indices, others: Indices) -> NDArray[np.float64]:
+        """Each pair's similarity, or 0 where that is sure to be under the threshold."""
         numbers = distinct(np.append(ones, others))
         lengths = self._corpus.lengths(numbers)
         sizes = lengths[numbers.searchsorted(ones)] + lengths[numbers.searchsorted(others)]
@@ -132,7 +133,8 @@ class Dedup(DerivedJob):
             (one, other), found = places, similarities[start:stop]
             found[:] = equal = similarity.are_equal(documents, one, other)
             if not self.spec.exact:
-                found[~equal] = similarity.jaccard(documents, one[~equal], other[~equal], self._chats)
+                near = ~equal & similarity.may_reach(documents, one, other, self.spec.threshold)
+                found[near] = similarity.jaccard(documents, one[near], other[near], self._chats)
         return similarities
 
     def _states_of(self, number: int, documents: Indices) -> States:

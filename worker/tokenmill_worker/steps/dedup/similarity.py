@@ -16,6 +16,8 @@ RECALL = 0.93
 MOST_ROWS = 16
 # For a threshold that has this many rows, a short document needs this many bands of several n-grams.
 ENOUGH_ROWS, ENOUGH_BANDS = 8, 4
+# A document of more tokens would fill most of its sketch.
+SKETCH_BITS = 512
 # No hash is greater, so it never wins a bin. It also stands for a key that a document lacks.
 EMPTY = np.uint64(2**64 - 1)
 
@@ -47,16 +49,14 @@ def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
     bins = BANDS * rows
     # Each n-gram's first bin. Those that do not count go to a spare row.
     spare = len(documents) * bins
-    firsts = np.repeat(np.arange(0, spare, bins, dtype=np.int32), documents.lengths)
+    firsts = np.repeat(np.arange(0, spare, bins), documents.lengths)
     firsts[cut_off(documents, NGRAM)] = spare
     if chats:
         firsts[~_is_taught(documents)] = spare
     least = np.full(spare + bins, EMPTY)
     for start in range(0, len(firsts), CACHED_TOKENS):
         hashes = ngram_hashes(documents.ids[start : start + CACHED_TOKENS + NGRAM - 1], NGRAM)[:CACHED_TOKENS]
-        places = (hashes >> np.uint64(32)).view(np.int64)
-        places *= bins
-        places >>= 32
+        places = _bins_of(hashes, bins)
         places += firsts[start : start + CACHED_TOKENS]
         np.minimum.at(least, places, hashes)
     # An empty bin adds 0.
@@ -67,6 +67,39 @@ def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
     # The high bits of a sum say little more than which band it is of.
     keys = np.einsum("ijk->ij", bands) * np.uint64(0x94D049BB133111EB)
     return np.where(filled > has_enough[:, None], keys, EMPTY)
+
+
+def _bins_of(hashes: Hashes, bins: int) -> Indices:
+    if bins.bit_count() == 1:
+        return (hashes >> np.uint64(65 - bins.bit_length())).view(np.int64)
+    places = (hashes >> np.uint64(32)).view(np.int64)
+    places *= bins
+    places >>= 32
+    return places
+
+
+def may_reach(documents: Documents, ones: Indices, others: Indices, threshold: float) -> NDArray[np.bool_]:
+    """False for most pairs of short documents that are less alike than this, and for no pair that is alike enough.
+
+    Each n-gram sets a bit of its document's sketch. A bit that only one sketch has is an n-gram that only one holds.
+    """
+    lengths = documents.lengths
+    short = np.flatnonzero(lengths <= SKETCH_BITS)
+    sketches = np.zeros((len(documents), SKETCH_BITS // 64), np.uint64)
+    for start, stop in batches(lengths[short], CACHED_TOKENS):
+        some = documents.take(short[start:stop])
+        spare = len(some) * SKETCH_BITS
+        places = _bins_of(ngram_hashes(some.ids, NGRAM), SKETCH_BITS)
+        places += np.repeat(np.arange(0, spare, SKETCH_BITS), some.lengths)
+        places[cut_off(some, NGRAM)] = spare
+        bits = np.zeros(spare + 1, np.bool_)
+        bits[places] = True
+        sketches[short[start:stop]] = np.packbits(bits[:spare]).view(np.uint64).reshape(len(some), -1)
+    unshared = np.einsum("ij->i", np.bitwise_count(sketches[ones] ^ sketches[others]), dtype=np.int64)
+    counts = np.maximum(lengths - (NGRAM - 1), 0)
+    most = counts[ones] + counts[others]
+    has_no_sketch = np.maximum(lengths[ones], lengths[others]) > SKETCH_BITS
+    return np.asarray(has_no_sketch | ((most - unshared) / np.maximum(most + unshared, 1) >= threshold))
 
 
 def are_equal(documents: Documents, ones: Indices, others: Indices) -> NDArray[np.bool_]:
