@@ -24,7 +24,7 @@ def cached(name: str, kind: type[T], build: Callable[[], T]) -> T:
     """The entry called `name`, if this very build wrote it and it is whole. Otherwise `build` makes it again."""
     path = cache_folder() / "models" / name
     with suppress(OSError):
-        entry = path.read_bytes()
+        entry = memoryview(path.read_bytes())
         if entry[:_SEAL_SIZE] == _seal(name, entry[_SEAL_SIZE:]):
             return msgpack.decode(entry[_SEAL_SIZE:], type=kind)
     value = build()
@@ -36,8 +36,10 @@ def cached(name: str, kind: type[T], build: Callable[[], T]) -> T:
     return value
 
 
-def _seal(name: str, content: bytes) -> bytes:
-    return xxh3_128(f"{name} {_build()} ".encode() + content).digest()
+def _seal(name: str, content: bytes | memoryview) -> bytes:
+    seal = xxh3_128(f"{name} {_build()} ".encode())
+    seal.update(content)
+    return seal.digest()
 
 
 @cache
