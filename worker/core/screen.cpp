@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "memory.h"
 #include "unicode.h"
 #include "utf8.h"
 
@@ -24,11 +25,17 @@ bool has_unusual(const char* block) {
     return found;
 }
 
-uint8_t marks_of(std::string_view text, std::string_view marks) {
+bool is_ascii(const char* block) {
+    uint64_t all = 0;
+    for (size_t at = 0; at < kBlock; at += 8) all |= load<uint64_t>(block + at);
+    return !(all & 0x8080808080808080);
+}
+
+uint8_t marks_of(std::string_view text, std::string_view marks, bool trusts_ascii) {
     uint8_t found = 0;
     bool checked = false;
     for (size_t at = 0; at < text.size();) {
-        if (text.size() - at >= kBlock && !has_unusual(&text[at])) {
+        if (text.size() - at >= kBlock && (trusts_ascii ? is_ascii(&text[at]) : !has_unusual(&text[at]))) {
             at += kBlock;
             continue;
         }
@@ -54,10 +61,11 @@ std::vector<std::pair<size_t, uint8_t>> screen(std::string_view data, std::span<
     if (!std::is_sorted(offsets.begin(), offsets.end()) || (!offsets.empty() && offsets.back() > data.size())) {
         throw std::invalid_argument("offsets must rise, and lie inside the data");
     }
+    const bool trusts_ascii = marks.size() >= 0x80 && marks.substr(0, 0x80).find_first_not_of('\0') == marks.npos;
     std::vector<std::pair<size_t, uint8_t>> marked;
     for (size_t document = 0; document + 1 < offsets.size(); ++document) {
         const std::string_view text = data.substr(offsets[document], offsets[document + 1] - offsets[document]);
-        if (const uint8_t found = marks_of(text, marks)) marked.emplace_back(document, found);
+        if (const uint8_t found = marks_of(text, marks, trusts_ascii)) marked.emplace_back(document, found);
     }
     return marked;
 }
