@@ -1,4 +1,4 @@
-"""The same client for asyncio and trio. Short calls run in threads; waiting for a job holds none."""
+"""The same client for asyncio and trio. Calls that may block run in threads; waiting for a job holds none."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import anyio
-from anyio.lowlevel import RunVar
+from anyio.lowlevel import RunVar, checkpoint
 
 from tokenmill.client import Client, Job, Location
 from tokenmill.errors import QueueError, TokenmillError
@@ -32,22 +32,32 @@ async def _in_thread(call: Callable[[], Result]) -> Result:
     return await anyio.to_thread.run_sync(call, limiter=limiter, abandon_on_cancel=True)
 
 
+async def _in_memory(call: Callable[[], Result]) -> Result:
+    """For a local client, whose jobs are in memory. The way to a thread and back takes longer than such a call."""
+    await checkpoint()
+    return call()
+
+
 def _awaited(
     method: Callable[Concatenate[Any, Arguments], Result],
 ) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]:
     @wraps(method)
     async def call(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return await _in_thread(partial(method, self._sync, *args, **kwargs))
+        result: Result = await self._call(partial(method, self._sync, *args, **kwargs))
+        return result
 
     return call
 
 
 def _awaited_job(
-    method: Callable[Concatenate[Client, Arguments], Job[Result]],
+    method: Callable[Concatenate[Client, Arguments], Job[Result]], *, quick: bool = False
 ) -> "Callable[Concatenate[AsyncClient, Arguments], Coroutine[Any, Any, AsyncJob[Result]]]":
+    """A `quick` method reads nothing but its documents, which can block only if they are not a list yet."""
+
     @wraps(method)
     async def call(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> "AsyncJob[Result]":
-        (job,) = await _submit(lambda: [method(self._sync, *args, **kwargs)])
+        submit = _in_memory if quick and self.is_local and args and type(args[0]) is list else _submit
+        (job,) = await submit(lambda: [method(self._sync, *args, **kwargs)])
         return AsyncJob(self, job)
 
     return call
@@ -83,6 +93,7 @@ class AsyncJob(Generic[Result]):
         self.kind = job.kind
         self._client = client
         self._sync = job
+        self._call = _in_memory if client.is_local else _in_thread
 
     def __repr__(self) -> str:
         return f"<AsyncJob {self.id}: {self.kind}>"
@@ -97,7 +108,7 @@ class AsyncJob(Generic[Result]):
         if self._sync._result is None:
             with anyio.move_on_after(timeout):
                 await Watcher.of(self._client._sync.dispatcher).until_ended(self.id)
-        return await _in_thread(partial(self._sync.result, 0))
+        return await self._call(partial(self._sync.result, 0))
 
 
 class AsyncClient:
@@ -107,6 +118,8 @@ class AsyncClient:
     ...     await client.count(["Hello world"], model="llama3.gguf")
     [3]
     """
+
+    _call = staticmethod(_in_thread)
 
     def __init__(self, redis_url: str | None = None, *, workers: int | None = None, **gpu_options: Any) -> None:
         self._sync = Client(redis_url, workers=workers, **gpu_options)
@@ -119,9 +132,9 @@ class AsyncClient:
         with anyio.CancelScope(shield=True):
             await self.close()
 
-    tokenize = _awaited_job(Client.tokenize)
-    submit_count = _awaited_job(Client.submit_count)
-    decode = _awaited_job(Client.decode)
+    tokenize = _awaited_job(Client.tokenize, quick=True)
+    submit_count = _awaited_job(Client.submit_count, quick=True)
+    decode = _awaited_job(Client.decode, quick=True)
     score = _awaited_job(Client.score)
     embed = _awaited_job(Client.embed)
     metadata = _awaited_job(Client.metadata)
