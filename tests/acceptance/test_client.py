@@ -55,8 +55,9 @@ def test_a_result_is_a_sequence_of_arrays(client, target):
     assert len(client.tokenize([], model=target.models["llama3"]).result()) == 0
 
 
-def test_a_long_document_has_pieces_too(client, target):
-    text = " ".join(map(str, range(20_000)))
+@pytest.mark.parametrize("numbers", [2000, 20_000])
+def test_a_long_document_has_pieces_too(client, target, numbers):
+    text = " ".join(map(str, range(numbers)))
     tokens = client.tokenize([text], model=target.models["chatml"]).result()
     assert tokens[0].dtype == np.uint16
     assert b"".join(tokens.pieces(0)).decode() == text

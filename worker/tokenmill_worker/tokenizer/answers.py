@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokenmill.documents import Chat, Trusted
 from tokenmill.errors import InputError
 from tokenmill.jobs import TokenizeSpec
-from tokenmill.results import PackedTokens
+from tokenmill.results import AllPieces, PackedTokens
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
@@ -42,7 +42,7 @@ def for_caller(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, wa
 def to_bytes(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, warning: str | None) -> bytes:
     """The same for a caller in another process."""
     packed = for_caller(spec, tokens, vocabulary, warning)
-    pieces = vocabulary.pieces(_distinct(tokens.ids)) if spec.pieces else None
+    pieces = _pieces(tokens.ids, vocabulary) if spec.pieces else None
     return msgpack.encode(structs.replace(packed, ids=memoryview(packed.ids), pieces=pieces))
 
 
@@ -81,5 +81,7 @@ def texts(spec: TokenizeSpec, *, trusted: bool) -> list[str]:
     ]
 
 
-def _distinct(ids: NDArray[Any]) -> list[int] | set[int]:
-    return set(ids.tolist()) if len(ids) < 10_000 else np.flatnonzero(np.bincount(ids)).tolist()
+def _pieces(ids: NDArray[Any], vocabulary: Vocabulary) -> dict[int, bytes] | AllPieces:
+    if len(ids) > vocabulary.size // 2:
+        return AllPieces(vocabulary.piece_data, vocabulary.piece_offset_data)
+    return vocabulary.pieces(set(ids.tolist()))
