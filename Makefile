@@ -56,6 +56,7 @@ bench: $(VENV)/.developing extended-environment
 	$(BIN)/python -m bench.corpora
 	$(BIN)/python -m bench.tokenizing
 	$(BIN)/python -m bench.library
+	$(BIN)/python -m bench.clients
 	$(BIN)/python -m bench.inputs
 	$(BIN)/python -m bench.exports
 	.venv-extended/bin/python -m bench.curating

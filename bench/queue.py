@@ -1,4 +1,4 @@
-"""What the queue costs: `python -m bench.queue [dataset] [small] [rq] [scale] [fleet] [moves]`.
+"""What the queue costs: `python -m bench.queue [dataset] [small] [rq] [scale] [fleet] [moves] [suspending]`.
 
 Llama 3, one worker, loopback. It exits with status 1 if a figure is on the wrong side of its floor.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
-from rq import Queue, SimpleWorker
+from rq import Queue, SimpleWorker, suspension
 
 from bench import stand_ins
 from bench.corpora import corpus
@@ -175,8 +175,22 @@ def moves(server: RedisServer, folder: Path) -> None:
             report(f"A {fate} worker's task moves in {took:.1f} s", meets_floor=took <= 30)
 
 
+def suspending(server: RedisServer, folder: Path) -> None:
+    redis = server.client()
+    with start_daemon(server, folder, corpus("posts")), Client(server.url) as client:
+        client.count(["a"], model="llama3")
+        for order, is_suspended in [(suspension.suspend, True), (suspension.resume, False)]:
+            order(redis)
+            took = seconds(eventually, lambda wanted=is_suspended: _are_suspended(redis) == {wanted})
+            report(f"Idle workers obey `rq {order.__name__}` in {took:.1f} s", meets_floor=took <= 5)
+
+
+def _are_suspended(redis: Any) -> set[bool]:
+    return {worker.get_state() == "suspended" for worker in SimpleWorker.all(redis)}
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (dataset, small, rq, scale, fleet, moves)}
+    parts = {part.__name__: part for part in (dataset, small, rq, scale, fleet, moves, suspending)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder) / "redis") as server:
             (Path(folder) / "work").mkdir()
