@@ -218,3 +218,10 @@ def test_the_differences_of_published_models_have_names(gguf, repository):
     texts = [Document(text.decode(), str) for text in hard_texts(sides[1].vocabulary, 1000, valid=True)]
     counts = Counter({each.cause: each.count for each in compare([sides], [texts])[0].differences})
     assert counts.total() > 20 and not any(cause.startswith("unknown") for cause in counts), counts
+
+
+def test_inputs_are_read_as_the_flags_say(tmp_path):
+    (path := tmp_path / "table.dat").write_text('id\ttext\n1\t"open\n2\tclosed"\n')
+    for quoting, count in [("none", 2), ("csv", 1)]:
+        done = tokenmill("compare", GPT2, GPT2, path, "--input-format", "tsv", "--quoting", quoting, "--json")
+        assert json.loads(done.stdout)["documents"] == count

@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tokenmill import limits
 from tokenmill.cli.terminal import note
@@ -127,6 +127,16 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
 def require_redis(args: argparse.Namespace, what: str) -> None:
     if not args.redis:
         raise UsageError(f"{what} needs a fleet. Give --redis URL, or set TOKENMILL_REDIS_URL.")
+
+
+def add_file_form(group: Any) -> None:
+    group.add_argument("--encoding", metavar="NAME", help="of text, JSON and CSV files (default: utf-8)")
+    group.add_argument(
+        "--input-format",
+        choices=["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"],
+        help="read every input as this (default: by its suffix)",
+    )
+    group.add_argument("--quoting", choices=["csv", "none"], help="whether quotes enclose a CSV's or TSV's cells")
 
 
 def read_stdin() -> bytes:

@@ -47,13 +47,7 @@ def _add_reading(group: Any) -> None:
     group.add_argument("--files-from", metavar="LIST", help="a file, or - for stdin, with an input on each line")
     group.add_argument("--text-field", metavar="NAME", help="the field or column, or a path like a.b (default: text)")
     group.add_argument("--keep", metavar="COLUMN", action="append", help="carry a column along; may be repeated")
-    group.add_argument("--encoding", metavar="NAME", help="of text, JSON and CSV files (default: utf-8)")
-    group.add_argument(
-        "--input-format",
-        choices=["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"],
-        help="read every input as this (default: by its suffix)",
-    )
-    group.add_argument("--quoting", choices=["csv", "none"], help="whether quotes enclose a CSV's or TSV's cells")
+    options.add_file_form(group)
     group.add_argument("--split-text", choices=["line", "paragraph"], help="cut text files into such documents")
     group.add_argument(
         "--max-rejects", metavar="N", type=options.natural, help="unusable records to leave out (default: 0)"

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--text-field", default="text", metavar="FIELD", help="the field that holds the text")
     parser.add_argument("--chat", action="store_true", help="compare chats, each side with its own template")
     parser.add_argument("--messages-field", metavar="FIELD", help="the field that holds the messages")
-    parser.add_argument("--encoding", default="utf-8", help="the inputs' encoding (default: utf-8)")
+    options.add_file_form(parser)
     options.add_overrides(parser)
     options.add_json(parser)
 
@@ -36,8 +36,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.messages_field and not args.chat:
         raise UsageError("--messages-field needs --chat.")
-    fields = {"text_field": args.text_field, "messages_field": args.messages_field}
-    reading = ReadOptions(encoding=args.encoding, chat=args.chat, **fields)
+    fields = ("text_field", "messages_field", "chat", "encoding", "input_format", "quoting")
+    reading = ReadOptions(**{name: value for name in fields if (value := getattr(args, name)) is not None})
     first = Side(args.model, args.overrides, args.messages_field)
     second = first if args.other == args.model and not args.overrides else Side(args.other)
     pairs = [(first, second), *_with_transformers(dict.fromkeys((first, second)))]
