@@ -165,6 +165,25 @@ def test_a_full_queue_points_to_datasets_until_it_drains(
     queues.client.submit(spec)
 
 
+def test_the_limit_counts_the_bytes_of_pending_jobs_alone(queues: Queues) -> None:
+    ids, worker = queues.client.submit_many([small("x" * 10**size) for size in range(5)]), queues.worker()
+    sizes = [queues.redis.hstrlen(f"rq:job:{job}", "data") for job in ids]
+
+    def counted() -> int:
+        return int(queues.redis.get(f"tokenmill:bytes:{MODEL}"))
+
+    assert counted() == sum(sizes)
+    worker.take()
+    worker.requeue(ids[0], attempts=1)
+    worker.requeue(ids[1], attempts=1, delay=60)
+    assert counted() == sum(sizes)
+    worker.finish({ids[2]: b"ids", ids[3]: InputError("Bad.")})
+    queues.client.forget(ids[4])
+    assert counted() == sizes[0] + sizes[1]
+    queues.client.retry(ids[3])
+    assert counted() == sizes[0] + sizes[1] + sizes[3]
+
+
 def test_a_redis_out_of_memory_refuses_jobs_but_lets_workers_drain_it(queues: Queues) -> None:
     job, worker = queues.client.submit(small()), queues.worker()
     queues.redis.config_set("maxmemory", 1)

@@ -3,7 +3,8 @@
 
 local call = redis.call
 local args = cjson.decode(ARGV[1])
-local operations, model = {}, args.model or NO_MODEL
+-- `added` is what this call changes in the bytes that a model's small jobs hold.
+local operations, model, added = {}, args.model or NO_MODEL, 0
 local queue = 'tokenmill.' .. model .. '.small'
 
 -- Leases use Redis's clock, so the machines of a fleet need not agree on the time.
@@ -21,7 +22,7 @@ local function count_backlog(name)
   if total == 0 then return call('DEL', backlog, key('wakeup', name), key('bytes', name)) end
   local missing = math.min(total, 1000000) - call('LLEN', backlog)
   if missing < 0 then call('LTRIM', backlog, -missing, -1) end
-  for _ = 1, missing do call('RPUSH', backlog, 0) end
+  for _ = 1, missing do call('RPUSH', backlog, '0') end
 end
 
 -- A pipeline. With `only_if` it runs only while a field of a hash has the given value.
@@ -79,12 +80,6 @@ end
 
 local function is_pending(status) return status == 'queued' or status == 'started' or status == 'scheduled' end
 
-local function enqueue(id, push)
-  call('HSET', RQ.job .. id, 'status', args.due and 'scheduled' or 'queued', 'enqueued_at', args.stamp)
-  call('INCRBY', key('bytes'), call('HSTRLEN', RQ.job .. id, 'data'))
-  if args.due then call('ZADD', RQ.scheduled .. queue, args.due, id) else call(push, RQ.queue .. queue, id) end
-end
-
 function operations.submit()
   if operations.admit() then return 'unknown' end
   local bytes = tonumber(call('GET', key('bytes')) or 0)
@@ -92,9 +87,10 @@ function operations.submit()
   if call('LLEN', RQ.queue .. queue) + #args.ids > args.max_jobs or bytes > args.max_bytes then return 'full' end
   call('SADD', RQ.queues, RQ.queue .. queue)
   for index, id in ipairs(args.ids) do
-    if call('EXISTS', RQ.job .. id) == 0 then
-      call('HSET', RQ.job .. id, 'data', ARGV[index + 1], unpack(args.fields))
-      enqueue(id, 'RPUSH')
+    if call('HSETNX', RQ.job .. id, 'data', ARGV[index + 1]) == 1 then
+      call('HSET', RQ.job .. id, 'status', 'queued', 'enqueued_at', args.stamp, unpack(args.fields))
+      call('RPUSH', RQ.queue .. queue, id)
+      added = added + #ARGV[index + 1]
     end
   end
   operations.wake()
@@ -108,11 +104,10 @@ function operations.take()
   local lease = tonumber(call('ZSCORE', key('workers'), args.worker) or 0)
   if #batch > 0 or lease < now or call('EXISTS', RQ.suspended) == 1 then return batch end
   while #batch < args.max_jobs and bytes < args.max_bytes do
-    local id = call('LINDEX', RQ.queue .. queue, 0)
+    local id = call('LPOP', RQ.queue .. queue)
     if not id then break end
     local data, tried = unpack(string.match(id, '^[%w_-]+$') and call('HMGET', RQ.job .. id, 'data', 'attempts') or {})
-    if tried and #batch > 0 then break end
-    call('LPOP', RQ.queue .. queue)
+    if tried and #batch > 0 then call('LPUSH', RQ.queue .. queue, id); break end
     if data then
       call('RPUSH', taken, id)
       call('ZADD', RQ.started .. queue, '+inf', id .. ':' .. args.worker)
@@ -128,7 +123,7 @@ end
 -- Takes a small job from where it lies, if its status is one in `from` and `worker`, where given, still holds it.
 local function withdraw(id)
   if args.worker then
-    call('LREM', key('taken') .. ':' .. args.worker, 1, id)
+    call('LREM', key('taken') .. ':' .. args.worker, '1', id)
     if call('ZREM', RQ.started .. queue, id .. ':' .. args.worker) == 0 then return false end
   end
   local status, worker = unpack(call('HMGET', RQ.job .. id, 'status', 'worker_name'))
@@ -138,31 +133,34 @@ local function withdraw(id)
   elseif not args.worker then
     call('ZREM', RQ[status] .. queue, status == 'started' and id .. ':' .. worker or id)
   end
-  if is_pending(status) then call('DECRBY', key('bytes'), call('HSTRLEN', RQ.job .. id, 'data')) end
+  if is_pending(status) then added = added - call('HSTRLEN', RQ.job .. id, 'data') end
   return true
 end
 
 -- The stream wakes waiting clients, as in RQ. The bytes go in the job's hash, since the stream would hold base64.
 function operations.finish()
+  local keep, expiry, registries = tostring(KEEP), tostring(math.floor(now) + KEEP), {}
   for index, id in ipairs(args.ids) do
-    local outcome = args.errors[id] or args.success
-    local registry = RQ[outcome.status] .. queue
+    local outcome, job, results = args.errors[id] or args.success, RQ.job .. id, RQ.results .. id
     if withdraw(id) then
-      call('HSET', RQ.job .. id, 'bytes', ARGV[index + 1], 'ended_at', args.stamp, unpack(outcome.fields))
-      call('XADD', RQ.results .. id, 'MAXLEN', 1, '*', unpack(outcome.entry))
-      call('ZADD', registry, math.floor(now) + KEEP, id)
-      for _, name in ipairs({RQ.job .. id, RQ.results .. id, registry}) do call('EXPIRE', name, KEEP) end
+      call('HSET', job, 'bytes', ARGV[index + 1], 'ended_at', args.stamp, unpack(outcome.fields))
+      call('XADD', results, 'MAXLEN', '1', '*', unpack(outcome.entry))
+      registries[RQ[outcome.status] .. queue] = call('ZADD', RQ[outcome.status] .. queue, expiry, id)
+      for _, name in ipairs({job, results}) do call('EXPIRE', name, keep) end
     end
   end
+  for registry in pairs(registries) do call('EXPIRE', registry, keep) end
 end
 
 function operations.requeue()
-  if not withdraw(args.id) then return end
-  call('DEL', RQ.results .. args.id)
-  call('HDEL', RQ.job .. args.id, unpack(args.clear))
-  if args.fields then call('HSET', RQ.job .. args.id, unpack(args.fields)) end
-  call('PERSIST', RQ.job .. args.id)
-  enqueue(args.id, 'LPUSH')
+  local id, job = args.id, RQ.job .. args.id
+  if not withdraw(id) then return end
+  call('DEL', RQ.results .. id)
+  call('HDEL', job, unpack(args.clear))
+  call('HSET', job, 'status', args.due and 'scheduled' or 'queued', 'enqueued_at', args.stamp, unpack(args.fields))
+  call('PERSIST', job)
+  added = added + call('HSTRLEN', job, 'data')
+  if args.due then call('ZADD', RQ.scheduled .. queue, args.due, id) else call('LPUSH', RQ.queue .. queue, id) end
   operations.wake()
 end
 
@@ -195,5 +193,6 @@ end
 -- A Redis that is out of memory lets a script write if it deletes first. Old work may do that, and new jobs may not.
 if args.drains then call('DEL', 'tokenmill:nothing') end
 local reply = operations[args.operation]()
+if added ~= 0 then call('INCRBY', key('bytes'), added) end
 for _, name in ipairs(args.recount or {}) do count_backlog(name) end
 return reply

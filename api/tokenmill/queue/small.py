@@ -81,11 +81,11 @@ class SmallQueue:
 
     def wake(self, job_id: str) -> None:
         """Queue a job whose delay is over."""
-        self._run("requeue", (), "scheduled", id=job_id, clear=["started_at"])
+        self._run("requeue", (), "scheduled", id=job_id, fields=[], clear=["started_at"])
 
     def retry(self, job_id: str) -> None:
         clear = ["attempts", "waiting", "exc_info", "started_at", "ended_at"]
-        self._run("requeue", (), _STOPPED, id=job_id, clear=clear)
+        self._run("requeue", (), _STOPPED, id=job_id, fields=[], clear=clear)
 
     def forget(self, job_id: str) -> None:
         self._run("forget", (), f"{_PENDING} {_STOPPED} finished", id=job_id)
