@@ -80,8 +80,6 @@ def speed(args: argparse.Namespace, scratch: Path) -> None:
     seconds = runs.in_turns(
         {(key, cores): replace(command, cores=cores) for key, command in commands.items() for cores in (1, 2)},
         args.rounds,
-        # Start-up varies by as much as the formats differ, so a difference of medians would be mostly noise.
-        pick=min,
     )
     steady, spare = ({name: seconds[name, n] - seconds[f"one-{name}", n] for name in names} for n in (1, 2))
     megabytes = (scratch / PLAIN).stat().st_size / 1e6

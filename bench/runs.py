@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -85,12 +85,10 @@ def peer_ids(name: str, tokenizer: Path, corpus: Path, scratch: Path) -> Ids:
         return Ids(saved["ids"], saved["lengths"])
 
 
-def in_turns(
-    commands: Mapping[Key, Command], rounds: int, pick: Callable[[list[float]], float] = statistics.median
-) -> dict[Key, float]:
-    """Each command's median seconds, or what `pick` picks. They alternate, so that a slow minute is everybody's."""
+def in_turns(commands: Mapping[Key, Command], rounds: int) -> dict[Key, float]:
+    """Each command's median seconds. They alternate, so that a slow minute is everybody's."""
     times = [{key: command.run() for key, command in commands.items()} for _ in range(rounds)]
-    return {key: pick([turn[key] for turn in times]) for key in commands}
+    return {key: statistics.median(turn[key] for turn in times) for key in commands}
 
 
 def sample(corpus: Path, size: int, path: Path) -> Path:
