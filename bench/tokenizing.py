@@ -14,6 +14,8 @@ from bench.chart import draw_chart
 from bench.corpora import CORPORA, corpus
 from bench.runs import header, row
 from bench.tokenizer_json import write_tokenizer_json
+from tokenmill.gguf import read_metadata, write_vocabulary
+from tokenmill_worker.tokenizer.opening import open_model
 from tools.llama_source import DOWNLOADS, vocabulary
 
 MODELS = {"llama-bpe": "Llama 3", "qwen2": "Qwen 2", "gpt-2": "GPT-2", "llama-spm": "Llama 2"}
@@ -26,6 +28,15 @@ def one_line(scratch: Path) -> Path:
     path = scratch / "line.jsonl"
     path.write_text('{"text": "The quick brown fox jumped over the lazy dog."}\n')
     return path
+
+
+def able_peers(model: str) -> list[str]:
+    """snaptokens refuses Llama 2's normalizer."""
+    return [peer for peer in FAST_PEERS if (peer, model) != ("snaptokens", "llama-spm")]
+
+
+def shown_speed(speed: float) -> str:
+    return "" if not speed else f"{speed:.1f}" if speed < 10 else f"{speed:.0f}"
 
 
 def steady_speeds(
@@ -61,23 +72,26 @@ def steady_speeds(
 
 def peers(args: argparse.Namespace, scratch: Path) -> None:
     header("Vocabulary", "Corpus", "tokenmill", *FAST_PEERS, "llama.cpp", "× fastest peer", "× llama.cpp")
-    table, times = {}, {}
+    table, times, tools = {}, {}, ("tokenmill", *FAST_PEERS)
     for name in args.models or MODELS:
         write_tokenizer_json(vocabulary(name), config := scratch / "tokenizer.json")
         for kind in args.corpora:
-            tokenizers = dict.fromkeys(FAST_PEERS, config)
+            tokenizers = dict.fromkeys(able_peers(name), config)
             speeds, times[name, kind] = steady_speeds(vocabulary(name), corpus(kind), tokenizers, scratch, args.rounds)
-            table[MODELS[name], kind] = speeds
-            ours, best = speeds["tokenmill"], max(speeds[peer] for peer in FAST_PEERS)
-            figures = (f"{speed:.1f}" if speed < 10 else f"{speed:.0f}" for speed in speeds.values())
+            table[MODELS[name], kind] = {tool: speeds.get(tool, 0) for tool in (*tools, "llama.cpp")}
+            ours, best = speeds["tokenmill"], max(speeds[peer] for peer in tokenizers)
+            figures = map(shown_speed, table[MODELS[name], kind].values())
             row(MODELS[name], kind, *figures, f"{ours / best:.2f}", f"{ours / speeds['llama.cpp']:.0f}")
-    tools = ("tokenmill", *FAST_PEERS)
+
+    def shown(seconds: dict[tuple[str, str], float], tool: str, size: str) -> str:
+        return f"{seconds[tool, size]:.2f}" if (tool, size) in seconds else ""
+
     header("Whole job, seconds", "Corpus", *tools)
     for (name, kind), seconds in times.items():
-        row(MODELS[name], kind, *(f"{seconds[tool, 'whole']:.2f}" for tool in tools))
+        row(MODELS[name], kind, *(shown(seconds, tool, "whole") for tool in tools))
     header("One-line job, seconds", *tools, "llama.cpp")
     for name, seconds in {name: seconds for (name, _), seconds in times.items()}.items():
-        row(MODELS[name], *(f"{seconds[tool, 'line']:.2f}" for tool in (*tools, "llama.cpp")))
+        row(MODELS[name], *(shown(seconds, tool, "line") for tool in (*tools, "llama.cpp")))
     if args.chart:
         draw_chart(table, args.chart)
 
@@ -88,16 +102,25 @@ def huggingface(args: argparse.Namespace, scratch: Path) -> None:
     for name in args.models or MODELS:
         write_tokenizer_json(vocabulary(name), config := scratch / "tokenizer.json")
         for kind in args.corpora:
-            speeds, _ = steady_speeds(config, corpus(kind), dict.fromkeys(FAST_PEERS, config), scratch, args.rounds)
-            ours, *theirs = speeds.values()
-            row(MODELS[name], kind, *(f"{speed:.0f}" for speed in speeds.values()), f"{ours / max(theirs):.2f}")
+            tokenizers = dict.fromkeys(able_peers(name), config)
+            speeds, _ = steady_speeds(config, corpus(kind), tokenizers, scratch, args.rounds)
+            ours, *theirs = figures = [speeds.get(tool, 0) for tool in ("tokenmill", *FAST_PEERS)]
+            row(MODELS[name], kind, *map(shown_speed, figures), f"{ours / max(theirs):.2f}")
+
+
+def for_datasets(model: Path, scratch: Path) -> Path:
+    """A dataset refuses a vocabulary that is wrong as published, so its copy spells out what llama.cpp assumes."""
+    if (flaw := open_model(str(model)).flaw()) is None:
+        return model
+    write_vocabulary(read_metadata(model), scratch / model.name, changes={flaw.key: flaw.current})
+    return scratch / model.name
 
 
 def vocabularies(args: argparse.Namespace, scratch: Path) -> None:
     header("Vocabulary", "tokenmill", "llama.cpp", "× llama.cpp")
     shipped = sorted(path.stem.removeprefix("ggml-vocab-") for path in vocabulary("gpt-2").parent.glob("*.gguf"))
     for name in args.models or shipped:
-        speeds, _ = steady_speeds(vocabulary(name), corpus("prose"), {}, scratch, args.rounds)
+        speeds, _ = steady_speeds(for_datasets(vocabulary(name), scratch), corpus("prose"), {}, scratch, args.rounds)
         ours, theirs = speeds.values()
         row(name, f"{ours:.0f}", f"{theirs:.1f}", f"{ours / theirs:.0f}")
 
