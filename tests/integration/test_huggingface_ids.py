@@ -102,7 +102,7 @@ def test_the_class_of_every_code_point(name: str, tmp_path: Path) -> None:
     tokenizer = Tokenizer(tmp_path)
     assert tokenizer.fallback_reason is None
     # The other planes never reach the core, and the test below has them.
-    texts = every_code_point("a?A?1?!?'?a", 0x20100)
+    texts = every_code_point("a?A?1?!?'?a", 0x32100)
     doubtful = tokenizer.engine().doubtful(TextBatch.of([text.encode() for text in texts]), False)
     assert_exact(tokenizer, Oracle(tmp_path), [text for at, text in enumerate(texts) if at not in doubtful])
 

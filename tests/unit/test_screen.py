@@ -8,7 +8,7 @@ from tokenmill_worker.documents import TextBatch
 
 MARKED = {"\x04": 1, "\x7f": 2, "é": 4, "語": 8, "🦙": 16}
 MARKS = bytes(MARKED.get(chr(point), 0) for point in range(0x20000))
-PIECES = [text.encode() for text in (*MARKED, "a" * 63, "~ \t\r\n", "ü" * 31, "\u0378", "𠀀")] + [b"\xe8\xaa"]
+PIECES = [text.encode() for text in (*MARKED, "a" * 63, "~ \t\r\n", "ü" * 31, "€" * 21, "\u0378", "𠀀")] + [b"\xe8\xaa"]
 
 
 def marks_of(data: bytes, first: str) -> int:

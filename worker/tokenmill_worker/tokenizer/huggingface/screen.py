@@ -23,8 +23,8 @@ from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 # A character's mark: its document goes to the library, or does so unless it is in normal form.
 _DOUBTFUL, _UNLESS_NORMAL = 1, 2
-# The planes above are rare, and left to the library.
-_CODE_POINTS = 0x20000
+# Higher code points are left to the library. Only byte-level BPE, which needs no probes, takes the rare ideographs.
+_CODE_POINTS, _PROBED_CODE_POINTS = 0x32000, 0x20000
 _USUAL = [*"\t\n\r", *map(chr, range(0x20, 0x7F))]
 _PROBED_AT_ONCE = 32
 
@@ -127,8 +127,8 @@ def build_screen(form: Json, keys: Keys, vocabulary: Vocabulary, core: Engine, r
     kinds = {step["type"] for step in steps(form.get("normalizer"))}
     # SentencePiece's rules are those of NFKC, with a few more that the probes find.
     normal_form = "NFKC" if "Precompiled" in kinds else next((kind for kind in NORMAL_FORMS if kind in kinds), "")
-    marks = bytearray(_CODE_POINTS)
-    letters = "".join(map(chr, range(_CODE_POINTS)))
+    marks = bytearray(_CODE_POINTS if keys["model"] == "gpt2" else _PROBED_CODE_POINTS)
+    letters = "".join(map(chr, range(len(marks))))
     if normal_form:
         for letter in _unstable(letters, normal_form):
             marks[ord(letter)] = _UNLESS_NORMAL
