@@ -47,6 +47,8 @@ def peak(code: str) -> int:
 
 
 def tokenizing(path: Path | str, out: Path, model: str = "llama-bpe", **options: object) -> str:
+    # The default audit loads llama.cpp's whole vocabulary only once a job has run for a while. This one does at once.
+    options = {"audit": 1e-9} | options
     return f"run(DatasetSpec(model='{vocabulary(model)}', inputs=('{path}',), out='{out}', **{options}))"
 
 
@@ -89,7 +91,7 @@ def test_500_000_tiny_files_take_no_more_memory_than_50_000(tmp_path, megabyte):
         for folder in folders:
             # A file that two symbolic links lead to is read once.
             shutil.copytree(tmp_path / "files", tmp_path / f"in/{folder:03}")
-        peaks.append(peak(tokenizing(tmp_path / "in", tmp_path / "out", overwrite=True)))
+        peaks.append(peak(tokenizing(tmp_path / "in", tmp_path / "out", overwrite=True, audit=0)))
     assert open_dataset(tmp_path / "out").source(499_999) == (f"{tmp_path}/in/499/999.txt", 1)
     assert peaks[1] < peaks[0] + 20
 

@@ -2,12 +2,13 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import get_args
 
-from xxhash import xxh3_128_intdigest
+from xxhash import xxh3_128_digest
 
 from tokenmill import jobs, layout, storage
 from tokenmill.errors import InputError, NotFoundError
@@ -40,7 +41,8 @@ def find_inputs(patterns: Iterable[str], *, out: str | None, skipped: Skipped) -
     """
     given = patterns if isinstance(patterns, Sequence) else ()
     finder = _Finder(out, skipped, given)
-    seen: set[int] = set()
+    # Identities end to end, by their first bits. A set would take five times the memory.
+    seen: defaultdict[int, bytearray] = defaultdict(bytearray)
     urls: dict[str, str] = {}
     for pattern in patterns:
         shown = storage.redact(pattern)
@@ -51,12 +53,13 @@ def find_inputs(patterns: Iterable[str], *, out: str | None, skipped: Skipped) -
                 entry.location.encode()
             except UnicodeEncodeError:
                 raise InputError(f"The name {entry.location!a} is not UTF-8. Rename the file.") from None
-            if (key := finder.identity(entry.location)) in seen:
+            key = finder.identity(entry.location)
+            if key in (alike := seen[int.from_bytes(key[:2]) >> 2]):
                 skipped(storage.redact(entry.location), "the same file as an earlier input")
                 continue
             # A single remote folder repeats nothing, and may be too large to remember.
             if len(given) != 1 or not storage.is_remote(pattern):
-                seen.add(key)
+                alike += key
             yield entry
 
 
@@ -83,7 +86,7 @@ class _Finder:
         self._named_stems: dict[str, str] = {}
         self._last_skip = ""
 
-    def identity(self, location: str) -> int:
+    def identity(self, location: str) -> bytes:
         """The same for every path and link that leads to a file."""
         if not storage.is_remote(location):
             with explained("read", location):
@@ -95,7 +98,7 @@ class _Finder:
                 location = os.path.realpath(location)
             else:
                 location = os.path.join(self._real_folder(_parent(location) or "/"), location.rpartition("/")[2])
-        return xxh3_128_intdigest(os.fsencode(location))
+        return xxh3_128_digest(os.fsencode(location))
 
     def expand(self, pattern: str) -> Iterator[Entry]:
         try:
