@@ -47,10 +47,7 @@ def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
     likelier than for a long one. A chat is signed by what it teaches, so a shared system prompt fills no bucket.
     """
     bins = BANDS * rows
-    # Each n-gram's first bin. Those that do not count go to a spare row.
-    spare = len(documents) * bins
-    firsts = np.repeat(np.arange(0, spare, bins), documents.lengths)
-    firsts[cut_off(documents, NGRAM)] = spare
+    firsts, spare = _first_bins(documents, bins)
     if chats:
         firsts[~_is_taught(documents)] = spare
     least = np.full(spare + bins, EMPTY)
@@ -67,6 +64,14 @@ def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
     # The high bits of a sum say little more than which band it is of.
     keys = np.einsum("ijk->ij", bands) * np.uint64(0x94D049BB133111EB)
     return np.where(filled > has_enough[:, None], keys, EMPTY)
+
+
+def _first_bins(documents: Documents, bins: int) -> tuple[Indices, int]:
+    """Where each n-gram's row of bins starts, with a row for each document, and a spare for those that do not count."""
+    spare = len(documents) * bins
+    firsts = np.repeat(np.arange(0, spare, bins), documents.lengths)
+    firsts[cut_off(documents, NGRAM)] = spare
+    return firsts, spare
 
 
 def _bins_of(hashes: Hashes, bins: int) -> Indices:
@@ -88,11 +93,9 @@ def may_reach(documents: Documents, ones: Indices, others: Indices, threshold: f
     sketches = np.zeros((len(documents), SKETCH_BITS // 64), np.uint64)
     for start, stop in batches(lengths[short], CACHED_TOKENS):
         some = documents.take(short[start:stop])
-        spare = len(some) * SKETCH_BITS
-        places = _bins_of(ngram_hashes(some.ids, NGRAM), SKETCH_BITS)
-        places += np.repeat(np.arange(0, spare, SKETCH_BITS), some.lengths)
-        places[cut_off(some, NGRAM)] = spare
-        bits = np.zeros(spare + 1, np.bool_)
+        places, spare = _first_bins(some, SKETCH_BITS)
+        places += _bins_of(ngram_hashes(some.ids, NGRAM), SKETCH_BITS)
+        bits = np.zeros(spare + SKETCH_BITS, np.bool_)
         bits[places] = True
         sketches[short[start:stop]] = np.packbits(bits[:spare]).view(np.uint64).reshape(len(some), -1)
     unshared = np.einsum("ij->i", np.bitwise_count(sketches[ones] ^ sketches[others]), dtype=np.int64)
