@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from tokenmill.errors import IncompatibleWorkerError, InputError, PassingError
+from tokenmill.errors import IncompatibleWorkerError, InputError, TransientError
 from tokenmill.jobs import DatasetSpec
 from tokenmill.storage import progress
 from tokenmill_worker.commands import worker as worker_command
@@ -88,7 +88,7 @@ def _act(spec: DatasetSpec, task: str, context: Context) -> str:
         case "freeze":
             os.kill(os.getpid(), signal.SIGSTOP)
         case "stumble":
-            raise PassingError("The bucket is busy.")
+            raise TransientError("The bucket is busy.")
         case "fail":
             raise InputError("The input is bad.")
         case "crash":
