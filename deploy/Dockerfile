@@ -1,6 +1,6 @@
 # From the top of the repository:
-#   docker build -f deploy/Dockerfile -t tokenmill:0.1.0 .
-#   docker build -f deploy/Dockerfile -t tokenmill:0.1.0-cuda --build-arg CUDA=ON \
+#   docker build -f deploy/Dockerfile -t tokenmill:0.3.0 .
+#   docker build -f deploy/Dockerfile -t tokenmill:0.3.0-cuda --build-arg CUDA=ON \
 #     --build-arg BUILD_IMAGE=docker.io/nvidia/cuda:12.8.1-devel-ubuntu24.04 \
 #     --build-arg RUN_IMAGE=docker.io/nvidia/cuda:12.8.1-runtime-ubuntu24.04 .
 # The two images must have the same python3, 3.11 or later.

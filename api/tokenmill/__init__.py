@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     # Its class is in the worker package. It is not in `__all__`, so that `import *` works without that package.
     Tokenizer: Any
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["AsyncClient", "Chat", "Client", "TokenmillError", "Trusted", "open_dataset", "read_metadata"]
 
 # Imported on first use, so that `tokenmill --help` does not wait for NumPy or Redis.

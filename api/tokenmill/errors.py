@@ -1,8 +1,26 @@
 """Every error that a user can cause. A message names the thing, the place and the next step."""
 
+from tokenmill.wording import as_argument, mentions, spell
+
 
 class TokenmillError(Exception):
-    """The root of tokenmill's errors."""
+    """The root of tokenmill's errors. `str` spells the options that it names as Python's arguments."""
+
+    @property
+    def message(self) -> str:
+        """With a mark for each option, as `wording.option` makes them. Build other messages from this, not `str`."""
+        return str(self.args[0]) if self.args else ""
+
+    @property
+    def fields(self) -> list[str]:
+        """The options that the message names."""
+        return list(dict.fromkeys(mention.field for mention in mentions(self.message)))
+
+    def __str__(self) -> str:
+        return spell(self.message, as_argument)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
 
 class UsageError(TokenmillError, ValueError):
@@ -45,7 +63,7 @@ class NotFoundError(StorageError):
     """A file or object does not exist."""
 
 
-class PassingError(StorageError):
+class TransientError(StorageError):
     """Storage failed in a way that may pass, so the task is tried again."""
 
 
@@ -72,7 +90,7 @@ class JobTimeoutError(JobError, TimeoutError):
 def flatten(error: TokenmillError) -> tuple[str, str]:
     """What `revive` needs. A file name that is not UTF-8 reaches a message as lone surrogates, which cannot be sent."""
     public = next(kind for kind in type(error).__mro__ if kind.__module__ == __name__)
-    return public.__name__, str(error).encode(errors="backslashreplace").decode()
+    return public.__name__, error.message.encode(errors="backslashreplace").decode()
 
 
 def revive(name: str, message: str) -> TokenmillError:

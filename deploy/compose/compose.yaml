@@ -3,7 +3,7 @@
 name: tokenmill
 
 x-tokenmill: &tokenmill
-  image: tokenmill:0.1.0
+  image: tokenmill:0.3.0
   # The image is built here. A registry's image of that name would be a stranger's.
   pull_policy: never
   user: ${TOKENMILL_USER:?set it in .env to the owner of TOKENMILL_DATA, as UID:GID}

@@ -11,6 +11,7 @@ from typing import TextIO
 import tokenmill
 from tokenmill.cli.terminal import note
 from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.wording import spell
 
 # Only the chosen command's module is imported, so help and a wrong flag answer at once.
 COMMANDS = {
@@ -55,7 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return code
     except TokenmillError as error:
-        note(f"tokenmill: {error}")
+        from tokenmill.jobs.flags import as_flag
+
+        note(f"tokenmill: {spell(error.message, as_flag)}")
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130

@@ -5,7 +5,7 @@ import re
 
 from tokenmill import storage
 from tokenmill.cache import cache_folder
-from tokenmill.errors import ModelError, NotFoundError, PassingError, StorageError
+from tokenmill.errors import ModelError, NotFoundError, StorageError, TransientError
 from tokenmill.gguf import ollama
 from tokenmill.gguf.metadata import Metadata
 from tokenmill.gguf.parser import Parser, parse
@@ -67,7 +67,7 @@ def find_parts(entry: storage.Entry) -> dict[int, storage.Entry]:
     for number in range(1, int(match[2]) + 1):
         try:
             parts[number] = entry if number == int(match[1]) else storage.stat(part_location(entry.location, number))
-        except PassingError:
+        except TransientError:
             raise
         except StorageError:  # S3 says "denied" for a missing object, to those who may not list its bucket.
             continue

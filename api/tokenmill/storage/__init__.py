@@ -1,6 +1,6 @@
 """The only door to files and objects: paths, s3://, hf://, https:// and http://.
 
-Failures are NotFoundError, PassingError (worth another try) or StorageError. A function that is given an `Entry`
+Failures are NotFoundError, TransientError (worth another try) or StorageError. A function that is given an `Entry`
 reads that very version, and raises InputError if the file has changed.
 """
 

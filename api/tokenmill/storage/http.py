@@ -11,7 +11,7 @@ import requests
 from urllib3.exceptions import HTTPError
 
 from tokenmill import __version__
-from tokenmill.errors import NotFoundError, PassingError, StorageError
+from tokenmill.errors import NotFoundError, StorageError, TransientError
 from tokenmill.storage.locations import Entry, redact
 from tokenmill.storage.remote import CHUNK_SIZE, PASSING_STATUSES, BusyError, Chunks, pause_of
 
@@ -65,7 +65,9 @@ def get(
             f"Cannot read {shown}: the server's certificate is not trusted. Name its CA's file in REQUESTS_CA_BUNDLE."
         ) from None
     except _DROPPED:
-        raise PassingError(f"Cannot read {shown}: the connection failed. Check the address and the network.") from None
+        raise TransientError(
+            f"Cannot read {shown}: the connection failed. Check the address and the network."
+        ) from None
     except requests.RequestException as error:
         raise StorageError(f"Cannot read {shown} ({type(error).__name__}). Check the address.") from None
 

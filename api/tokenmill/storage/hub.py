@@ -17,7 +17,7 @@ import huggingface_hub as hf
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers, tqdm  # type: ignore[attr-defined]
 
-from tokenmill.errors import NotFoundError, PassingError, StorageError, UsageError
+from tokenmill.errors import NotFoundError, StorageError, TransientError, UsageError
 from tokenmill.storage import http, progress, remote
 from tokenmill.storage.locations import Entry, Skip
 
@@ -51,7 +51,7 @@ def _asking(location: str, *, cached: bool = False) -> Iterator[str]:
             http.check_status(cause.response.status_code, cause.response.headers, location, _IF_DENIED)
         if constants.is_offline_mode():
             raise StorageError(f"{problem}: it is not in the cache, and HF_HUB_OFFLINE is set. Unset it.") from None
-        raise PassingError(f"{problem}: the connection failed. Check the network and HF_ENDPOINT.") from None
+        raise TransientError(f"{problem}: the connection failed. Check the network and HF_ENDPOINT.") from None
     except (errors.OIDCError, OSError) as error:
         raise StorageError(f"{problem}: {error}") from None
 

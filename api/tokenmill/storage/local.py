@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from tokenmill.errors import NotFoundError, PassingError, StorageError
+from tokenmill.errors import NotFoundError, StorageError, TransientError
 from tokenmill.storage import progress, roots
 from tokenmill.storage.locations import Entry, Skip
 
@@ -30,7 +30,7 @@ def explain(error: OSError, verb: str, path: str) -> StorageError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return StorageError(f"{problem} Free some space, then run the same command to resume.")
     # A writer misses its temporary file when another run cleared the folder.
-    return PassingError(problem) if error.errno in {*_PASSING, errno.ENOENT} else StorageError(problem)
+    return TransientError(problem) if error.errno in {*_PASSING, errno.ENOENT} else StorageError(problem)
 
 
 @contextmanager

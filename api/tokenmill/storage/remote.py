@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
-from tokenmill.errors import PassingError
+from tokenmill.errors import TransientError
 from tokenmill.storage import progress
 from tokenmill.storage.locations import Entry, Skip, redact
 
@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 Chunks = Generator[bytes, None, None]
 
 
-class BusyError(PassingError):
+class BusyError(TransientError):
     """The server said how long to wait."""
 
     def __init__(self, message: str, pause: float) -> None:
@@ -47,15 +47,15 @@ def retry(action: Callable[[], _Result]) -> _Result:
         progress.report()
         try:
             return action()
-        except PassingError as error:
+        except TransientError as error:
             pause = error.pause if isinstance(error, BusyError) else 0
             if pause > MAX_PAUSE:
-                raise PassingError(str(error)) from None
+                raise TransientError(str(error)) from None
             progress.pause(pause + FIRST_DELAY * 2**attempt * random.uniform(0.5, 1))
     try:
         return action()
     except BusyError as error:
-        raise PassingError(str(error)) from None
+        raise TransientError(str(error)) from None
 
 
 class Pruner:
@@ -148,7 +148,7 @@ class RemoteFile(io.RawIOBase):
         self._chunks = self._fetch(self._entry, self._position, min(self._position + window, self._entry.size))
         if chunk := next(self._chunks, b""):
             return chunk
-        raise PassingError(f"Cannot read {redact(self._entry.location)}: the server sent too little. Try again.")
+        raise TransientError(f"Cannot read {redact(self._entry.location)}: the server sent too little. Try again.")
 
     def _hang_up(self) -> None:
         if self._chunks:

@@ -16,7 +16,7 @@ from botocore import exceptions
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from tokenmill.errors import NotFoundError, PassingError, StorageError, TokenmillError, UsageError
+from tokenmill.errors import NotFoundError, StorageError, TokenmillError, TransientError, UsageError
 from tokenmill.storage import remote
 from tokenmill.storage.locations import redact
 
@@ -72,7 +72,7 @@ def calling(verb: str, location: str) -> Iterator[tuple[Any, str, str]]:
     except exceptions.SSLError:
         raise StorageError(f"{problem}: the server's certificate is not trusted. Set AWS_CA_BUNDLE.") from None
     except _DROPPED:
-        raise PassingError(f"{problem}: the connection failed. Check the network and AWS_ENDPOINT_URL.") from None
+        raise TransientError(f"{problem}: the connection failed. Check the network and AWS_ENDPOINT_URL.") from None
     except TokenmillError:
         raise
     except (exceptions.BotoCoreError, ValueError) as error:
@@ -80,7 +80,7 @@ def calling(verb: str, location: str) -> Iterator[tuple[Any, str, str]]:
             isinstance(error, exceptions.CredentialRetrievalError) and error.kwargs["provider"] in _ROLE_PROVIDERS
         ):
             _client.cache_clear()
-            raise PassingError(f"{problem}: the service that gives this host's role did not answer.") from None
+            raise TransientError(f"{problem}: the service that gives this host's role did not answer.") from None
         # Only the class is passed on, since the text may quote a key.
         raise StorageError(f"{problem} ({type(error).__name__}). Check the AWS_* settings and profile.") from None
 
@@ -91,7 +91,7 @@ def _explain(response: Any, problem: str, location: str, signed: bool) -> Except
     if code == "NoSuchBucket":
         return StorageError(f"{problem} Check the bucket's name, or create it.")
     if code == "NoSuchUpload":
-        return PassingError(f"{problem} The server dropped the upload. Try again.")
+        return TransientError(f"{problem} The server dropped the upload. Try again.")
     if status == 404:
         return NotFoundError(f"{location} does not exist.")
     if status in (412, 416):
@@ -103,7 +103,7 @@ def _explain(response: Any, problem: str, location: str, signed: bool) -> Except
             advice = "Access is denied: check AWS_ACCESS_KEY_ID or AWS_PROFILE, and its rights."
             return StorageError(f"{problem} {advice} Where the requester pays, set AWS_REQUEST_PAYER=requester.")
         # botocore reports no credentials, too, when an instance's metadata service is slow or busy.
-        kind = StorageError if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" else PassingError
+        kind = StorageError if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" else TransientError
         return kind(f"{problem} No credentials were found: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret.")
     if status == 507:
         return StorageError(f"{problem} Free some space, then run the same command to resume.")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import llama_cpp
 
-from tokenmill.errors import LimitError, ModelError, PassingError
+from tokenmill.errors import LimitError, ModelError, TransientError
 from tokenmill_worker.cpus import usable_memory
 from tokenmill_worker.llama.calls import can_offload, first_error, on_large_stack, start_backends
 from tokenmill_worker.llama.contexts import Batch, LlamaContext, Shape
@@ -62,7 +62,7 @@ class Weights:
     def check_unchanged(self) -> None:
         """A write to the file shows through the mapping, so no result counts until this has passed after it."""
         if self.file.changed():
-            raise PassingError(
+            raise TransientError(
                 f"{self.file.name} changed while its weights were in use. Leave it alone while jobs run."
             )
 

@@ -4,7 +4,7 @@ import signal
 
 from msgspec import Struct
 
-from tokenmill.errors import JobError, PassingError, TokenmillError
+from tokenmill.errors import JobError, TokenmillError, TransientError
 
 MAX_BACKOFF = 60.0
 
@@ -28,11 +28,11 @@ class Policy(Struct, frozen=True, kw_only=True):
         again = attempts < self.attempts
         if isinstance(error, WorkerLostError):
             return 0 if again else JobError(f"Tried {task} {attempts} times, and the last time its worker {error}.")
-        if not isinstance(error, PassingError):
+        if not isinstance(error, TransientError):
             return error
         if again:
             return min(self.backoff * 2.0 ** min(attempts - 1, 32), MAX_BACKOFF)
-        return PassingError(f"{error} Gave up after {attempts} attempts.")
+        return TransientError(f"{error} Gave up after {attempts} attempts.")
 
 
 def describe_exit(code: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from msgspec.structs import fields
 
 from tokenmill.jobs import Spec
+from tokenmill.wording import as_json, spell
 
 # A flag is its field's name with hyphens, but for these.
 _RENAMED = {"--template-var": "template_vars", "--set": "overrides"}
@@ -33,7 +34,7 @@ def with_fields(message: str) -> str:
     >>> with_fields("Use --text-field content, or raise --max-rejects.")
     'Use "text_field": "content", or raise "max_rejects".'
     """
-    return _FLAG.sub(_as_field, message)
+    return spell(_FLAG.sub(_as_field, message), as_json)
 
 
 def _as_field(found: re.Match[str]) -> str:

@@ -23,7 +23,7 @@ _STATUSES: dict[type, int] = {
     errors.ModelError: 422,
     errors.StorageError: 422,
     errors.DatasetError: 422,
-    errors.PassingError: 503,
+    errors.TransientError: 503,
     errors.QueueError: 503,
 }
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 503: "unavailable_error"}
@@ -57,5 +57,7 @@ def failure(error: errors.TokenmillError) -> Response:
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
     headers = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
     # A message may quote a lone surrogate, which msgspec cannot write.
-    body = json.dumps(msgspec.to_builtins(Failure(Problem(status, with_fields(str(error)), kind))))
+    body = json.dumps(
+        msgspec.to_builtins(Failure(Problem(status, with_fields(getattr(error, "message", str(error))), kind)))
+    )
     return Response(body, status, headers, media_type=JSON)

@@ -6,8 +6,8 @@ namespace: tokenmill
 resources: [../../base, gpu-worker, keda.yaml]
 components: [../../components/shared-volume, ../../components/keda]
 images:
-  - {name: tokenmill, newName: registry.example.com/tokenmill, newTag: 0.1.0}
-  - {name: tokenmill-cuda, newName: registry.example.com/tokenmill, newTag: 0.1.0-cuda}
+  - {name: tokenmill, newName: registry.example.com/tokenmill, newTag: 0.3.0}
+  - {name: tokenmill-cuda, newName: registry.example.com/tokenmill, newTag: 0.3.0-cuda}
 configMapGenerator:
   - name: tokenmill
     behavior: merge

@@ -6,7 +6,7 @@ namespace: tokenmill
 resources: [../../base, keda.yaml]
 components: [../../components/keda]
 images:
-  - {name: tokenmill, newName: registry.example.com/tokenmill, newTag: 0.1.0}
+  - {name: tokenmill, newName: registry.example.com/tokenmill, newTag: 0.3.0}
 configMapGenerator:
   - name: tokenmill
     behavior: merge

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import tokenmill
 from tokenmill import storage
-from tokenmill.errors import PassingError, TokenmillError
+from tokenmill.errors import TokenmillError, TransientError
 from tokenmill.status import WorkerInfo
 from tokenmill_worker.run.channel import Channel
 from tokenmill_worker.run.fleet import logs
@@ -88,7 +88,7 @@ def main() -> int:
     try:
         with worker.busy():
             info = _load(worker, orders)
-    except PassingError as error:
+    except TransientError as error:
         log.warning("%s", error)
         return 1
     except TokenmillError as error:

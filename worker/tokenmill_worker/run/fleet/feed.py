@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import msgspec
 
-from tokenmill.errors import IncompatibleWorkerError, JobCancelledError, PassingError, TokenmillError, flatten
+from tokenmill.errors import IncompatibleWorkerError, JobCancelledError, TokenmillError, TransientError, flatten
 from tokenmill.queue.connection import Connection, UnreachableError
 from tokenmill.queue.long import HeldTask
 from tokenmill.queue.small import HeldJob, SmallQueue
@@ -150,7 +150,7 @@ class Feed:
         for job_id, error in [pair for pair in results.items() if isinstance(pair[1], TokenmillError)]:
             assert isinstance(error, TokenmillError)
             # A job of another release may yet find its worker, while a rolling update goes on.
-            passing = PassingError(*error.args) if isinstance(error, IncompatibleWorkerError) else error
+            passing = TransientError(*error.args) if isinstance(error, IncompatibleWorkerError) else error
             self._try_again(HeldJob(queue, job_id), passing)
             del results[job_id]
         queue.finish(results)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokenmill import storage
-from tokenmill.errors import ModelError, NotFoundError, PassingError, StorageError
+from tokenmill.errors import ModelError, NotFoundError, StorageError, TransientError
 
 MAX_FILE_SIZE = 1 << 28
 
@@ -108,7 +108,7 @@ def _read_beside(folder: str, name: str) -> bytes | None:
         return _read(storage.join(folder, name))
     except StorageError as error:
         # S3 says "denied" for a missing object, to those who may not list its bucket.
-        if isinstance(error, NotFoundError) or (storage.is_remote(folder) and not isinstance(error, PassingError)):
+        if isinstance(error, NotFoundError) or (storage.is_remote(folder) and not isinstance(error, TransientError)):
             return None
         raise
 
