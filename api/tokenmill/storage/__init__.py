@@ -16,6 +16,7 @@ from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.storage import local, remote
 from tokenmill.storage.locations import Entry, Skip, absolute, is_remote, is_web, join, name, redact, scheme
 from tokenmill.storage.patterns import Pattern, is_pattern
+from tokenmill.storage.places import is_inside, same_place
 from tokenmill.storage.progress import reporting
 from tokenmill.storage.roots import check, confine, current_roots, unconfined
 
@@ -31,6 +32,7 @@ __all__ = [
     "current_roots",
     "exists",
     "glob",
+    "is_inside",
     "is_pattern",
     "is_remote",
     "is_web",
@@ -45,6 +47,7 @@ __all__ = [
     "remove",
     "remove_empty_folders",
     "reporting",
+    "same_place",
     "stat",
     "unconfined",
     "walk",
