@@ -12,15 +12,21 @@ INSTALL := -m pip install --quiet --disable-pip-version-check --find-links "$(WH
 CORE := CMakeLists.txt pyproject.toml $(shell find worker/core -type f)
 EDITABLE := --editable . --config-settings build-dir=build/$(notdir $(VENV)) --config-settings cmake.define.TOKENMILL_WERROR=$(if $(CI),ON,OFF)
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group
+# Each process starts with a stretch of neighbouring tests, so few fixtures are made twice. ARGS=-n0 runs one process.
+PYTEST := -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint format extended-environment test-extended chaos fuzz bench bench-chats wheels lock clean
+.PHONY: demo quick test lint format extended-environment test-extended chaos fuzz bench bench-chats wheels lock clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/python -m tools.demo
 
+# It ends by naming the tests that should be marked `slow`.
+quick: $(VENV)/.developing
+	QUICK_TESTS=1 $(BIN)/python $(PYTEST) -m 'not extended and not slow' --durations 10 --durations-min 2 $(ARGS)
+
 test: $(VENV)/.developing
 	$(BIN)/python -m tests.support.programs redis-server
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .
@@ -38,7 +44,7 @@ extended-environment:
 	$(MAKE) VENV=.venv-extended GROUP=extended .venv-extended/.developing
 
 test-extended: extended-environment
-	.venv-extended/bin/python -m pytest -m extended $(ARGS)
+	.venv-extended/bin/python $(PYTEST) -m extended $(ARGS)
 
 bench-chats: extended-environment
 	.venv-extended/bin/python -m bench.chats

@@ -14,7 +14,7 @@ from typing import IO
 
 import orjson
 
-from tools.llama_source import DOWNLOADS
+from tools.llama_source import DOWNLOADS, locked
 
 FOLDER = DOWNLOADS / "corpora"
 CODE_BYTES = 220_000_000
@@ -25,9 +25,9 @@ HELP_LANGUAGES = ("el", "hi", "ja", "ko", "ru", "vi", "zh-cn")
 def package_files(package: str, pattern: str) -> Iterator[bytes]:
     """The files of a Debian package whose path matches, unpacked."""
     debs = FOLDER / "packages"
-    debs.mkdir(parents=True, exist_ok=True)
-    if not any(debs.glob(f"{package}_*.deb")):
-        subprocess.run(["apt-get", "download", "-qq", package], cwd=debs, check=True)
+    with locked(debs / package):
+        if not any(debs.glob(f"{package}_*.deb")):
+            subprocess.run(["apt-get", "download", "-qq", package], cwd=debs, check=True)
     command = ["dpkg-deb", "--fsys-tarfile", max(debs.glob(f"{package}_*.deb"))]
     # Its complaints are dropped: it makes one whenever we stop reading early, and tarfile reports real damage.
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as unpack:
@@ -141,13 +141,13 @@ CORPORA: dict[str, Callable[[], Iterator[str]]] = {
 
 def corpus(name: str) -> Path:
     path = FOLDER / f"{name}.jsonl"
-    if not path.exists():
-        print(f"Building {path} ...", file=sys.stderr)
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        with path.with_suffix(".partial").open("wb") as file:
-            for index, text in enumerate((CORPORA | {"linux": linux})[name]()):
-                file.write(orjson.dumps({"id": index, "text": text}, option=orjson.OPT_APPEND_NEWLINE))
-        path.with_suffix(".partial").rename(path)
+    with locked(path):
+        if not path.exists():
+            print(f"Building {path} ...", file=sys.stderr)
+            with path.with_suffix(".partial").open("wb") as file:
+                for index, text in enumerate((CORPORA | {"linux": linux})[name]()):
+                    file.write(orjson.dumps({"id": index, "text": text}, option=orjson.OPT_APPEND_NEWLINE))
+            path.with_suffix(".partial").rename(path)
     return path
 
 

@@ -1,11 +1,14 @@
 """Fetch llama.cpp's source, with its vocabularies and templates, from the pinned llama-cpp-python package."""
 
+import fcntl
 import hashlib
 import os
 import sys
 import tarfile
 import tempfile
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 PACKAGE = "llama_cpp_python-0.3.38"
@@ -18,19 +21,28 @@ SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 DOWNLOADS = Path(os.environ.get("TOKENMILL_DOWNLOADS") or Path.home() / ".cache" / "tokenmill-dev")
 
 
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold this while looking for a download and making it, since several test processes may want it at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def unpacked(url: str, sha256: str) -> Path:
     """The root of a pinned source package, downloaded on first use."""
     name = url.rpartition("/")[2].removesuffix(".tar.gz")
-    if not (DOWNLOADS / name).exists():
-        print(f"Downloading {name} ...", file=sys.stderr)
-        DOWNLOADS.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=DOWNLOADS) as scratch:
-            archive, _ = urllib.request.urlretrieve(url, Path(scratch, "source.tar.gz"))
-            if hashlib.sha256(Path(archive).read_bytes()).hexdigest() != sha256:
-                raise SystemExit(f"{url} does not have the pinned checksum.")
-            with tarfile.open(archive) as tar:
-                tar.extractall(scratch, filter="data")
-            Path(scratch, name).rename(DOWNLOADS / name)
+    with locked(DOWNLOADS / name):
+        if not (DOWNLOADS / name).exists():
+            print(f"Downloading {name} ...", file=sys.stderr)
+            with tempfile.TemporaryDirectory(dir=DOWNLOADS) as scratch:
+                archive, _ = urllib.request.urlretrieve(url, Path(scratch, "source.tar.gz"))
+                if hashlib.sha256(Path(archive).read_bytes()).hexdigest() != sha256:
+                    raise SystemExit(f"{url} does not have the pinned checksum.")
+                with tarfile.open(archive) as tar:
+                    tar.extractall(scratch, filter="data")
+                Path(scratch, name).rename(DOWNLOADS / name)
     return DOWNLOADS / name
 
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.quick import skip_if_quick
+
 SCRIPT = str(Path(sys.executable).with_name("tokenmill"))
 
 
@@ -25,6 +27,7 @@ def tokenmill(
     *arguments: object, code: int = 0, stdin: bytes = b"", cwd: Path | None = None, env: Mapping[str, str] = {}
 ) -> Run:
     """Run the command, and check that it exits with `code` and prints no traceback."""
+    skip_if_quick()
     command = [SCRIPT, *map(str, arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True, cwd=cwd, env={**os.environ, **env})
     run = Run(done.returncode, done.stdout, done.stderr.decode())

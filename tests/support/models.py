@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tools.llama_source import DOWNLOADS, llama_source
+from tools.llama_source import DOWNLOADS, llama_source, locked
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -16,27 +16,31 @@ T5 = "google-t5/t5-small"
 def original(repository: str) -> Path:
     """The folder with a Hugging Face model's weights, settings and tokenizer.json."""
     folder = DOWNLOADS / "models" / repository
-    if not folder.exists():
-        from huggingface_hub import snapshot_download
+    with locked(folder):
+        if not folder.exists():
+            from huggingface_hub import snapshot_download
 
-        partial = folder.with_name(f"{folder.name}.partial")
-        patterns = ["*.json", "*.model", "merges.txt", "vocab.txt", "model.safetensors"]
-        snapshot_download(
-            repository, local_dir=partial, allow_patterns=patterns, ignore_patterns=["onnx/*", "openvino/*"]
-        )
-        partial.rename(folder)
+            partial = folder.with_name(f"{folder.name}.partial")
+            patterns = ["*.json", "*.model", "merges.txt", "vocab.txt", "model.safetensors"]
+            snapshot_download(
+                repository, local_dir=partial, allow_patterns=patterns, ignore_patterns=["onnx/*", "openvino/*"]
+            )
+            partial.rename(folder)
     return folder
 
 
 def converted(repository: str, precision: str = "f16") -> Path:
     path = DOWNLOADS / "models" / f"{repository}{'' if precision == 'f16' else f'.{precision}'}.gguf"
-    if not path.exists():
-        source = original(repository)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            output = Path(scratch, path.name)
-            converter = llama_source() / "convert_hf_to_gguf.py"
-            subprocess.run([sys.executable, converter, source, "--outtype", precision, "--outfile", output], check=True)
-            output.rename(path)
+    with locked(path):
+        if not path.exists():
+            source = original(repository)
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                output = Path(scratch, path.name)
+                converter = llama_source() / "convert_hf_to_gguf.py"
+                subprocess.run(
+                    [sys.executable, converter, source, "--outtype", precision, "--outfile", output], check=True
+                )
+                output.rename(path)
     return path
 
 

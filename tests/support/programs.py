@@ -1,19 +1,22 @@
 """Programs that tests run: found on PATH, or else installed."""
 
-import fcntl
+import itertools
 import os
+import random
 import shutil
 import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-from tools.llama_source import DOWNLOADS
+from tests.support.quick import skip_if_quick
+from tools.llama_source import DOWNLOADS, locked
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,10 @@ PROGRAMS = {
 @cache
 def program(name: str) -> Path:
     """The path of a program in `PROGRAMS`."""
+    skip_if_quick()
     prefix = DOWNLOADS / "programs" / name
-    prefix.parent.mkdir(parents=True, exist_ok=True)
     failures = []
-    with open(f"{prefix}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(prefix):
         if found := _find(name, prefix):
             return found
         for commands in _installers(PROGRAMS[name], prefix):
@@ -83,10 +85,21 @@ def _installers(packages: Packages, prefix: Path) -> Iterator[list[list[str]]]:
         yield [["brew", "install", packages.brew]]
 
 
+@cache
+def _own_ports() -> Iterator[int]:
+    """This test process's share of some ports below those that the system hands out."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(20_000 + worker, 30_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return itertools.cycle(random.SystemRandom().sample(ports, len(ports)))
+
+
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """A port that no other test and no outgoing connection takes, also while its server is down."""
+    while True:
+        port = next(_own_ports())
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 if __name__ == "__main__":

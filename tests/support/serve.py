@@ -15,6 +15,7 @@ import httpx
 import pytest
 
 from tests.support.cli import SCRIPT
+from tests.support.quick import skip_if_quick
 from tests.support.redis import eventually
 from tools.llama_source import vocabulary
 
@@ -25,6 +26,7 @@ class Server:
     """`with Server("--model", path, cwd=folder) as server:` answers. `http` sends no token by itself."""
 
     def __init__(self, *flags: object, cwd: Path, env: Mapping[str, str] = {}) -> None:
+        skip_if_quick()
         self.folder = cwd
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         command = [SCRIPT, "serve", "--port", "0", *map(str, flags)]
