@@ -139,6 +139,8 @@ class Marker(_Counts, frozen=True, kw_only=True):
     files: dict[str, Json]
     # The columns' Arrow schema, in base64.
     schema: str | None = None
+    # For each column with an integer that no float holds, the bits of its largest.
+    integer_bits: dict[str, int] = {}
     # For each reason, the `documents` and `tokens` that a step left out of this part.
     removed: dict[str, Json] = {}
 

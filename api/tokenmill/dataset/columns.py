@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.dataset.integers import Bits, holds, integer_bits, leaves
+from tokenmill.errors import DatasetError
+
 
 def strings(values: list[Any]) -> pa.Array:
     return pa.array(
@@ -17,14 +20,17 @@ def strings(values: list[Any]) -> pa.Array:
     )
 
 
-def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """The schema to which tables of all these schemas can be conformed."""
+def common_schema(schemas: Iterable[pa.Schema], bits: Bits) -> pa.Schema:
+    """The schema to which tables of all these schemas, with integers of these sizes, can be conformed."""
     types: dict[str, set[pa.DataType]] = {}
     for schema in schemas:
         for column in schema:
             types.setdefault(column.name, set()).add(column.type)
     common = {name: common_type(sorted(kinds, key=str)) for name, kinds in types.items()}
-    return pa.schema({name: pa.string() if kind is None else kind for name, kind in common.items()})
+    return pa.schema(
+        pa.field(name, kind if kind is not None and holds(pa.field(name, kind), bits) else pa.string())
+        for name, kind in common.items()
+    )
 
 
 def common_type(types: Iterable[pa.DataType]) -> pa.DataType | None:
@@ -38,28 +44,41 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The schema's columns, in its types. One that the table lacks is null."""
     if table.schema.equals(schema):
         return table
-    return pa.table([_convert(table, column.name, column.type) for column in schema], schema=schema)
+    return pa.table([_convert(table, column) for column in schema], schema=schema)
 
 
-def _convert(table: pa.Table, name: str, kind: pa.DataType) -> Any:
+def _convert(table: pa.Table, wanted: pa.Field) -> Any:
+    name, kind = wanted.name, wanted.type
     if name not in table.column_names or table[name].type == pa.null():
         return pa.nulls(len(table), kind)
     column = table[name]
     if column.type == kind:
         return column
-    # Unsafe only in that an integer past 2**53 is rounded where its column also holds fractions.
-    return (
-        strings(column.to_pylist()) if kind == pa.string() else column.cast(kind, safe=not pa.types.is_floating(kind))
-    )
+    if kind == pa.string():
+        return strings(column.to_pylist())
+    if not holds(wanted, integer_bits(table.select([name]))):
+        # Only the datasets of earlier releases come this far, since they did not record their integers' sizes.
+        raise DatasetError(
+            f'The column "{name}" mixes {column.type} with {kind}, which cannot hold its largest integers. '
+            "Tokenize its files again, as one dataset, and it will hold strings."
+        )
+    return column.cast(kind)
 
 
 def concat(tables: Sequence[pa.Table]) -> pa.Table:
-    schema = common_schema(table.schema for table in tables)
+    if all(table.schema.equals(tables[0].schema) for table in tables):
+        return pa.concat_tables(tables)
+    schema = common_schema((table.schema for table in tables), integer_bits(*tables))
     return pa.concat_tables([conform(table, schema) for table in tables])
 
 
 def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
-    """A null among numbers becomes NaN. Vectors of one size become the rows of a matrix."""
+    """A null among numbers becomes NaN, and vectors of one size become the rows of a matrix.
+
+    A NaN makes floats of the integers beside it. Where that would round one, the values are Python's own instead.
+    """
+    if _has_nulls(column) and integer_bits(pa.table({"": column})):
+        return np.fromiter(column.to_pylist(), object, len(column))
     if not pa.types.is_fixed_size_list(column.type):
         return np.array(column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column)
     rows = to_numpy(pa.chunked_array([each.flatten() for each in column.chunks], column.type.value_type))
@@ -69,6 +88,11 @@ def to_numpy(column: pa.ChunkedArray) -> NDArray[Any]:
     matrix = np.full((len(column), column.type.list_size), np.nan, np.result_type(rows, np.float32))
     matrix[np.asarray(column.is_valid())] = rows
     return matrix
+
+
+def _has_nulls(column: pa.ChunkedArray) -> bool:
+    inner = (values for chunk in column.chunks for _, values in leaves("", chunk))
+    return bool(column.null_count) or any(values.null_count for values in inner)
 
 
 def schema_text(schema: pa.Schema) -> str:

@@ -59,6 +59,7 @@ def join_schemas(datasets: "Sequence[Stored]") -> "pyarrow.Schema":
     import pyarrow
 
     from tokenmill.dataset.columns import common_type
+    from tokenmill.dataset.integers import holds
 
     types: dict[str, tuple[str, pyarrow.DataType]] = {}
     for dataset in datasets:
@@ -68,4 +69,15 @@ def join_schemas(datasets: "Sequence[Stored]") -> "pyarrow.Schema":
                 reason = f'their column "{column.name}" has the types {kind} and {column.type}'
                 raise refusal(folder, dataset.folder, reason)
             types[column.name] = (folder if common == kind else dataset.folder), common
+    for dataset in datasets:
+        for name in dataset.schema.names:
+            _, kind = types[name]
+            if not holds(pyarrow.field(name, kind), dataset.manifest.get("integer_bits", {})):
+                reason = f'their column "{name}" would have the type {kind}, which cannot hold its largest integers'
+                other = next(each for each in datasets if _type_of(each, name) not in (None, _type_of(dataset, name)))
+                raise refusal(dataset.folder, other.folder, reason)
     return pyarrow.schema({name: kind for name, (_, kind) in types.items()})
+
+
+def _type_of(dataset: "Stored", name: str) -> "pyarrow.DataType | None":
+    return dataset.schema.field(name).type if name in dataset.schema.names else None

@@ -60,7 +60,7 @@ class Stored:
         # Release 0.1.0 left the types to the parts.
         rows = layout.read_rows(self.folder, self.manifest["parts"]) if self.manifest["kept"] else ()
         parts = (self.part(shard=row["shard"], number=row["number"]) for row in rows)
-        return common_schema(next(part.kept_batches(0, 1)).schema for part in parts)
+        return common_schema((next(part.kept_batches(0, 1)).schema for part in parts), {})
 
 
 class Part:

@@ -127,7 +127,7 @@ class DerivedJob(FolderJob):
                 writer.remove(self.describe_removed(part, removals))
                 documents = read_part(part, schema=self.schema, sources=True).with_columns(columns)
                 self.write_documents(writer, documents, np.flatnonzero(stays))
-            elif columns or part.stored.manifest["kept"] != self.dataset.manifest["kept"]:
+            elif columns or (self.schema and part.stored.schema != self.schema):
                 empty = Documents(np.empty(0), part.offsets, columns=self.schema and part.read_columns(self.schema))
                 writer.link(part, empty.with_columns(columns).columns)
             else:

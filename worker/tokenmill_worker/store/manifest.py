@@ -70,6 +70,7 @@ class Totals:
         # For each reason, the `documents` and `tokens` that went.
         self.removed: dict[str, Counter[str]] = {}
         self._schemas: set[str | None] = set()
+        self._integer_bits: Counter[str] = Counter()
         self._lengths = Lengths()
         self._engines: set[str] = set()
         self._fallback_reason: str | None = None
@@ -80,6 +81,7 @@ class Totals:
             self._engines.add(marker.engine)
             self._fallback_reason = self._fallback_reason or marker.fallback_reason
             self._schemas.add(marker.schema)
+            self._integer_bits |= Counter(marker.integer_bits)
             for reason, gone in marker.removed.items():
                 self.removed.setdefault(reason, Counter()).update(gone)
             if removals and marker.removed:
@@ -97,6 +99,7 @@ class Totals:
             "engine": "mixed" if len(self._engines) > 1 else min(self._engines),
             "fallback_reason": self._fallback_reason,
             "schema": self._schema(),
+            "integer_bits": dict(self._integer_bits),
         }
 
     def _schema(self) -> str | None:
@@ -105,7 +108,7 @@ class Totals:
             return min(schemas, default=None)
         from tokenmill.dataset.columns import common_schema, read_schema, schema_text
 
-        return schema_text(common_schema(map(read_schema, schemas)))
+        return schema_text(common_schema(map(read_schema, schemas), self._integer_bits))
 
 
 def _write_rejects(folder: DatasetFolder) -> Json:

@@ -39,6 +39,7 @@ class PartWriter:
         self._linked: dict[str, Json] = {}
         self._removed: dict[str, Json] = {}
         self._schema: str | None = None
+        self._integer_bits: dict[str, int] = {}
         self._first_source = self._next_source = (0, 0)
         self._counts = dict.fromkeys(layout.COUNTS, 0)
 
@@ -74,6 +75,7 @@ class PartWriter:
         self._lengths.merge(marker.lengths)
         self._counts |= {name: getattr(marker, name) for name in ("documents", "tokens", "learned", "column_bytes")}
         self._kept, self._schema = [] if columns is None else [columns], marker.schema
+        self._integer_bits = marker.integer_bits
 
     def remove(self, batches: "Iterable[pyarrow.Table]") -> None:
         """Record the documents that a step leaves out of this part."""
@@ -96,9 +98,11 @@ class PartWriter:
             import pyarrow.parquet
 
             from tokenmill.dataset.columns import concat, schema_text
+            from tokenmill.dataset.integers import integer_bits
 
             self._kept = [table := concat(self._kept).combine_chunks()]
             self._schema, self._counts["column_bytes"] = schema_text(table.schema), table.nbytes
+            self._integer_bits = integer_bits(table)
             pyarrow.parquet.write_table(table, self._stream(layout.KEPT))
         if self._files:
             self._stream(layout.FILES).write(orjson.dumps(list(self._files)))
@@ -114,6 +118,7 @@ class PartWriter:
             lengths=self._lengths.to_json(),
             files=self._linked | {suffix: stream.finish() for suffix, stream in self._streams.items()},
             schema=self._schema,
+            integer_bits=self._integer_bits,
             removed=self._removed,
             **self._counts,
         )
