@@ -85,6 +85,12 @@ def _document(item: Any, index: int) -> Document:
         return item
     if isinstance(item, str | Trusted):
         return [item] if isinstance(item, Trusted) else str(item)
+    if isinstance(item, tuple):
+        # Other libraries take a tuple for a sentence pair, whose texts a list would join with nothing between them.
+        raise UsageError(
+            f"Document {index} is a tuple, and tokenmill has no sentence pairs. "
+            "Give a list to join its parts into one sequence, with the id of any separator between them."
+        )
     if not _is_list(item):
         raise _wrong_type(index, "is", item)
     return [_segment(segment, index) for segment in item]

@@ -90,10 +90,10 @@ def test_a_lone_surrogate_becomes_the_replacement_character():
     assert jobs.decode(jobs.encode(spec("a\ud83d 🙂"))) == spec("a\ufffd 🙂")
 
 
-def test_numpy_values_and_tuples_become_plain():
-    checked = check_documents(item for item in (np.str_("a"), np.array([1, 2], np.uint16), ("b", 3), Trusted("c")))
+def test_numpy_values_and_iterators_become_plain():
+    checked = check_documents(item for item in (np.str_("a"), np.array([1, 2], np.uint16), iter("b"), Trusted("c")))
     spec = jobs.decode(jobs.encode(jobs.TokenizeSpec(model="m", documents=checked)))
-    assert spec.documents == ["a", [1, 2], ["b", 3], [Trusted("c")]]
+    assert spec.documents == ["a", [1, 2], ["b"], [Trusted("c")]]
 
 
 @pytest.mark.parametrize(

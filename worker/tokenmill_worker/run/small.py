@@ -28,7 +28,7 @@ class SmallJobs:
         for index, spec in enumerate(specs):
             if isinstance(spec, (ScoreSpec, EmbedSpec)):
                 for_weights[index] = spec
-            elif isinstance(spec, TokenizeSpec) and not spec.offsets and Chat not in map(type, spec.documents):
+            elif isinstance(spec, TokenizeSpec) and _can_share_a_batch(spec):
                 shared = spec.engine, spec.add_special, spec.parse_special, *spec.overrides.items()
                 groups.setdefault(shared, {})[index] = spec
             else:
@@ -80,6 +80,10 @@ class SmallJobs:
             size = sum(len(text.encode()) for text in answers.texts(spec, trusted=True))
             write_documents(spec, tokenizer, tokenizer.engine(spec.engine).name, tokens, text_bytes=size)
         return answers.to_bytes(spec, tokens, tokenizer.vocabulary, tokenizer.flaw)
+
+
+def _can_share_a_batch(spec: TokenizeSpec) -> bool:
+    return not (spec.offsets or spec.chat_template or spec.template_vars or Chat in map(type, spec.documents))
 
 
 def _attempt(run: Callable[..., bytes], *arguments: Any) -> Outcome:

@@ -91,7 +91,7 @@ def _tokenize(spec: ScoreSpec | EmbedSpec, tokenizer: Tokenizer) -> Documents:
     if isinstance(spec, EmbedSpec):
         # Each chunk gets its own BOS and EOS, and ids that come with theirs do not get them twice.
         shared["add_special"] = False
-    return answers.check(tokenizer.tokenize(TokenizeSpec(**shared)))
+    return answers.check(tokenizer.tokenize(TokenizeSpec(**shared), masks=isinstance(spec, ScoreSpec)))
 
 
 def _check_tokens(count: int) -> None:

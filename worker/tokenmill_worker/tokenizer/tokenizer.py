@@ -1,21 +1,20 @@
 """The one object that turns documents into ids and back, for workers and for users' programs."""
 
-import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from operator import index
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from tokenmill import storage
-from tokenmill.documents import Chat, check_documents, check_id_list, id_lists, mend
+from tokenmill.documents import Chat, Trusted, check_documents, check_id_list, id_lists, mend
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import CountSpec, TokenizeSpec
 from tokenmill.models import model_location
 from tokenmill.results import Texts, Tokens
+from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer import answers, engines
@@ -23,16 +22,16 @@ from tokenmill_worker.tokenizer.chunks import Chunk, Cutter, NoRoomError
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference, no_shortcut
 from tokenmill_worker.tokenizer.engines.certify import certify
 from tokenmill_worker.tokenizer.engines.native import UnsupportedError
-from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer.model import Flaw, Model
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.offsets import encode_with_offsets
 from tokenmill_worker.tokenizer.opening import model_and_overrides, open_model
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from tokenmill_worker.tokenizer.chat import ChatEncoder
+    from tokenmill_worker.tokenizer.chat import ChatEncoder, SmallChats
 
-_KEPT_OVERRIDDEN, _KEPT_CHAT_ENCODERS = 2, 8
+_KEPT_OVERRIDDEN = 2
 _OPTIONS = set(TokenizeSpec.__struct_fields__) - {"model", "documents", "out", "overwrite", "run"}
 
 
@@ -53,7 +52,6 @@ class Tokenizer:
         self._absolute = self.model.hub or model_location(location)
         override = self.model.overridden
         self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: Tokenizer(override(dict(pairs))))
-        self._idle_chat_encoders: dict[object, ChatEncoder] = {}
         self._has_warned = False
         # Each answers the usual call in one step, or gives None. The first call that takes the long way sets it.
         self._encode_text: Callable[[object, bool, bool, bool], Any] = no_shortcut
@@ -74,7 +72,9 @@ class Tokenizer:
         """The ids of one document. `options` are those of `Client.tokenize`."""
         ids: list[int] | None = None if options else self._encode_text(document, add_special, parse_special, False)
         if ids is None:
-            return self.encode_batch([document], add_special=add_special, parse_special=parse_special, **options).ids(0)
+            options |= {"add_special": add_special, "parse_special": parse_special}
+            spec = self._spec(TokenizeSpec, [document], options)
+            ids = answers.check(self.overridden(spec.overrides).tokenize(spec, masks=False)).ids.tolist()
         return ids
 
     def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens:
@@ -123,7 +123,7 @@ class Tokenizer:
         try:
             return list(self._cutter(text, max_length, overlap, options).chunks(text))
         except NoRoomError as error:
-            raise UsageError(f"The text's {error}. Raise max_length.") from None
+            raise UsageError(f"The text's {error}. Raise {option('max_length')}.") from None
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -155,37 +155,48 @@ class Tokenizer:
 
     @cached_property
     def flaw(self) -> str | None:
-        """What is wrong with the vocabulary as published, and how to mend it."""
+        """What is wrong with the vocabulary as published, and how to mend it. A log has readers of each interface."""
         if (flaw := self.model.flaw()) is None:
             return None
-        return (
-            f"{storage.redact(self.location)} {flaw.cause}. The likely mend is --set {flaw.key}={flaw.likely} "
-            f"(`overrides` in Python and HTTP). The value {flaw.current} keeps the ids that llama.cpp gives."
-        )
+        return self._describe(flaw, f"--set {flaw.key}={flaw.likely} (`overrides` in Python and HTTP)")
 
-    def tokenize(self, spec: TokenizeSpec) -> Documents:
-        """A small job's documents, with the reason for each that was refused."""
+    def refuse_flaw(self) -> None:
+        """Call this before making a dataset with the vocabulary."""
+        if (flaw := self.model.flaw()) is not None:
+            raise ModelError(self._describe(flaw, option("overrides", {flaw.key: flaw.likely})))
+
+    def tokenize(self, spec: TokenizeSpec, *, masks: bool = True) -> Documents:
+        """A small job's documents, with the reason for each that was refused.
+
+        Without `masks`, as for a count, a chat's mask is all zeros, and no chat is refused for want of one.
+        """
         engine = self.engine(spec.engine)
         if not self._has_warned:
             self._warn(spec.engine)
         if spec.engine == "auto":
             self._encode_text = getattr(engine, "encode_text", no_shortcut)
         chats: dict[int, Chat] = {}
+        forged: dict[int, str] = {}
         if joined := _core.join_texts(spec.documents):
             batch = TextBatch(*joined)
         else:
             chats = {at: mend(item) for at, item in enumerate(spec.documents) if isinstance(item, Chat)}
-            # An empty text holds each chat's place, so that an error counts documents as the caller does.
-            batch = engines.pack(["" if isinstance(item, Chat) else item for item in spec.documents], self.vocabulary)
-        options = {"add_special": spec.add_special, "parse_special": spec.parse_special}
+            forged = self._forged_turns(spec)
+            # An empty text holds the place of each of these, so that an error counts documents as the caller does.
+            held = ["" if isinstance(item, Chat) or at in forged else item for at, item in enumerate(spec.documents)]
+            batch = engines.pack(held, self.vocabulary)
         if spec.offsets:
             if chats:
                 raise UsageError(f"Document {min(chats)} is a chat, which has no text for offsets to count in.")
-            return encode_with_offsets(engine, self.engine(), batch, self.model, **options)
-        texts = engine.encode(batch, add_special=spec.add_special, parse_special=spec.parse_special)
-        return (
-            answers.interleave(texts, self._encode_chats(spec, list(chats.values())), list(chats)) if chats else texts
-        )
+            options = {"add_special": spec.add_special, "parse_special": spec.parse_special}
+            tokens = encode_with_offsets(engine, self.engine(), batch, self.model, **options)
+        else:
+            tokens = engine.encode(batch, add_special=spec.add_special, parse_special=spec.parse_special)
+        if chats:
+            masks = masks and not isinstance(spec, CountSpec)
+            encoded = self._chats.encode(engine, spec, list(chats.values()), masks=masks)
+            tokens = answers.interleave(tokens, encoded, list(chats))
+        return replace(tokens, refused=tokens.refused | forged) if forged else tokens
 
     def engine(self, choice: str = "auto") -> Engine:
         if choice == "auto":
@@ -197,13 +208,14 @@ class Tokenizer:
             raise UsageError(f"There is no engine {choice!r} for this model. Choose auto, native or {reference.name}.")
         if isinstance(self._native, str):
             name = storage.redact(self.location)
-            raise ModelError(f"{name} cannot use the native engine: {self._native}. Use --engine {reference.name}.")
+            raise ModelError(
+                f"{name} cannot use the native engine: {self._native}. Use {option('engine', reference.name)}."
+            )
         return self._native
 
     def audited(self, choice: str = "auto", fraction: float | None = None) -> engines.Audited:
         """The engine for one shard of a dataset, which is never made from a flawed vocabulary."""
-        if self.flaw:
-            raise ModelError(self.flaw)
+        self.refuse_flaw()
         return engines.Audited(self.reference, self.engine(choice), fraction)
 
     @property
@@ -238,8 +250,8 @@ class Tokenizer:
         if token is not None:
             return token
         if text is None:
-            raise ModelError("The model has no EOS token to append. Name a token with --eos-token TEXT.")
-        raise UsageError(f"--eos-token {text!r} is not one token of this model. Check its spelling.")
+            raise ModelError(f"The model has no EOS token to append. Name a token with {option('eos_token')}.")
+        raise UsageError(f"{option('eos_token', text)} is not one token of this model. Check its spelling.")
 
     @cached_property
     def _native(self) -> Engine | str:
@@ -261,24 +273,31 @@ class Tokenizer:
             raise UsageError(f"Only a str can be cut, not a {type(text).__name__}.")
         added = self.count("", **options)
         if index(max_length) < added:
-            raise UsageError(f"max_length must be at least {added}, for the ids that the model adds, not {max_length}.")
+            raise UsageError(
+                f"{option('max_length')} must be at least {added}, for the ids that the model adds, not {max_length}."
+            )
         return self.cutter(max_length - added, index(overlap), **options)
 
-    def _encode_chats(self, spec: TokenizeSpec, chats: list[Chat]) -> Documents:
-        key = spec.chat_template, msgspec.json.encode(spec.template_vars), time.strftime("%Y-%m-%d")
-        # An encoder is slow to make, and serves one thread at a time, so it is taken out while it is in use.
-        idle = self._idle_chat_encoders
-        encoder = idle.pop(key, None) or self.chat_encoder(
-            template=key[0], variables=msgspec.json.decode(key[1]), date=key[2]
+    @cached_property
+    def _chats(self) -> "SmallChats":
+        from tokenmill_worker.tokenizer.chat import SmallChats
+
+        return SmallChats(self.model)
+
+    def _forged_turns(self, spec: TokenizeSpec) -> dict[int, str]:
+        """The reason to refuse each document that has trusted parts, and spells a turn marker outside them."""
+        mixed = {
+            at: document
+            for at, document in enumerate(spec.documents)
+            if isinstance(document, list) and any(isinstance(part, Trusted) for part in document)
+        }
+        return self._chats.forged_turns(spec, mixed) if mixed and not spec.parse_special else {}
+
+    def _describe(self, flaw: Flaw, mend: str) -> str:
+        return (
+            f"{storage.redact(self.location)} {flaw.cause}. Most likely {mend} mends it. "
+            f"The value {flaw.current} keeps the ids that llama.cpp gives."
         )
-        masks = not isinstance(spec, CountSpec)
-        encoded = encoder.encode(
-            self.engine(spec.engine), chats, training=False, add_special=spec.add_special, masks=masks
-        )
-        idle[key] = encoder
-        for old in list(idle)[:-_KEPT_CHAT_ENCODERS]:
-            idle.pop(old, None)
-        return encoded.tokens
 
     def _warn(self, choice: str) -> None:
         self._has_warned = True

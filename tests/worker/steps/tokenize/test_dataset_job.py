@@ -141,7 +141,7 @@ def test_append_eos_keeps_bos_and_gives_one_eos(tmp_path, adds_eos, options, exp
 
 
 def test_append_eos_needs_a_token(corpus, tmp_path):
-    with pytest.raises(ModelError, match=r"no EOS.*--eos-token"):
+    with pytest.raises(ModelError, match=r"no EOS.*eos_token"):
         begin(corpus, tmp_path / "out", "bert-bge", append_eos=True)
     with pytest.raises(UsageError, match="not one token"):
         begin(corpus, tmp_path / "out", append_eos=True, eos_token="<|end|>")

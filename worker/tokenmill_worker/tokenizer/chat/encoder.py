@@ -18,10 +18,11 @@ from tokenmill.documents import Chat
 from tokenmill.errors import InputError, LimitError, ModelError, UsageError
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.chat.messages import read_messages, read_tools
-from tokenmill_worker.tokenizer.chat.renderer import Rendered, Renderer, Spellings, render_plain
+from tokenmill_worker.tokenizer.chat.renderer import Rendered, Renderer, render_plain
 from tokenmill_worker.tokenizer.chat.rows import Plain, Row, RowReader, is_thumbs_down
 from tokenmill_worker.tokenizer.chat.sandbox import Template
 from tokenmill_worker.tokenizer.chat.skeleton import any_of
+from tokenmill_worker.tokenizer.chat.spellings import Spellings
 from tokenmill_worker.tokenizer.chat.variables import read_variables, sketch
 from tokenmill_worker.tokenizer.engines import Engine
 from tokenmill_worker.tokenizer.model import Model
@@ -61,7 +62,7 @@ class ChatEncoder:
         for name in variables.keys() & {"messages", "tools", "add_generation_prompt"}:
             raise UsageError(f"The template variable {name} comes from each chat. Leave it out of --template-var.")
         sources = _sources(model) if template is None else [template]
-        self._spellings = spellings = Spellings(model.vocabulary)
+        self._spellings = spellings = Spellings(model)
         variables = {"bos_token": spellings.bos, "eos_token": spellings.eos, **variables}
         templates = [Template(source, variables, datetime.fromisoformat(date)) for source in sources]
         try:
@@ -77,6 +78,7 @@ class ChatEncoder:
         self._max_length = max_length
         self._truncates = overlong == "truncate"
         self.template_text = "\n".join(sources)
+        self.turn_markers = self._renderers[0].markers if self._renderers else None
         self.uses_date = any(template.uses_date for template in templates)
 
     def encode(

@@ -2,7 +2,6 @@
 
 import marshal
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,14 +11,14 @@ from typing import Any
 from tokenmill.documents import Chat
 from tokenmill.errors import InputError
 from tokenmill_worker.tokenizer.chat.dialect import Prober
+from tokenmill_worker.tokenizer.chat.markers import TurnMarkers
 from tokenmill_worker.tokenizer.chat.rows import Plain
 from tokenmill_worker.tokenizer.chat.sandbox import Template
 from tokenmill_worker.tokenizer.chat.skeleton import ROLES, Skeleton, any_of, fill, slot
+from tokenmill_worker.tokenizer.chat.spellings import Spellings
 from tokenmill_worker.tokenizer.chat.turns import Layout, lay_out
-from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 _WORD = re.compile(r"[\w.-]*")
-_PUNCTUATION = re.compile(r"[^\w\s]")
 _ESCAPED = "\"'\\<>&\n\r\t"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Most chats of a dataset share a few skeletons, and so are rendered only once.
@@ -36,22 +35,6 @@ class Rendered:
     replaced: int = 0
 
 
-class Spellings:
-    """A vocabulary's special tokens, as a template writes them."""
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        spellings = {token: text.decode(errors="replace") for text, token in vocabulary.specials.items()}
-
-        def spell(token: int | None) -> str:
-            return "" if token is None else spellings.get(token) or vocabulary.piece(token).decode(errors="replace")
-
-        self.bos, self.eos = spell(vocabulary.bos), spell(vocabulary.eos)
-        self.eos_is_special = vocabulary.eos in spellings
-        self.stops = [spell(token) for token in vocabulary.end_of_generation]
-        self.controls = [text for token, text in spellings.items() if vocabulary.is_control(token)]
-        self.defined = [text for token, text in spellings.items() if not vocabulary.is_control(token)]
-
-
 class Renderer:
     """A row's variables can change what is written around a turn, so rows share a renderer only if their variables
     have the same `sketches`.
@@ -63,12 +46,8 @@ class Renderer:
         self.form = prober.form()
         self._frame = prober.frame(self.form)
 
-        self._seams = [*spellings.stops, *(self._frame.seams if self._frame else [template.source])]
-        # llama.cpp matches user-defined tokens even in plain text. A chat that spelled one of those which the template
-        # writes between turns could forge a turn.
-        markers = list(filter(self._is_turn_marker, spellings.defined))
-        self._marker = any_of(markers) if markers else None
-        self._reserved = [*markers, *spellings.controls]
+        self.markers = TurnMarkers(spellings, self._frame.seams if self._frame else [template.source])
+        self._reserved = [*self.markers.texts, *spellings.controls]
         self._reserved_text = "\0".join(self._reserved)
         needles = list(filter(self._is_inert, {*self.template.needles, "<think>", "</think>"}))
         escaped = _ESCAPED if all(text.strip(_ESCAPED) for text in self._reserved if text.strip()) else ""
@@ -85,9 +64,14 @@ class Renderer:
         size = skeleton.size
         template = self.template.given(variables)
         text = template.render(chat.messages, chat.tools, prompt=chat.add_generation_prompt, size=size)
-        layout, parts = self._match(chat, variables, skeleton, text, size)
-        if self._marker:
-            _refuse_markers(self._marker, layout, text)
+        try:
+            layout, parts = self._match(chat, variables, skeleton, text, size)
+        except InputError:
+            if masks or training or not self._has_only_own_tokens(text, skeleton, chat.add_generation_prompt):
+                raise
+            data, replaced = _encode(text)
+            return Rendered(data, [0, len(data)], [], replaced=replaced)
+        self.markers.check(text, layout.literals, "the chat's text")
         if masks and layout.doubt:
             raise InputError(layout.doubt)
         if training and layout.flaw:
@@ -136,17 +120,20 @@ class Renderer:
             self._cached_size += len(key) + len(text)
         return self._layouts[key]
 
-    def _is_turn_marker(self, text: str) -> bool:
-        # A generation prompt may end in `<think>`, but answers hold that tag too, so it is not a turn marker.
-        is_tag = _PUNCTUATION.search(text) and "think" not in text.lower()
-        return bool(is_tag) and any(text in seam for seam in self._seams)
+    def _has_only_own_tokens(self, text: str, skeleton: Skeleton, prompt: bool) -> bool:
+        """Whether the template wrote each control token and turn marker in `text`, though no skeleton explains it."""
+        reserved = any_of(self._reserved)
+        if any(map(reserved.search, skeleton.values)):
+            return False
+        literals = self._layout(skeleton, prompt, skeleton.size).literals
+        return reserved.findall(text) == reserved.findall("\0".join(literals))
 
     def _is_inert(self, text: str) -> bool:
         """Whether `text` can stand in a skeleton without making a control token, a header or an end of turn."""
         patterns = (self._frame.header_after_tool, self._frame.end) if self._frame else ()
         return not (
             text in self._reserved_text
-            or self._is_turn_marker(text)
+            or text in self.markers
             or any(reserved in text for reserved in self._reserved)
             or any(pattern.search(text) for pattern in patterns)
         )
@@ -182,12 +169,3 @@ def _encode(text: str) -> tuple[bytes, int]:
     except UnicodeEncodeError:
         # JSON inside a string can spell a lone surrogate that the file's reader never saw.
         return _SURROGATE.sub("\ufffd", text).encode(), len(_SURROGATE.findall(text))
-
-
-def _refuse_markers(marker: re.Pattern[str], layout: Layout, text: str) -> None:
-    written, found = marker.findall("\0".join(layout.literals)), marker.findall(text)
-    if found != written:
-        spelled = next(iter(Counter(found) - Counter(written)), (found or written)[0])
-        raise InputError(
-            f"the chat's text spells the turn marker {spelled}, which llama.cpp matches even in plain text"
-        )

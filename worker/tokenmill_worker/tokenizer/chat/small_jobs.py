@@ -1,0 +1,67 @@
+"""What a small job needs of a model's template: its chats encoded, and its documents with trusted parts checked."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from tokenmill.documents import Chat, Segment
+from tokenmill.errors import InputError, LimitError, UsageError
+from tokenmill.jobs import TokenizeSpec
+from tokenmill_worker.documents import Documents
+from tokenmill_worker.tokenizer.chat.encoder import ChatEncoder
+from tokenmill_worker.tokenizer.chat.markers import TurnMarkers, trusted_stretches, whole_text
+from tokenmill_worker.tokenizer.chat.spellings import Spellings
+from tokenmill_worker.tokenizer.engines import Engine
+from tokenmill_worker.tokenizer.model import Model
+
+_KEPT_ENCODERS = 8
+
+
+class SmallChats:
+    """Threads may share one."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._spellings = Spellings(model)
+        self._idle_encoders: dict[object, ChatEncoder] = {}
+
+    def encode(self, engine: Engine, spec: TokenizeSpec, chats: list[Chat], *, masks: bool) -> Documents:
+        with self._encoder(spec) as encoder:
+            return encoder.encode(engine, chats, training=False, add_special=spec.add_special, masks=masks).tokens
+
+    def forged_turns(self, spec: TokenizeSpec, documents: dict[int, list[Segment]]) -> dict[int, str]:
+        """The reason to refuse each document in which text that is not trusted spells a turn marker."""
+        if not self._spellings.defined:
+            return {}
+        refused = {}
+        of_template = self._template_markers(spec)
+        for index, document in documents.items():
+            trusted = trusted_stretches(document)
+            # Without a template, the trusted parts are all that shows how turns are written.
+            markers = of_template or TurnMarkers(self._spellings, trusted)
+            try:
+                markers.check(whole_text(document), trusted, "text that is not trusted")
+            except InputError as error:
+                refused[index] = f"{error.message}. Take it out, or put it in a trusted part if you wrote it"
+        return refused
+
+    def _template_markers(self, spec: TokenizeSpec) -> TurnMarkers | None:
+        # A broken template is a good reason to write turns by hand, so it must not fail such a document.
+        with suppress(UsageError, LimitError), self._encoder(spec) as encoder:
+            return encoder.turn_markers
+        return None
+
+    @contextmanager
+    def _encoder(self, spec: TokenizeSpec) -> Iterator[ChatEncoder]:
+        """An encoder is slow to make, and serves one thread at a time, so it is taken out while it is in use."""
+        variables, date = msgspec.json.encode(spec.template_vars), time.strftime("%Y-%m-%d")
+        key, idle = (spec.chat_template, variables, date), self._idle_encoders
+        encoder = idle.pop(key, None) or ChatEncoder(
+            self._model, template=spec.chat_template, variables=msgspec.json.decode(variables), date=date
+        )
+        yield encoder
+        idle[key] = encoder
+        for old in list(idle)[:-_KEPT_ENCODERS]:
+            idle.pop(old, None)
