@@ -30,17 +30,23 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
+def download(url: str, sha256: str, folder: str | Path) -> Path:
+    """Fetch a pinned package into `folder`."""
+    archive = Path(folder, url.rpartition("/")[2])
+    print(f"Downloading {archive.name} ...", file=sys.stderr)
+    urllib.request.urlretrieve(url, archive)
+    if hashlib.sha256(archive.read_bytes()).hexdigest() != sha256:
+        raise SystemExit(f"{url} does not have the pinned checksum.")
+    return archive
+
+
 def unpacked(url: str, sha256: str) -> Path:
     """The root of a pinned source package, downloaded on first use."""
     name = url.rpartition("/")[2].removesuffix(".tar.gz")
     with locked(DOWNLOADS / name):
         if not (DOWNLOADS / name).exists():
-            print(f"Downloading {name} ...", file=sys.stderr)
             with tempfile.TemporaryDirectory(dir=DOWNLOADS) as scratch:
-                archive, _ = urllib.request.urlretrieve(url, Path(scratch, "source.tar.gz"))
-                if hashlib.sha256(Path(archive).read_bytes()).hexdigest() != sha256:
-                    raise SystemExit(f"{url} does not have the pinned checksum.")
-                with tarfile.open(archive) as tar:
+                with tarfile.open(download(url, sha256, scratch)) as tar:
                     tar.extractall(scratch, filter="data")
                 Path(scratch, name).rename(DOWNLOADS / name)
     return DOWNLOADS / name
