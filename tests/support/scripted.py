@@ -107,10 +107,10 @@ def _act(spec: DatasetSpec, task: str, context: Context) -> str:
     return act
 
 
-def _run_small_or_die(worker: Worker, payloads: Sequence[Any], run_small: Any = Worker.run_small) -> Any:
+def _run_small_or_die(worker: Worker, payloads: Sequence[Any], *rest: Any, run_small: Any = Worker.run_small) -> Any:
     if b'"poison"' in repr(payloads).encode():
         os.kill(os.getpid(), signal.SIGKILL)
-    return run_small(worker, payloads)
+    return run_small(worker, payloads, *rest)
 
 
 def install() -> None:

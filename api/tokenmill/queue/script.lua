@@ -10,6 +10,7 @@ local queue = 'tokenmill.' .. model .. '.small'
 -- Leases use Redis's clock, so the machines of a fleet need not agree on the time.
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
+local now_text = string.format('%.6f', now)
 
 local function key(kind, name) return 'tokenmill:' .. kind .. ':' .. (name or model) end
 
@@ -88,7 +89,7 @@ function operations.submit()
   call('SADD', RQ.queues, RQ.queue .. queue)
   for index, id in ipairs(args.ids) do
     if call('HSETNX', RQ.job .. id, 'data', ARGV[index + 1]) == 1 then
-      call('HSET', RQ.job .. id, 'status', 'queued', 'enqueued_at', args.stamp, unpack(args.fields))
+      call('HSET', RQ.job .. id, 'status', 'queued', 'enqueued_at', args.stamp, 'since', now_text, unpack(args.fields))
       call('RPUSH', RQ.queue .. queue, id)
       added = added + #ARGV[index + 1]
     end
@@ -96,27 +97,52 @@ function operations.submit()
   operations.wake()
 end
 
--- Takes a batch of small jobs. One that was tried before goes alone, so that it cannot fail its neighbours.
+local function may_take()
+  return tonumber(call('ZSCORE', key('workers'), args.worker) or 0) >= now and call('EXISTS', RQ.suspended) == 0
+end
+
 -- The started registry's entries never expire: if they did, `rq info` would fail the jobs and run their callbacks.
+local function hold(id)
+  call('RPUSH', key('taken') .. ':' .. args.worker, id)
+  call('ZADD', RQ.started .. queue, '+inf', id .. ':' .. args.worker)
+  call('HSET', RQ.job .. id, 'status', 'started', 'started_at', args.stamp, 'worker_name', args.worker)
+end
+
+-- Returns a job as a worker gets it, {id, data, microseconds since it was queued}, and its failed attempts.
+local function read_job(id)
+  local data, since, attempts = unpack(call('HMGET', RQ.job .. id, 'data', 'since', 'attempts'))
+  return {id, data, math.max(now - (since or now), 0) * 1e6}, attempts
+end
+
+-- Takes a batch of small jobs. One that was tried before goes alone, so that it cannot fail its neighbours.
 function operations.take()
-  local taken, batch, bytes = key('taken') .. ':' .. args.worker, {}, 0
-  for _, id in ipairs(call('LRANGE', taken, 0, -1)) do table.insert(batch, {id, call('HGET', RQ.job .. id, 'data')}) end
-  local lease = tonumber(call('ZSCORE', key('workers'), args.worker) or 0)
-  if #batch > 0 or lease < now or call('EXISTS', RQ.suspended) == 1 then return batch end
+  local batch, bytes = {}, 0
+  for index, id in ipairs(call('LRANGE', key('taken') .. ':' .. args.worker, 0, -1)) do batch[index] = read_job(id) end
+  if #batch > 0 or not may_take() then return batch end
   while #batch < args.max_jobs and bytes < args.max_bytes do
     local id = call('LPOP', RQ.queue .. queue)
     if not id then break end
-    local data, tried = unpack(string.match(id, '^[%w_-]+$') and call('HMGET', RQ.job .. id, 'data', 'attempts') or {})
-    if tried and #batch > 0 then call('LPUSH', RQ.queue .. queue, id); break end
-    if data then
-      call('RPUSH', taken, id)
-      call('ZADD', RQ.started .. queue, '+inf', id .. ':' .. args.worker)
-      call('HSET', RQ.job .. id, 'status', 'started', 'started_at', args.stamp, 'worker_name', args.worker)
-      table.insert(batch, {id, data})
-      bytes = tried and args.max_bytes or bytes + #data
+    local job, tried
+    if string.match(id, '^[%w_-]+$') then job, tried = read_job(id) end
+    if job and job[2] then
+      local alone = tried or #job[2] > args.max_shared
+      if alone and #batch > 0 then call('LPUSH', RQ.queue .. queue, id); break end
+      hold(id)
+      table.insert(batch, job)
+      bytes = alone and args.max_bytes or bytes + #job[2]
     end
   end
   operations.wake()
+  return batch
+end
+
+-- Takes those of the given small jobs that still wait, ahead of their turn.
+function operations.take_these()
+  local batch, allowed = {}, may_take()
+  for _, id in ipairs(args.ids) do
+    if allowed and call('LREM', RQ.queue .. queue, 1, id) == 1 then hold(id) end
+    if call('ZSCORE', RQ.started .. queue, id .. ':' .. args.worker) then batch[#batch + 1] = read_job(id) end
+  end
   return batch
 end
 
@@ -158,6 +184,7 @@ function operations.requeue()
   call('DEL', RQ.results .. id)
   call('HDEL', job, unpack(args.clear))
   call('HSET', job, 'status', args.due and 'scheduled' or 'queued', 'enqueued_at', args.stamp, unpack(args.fields))
+  call('HSET', job, 'since', now_text)
   call('PERSIST', job)
   added = added + call('HSTRLEN', job, 'data')
   if args.due then call('ZADD', RQ.scheduled .. queue, args.due, id) else call('LPUSH', RQ.queue .. queue, id) end

@@ -1,7 +1,7 @@
 """One model's small jobs. They are RQ jobs, but move in batches: one at a time, RQ is far too slow for them."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -25,13 +25,27 @@ def _success(worker: str) -> dict[str, Any]:
     return outcome
 
 
+class Batch(dict[str, bytes | TokenmillError]):
+    """Each job's payload, or why it cannot be read, by the job's id."""
+
+    def __init__(self, jobs: Sequence[tuple[bytes, bytes | None, int]] = ()) -> None:
+        # Quoting a payload as a JSON string at most doubles it.
+        limit = 2 * limits.MAX_PAYLOAD_SIZE
+        super().__init__({job.decode(): records.read_call(call or b"", limit) for job, call, _ in jobs})
+        # The seconds that each had waited when it was taken, by Redis's clock.
+        self.waits = {job: microseconds / 1e6 for job, (_, _, microseconds) in zip(self, jobs, strict=False)}
+
+
 class SmallQueue:
     """With a `worker`, it changes only the jobs that this worker holds."""
 
     def __init__(self, connection: Connection, model: str, worker: str | None = None) -> None:
         self.connection = connection
         self.model = model
+        self.needs_weights = model.endswith(records.WEIGHTS)
         self._worker = worker
+        self._name = records.queue_name(model, "small")
+        self._batch_size = limits.WEIGHTS_BATCH_SIZE if self.needs_weights else limits.BATCH_SIZE
 
     def submit(self, kind: str, payloads: Mapping[str, bytes], *, accepted_before: bool) -> bytes | None:
         """Queue jobs by their ids, or return why not: "unknown" or "full"."""
@@ -58,12 +72,35 @@ class SmallQueue:
         """Wake another worker too, if jobs still wait."""
         self._run("wake")
 
-    def take(self) -> dict[str, bytes | TokenmillError]:
-        """A batch of payloads by their ids. It is the same batch until each of its jobs is finished or queued again."""
-        size = limits.WEIGHTS_BATCH_SIZE if self.model.endswith(records.WEIGHTS) else limits.BATCH_SIZE
-        batch = self._run("take", max_jobs=limits.BATCH_JOBS, max_bytes=size)
-        # Quoting a payload as a JSON string at most doubles it.
-        return {job.decode(): records.read_call(call or b"", 2 * limits.MAX_PAYLOAD_SIZE) for job, call in batch}
+    def take(self) -> Batch:
+        """The next jobs in line. It is the same batch until each of its jobs is finished or queued again."""
+        shared = limits.WEIGHTS_SHARED_SIZE if self.needs_weights else MAX_QUEUED_SIZE
+        return Batch(self._run("take", max_jobs=limits.BATCH_JOBS, max_bytes=self._batch_size, max_shared=shared))
+
+    def take_ahead(self, max_size: float) -> Batch:
+        """A batch of the jobs of at most this many bytes, for a worker that interrupts others for them.
+
+        Jobs that were tried before stay, since they may be what killed a worker.
+        """
+        waiting = self.connection.lrange(records.KEYS["queue"] + self._name, 0, limits.CUT_IN_LOOK_AHEAD - 1)
+        ids = [job for job in (job.decode(errors="replace") for job in waiting) if records.is_job_id(job)]
+        reading = self.connection.reading()
+        for job in ids:
+            reading.hstrlen(records.KEYS["job"] + job, "data").hexists(records.KEYS["job"] + job, "attempts")
+        replies = reading.execute()
+        chosen: list[str] = []
+        total = 0
+        for job, size, tried in zip(ids, replies[::2], replies[1::2], strict=True):
+            if 0 < size <= max_size and not tried and len(chosen) < limits.BATCH_JOBS and total < self._batch_size:
+                chosen.append(job)
+                total += size
+        return Batch(self._run("take_these", ids=chosen) if chosen else [])
+
+    def holds_any(self, job_ids: Collection[str]) -> bool:
+        """False once each of these jobs is cancelled, forgotten or moved to another worker."""
+        entries = [f"{job}:{self._worker}" for job in job_ids]
+        scores: Any = self.connection.zmscore(records.KEYS["started"] + self._name, entries)
+        return any(score is not None for score in scores)
 
     def held(self) -> list["HeldJob"]:
         taken = self.connection.lrange(f"{records.key('taken', self.model)}:{self._worker}", 0, -1)

@@ -41,6 +41,28 @@ def test_a_batch_ends_at_its_size_limit(queues: Queues) -> None:
     assert len(queues.worker().take()) == 2
 
 
+def test_a_busy_worker_takes_only_short_untried_jobs_ahead_of_their_turn(queues: Queues) -> None:
+    running, tried = queues.client.submit_many([small(), small()])
+    worker = queues.worker()
+    worker.take()
+    worker.requeue(tried, attempts=1)
+    long, short = queues.client.submit_many([small("x" * 2000), small()])
+    assert (list(worker.take_ahead(1000)), worker.take_ahead(1000)) == ([short], {})
+    assert [job.id for job in worker.held()] == [running, short]
+    assert [list(queues.worker(name).take()) for name in "ab"] == [[tried], [long]]
+
+    queues.client.cancel(running)
+    assert (worker.holds_any([running]), worker.holds_any([running, short])) == (False, True)
+
+
+def test_a_job_has_waited_since_it_was_last_queued(queues: Queues) -> None:
+    job, worker = queues.client.submit(small()), queues.worker()
+    queues.redis.hincrbyfloat(f"rq:job:{job}", "since", -1000)
+    assert 1000 <= worker.take().waits[job] < 2000
+    worker.requeue(job, attempts=0)
+    assert 0 <= worker.take().waits[job] < 1000
+
+
 def test_results_and_errors_reach_their_own_jobs(queues: Queues) -> None:
     good, bad = queues.client.submit_many([small(), small()])
     worker = queues.worker()

@@ -15,7 +15,7 @@ _TIMES = [
     ("--lease", 15, "how long after its worker's last sign of life a task moves to another"),
     ("--reconcile", 2, "the pause between two checks of the queues"),
     ("--stall", POLICY.stall, "how long a worker may make no progress before it is replaced"),
-    ("--backoff", POLICY.backoff, "the first wait after a passing error; it doubles with each attempt"),
+    ("--backoff", POLICY.backoff, "the first wait after a transient error; it doubles with each attempt"),
 ]
 
 

@@ -1,10 +1,14 @@
 """When a task is tried again and when a worker is replaced, on local workers and on a fleet alike."""
 
 import signal
+from collections.abc import Sequence
+from typing import TypeVar
 
 from msgspec import Struct
 
 from tokenmill.errors import JobError, TokenmillError, TransientError
+
+T = TypeVar("T")
 
 MAX_BACKOFF = 60.0
 
@@ -33,6 +37,15 @@ class Policy(Struct, frozen=True, kw_only=True):
         if again:
             return min(self.backoff * 2.0 ** min(attempts - 1, 32), MAX_BACKOFF)
         return TransientError(f"{error} Gave up after {attempts} attempts.")
+
+
+def share_blame(tasks: Sequence[T], small_jobs: Sequence[T]) -> list[tuple[T, bool]]:
+    """What a lost worker held, each with whether that counts as a failed attempt.
+
+    A worker that holds small jobs beside a task was running those, between two of the task's batches. The list is
+    backwards, since each item goes to the front of its queue.
+    """
+    return [*((task, not small_jobs) for task in tasks), *((job, True) for job in small_jobs)][::-1]
 
 
 def describe_exit(code: int) -> str:

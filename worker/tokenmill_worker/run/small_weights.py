@@ -12,7 +12,7 @@ from tokenmill.errors import LimitError, TokenmillError
 from tokenmill.jobs import EmbedSpec, ScoreSpec, TokenizeSpec
 from tokenmill.results import PackedValues
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.llama.inference import embeddings, losses
+from tokenmill_worker.llama.inference import Tick, embeddings, losses
 from tokenmill_worker.llama.weights import Weights
 from tokenmill_worker.steps import Context, as_job_error
 from tokenmill_worker.steps.weights.chunks import Chunker, Chunks
@@ -26,10 +26,10 @@ class _Scoring(NamedTuple):
     context: int
     start: tuple[int, ...]
 
-    def run(self, jobs: list[Documents], weights: Weights) -> Iterator[PackedValues]:
+    def run(self, jobs: list[Documents], weights: Weights, tick: Tick) -> Iterator[PackedValues]:
         documents = [ids for job in jobs for ids in each(job)]
         masks = [mask for job in jobs for mask in each(job, np.ones_like(job.ids) if job.mask is None else job.mask)]
-        values, counts = losses(weights, documents, masks, context=self.context, start=self.start)
+        values, counts = losses(weights, documents, masks, context=self.context, start=self.start, tick=tick)
         for rows in _shares(jobs):
             yield PackedValues(bytearray(values[rows].data), counts[rows].tolist())
 
@@ -37,10 +37,10 @@ class _Scoring(NamedTuple):
 class _Embedding(NamedTuple):
     pooling: str
 
-    def run(self, jobs: list[Chunks], weights: Weights) -> Iterator[PackedValues]:
+    def run(self, jobs: list[Chunks], weights: Weights, tick: Tick) -> Iterator[PackedValues]:
         windows = [job.windows for job in jobs]
         flat = [window for job in windows for window in job]
-        vectors = embeddings(weights, flat, pooling=self.pooling)
+        vectors = embeddings(weights, flat, pooling=self.pooling, tick=tick)
         for job, rows in zip(jobs, _shares(windows), strict=True):
             counts: NDArray[Any] = np.bincount(job.places[:, 0], list(map(len, job.windows))).astype(int)
             means = job.means(vectors[rows], len(counts))
@@ -62,7 +62,8 @@ def run_together(specs: Sequence[ScoreSpec | EmbedSpec], context: Context) -> li
             outcomes[index] = as_job_error(error)
     for work, jobs in groups.items():
         try:
-            for index, values in zip(jobs, work.run(list(jobs.values()), weights), strict=True):
+            results = work.run(list(jobs.values()), weights, lambda tokens: context.tick())
+            for index, values in zip(jobs, results, strict=True):
                 values.with_counts = specs[index].with_counts
                 outcomes[index] = msgspec.msgpack.encode(values)
         except Exception as error:

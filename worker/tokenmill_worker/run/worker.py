@@ -1,7 +1,8 @@
 """What every worker process does, whichever dispatcher feeds it.
 
 The main thread runs long jobs' tasks and another thread runs small jobs. They take turns: a task makes way at its
-next `tick`, so a small job waits for one batch and not for a whole shard.
+next `tick`, so a small job waits for one batch and not for a whole shard. Small jobs that run the weights can take
+minutes too, so they pause between two calls of llama.cpp, for quicker jobs and to learn whether they were cancelled.
 """
 
 import os
@@ -20,8 +21,10 @@ from tokenmill_worker.steps import Context, Counts, as_job_error
 
 if TYPE_CHECKING:
     from tokenmill_worker.llama.weights import Weights
-    from tokenmill_worker.run.small import SmallJobs
     from tokenmill_worker.tokenizer import Tokenizer
+
+# Small jobs run the weights for at least this many seconds between two pauses.
+PAUSE_INTERVAL = 0.25
 
 
 class _Stopped(BaseException):
@@ -74,12 +77,6 @@ class Worker:
         self.tokens_run += tokens
         self.mark_progress()
 
-    @cached_property
-    def _small(self) -> "SmallJobs":
-        from tokenmill_worker.run.small import SmallJobs
-
-        return SmallJobs(Context(lambda: self.tokenizer, load_weights=self.load_weights))
-
     def mark_progress(self) -> None:
         self._stalled = 0
 
@@ -102,10 +99,30 @@ class Worker:
             self._small_jobs_wait = False
             yield
 
-    def run_small(self, payloads: Sequence[bytes | TokenmillError]) -> list[bytes | TokenmillError]:
-        """Each job's result or error. One job's fault does not touch the others. Call it while `cutting_in`."""
+    def run_small(
+        self, payloads: Sequence[bytes | TokenmillError], pause: Callable[[], bool] = lambda: False
+    ) -> list[bytes | TokenmillError]:
+        """Each job's result or error. One job's fault does not touch the others. Call it while `cutting_in`.
+
+        `pause` runs one batch of other jobs, and returns whether any waited. It raises `JobCancelledError` if nobody
+        wants these jobs any more.
+        """
+        from tokenmill_worker.run.small import SmallJobs
+
+        resumed = time.monotonic()
+
+        def tick(counts: Counts) -> None:
+            nonlocal resumed
+            paused = time.monotonic()
+            if (ran := paused - resumed) >= PAUSE_INTERVAL:
+                # The others get as much time as these jobs had, so that neither side starves.
+                while pause() and time.monotonic() < paused + ran:
+                    pass
+                resumed = time.monotonic()
+
+        small = SmallJobs(Context(lambda: self.tokenizer, tick, load_weights=self.load_weights))
         specs = [_small_spec(payload) if isinstance(payload, bytes) else payload for payload in payloads]
-        results = iter(self._small.run([spec for spec in specs if not isinstance(spec, TokenmillError)]))
+        results = iter(small.run([spec for spec in specs if not isinstance(spec, TokenmillError)]))
         return [spec if isinstance(spec, TokenmillError) else next(results) for spec in specs]
 
     def run_task(

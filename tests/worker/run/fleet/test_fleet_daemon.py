@@ -7,6 +7,7 @@ import sys
 import urllib.error
 import urllib.request
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -136,6 +137,14 @@ def test_health_metrics_and_logs_follow_the_daemon_and_hold_no_secret(
             psutil.Process(worker.pid).kill()
             assert client.count(["a"], model="m", timeout=120) == [2]
             assert metric(port, "tokenmill_worker_restarts_total", model="m") == 1
+
+            with pytest.raises(InputError):
+                client.count([[10**6]], model="m", timeout=120)
+            client.count(["b"], model="m", timeout=120)
+            small = partial(metric, port, "tokenmill_small_jobs_total", model="m")
+            eventually(lambda: (small(outcome="done"), small(outcome="failed")) == (2, 1), "the small jobs")
+            assert metric(port, "tokenmill_small_job_seconds_bucket", model="m", le="300.0") == 2
+            assert metric(port, "tokenmill_small_job_seconds_sum", model="m") > 0
 
             redis.kill()
             eventually(lambda: get(port, "/readyz") == (503, "Redis cannot be reached\n"), "the outage")

@@ -7,18 +7,21 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 import msgspec
 
+from tokenmill import limits
 from tokenmill.errors import IncompatibleWorkerError, JobCancelledError, TokenmillError, TransientError, flatten
 from tokenmill.queue.connection import Connection, UnreachableError
 from tokenmill.queue.long import HeldTask
-from tokenmill.queue.small import HeldJob, SmallQueue
+from tokenmill.queue.small import Batch, HeldJob, SmallQueue
 from tokenmill.queue.worker import QueueWorker
 from tokenmill.status import WorkerInfo
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.fleet import ledger
+from tokenmill_worker.run.fleet.latency import SmallJobTotals
 from tokenmill_worker.run.fleet.settings import Settings, WorkerReport
 from tokenmill_worker.run.gpus import read_memory
 from tokenmill_worker.run.worker import Worker, start_thread
@@ -40,13 +43,14 @@ class Feed:
         self._policy = settings.policy
         self._beat = min(_LONGEST_BEAT, settings.lease / 4)
         self._report = report
-        self._connection = Connection(settings.redis, self._outwait)
+        self._connection = Connection(settings.redis, self._wait_for_redis)
         self._rq = QueueWorker(self._connection, info, lease=settings.lease, run=self._run_task, failed=self._failed)
         self._small = deque(SmallQueue(self._connection, model, info.id) for model in self._rq.takes_small)
         # (time, tokens that the weights had run by then)
         self._samples: deque[tuple[float, int]] = deque(maxlen=math.ceil(_SPEED_SECONDS / self._beat))
         worker.admit = self._admit
         self._tally: Counter[str] = Counter()
+        self._small_totals = {queue.model: SmallJobTotals() for queue in self._small}
         self._task: HeldTask | None = None
         self._lost: HeldTask | None = None
         self._stopping = self._handing_back = self._standby = False
@@ -71,7 +75,7 @@ class Feed:
         self._stopping, self._handing_back = True, self._handing_back or hand_back
         self._rq.stop()
 
-    def _outwait(self, error: UnreachableError) -> None:
+    def _wait_for_redis(self, error: UnreachableError) -> None:
         if self._handing_back or (self._stopping and not self._task):
             os._exit(0)
         if time.monotonic() - self._last_outage > 30:
@@ -106,7 +110,8 @@ class Feed:
     def _send_report(self) -> None:
         info = self._rq.info
         tally = {**self._tally, "weights_tokens": self._worker.tokens_run}
-        self._report(WorkerReport(self._standby, tally, info.tokens_per_second, info.gpu, info.gpu_memory))
+        weights = info.tokens_per_second, info.gpu, info.gpu_memory
+        self._report(WorkerReport(self._standby, tally, self._small_totals, *weights))
 
     def _describe_weights(self) -> None:
         if (weights := self._worker.weights) is None:
@@ -132,10 +137,7 @@ class Feed:
 
     def _keep_serving_small(self) -> None:
         while True:
-            # Redis prefers the first of several queues.
-            self._small.rotate()
-            queues = [queue for queue in self._small if self._rq.open_to(queue.model)]
-            if self._stopping or not queues:
+            if not (queues := self._open_queues()):
                 time.sleep(self._beat)
             elif queue := queues[0].wait(5, *queues[1:]):
                 if self._task:
@@ -143,19 +145,50 @@ class Feed:
                     queue.pass_on()
                 with self._worker.cutting_in():
                     if not self._stopping and (batch := queue.take()):
-                        results = self._worker.run_small(list(batch.values()))
-                        self._finish_small(queue, dict(zip(batch, results, strict=True)))
+                        self._run_small(queue, batch)
 
-    def _finish_small(self, queue: SmallQueue, results: dict[str, bytes | TokenmillError]) -> None:
-        for job_id, error in [pair for pair in results.items() if isinstance(pair[1], TokenmillError)]:
-            assert isinstance(error, TokenmillError)
+    def _open_queues(self) -> list[SmallQueue]:
+        """In another order each time, since the first is preferred."""
+        self._small.rotate()
+        return [] if self._stopping else [queue for queue in self._small if self._rq.open_to(queue.model)]
+
+    def _run_small(self, queue: SmallQueue, batch: Batch) -> None:
+        began, totals = time.monotonic(), self._small_totals[queue.model]
+        results = self._worker.run_small(list(batch.values()), partial(self._pause, queue, batch))
+        done = {}
+        for job_id, result in zip(batch, results, strict=True):
+            if isinstance(result, bytes):
+                done[job_id] = result
+            else:
+                totals.outcomes[self._small_job_failed(HeldJob(queue, job_id), result)] += 1
+        queue.finish(done)
+        ran = time.monotonic() - began
+        totals.observe(batch.waits[job_id] + ran for job_id in done)
+        totals.outcomes["done"] += len(done)
+        self._tally["done"] += len(done)
+        self._rq.small_jobs += len(done)
+
+    def _pause(self, paused: SmallQueue, batch: Batch) -> bool:
+        """As `Worker.run_small` asks. Every job that needs no weights is quick enough to cut in."""
+        if not paused.holds_any(batch):
+            raise JobCancelledError("The job was stopped.")
+        largest = max(len(payload) for payload in batch.values() if isinstance(payload, bytes))
+        for queue in self._open_queues():
+            if others := queue.take_ahead(largest / limits.WEIGHTS_CUT_IN_RATIO if queue.needs_weights else math.inf):
+                self._run_small(queue, others)
+                return True
+        return False
+
+    def _small_job_failed(self, held: HeldJob, error: TokenmillError) -> str:
+        """Returns the outcome, as the metrics name it."""
+        if isinstance(error, JobCancelledError):
+            log.info("It was cancelled or moved, so the job was left.", extra={"task": held.id})
+            held.finish(error)
+            return "cancelled"
+        if isinstance(error, IncompatibleWorkerError):
             # A job of another release may yet find its worker, while a rolling update goes on.
-            passing = TransientError(*error.args) if isinstance(error, IncompatibleWorkerError) else error
-            self._try_again(HeldJob(queue, job_id), passing)
-            del results[job_id]
-        queue.finish(results)
-        self._tally["done"] += len(results)
-        self._rq.small_jobs += len(results)
+            error = TransientError(error.message)
+        return self._try_again(held, error)
 
     def _run_task(self, held: HeldTask) -> None:
         if not held.start():
@@ -190,7 +223,9 @@ class Feed:
         else:
             self._try_again(held, error)
 
-    def _try_again(self, held: HeldJob | HeldTask, error: TokenmillError) -> None:
+    def _try_again(self, held: HeldJob | HeldTask, error: TokenmillError) -> str:
         again = ledger.try_again(self._connection, self._policy, held, error)
-        log.warning("%s: %s", "A passing error" if again else "Failed", error, extra={"task": held.id})
-        self._tally["retried" if again else "failed"] += 1
+        log.warning("%s: %s", "A transient error" if again else "Failed", error, extra={"task": held.id})
+        outcome = "retried" if again else "failed"
+        self._tally[outcome] += 1
+        return outcome

@@ -3,20 +3,41 @@
 import socket
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import accumulate
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, generate_latest
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from tokenmill.errors import UsageError
 from tokenmill.queue.records import NO_MODEL
+from tokenmill_worker.run.fleet.latency import BOUNDS, SmallJobTotals
 from tokenmill_worker.run.fleet.settings import Role, WorkerReport
 
 # A round of reconciling that Redis's timeouts cannot explain means that the daemon hangs.
 _LONGEST_ROUND = 120.0
 _OUTCOMES = ("done", "failed", "retried")
 _SHARD_COUNTERS = {"size": "input_bytes", "documents": "documents", "tokens": "tokens", "rejected": "rejected_records"}
+
+
+class _SmallJobs(Collector):
+    """Prometheus's own `Histogram` takes only single observations, and workers send buckets."""
+
+    def __init__(self) -> None:
+        self.totals: dict[str, SmallJobTotals] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        jobs = CounterMetricFamily("tokenmill_small_jobs", "Small jobs run.", labels=["model", "outcome"])
+        latency = HistogramMetricFamily("tokenmill_small_job_seconds", "From queued to done.", labels=["model"])
+        for model, totals in self.totals.items():
+            for outcome, count in totals.outcomes.items():
+                jobs.add_metric([model, outcome], count)
+            buckets = zip([*map(str, BOUNDS), "+Inf"], accumulate(totals.buckets), strict=True)
+            latency.add_metric([model], list(buckets), totals.seconds)
+        yield from (jobs, latency)
 
 
 class Monitor:
@@ -45,6 +66,8 @@ class Monitor:
             Gauge(f"tokenmill_gpu_memory_{name}_bytes", "Of each GPU that holds layers.", ["gpu"], registry=registry)
             for name in ("used", "total")
         ]
+        self._small_jobs = _SmallJobs()
+        registry.register(self._small_jobs)
         Gauge("tokenmill_redis_up", "1 if Redis answers.", registry=registry).set_function(lambda: self._redis_is_up)
         for model in self._ready:
             self._restarts.labels(model)
@@ -64,6 +87,9 @@ class Monitor:
         counters |= {outcome: self._tasks.labels(model, outcome) for outcome in _OUTCOMES}
         for field, total in after.tally.items() if after else ():
             counters[field].inc(total - (before.tally.get(field, 0) if before else 0))
+        for name, totals in after.small_jobs.items() if after else ():
+            earlier = before.small_jobs[name] if before else SmallJobTotals()
+            self._small_jobs.totals.setdefault(name, SmallJobTotals()).add_change(earlier, totals)
 
     def restarted(self, model: str) -> None:
         self._restarts.labels(model).inc()

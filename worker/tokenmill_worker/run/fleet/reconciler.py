@@ -13,7 +13,7 @@ from tokenmill.queue.small import HeldJob, SmallQueue
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.fleet import ledger
 from tokenmill_worker.run.fleet.settings import Settings
-from tokenmill_worker.run.policy import WorkerLostError
+from tokenmill_worker.run.policy import WorkerLostError, share_blame
 
 log = logging.getLogger(__name__)
 
@@ -65,13 +65,10 @@ class Reconciler:
         connection, model = self._connection, model.removesuffix(WEIGHTS)
         models = [NO_MODEL] if model == NO_MODEL else [model, model + WEIGHTS, NO_MODEL]
         jobs = [job for name in models for job in long.active_jobs(connection, name).values()]
-        tasks = [task for _, tasks in jobs for task in tasks if task.worker == worker]
+        tasks: list[long.HeldTask | HeldJob] = [task for _, held in jobs for task in held if task.worker == worker]
         small = [job for name in models for job in SmallQueue(connection, name, worker).held()]
-        # Backwards, since each goes to the front of its queue.
-        work: list[long.HeldTask | HeldJob] = [*tasks, *small]
-        for held in reversed(work):
-            # A worker that holds small jobs beside a task was running those, between two of the task's batches.
-            if fate and held in (small or tasks):
+        for held, is_blamed in share_blame(tasks, small):
+            if fate and is_blamed:
                 ledger.try_again(connection, self._settings.policy, held, WorkerLostError(fate))
             else:
                 ledger.hand_back(connection, held)

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from tokenmill_worker.run.channel import Message
+from tokenmill_worker.run.fleet.latency import SmallJobTotals
 from tokenmill_worker.run.placement import Placement
 from tokenmill_worker.run.policy import Policy
 
@@ -47,6 +48,8 @@ class WorkerReport(Message, frozen=True):
     standby: bool
     # Totals since the worker started, by the name of the metric.
     tally: dict[str, int]
+    # Likewise, by the name of the queue's model.
+    small_jobs: dict[str, SmallJobTotals]
     # As in `WorkerInfo`.
     tokens_per_second: int = 0
     gpu: str | None = None

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from tokenmill import storage
 from tokenmill_worker.run.channel import BEAT, Channel, Message
-from tokenmill_worker.run.local import child
+from tokenmill_worker.run.local.child import LocalWorker
 from tokenmill_worker.run.placement import Placement
 
 
@@ -167,7 +167,7 @@ def _fork_worker(request: Spawn, to_client: socket.socket) -> tuple[int, socket.
 def _work(request: Spawn, connection: socket.socket) -> None:
     storage.confine(request.roots)
     request.placement.enter()
-    child.main(connection, request.model, warm=request.warm, gpu_layers=request.placement.gpu_layers)
+    LocalWorker(connection, request.model, request.placement.gpu_layers).run(warm=request.warm)
 
 
 def _run_and_exit(main: Callable[[], None]) -> NoReturn:

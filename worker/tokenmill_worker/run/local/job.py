@@ -31,6 +31,7 @@ class Ticket:
     def __init__(self, job: "LocalJob", task: Task | None = None) -> None:
         self.job = job
         self.task = task
+        self.size = len(job.payload)
         self.attempts = 0
         self.progress = Counts()
 

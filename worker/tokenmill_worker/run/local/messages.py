@@ -12,6 +12,15 @@ class SmallBatch(Message, frozen=True):
     threads: int
 
 
+class Paused(Message, frozen=True):
+    """The worker is between two calls of llama.cpp. It waits for another `SmallBatch`, or for `Resume`."""
+
+
+class Resume(Message, frozen=True):
+    # If every job of the paused batch has been cancelled, the worker gives it up.
+    cancelled: bool
+
+
 class Run(Message, frozen=True):
     task: Task
     threads: int
@@ -46,5 +55,5 @@ class Advanced(Message, frozen=True):
     outcome: Phase | bytes
 
 
-Request = SmallBatch | Run | Stop
-Reply = Heartbeat | Answers | Expect | TaskDone | Advanced | Failed
+Request = SmallBatch | Resume | Run | Stop
+Reply = Heartbeat | Paused | Answers | Expect | TaskDone | Advanced | Failed

@@ -5,17 +5,18 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from tokenmill import limits, storage
+from tokenmill import storage
 from tokenmill.errors import JobError, TokenmillError
 from tokenmill_worker.cpus import usable_cores, usable_memory
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.channel import Heartbeat
+from tokenmill_worker.run.local.batches import holds_a_full_batch, take_ahead, take_batch
 from tokenmill_worker.run.local.forkserver import ForkServer, Spawn
 from tokenmill_worker.run.local.job import LocalJob, ModelKey, Ticket
-from tokenmill_worker.run.local.messages import Answers, Expect, Failed, Reply, Run, SmallBatch, Stop
+from tokenmill_worker.run.local.messages import Answers, Expect, Failed, Paused, Reply, Resume, Run, SmallBatch, Stop
 from tokenmill_worker.run.local.process import WorkerProcess
 from tokenmill_worker.run.placement import Placement
-from tokenmill_worker.run.policy import Policy, WorkerLostError
+from tokenmill_worker.run.policy import Policy, WorkerLostError, share_blame
 from tokenmill_worker.steps import STEPS, Counts
 
 POLICY = Policy()
@@ -72,17 +73,29 @@ class Pool:
             worker = self._worker_for_small(key, queue)
             if worker is None:
                 return
-            worker.batch = _take_batch(queue, key)
-            worker.send(SmallBatch([ticket.job.payload for ticket in worker.batch], self._threads(key)))
+            self._send_batch(worker, take_batch(queue, key))
         del self.small[key]
+
+    def _send_batch(self, worker: WorkerProcess, batch: list[Ticket]) -> None:
+        for ticket in batch:
+            ticket.job.start()
+        worker.batches.append(batch)
+        worker.send(SmallBatch([ticket.job.payload for ticket in batch], self._threads(worker.key)))
+
+    def _on_pause(self, worker: WorkerProcess) -> None:
+        wanted = [ticket for ticket in worker.batches[-1] if ticket.is_wanted]
+        if wanted and (batch := take_ahead(self.small.get(worker.key, deque()), wanted)):
+            self._send_batch(worker, batch)
+        else:
+            worker.send(Resume(cancelled=not wanted))
 
     def _worker_for_small(self, key: ModelKey, queue: deque[Ticket]) -> WorkerProcess | None:
         peers = self._workers_of(key)
         # A job that was on a worker when it died runs alone from then on, so that only the guilty one fails.
-        free = [worker for worker in peers if worker.idle or not (worker.batch or queue[0].attempts)]
+        free = [worker for worker in peers if worker.idle or not (worker.batches or queue[0].attempts)]
         if free:
             return min(free, key=lambda worker: not worker.idle)
-        if not peers or (len(peers) < self._most(key) and _holds_a_full_batch(queue, key)):
+        if not peers or (len(peers) < self._most(key) and holds_a_full_batch(queue, key)):
             return self._start(key, "tokenmill_worker.run.small")
         return None
 
@@ -130,7 +143,7 @@ class Pool:
         if not key.weights:
             return 1
         waiting = sum(job.tasks_left for job in self._long) + sum(map(len, self.small.values()))
-        batches = sum(bool(worker.batch) for worker in self.workers)
+        batches = sum(bool(worker.batches) for worker in self.workers)
         return max(self._cores // min(waiting + batches, self._most(key)), 1)
 
     def _start(self, key: ModelKey, module: str, *, warm: bool = False) -> WorkerProcess:
@@ -157,12 +170,13 @@ class Pool:
         with self._lock:
             ticket = worker.ticket
             if isinstance(reply, Answers):
-                batch, worker.batch = worker.batch, []
-                for small, outcome in zip(batch, reply.outcomes, strict=True):
+                for small, outcome in zip(worker.batches.pop(), reply.outcomes, strict=True):
                     if isinstance(outcome, Failed):
                         self._try_again(small, outcome.error)
                     else:
                         small.job.finish(outcome)
+            elif isinstance(reply, Paused):
+                self._on_pause(worker)
             elif ticket is None or ticket.task is None:
                 return
             elif isinstance(reply, Heartbeat):
@@ -186,11 +200,13 @@ class Pool:
             if worker not in self.workers:
                 return
             self.workers.remove(worker)
-            # A worker that holds small jobs beside a task was running those, between two of the task's batches.
-            if worker.ticket and worker.batch:
-                self._requeue(worker.ticket)
-            for ticket in reversed(worker.batch or ([worker.ticket] if worker.ticket else [])):
-                self._try_again(ticket, WorkerLostError(fate))
+            tasks = [worker.ticket] if worker.ticket else []
+            small = [ticket for batch in worker.batches for ticket in batch]
+            for ticket, is_blamed in share_blame(tasks, small):
+                if is_blamed:
+                    self._try_again(ticket, WorkerLostError(fate))
+                else:
+                    self._requeue(ticket)
             self.schedule()
 
     def _try_again(self, ticket: Ticket, error: TokenmillError) -> None:
@@ -217,26 +233,3 @@ class Pool:
         if ticket.is_wanted:
             ticket.progress = Counts()
             (ticket.job.returned if ticket.task else self.small.setdefault(ticket.job.key, deque())).appendleft(ticket)
-
-
-def _take_batch(queue: deque[Ticket], key: ModelKey) -> list[Ticket]:
-    batch = [queue.popleft()]
-    size = len(batch[0].job.payload)
-    while queue and len(batch) < limits.BATCH_JOBS and size < _batch_size(key):
-        if batch[0].attempts or queue[0].attempts:
-            break
-        ticket = queue.popleft()
-        if not ticket.job.ended:
-            batch.append(ticket)
-            size += len(ticket.job.payload)
-    for ticket in batch:
-        ticket.job.start()
-    return batch
-
-
-def _holds_a_full_batch(queue: deque[Ticket], key: ModelKey) -> bool:
-    return len(queue) >= limits.BATCH_JOBS or sum(len(ticket.job.payload) for ticket in queue) >= _batch_size(key)
-
-
-def _batch_size(key: ModelKey) -> int:
-    return limits.WEIGHTS_BATCH_SIZE if key.weights else limits.BATCH_SIZE

@@ -23,12 +23,13 @@ class WorkerProcess:
         self.placement = placement
         self.pid = 0
         self.ticket: Ticket | None = None
-        self.batch: list[Ticket] = []
+        # Of small jobs. Each but the last is paused for the next.
+        self.batches: list[list[Ticket]] = []
         self._outbox: SimpleQueue[Request | None] = SimpleQueue()
 
     @property
     def idle(self) -> bool:
-        return self.ticket is None and not self.batch
+        return self.ticket is None and not self.batches
 
     def send(self, request: Request) -> None:
         self._outbox.put(request)
