@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tokenmill import __version__
-from tokenmill.jobs import DatasetSpec
+from tokenmill.jobs import LONG_JOBS, DatasetSpec
 from tokenmill.queue.records import NO_MODEL
 from tokenmill.status import WorkerInfo
 from tokenmill_worker.run.fleet.feed import Feed
@@ -17,7 +17,7 @@ from tokenmill_worker.run.fleet.reconciler import Reconciler
 from tokenmill_worker.run.fleet.settings import Settings
 from tokenmill_worker.run.policy import Policy
 from tokenmill_worker.run.worker import Worker
-from tokenmill_worker.steps import STEPS, Context, Counts, Phase
+from tokenmill_worker.steps import Context, Counts, Phase
 
 MODEL = "stand-in"
 WORKERS_PER_DAEMON = 16
@@ -40,7 +40,7 @@ def run(spec: DatasetSpec, phase: Phase, index: int, context: Context) -> Counts
 
 
 def _work(settings: Settings) -> None:
-    STEPS["dataset"] = __name__
+    LONG_JOBS["dataset"] = LONG_JOBS["dataset"]._replace(step=__name__)
     info = WorkerInfo(id=f"w{os.getpid()}", host="here", pid=os.getpid(), version=__version__, model=MODEL)
     Feed(Worker(None), info, settings, lambda report: None).run(lambda: None)
 

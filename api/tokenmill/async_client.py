@@ -6,15 +6,17 @@ from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial, wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
 
 import anyio
 from anyio.lowlevel import RunVar, checkpoint
 
-from tokenmill.client import Client, Job, Location
+from tokenmill.client import Client, Job
 from tokenmill.errors import QueueError, TokenmillError
 from tokenmill.jobs import SMALL_KINDS, Spec
+from tokenmill.methods import CountCall, method
 from tokenmill.watcher import Watcher
+from tokenmill.wording import Spelling
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -39,28 +41,46 @@ async def _in_memory(call: Callable[[], Result]) -> Result:
 
 
 def _awaited(
-    method: Callable[Concatenate[Any, Arguments], Result],
+    blocking: Callable[Concatenate[Any, Arguments], Result],
 ) -> Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]:
-    @wraps(method)
+    @wraps(blocking)
     async def call(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        result: Result = await self._call(partial(method, self._sync, *args, **kwargs))
+        result: Result = await self._call(partial(blocking, self._sync, *args, **kwargs))
         return result
 
     return call
 
 
 def _awaited_job(
-    method: Callable[Concatenate[Client, Arguments], Job[Result]], *, quick: bool = False
+    blocking: Callable[Concatenate[Client, Arguments], Job[Result]], *, quick: bool = False
 ) -> "Callable[Concatenate[AsyncClient, Arguments], Coroutine[Any, Any, AsyncJob[Result]]]":
     """A `quick` method reads nothing but its documents, which can block only if they are not a list yet."""
 
-    @wraps(method)
+    @wraps(blocking)
     async def call(self: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> "AsyncJob[Result]":
-        submit = _in_memory if quick and self.is_local and args and type(args[0]) is list else _submit
-        (job,) = await submit(lambda: [method(self._sync, *args, **kwargs)])
+        submit = _way_to_submit(self, args[0] if args else kwargs.get("documents")) if quick else _submit
+        (job,) = await submit(lambda: [blocking(self._sync, *args, **kwargs)])
         return AsyncJob(self, job)
 
     return call
+
+
+def _as_coroutine(
+    start: Callable[Arguments, Coroutine[Any, Any, Result]],
+) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
+    """Frameworks ask `iscoroutinefunction` whether to await a call."""
+
+    @wraps(start)
+    async def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return await start(*args, **kwargs)
+
+    return call
+
+
+def _way_to_submit(
+    client: "AsyncClient", documents: object
+) -> Callable[[Callable[[], list[Job[Any]]]], Coroutine[Any, Any, list[Job[Any]]]]:
+    return _in_memory if client.is_local and type(documents) is list else _submit
 
 
 async def _submit(call: Callable[[], list[Job[Any]]]) -> list[Job[Any]]:
@@ -121,9 +141,19 @@ class AsyncClient:
 
     _call = staticmethod(_in_thread)
 
-    def __init__(self, redis_url: str | None = None, *, workers: int | None = None, **gpu_options: Any) -> None:
-        self._sync = Client(redis_url, workers=workers, **gpu_options)
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        workers: int | None = None,
+        gpus: str | None = None,
+        gpu_layers: int | Literal["all"] | None = None,
+    ) -> None:
+        self._sync = Client(redis_url, workers=workers, gpus=gpus, gpu_layers=gpu_layers)
         self.is_local = self._sync.is_local
+
+    def spell_options(self, spelling: Spelling) -> None:
+        self._sync.spelling = spelling
 
     async def __aenter__(self) -> Self:
         return self
@@ -159,12 +189,14 @@ class AsyncClient:
     async def submit_many(self, specs: Iterable[Spec]) -> list[AsyncJob[Any]]:
         return [AsyncJob(self, job) for job in await _submit(partial(self._sync.submit_many, specs))]
 
-    async def count(
-        self, documents: Iterable[Any], *, model: Location, timeout: float | None = None, **options: Any
-    ) -> list[int]:
-        job = await self.submit_count(documents, model=model, **options)
+    async def _count(self, call: CountCall) -> list[int]:
+        spec = call.spec
+        (submitted,) = await _way_to_submit(self, spec.documents)(lambda: [self._sync.submit(spec)])
+        job: AsyncJob[list[int]] = AsyncJob(self, submitted)
         try:
-            return await job.result(timeout)
+            return await job.result(call.timeout)
         finally:
             with anyio.CancelScope(shield=True), suppress(QueueError):
                 await job.forget()
+
+    count = _as_coroutine(method(CountCall, _count))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import msgspec
 
 from tokenmill.errors import JobError, UsageError
+from tokenmill.wording import Spelling, as_argument, spell
 
 if TYPE_CHECKING:
     import numpy as np
@@ -44,12 +45,12 @@ class PackedTokens(msgspec.Struct, frozen=True, omit_defaults=True):
 class Tokens(Sequence["NDArray[Any]"]):
     """A NumPy array of ids for each document: `uint16` if the vocabulary fits, else `uint32`."""
 
-    def __init__(self, packed: PackedTokens) -> None:
+    def __init__(self, packed: PackedTokens, spelling: Spelling = as_argument) -> None:
         self._packed = packed
         #: With `find_controls`, the control tokens that were spelled out and stayed text.
         self.controls = packed.controls
         #: Why these may not be the ids that the model was trained with, if its vocabulary is wrong as published.
-        self.warning = packed.warning
+        self.warning = packed.warning and spell(packed.warning, spelling)
 
     def __len__(self) -> int:
         return len(self._packed.offsets) - 1
@@ -133,10 +134,10 @@ class PackedValues(msgspec.Struct):
 _tokens = msgspec.msgpack.Decoder(PackedTokens)
 
 
-def read_result(kind: str, data: bytes) -> Any:
+def read_result(kind: str, data: bytes, spelling: Spelling = as_argument) -> Any:
     try:
         if kind == "tokenize":
-            return Tokens(_tokens.decode(data))
+            return Tokens(_tokens.decode(data), spelling)
         if kind in ("score", "embed"):
             return msgspec.msgpack.decode(data, type=PackedValues).unpack()
         if kind == "decode":

@@ -4,9 +4,11 @@ import time
 from typing import Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokenmill import jobs, storage
 from tokenmill.errors import JobError
+from tokenmill.wording import Spelling, spell
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 
@@ -48,7 +50,7 @@ class JobStatus(Struct, frozen=True, kw_only=True):
         return cls(
             id=job_id,
             kind=spec.kind,
-            model=spec.model,
+            model=jobs.model_of(spec),
             state="queued",
             out=storage.redact(out) if out else None,
             overwrite=bool(out) and getattr(spec, "overwrite", False),
@@ -58,6 +60,11 @@ class JobStatus(Struct, frozen=True, kw_only=True):
     @property
     def ended(self) -> bool:
         return self.state not in ("queued", "running")
+
+    def spelled(self, spelling: Spelling) -> Self:
+        """With the options that its messages name spelled for an interface."""
+        waiting, error = (message and spell(message, spelling) for message in (self.waiting, self.error))
+        return replace(self, waiting=waiting, error=error)
 
     def check_retry(self) -> None:
         if self.state not in ("failed", "cancelled"):

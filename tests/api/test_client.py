@@ -141,10 +141,10 @@ def test_mistakes_are_refused_at_the_call(client, target):
     model = target.models["llama3"]
     with pytest.raises(UsageError, match="list of documents"):
         client.count(FOX, model=model)
-    with pytest.raises(UsageError, match="list of inputs"):
-        client.tokenize_dataset("a.jsonl", model=model, out="out")
-    with pytest.raises(UsageError, match=r"no option 'text_column'.*text_field"):
-        client.tokenize_dataset(["a.jsonl"], model=model, out="out", text_column="body")
+    with pytest.raises(UsageError, match="inputs must be a path, a URL or a list"):
+        client.tokenize_dataset({"train": "a.jsonl"}, model=model, out="out")
+    with pytest.raises(UsageError, match=r"no option 'text_feild'. Did you mean 'text_field'"):
+        client.tokenize_dataset(["a.jsonl"], model=model, out="out", text_feild="body")
     with pytest.raises(UsageError, match="shard_size"):
         client.tokenize_dataset(["a.jsonl"], model=model, out="out", shard_size=-1)
     with pytest.raises(UsageError, match="out must be a path"):

@@ -3,8 +3,8 @@
 import json
 import random
 from collections.abc import Callable, Iterable
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -12,9 +12,9 @@ import pytest
 
 from tests.support.reference import shipped_model
 from tokenmill import open_dataset, storage
-from tokenmill.jobs import DatasetSpec, ExportSpec, LongSpec
+from tokenmill.jobs import LONG_JOBS, DatasetSpec, ExportSpec, LongSpec
 from tokenmill_worker.run.worker import Worker
-from tokenmill_worker.steps import STEPS, Context, Counts, Phase
+from tokenmill_worker.steps import Context, Counts, Phase
 from tokenmill_worker.tokenizer import Tokenizer
 
 _WORDS = ("the", "mill", "grinds", "slowly,", "Größe", "42", "世界", "tokens.\n", "🦙", "and", "x = 1;")
@@ -51,7 +51,7 @@ class Steps:
     def __init__(self, spec: LongSpec, model: Tokenizer | None = None) -> None:
         self.spec, self.model = spec, model
         self._load_weights = Worker(None).load_weights
-        self._step = import_module(STEPS[spec.kind])
+        self._step = resolve_name(LONG_JOBS[spec.kind].step)
 
     def begin(self, tick: Callable[[Counts], None] = lambda counts: None) -> "Steps":
         self._take(

@@ -15,12 +15,12 @@ from typing import Any
 import psutil
 
 from tokenmill.errors import IncompatibleWorkerError, InputError, TransientError
-from tokenmill.jobs import DatasetSpec
+from tokenmill.jobs import LONG_JOBS, DatasetSpec
 from tokenmill.storage import progress
 from tokenmill_worker.commands import worker as worker_command
 from tokenmill_worker.run.policy import Policy
 from tokenmill_worker.run.worker import Worker
-from tokenmill_worker.steps import STEPS, Context, Counts, Phase
+from tokenmill_worker.steps import Context, Counts, Phase
 
 COUNTS = Counts(size=100, documents=1, tokens=10)
 
@@ -114,7 +114,7 @@ def _run_small_or_die(worker: Worker, payloads: Sequence[Any], *rest: Any, run_s
 
 
 def install() -> None:
-    STEPS["dataset"] = __name__
+    LONG_JOBS["dataset"] = LONG_JOBS["dataset"]._replace(step=__name__)
     if "SCRIPTED_SILENCE" in os.environ:
         worker_command.POLICY = Policy(silence=float(os.environ["SCRIPTED_SILENCE"]))
     Worker.run_small = _run_small_or_die  # type: ignore[method-assign,assignment]

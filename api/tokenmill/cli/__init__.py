@@ -1,4 +1,4 @@
-"""The `tokenmill` command. A command is a module with `add_arguments(parser)` and `run(args) -> int`."""
+"""The `tokenmill` command. A long job's command is made from its spec. Any other is a module of its own."""
 
 import argparse
 import io
@@ -6,23 +6,16 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import TextIO
+from typing import Protocol, TextIO
 
 import tokenmill
 from tokenmill.cli.terminal import note
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.wording import spell
+from tokenmill.jobs import LONG_JOBS
+from tokenmill.jobs.base import summary_of
 
 # Only the chosen command's module is imported, so help and a wrong flag answer at once.
 COMMANDS = {
-    "tokenize": "tokenize files into a dataset of token arrays",
-    "dedup": "remove exact and near copies of documents",
-    "decontaminate": "remove documents that hold the items of test sets",
-    "filter": "keep the documents for which an SQL condition is true",
-    "mix": "join datasets, or draw from them by weight",
-    "score": "add each document's loss under a model",
-    "embed": "add each document's embedding",
-    "export": "convert a dataset to the format that a trainer reads",
     "show": "summarize a dataset, or print one of its documents",
     "verify": "check the files of a dataset or an export against their checksums",
     "encode": "print the token ids of a text",
@@ -42,6 +35,12 @@ WORKER_COMMANDS = {
 }
 
 
+class Command(Protocol):
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
+
+    def run(self, args: argparse.Namespace) -> int: ...
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -56,9 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return code
     except TokenmillError as error:
-        from tokenmill.jobs.flags import as_flag
-
-        note(f"tokenmill: {spell(error.message, as_flag)}")
+        note(f"tokenmill: {error.message}")
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
@@ -85,16 +82,28 @@ def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tokenmill", description=tokenmill.__doc__)
     parser.add_argument("--version", action="version", version=f"tokenmill {tokenmill.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
-    for name, summary in (COMMANDS | WORKER_COMMANDS).items():
-        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if name not in loaded:
-            continue
-        if name in COMMANDS:
-            module = import_module(f"tokenmill.cli.{name}")
-        else:
-            from tokenmill.plugin import worker_plugin
-
-            module = worker_plugin(f"`tokenmill {name}`").command(name)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+    for name, summary in summaries().items():
+        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in loaded:
+            command = _load(name)
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
     return parser
+
+
+def summaries() -> dict[str, str]:
+    """Every command's name, and what it does."""
+    of_jobs = {job.command: summary_of(job.spec).rstrip(".") for job in LONG_JOBS.values() if job.command}
+    return {name: text[0].lower() + text[1:] for name, text in of_jobs.items()} | COMMANDS | WORKER_COMMANDS
+
+
+def _load(name: str) -> Command:
+    if name in COMMANDS:
+        return import_module(f"tokenmill.cli.{name}")
+    if name in WORKER_COMMANDS:
+        from tokenmill.plugin import worker_plugin
+
+        return worker_plugin(f"`tokenmill {name}`").command(name)
+    from tokenmill.cli.long_jobs import LongCommand
+
+    return LongCommand(next(job for job in LONG_JOBS.values() if job.command == name))

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tokenmill.cli import COMMANDS, WORKER_COMMANDS, build_parser
+from tokenmill.cli import WORKER_COMMANDS, build_parser, summaries
 from tokenmill.plugin import find_plugin
 
 
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import shtab
 
-    parser = build_parser([*COMMANDS, *(WORKER_COMMANDS if find_plugin() else ())])
+    parser = build_parser([name for name in summaries() if name not in WORKER_COMMANDS or find_plugin()])
     _complete_files(parser, shtab.FILE)
     print(shtab.complete(parser, args.shell))
     return 0

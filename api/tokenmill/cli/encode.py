@@ -7,23 +7,21 @@ from tokenmill.cli import options
 from tokenmill.cli.progress import ask
 from tokenmill.cli.terminal import escape, note, print_json, spell
 from tokenmill.errors import InputError
+from tokenmill.jobs import TokenizeSpec
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", nargs="?", help="the text (default: stdin, as it is)")
     options.add_model(parser)
-    options.add_special(parser)
+    options.add_file_flags(parser, "add_special", "parse_special", "engine")
     shown = parser.add_mutually_exclusive_group()
     shown.add_argument("--pieces", action="store_true", help="print each token's text too")
     shown.add_argument("--count", action="store_true", help="print only the number of tokens")
     options.add_json(parser)
-    options.add_engine(parser)
     options.add_redis(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from tokenmill.jobs import TokenizeSpec
-
     spec = TokenizeSpec(
         model=args.model,
         overrides=args.overrides,

@@ -108,7 +108,7 @@ class _Printer:
             print_metadata(metadata)
 
     def _report(self, error: TokenmillError) -> None:
-        note(f"tokenmill: {error}")
+        note(f"tokenmill: {error.message}")
         self._status = 1
 
 

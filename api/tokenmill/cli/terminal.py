@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TextIO
 
+from tokenmill import wording
+from tokenmill.jobs.flags import as_flag
+
 # C0 and C1 controls, line separators, and the marks that reorder what a reader sees.
 _UNSAFE = [*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNSAFE}
@@ -27,7 +30,7 @@ def spell(text: str | bytes, *, keep_lines: bool = False) -> str:
 def note(message: str) -> None:
     """Tell the user something, on stderr. That nobody listens is no reason to stop a job."""
     with suppress(OSError):
-        print(escape(message, keep_lines=True), file=sys.stderr, flush=True)
+        print(escape(wording.spell(message, as_flag), keep_lines=True), file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:

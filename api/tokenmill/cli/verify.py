@@ -2,12 +2,12 @@
 
 import argparse
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 from tokenmill.cli.dataset_text import counted
-from tokenmill.cli.export import FORMATS
 from tokenmill.cli.terminal import escape
 from tokenmill.errors import DatasetError
+from tokenmill.jobs import Format
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,9 @@ def run(args: argparse.Namespace) -> int:
         dataset = open_dataset(folder)
         _report(args.folder, find_faults(dataset), dataset.manifest, len(dataset.parts))
         # What `tokenize --format` wrote.
-        exports |= {storage.join(args.folder, name): layout.read_export(storage.join(folder, name)) for name in FORMATS}
+        exports |= {
+            storage.join(args.folder, name): layout.read_export(storage.join(folder, name)) for name in get_args(Format)
+        }
     for name, record in exports.items():
         if record and not record["finished"]:
             raise DatasetError(f"{storage.redact(name)} is unfinished. Run the same command again to resume.")

@@ -38,7 +38,7 @@ class Submission:
 
     @classmethod
     def of(cls, spec: jobs.Spec) -> Self:
-        model, payload = spec.model or records.NO_MODEL, jobs.encode(spec)
+        model, payload = jobs.model_of(spec) or records.NO_MODEL, jobs.encode(spec)
         if isinstance(spec, jobs.SmallSpec):
             return cls(secrets.token_hex(12), spec.kind, model, payload)
         shown = JobStatus.queued(_long_id(spec), spec)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenmill.cli import options
+from tokenmill.cli import values
 from tokenmill.cli.progress import describe
 from tokenmill.cli.terminal import escape, format_duration, print_table, spell
 from tokenmill.status import JobStatus
@@ -16,13 +16,13 @@ from tokenmill.status import JobStatus
     [("64MB", 64_000_000), ("64 mb", 64_000_000), ("1.5g", 1_500_000_000), ("2KiB", 2048), ("17", 17), ("17B", 17)],
 )
 def test_sizes(text, size):
-    assert options.size(text) == size
+    assert values.size(text) == size
 
 
 @pytest.mark.parametrize("text", ["", "0", "-1MB", "MB", "1XB", "1e9", "1,5MB", "9" * 400])
 def test_what_is_no_size_is_refused(text):
     with pytest.raises(argparse.ArgumentTypeError):
-        options.size(text)
+        values.size(text)
 
 
 @given(st.text(st.characters()) | st.binary())

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.cli import SCRIPT, tokenmill
 from tests.support.targets import model_files, target  # noqa: F401
-from tokenmill.cli import COMMANDS, WORKER_COMMANDS
+from tokenmill.cli import summaries
 from tools.llama_source import vocabulary
 
 # ruff: noqa: F811
@@ -103,7 +103,7 @@ def test_a_terminal_that_is_not_utf8_gets_escapes():
     assert "\\xe9" in run.stdout
 
 
-@pytest.mark.parametrize("command", [*COMMANDS, *WORKER_COMMANDS])
+@pytest.mark.parametrize("command", summaries())
 def test_help_imports_nothing_heavy(command):
     assert not imported_by(command, "--help") & {"numpy", "redis", "llama_cpp", "pyarrow", "anyio", "fastapi"}
 

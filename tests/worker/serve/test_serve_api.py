@@ -115,7 +115,7 @@ def test_requests_at_once_get_their_own_answers(local_server: Server) -> None:
         ("/api/count", b'{"documents": [], "model": "other"}', 404, f"known: {MODEL}"),
         ("/api/tokenize", b'{"documents": [], "out": "x"}', 400, "unknown field `out`"),
         ("/api/datasets", b'{"inputs": ["a"]}', 400, 'Give "out", or "count": true for'),
-        ("/api/datasets", b'{"inputs": ["a"], "out": ""}', 400, "out must be a path"),
+        ("/api/datasets", b'{"inputs": ["a"], "out": ""}', 400, '"out" must be a path'),
         ("/api/exports", b'{"source": "a", "out": "b", "format": "zip"}', 400, "$.format"),
         ("/api/jobs/123/cancel", b"", 404, "no job 123"),
         ("/completion", b"{}", 404, "/docs"),

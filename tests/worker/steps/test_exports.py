@@ -30,7 +30,6 @@ from tests.support.datasets import (
 )
 from tests.support.texts import variant
 from tokenmill import layout, open_dataset, storage
-from tokenmill.cli.export import FORMATS
 from tokenmill.dataset.verify import find_export_faults
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec, Format
@@ -100,7 +99,7 @@ def read_parquet(folder, split="train"):
 
 
 def test_every_format_has_its_row():
-    assert tuple(EXPORTERS) == get_args(Format) == FORMATS
+    assert tuple(EXPORTERS) == get_args(Format)
 
 
 @pytest.mark.parametrize(("model", "eos", "width"), [("gpt-2", EOS, 2), ("qwen2", 151643, 4)])

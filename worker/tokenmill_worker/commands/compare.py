@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--text-field", default="text", metavar="FIELD", help="the field that holds the text")
     parser.add_argument("--chat", action="store_true", help="compare chats, each side with its own template")
     parser.add_argument("--messages-field", metavar="FIELD", help="the field that holds the messages")
-    options.add_file_form(parser)
+    options.add_file_flags(parser, "encoding", "input_format", "quoting")
     options.add_overrides(parser)
     options.add_json(parser)
 

@@ -5,7 +5,7 @@ again, and so on until it returns the job's result.
 """
 
 from collections.abc import Sequence
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Protocol
 
 import msgspec
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tokenmill import jobs
 from tokenmill.errors import UsageError
-from tokenmill_worker.steps import STEPS, Context, Counts, Phase, Step
+from tokenmill_worker.steps import Context, Counts, Phase, Step
 
 # Stands for a call of `advance` where the number of a task would.
 ADVANCE = -1
@@ -44,9 +44,9 @@ class Task(msgspec.Struct, frozen=True):
 
     def run(self, context: Context) -> Outcome:
         spec = jobs.decode(self.payload)
-        if spec.kind not in STEPS:
+        if spec.kind not in jobs.LONG_JOBS:
             raise UsageError(f"A {spec.kind} job has no phases. Use tokenmill's client to queue work.")
-        step: Step = import_module(STEPS[spec.kind])
+        step: Step = resolve_name(jobs.LONG_JOBS[spec.kind].step)
         if self.phase and self.index != ADVANCE:
             return step.run(spec, self.phase, self.index, context)
         outcome = step.advance(spec, self.phase, context)

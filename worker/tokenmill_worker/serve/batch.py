@@ -3,43 +3,18 @@
 from functools import cache
 from typing import Any
 
-from msgspec import field
 from msgspec.structs import asdict
 from starlette.responses import Response
 
-from tokenmill.documents import Document
 from tokenmill.errors import UsageError
 from tokenmill.jobs import CountSpec, DecodeSpec, MetadataSpec, TokenizeSpec
 from tokenmill.results import Tokens
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
-from tokenmill_worker.serve.flags import with_fields
 from tokenmill_worker.serve.replies import JSON
 from tokenmill_worker.serve.service import Service, check_inside_roots
+from tokenmill_worker.serve.spec_bodies import body_of, takes
 
 Piece = str | list[int]
-
-
-class _ModelRequest(Fields, frozen=True, kw_only=True):
-    model: str | None = None
-    overrides: dict[str, str | int | bool] = field(default_factory=dict)
-
-
-class CountRequest(_ModelRequest, frozen=True, kw_only=True):
-    documents: list[Document]
-    add_special: bool = True
-    parse_special: bool = False
-    chat_template: str | None = None
-    template_vars: dict[str, Any] = field(default_factory=dict)
-
-
-class TokenizeRequest(CountRequest, frozen=True, kw_only=True):
-    pieces: bool = False
-    offsets: bool = False
-    find_controls: bool = False
-
-
-class DecodeRequest(_ModelRequest, frozen=True, kw_only=True):
-    documents: list[list[int]]
 
 
 class MetadataQuery(Fields, frozen=True, kw_only=True):
@@ -68,7 +43,8 @@ class Decoded(Fields, frozen=True):
     texts: list[str]
 
 
-async def tokenize(service: Service, body: TokenizeRequest) -> Tokenized:
+@takes(body_of(TokenizeSpec, defaults={"pieces": False}))
+async def tokenize(service: Service, body: Any) -> Tokenized:
     """Tokenize documents.
 
     A document is a text, a chat (`{"messages": [...]}`), or an array of texts, ids and trusted texts (`{"text": ...}`).
@@ -76,17 +52,17 @@ async def tokenize(service: Service, body: TokenizeRequest) -> Tokenized:
     """
     tokens: Tokens = await service.run(TokenizeSpec(**await service.options(asdict(body))))
     documents = await service.compute(_documents, tokens, body)
-    return Tokenized(
-        documents, tokens.controls if body.find_controls else None, tokens.warning and with_fields(tokens.warning)
-    )
+    return Tokenized(documents, tokens.controls if body.find_controls else None, tokens.warning)
 
 
-async def count(service: Service, body: CountRequest) -> Counted:
+@takes(body_of(CountSpec, without=["pieces", "offsets", "find_controls"]))
+async def count(service: Service, body: Any) -> Counted:
     """Count each document's tokens."""
     return Counted(await service.run(CountSpec(**await service.options(asdict(body)))))
 
 
-async def decode(service: Service, body: DecodeRequest) -> Decoded:
+@takes(body_of(DecodeSpec))
+async def decode(service: Service, body: Any) -> Decoded:
     """Turn lists of ids into texts, with control tokens spelled out."""
     return Decoded(list(await service.run(DecodeSpec(**await service.options(asdict(body))))))
 
@@ -115,7 +91,7 @@ def shown_piece(piece: bytes) -> Piece:
         return list(piece)
 
 
-def _documents(tokens: Tokens, body: TokenizeRequest) -> list[TokenizedDocument]:
+def _documents(tokens: Tokens, body: Any) -> list[TokenizedDocument]:
     shown = cache(shown_piece)
     return [
         TokenizedDocument(

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Any, Literal, get_type_hints
 
 from msgspec import Struct
@@ -10,6 +10,9 @@ from starlette.responses import Response
 
 from tokenmill_worker.serve.bodies import parse_body, parse_query
 from tokenmill_worker.serve.replies import reply
+
+# Kept apart from the endpoint, which is pickled for a side process. A body made from a spec cannot be.
+_hints = cache(get_type_hints)
 
 
 class Fields(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -28,9 +31,9 @@ class Endpoint:
     # Whether it runs small jobs and nothing else, so that any process with the model can answer.
     small: bool = False
 
-    @cached_property
+    @property
     def types(self) -> dict[str, Any]:
-        return get_type_hints(self.function)
+        return _hints(self.function)
 
     def read(self, data: bytes, query: Mapping[str, str]) -> Any:
         """The function's second argument, or None if it has none."""

@@ -1,38 +1,23 @@
 """Long jobs, which go on after the request that starts them."""
 
 import asyncio
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import starmap
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
-import msgspec
-from msgspec import NODEFAULT
-from msgspec.structs import FieldInfo, asdict, fields
+from msgspec.structs import asdict
 
-from tokenmill import jobs
 from tokenmill.async_client import AsyncJob
-from tokenmill.client import LOCATION_FIELDS, LOCATION_LIST_FIELDS
 from tokenmill.errors import JobError, QueueError
-from tokenmill.jobs import SMALL_KINDS, LongSpec
+from tokenmill.jobs import LONG_JOBS, SMALL_KINDS, model_of
+from tokenmill.jobs.base import locations_of, summary_of
+from tokenmill.jobs.registry import LongJob
 from tokenmill.status import JobStatus
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
 from tokenmill_worker.serve.replies import Refusal
 from tokenmill_worker.serve.service import Service, check_inside_roots
+from tokenmill_worker.serve.spec_bodies import body_of, example_of, takes
 
-# A kind of long job is one row: its path, its spec and what it does. The request's fields are the spec's.
-KINDS: list[tuple[str, type[LongSpec], str]] = [
-    ("/api/datasets", jobs.DatasetSpec, "Tokenize files into a dataset."),
-    ("/api/exports", jobs.ExportSpec, "Convert a finished dataset to the format that a trainer reads."),
-    ("/api/filter", jobs.FilterSpec, "Keep the documents that meet a condition."),
-    ("/api/mix", jobs.MixSpec, "Mix datasets by weight."),
-    ("/api/dedup", jobs.DedupSpec, "Remove copies and near copies."),
-    ("/api/decontaminate", jobs.DecontaminateSpec, "Remove the documents that overlap a test set."),
-    ("/api/score-datasets", jobs.ScoreDatasetSpec, "Add each document's loss to datasets or files."),
-    ("/api/embed-datasets", jobs.EmbedDatasetSpec, "Add each document's embedding to datasets or files."),
-    ("/api/metadata-folders", jobs.MetadataFolderSpec, "Write a JSON file for each model in some folders."),
-]
-_DESCRIPTION = "The fields are those of the Python API. Sizes are in bytes. The same request resumes the job."
+_DESCRIPTION = "The same request resumes the job."
 
 
 class JobQuery(Fields, frozen=True):
@@ -74,54 +59,27 @@ async def retry(service: Service, query: JobQuery) -> JobStatus:
     try:
         (await job.status()).check_retry()
     except JobError as error:
-        raise Refusal(409, str(error)) from None
+        raise Refusal(409, error.message) from None
     await job.retry()
     return await _status(service, job)
 
 
-def _starter(path: str, spec: type[LongSpec], summary: str) -> Endpoint:
+def _starter(kind: LongJob) -> Endpoint:
+    @takes(body_of(kind.spec))
     async def start(service: Service, body: Fields) -> JobStatus:
-        given = spec(**await service.options(asdict(body)))
+        given = kind.spec(**await service.options(asdict(body)))
         # On a fleet, the daemons' roots decide.
         if service.client.is_local:
-            for location in _locations(given):
+            for location in locations_of(given):
                 check_inside_roots(location)
         job = await service.client.submit(given)
         # The job is queued, so its caller must learn the id, even if no status comes in time.
         with suppress(QueueError, asyncio.CancelledError):
             return await _status(service, job)
-        return service.shown(JobStatus(id=job.id, kind=job.kind, model=given.model, state="queued"))
+        return service.shown(JobStatus(id=job.id, kind=job.kind, model=model_of(given), state="queued"))
 
-    request = _request_type(spec)
-    start.__doc__, start.__annotations__["body"] = f"{summary}\n\n{_DESCRIPTION}", request
-    example = {field.name: _example(field) for field in fields(request) if field.required or field.name == "out"}
-    return Endpoint("POST", path, start, 202, example)
-
-
-def _request_type(spec: type[LongSpec]) -> type[msgspec.Struct]:
-    members: list[tuple[str, Any, Any]] = [
-        (field.name, field.type, field.default if field.default_factory is NODEFAULT else field.default_factory())
-        for field in fields(spec)
-        if field.name not in ("model", "cwd", "run")
-    ]
-    if "model" in spec.__struct_fields__:
-        members.append(("model", str | None, None))
-    name = spec.__name__.replace("Spec", "Request")
-    return msgspec.defstruct(name, members, bases=(Fields,), kw_only=True, frozen=True)
-
-
-def _example(field: FieldInfo) -> object:
-    """The API page asks its user to replace what stands in angle brackets."""
-    if get_origin(field.type) is Literal:
-        return get_args(field.type)[0]
-    blank = "<a new folder>" if field.name == "out" else f"<fill in {field.name.replace('_', ' ')}>"
-    return [blank] if field.name in LOCATION_LIST_FIELDS else blank
-
-
-def _locations(spec: LongSpec) -> Iterator[str]:
-    for name, value in asdict(spec).items():
-        if value and name in LOCATION_FIELDS | LOCATION_LIST_FIELDS:
-            yield from [value] if isinstance(value, str) else value
+    start.__doc__ = f"{summary_of(kind.spec)}\n\n{_DESCRIPTION}"
+    return Endpoint("POST", kind.endpoint, start, 202, example_of(kind.spec))
 
 
 async def find(service: Service, job_id: str) -> AsyncJob[Any]:
@@ -149,7 +107,7 @@ def require_done(job: JobStatus) -> None:
 
 
 ENDPOINTS = [
-    *starmap(_starter, KINDS),
+    *map(_starter, LONG_JOBS.values()),
     Endpoint("GET", "/api/jobs/{id}", status),
     Endpoint("GET", "/api/jobs/{id}/result", result),
     Endpoint("POST", "/api/jobs/{id}/cancel", cancel),

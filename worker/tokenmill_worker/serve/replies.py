@@ -8,7 +8,7 @@ from msgspec import Struct
 from starlette.responses import Response
 
 from tokenmill import errors
-from tokenmill_worker.serve.flags import with_fields
+from tokenmill.wording import as_json, spell
 
 JSON = "application/json"
 
@@ -57,7 +57,5 @@ def failure(error: errors.TokenmillError) -> Response:
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
     headers = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
     # A message may quote a lone surrogate, which msgspec cannot write.
-    body = json.dumps(
-        msgspec.to_builtins(Failure(Problem(status, with_fields(getattr(error, "message", str(error))), kind)))
-    )
+    body = json.dumps(msgspec.to_builtins(Failure(Problem(status, spell(error.message, as_json), kind))))
     return Response(body, status, headers, media_type=JSON)

@@ -16,9 +16,9 @@ from tokenmill.errors import QueueError, StorageError, UnknownModelError, UsageE
 from tokenmill.jobs import SmallSpec, TokenizeSpec
 from tokenmill.results import Tokens
 from tokenmill.status import FleetStatus, JobStatus
+from tokenmill.wording import as_json
 from tokenmill_worker.serve.bodies import SHORT_SIZE
 from tokenmill_worker.serve.endpoint import Endpoint
-from tokenmill_worker.serve.flags import with_fields
 from tokenmill_worker.serve.replies import Refusal
 
 Result = TypeVar("Result")
@@ -29,6 +29,7 @@ class Service:
 
     def __init__(self, client: AsyncClient, model: str | None, overrides: Mapping[str, Any]) -> None:
         self.client = client
+        client.spell_options(as_json)
         self.default = self._model = model
         self.overrides = dict(overrides)
 
@@ -100,7 +101,7 @@ class Service:
 
     def shown(self, job: JobStatus) -> JobStatus:
         model = job.model and self.default if self.client.is_local else job.model
-        return replace(job, model=model, error=job.error and with_fields(job.error))
+        return replace(job, model=model)
 
 
 def check_inside_roots(location: str) -> None:

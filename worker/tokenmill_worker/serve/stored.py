@@ -13,9 +13,9 @@ import tokenmill
 from tokenmill import layout, storage
 from tokenmill.errors import DatasetError
 from tokenmill.status import JobStatus
+from tokenmill.wording import as_json, spell
 from tokenmill_worker.serve.batch import Piece, shown_piece
 from tokenmill_worker.serve.endpoint import Endpoint
-from tokenmill_worker.serve.flags import with_fields
 from tokenmill_worker.serve.long_jobs import JobQuery, find, require_done
 from tokenmill_worker.serve.replies import Refusal
 from tokenmill_worker.serve.service import Service, check_inside_roots
@@ -154,7 +154,7 @@ async def rejected(service: Service, query: PageQuery) -> Rejected:
         return Rejected(0, [])
     read = _read_rejected if job.state == "done" else _read_rejected_so_far
     records = await _read_folder(job, lambda out: read(out, query))
-    return Rejected(job.rejected, [replace(record, reason=with_fields(record.reason)) for record in records])
+    return Rejected(job.rejected, [replace(record, reason=spell(record.reason, as_json)) for record in records])
 
 
 async def _read_dataset(service: Service, query: JobQuery, read: "Callable[[Dataset], Result]") -> Result:

@@ -9,13 +9,9 @@ from msgspec.structs import asdict
 
 from tokenmill.errors import UsageError
 from tokenmill.jobs import ContextLength, EmbedSpec, Pooling, ScoreSpec
-from tokenmill_worker.serve.batch import CountRequest
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
 from tokenmill_worker.serve.service import Service
-
-
-class ScoreRequest(CountRequest, frozen=True, kw_only=True):
-    context: ContextLength | None = None
+from tokenmill_worker.serve.spec_bodies import body_of, takes
 
 
 class Scores(Fields, frozen=True):
@@ -51,7 +47,8 @@ class Embeddings(Struct, frozen=True):
     object: Literal["list"] = "list"
 
 
-async def score(service: Service, body: ScoreRequest) -> Scores:
+@takes(body_of(ScoreSpec))
+async def score(service: Service, body: Any) -> Scores:
     """Give each document's mean loss in nats, and the number of tokens that it is the mean of.
 
     Documents are those of `/api/tokenize`. Of a chat, only the assistant's tokens count. With nothing to score, the

@@ -15,19 +15,6 @@ if TYPE_CHECKING:
     from tokenmill_worker.llama.weights import Weights
     from tokenmill_worker.tokenizer import Tokenizer
 
-# A new kind of long job is a module and a row here.
-STEPS = {
-    "dataset": "tokenmill_worker.steps.tokenize",
-    "export": "tokenmill_worker.steps.export",
-    "filter": "tokenmill_worker.steps.filter",
-    "mix": "tokenmill_worker.steps.mix",
-    "dedup": "tokenmill_worker.steps.dedup",
-    "decontaminate": "tokenmill_worker.steps.decontaminate",
-    "score-dataset": "tokenmill_worker.steps.score",
-    "embed-dataset": "tokenmill_worker.steps.embed",
-    "metadata-folder": "tokenmill_worker.steps.metadata",
-}
-
 
 class Counts(Struct, frozen=True):
     """`size` is in bytes of input."""

@@ -12,7 +12,7 @@ from tokenmill.errors import JobCancelledError, TokenmillError
 from tokenmill.models import model_version
 from tokenmill.status import JobStatus
 from tokenmill_worker.run.phases import Task
-from tokenmill_worker.steps import STEPS, Counts
+from tokenmill_worker.steps import Counts
 
 
 class ModelKey(NamedTuple):
@@ -49,9 +49,10 @@ class LocalJob:
     def __init__(self, job_id: str, spec: jobs.Spec, on_end: Callable[["LocalJob"], None]) -> None:
         self.id = job_id
         self.kind = spec.kind
-        self.is_long = spec.kind in STEPS
-        version = model_version(spec.model) if spec.model else None
-        self.key = ModelKey(spec.model, version, spec.kind in jobs.WEIGHTS_KINDS)
+        self.is_long = spec.kind in jobs.LONG_JOBS
+        model = jobs.model_of(spec)
+        version = model_version(model) if model else None
+        self.key = ModelKey(model, version, spec.kind in jobs.WEIGHTS_KINDS)
         self.payload = jobs.encode(spec)
         self.outcome: bytes | TokenmillError = b""
         # The tasks that were handed out and are not done, and those of them that wait for another worker.

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from tokenmill import storage
 from tokenmill.errors import JobError, TokenmillError
+from tokenmill.jobs import LONG_JOBS
 from tokenmill_worker.cpus import usable_cores, usable_memory
 from tokenmill_worker.run import phases
 from tokenmill_worker.run.channel import Heartbeat
@@ -17,7 +18,7 @@ from tokenmill_worker.run.local.messages import Answers, Expect, Failed, Paused,
 from tokenmill_worker.run.local.process import WorkerProcess
 from tokenmill_worker.run.placement import Placement
 from tokenmill_worker.run.policy import Policy, WorkerLostError, share_blame
-from tokenmill_worker.steps import STEPS, Counts
+from tokenmill_worker.steps import Counts
 
 POLICY = Policy()
 # Even a pool of one keeps a few processes, so that a script that goes back and forth between models loads each once.
@@ -110,7 +111,7 @@ class Pool:
             worker = next((worker for worker in able if worker.idle), None)
             if worker is None and len(peers) >= self._most(key):
                 continue
-            worker = worker or self._start(key, STEPS[job.kind])
+            worker = worker or self._start(key, LONG_JOBS[job.kind].module)
             worker.ticket = job.take()
             assert worker.ticket.task
             worker.send(Run(worker.ticket.task, self._threads(key)))
@@ -184,7 +185,7 @@ class Pool:
             elif isinstance(reply, Expect):
                 job = ticket.job
                 while ticket.is_wanted and len(self._workers_of(job.key)) < min(reply.tasks, self._most(job.key)):
-                    self._start(job.key, STEPS[job.kind], warm=True)
+                    self._start(job.key, LONG_JOBS[job.kind].module, warm=True)
             else:
                 worker.ticket = None
                 if isinstance(reply, Failed):

@@ -1,0 +1,24 @@
+from typing import ClassVar, Literal
+
+from tokenmill.jobs import shared
+from tokenmill.jobs.fields import Location, Model, declare
+from tokenmill.jobs.files import FilesSpec
+from tokenmill.jobs.shared import ContextLength, Pooling
+
+
+class EmbedDatasetSpec(FilesSpec, tag="embed-dataset"):
+    """Add each document's embedding."""
+
+    needs_weights: ClassVar[bool] = True
+
+    model: Model = declare(shared.MODEL_WITH_WEIGHTS, in_plan="content")
+    out: Location = declare(shared.OUT, metavar="DIR", in_plan="no")
+    context: ContextLength | None = declare(shared.CONTEXT, default=None, group=shared.THE_MODEL)
+    prefix: str = declare(shared.PREFIX, default="", metavar="TEXT", group=shared.THE_MODEL)
+    pooling: Pooling | None = declare(shared.POOLING, default=None, group=shared.THE_MODEL)
+    overlong: Literal["mean", "split", "drop", "truncate"] = declare(
+        "a document longer than the context gets the mean of its chunks, or a row for each; "
+        "drop and truncate are for one over the most tokens in a document",
+        default="mean",
+        group=shared.THE_MODEL,
+    )
