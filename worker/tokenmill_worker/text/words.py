@@ -28,10 +28,11 @@ SIGN, WORD, LETTER = Role.SIGN.value, Role.WHOLE_WORD.value, Role.LETTER.value
 # So many letters of a script without spaces say about as much as an English word.
 LETTERS_PER_WORD = 5
 # As much text as leaves NumPy's temporary arrays in the processor's cache.
-BATCH_BYTES = 1 << 18
+BATCH_BYTES = 1 << 19
 # The hash of a sequence is `h[0] + h[1] * BASE + h[2] * BASE**2 ...`, modulo 2**64.
 BASE = 0x9E3779B97F4A7C15
-_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_MIXER = np.uint64(0xBF58476D1CE4E5B9)
+_FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 # Units are read this many times, 8 bytes at a time, before all that is left of them is read at once.
 _SINGLE_READS = 3
 
@@ -40,11 +41,12 @@ _SINGLE_READS = 3
 class Words:
     """The units of some texts, end to end: those of row `i` lie from `offsets[i]` to `offsets[i + 1]`."""
 
-    # Their high bits are the best mixed.
     hashes: Hashes
     # SIGN, WORD or LETTER.
     kinds: NDArray[np.uint8]
     offsets: Indices
+    # The characters of each, once folded. Only `split_in_batches` gives these, and only if it is asked.
+    sizes: Indices | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -103,15 +105,15 @@ def split_words(texts: pa.Array) -> Words:
     return Words.concat([words for _, words in split_in_batches(texts)])
 
 
-def split_in_batches(texts: pa.Array) -> Iterator[tuple[int, Words]]:
+def split_in_batches(texts: pa.Array, *, sizes: bool = False) -> Iterator[tuple[int, Words]]:
     """The same a few rows at a time, each batch with the number of its first row. Further work on those is faster."""
     data, offsets = Utf8.of(texts)
     for start, stop in batches(np.diff(offsets), BATCH_BYTES):
         edges = offsets[start : stop + 1]
-        yield start, _split(Utf8(data[edges[0] : edges[-1]], edges - edges[0]))
+        yield start, _split(Utf8(data[edges[0] : edges[-1]], edges - edges[0]), sizes)
 
 
-def _split(texts: Utf8) -> Words:
+def _split(texts: Utf8, with_sizes: bool) -> Words:
     is_ascii = texts.is_ascii()
     if not is_ascii:
         texts = fold_non_ascii(texts)
@@ -122,8 +124,9 @@ def _split(texts: Utf8) -> Words:
     if not is_ascii:
         in_word |= data >= 0x80
 
-    is_start = is_visible.copy()
-    is_start[1:] &= ~(in_word[1:] & in_word[:-1])
+    is_start = np.empty(len(data), np.bool_)
+    # Visible, and not the rest of a word. The first byte is among the breaks below.
+    np.greater(is_visible[1:], in_word[1:] & in_word[:-1], out=is_start[1:])
     kinds, breaks = in_word.view(np.uint8), texts.offsets
     if not is_ascii:
         characters = texts.non_ascii()
@@ -137,7 +140,11 @@ def _split(texts: Utf8) -> Words:
 
     starts = np.flatnonzero(is_start)
     hashes = _hash_units(_fold_ascii(data, is_letter, is_visible), starts)
-    return Words(hashes, kinds.take(starts, mode="wrap"), starts.searchsorted(texts.offsets))
+    sizes = None
+    if with_sizes:
+        starts_character = is_visible & (data & 0xC0 != 0x80)
+        sizes = np.diff(edges_of(starts_character)[np.append(starts, len(data))])
+    return Words(hashes, kinds.take(starts, mode="wrap"), starts.searchsorted(texts.offsets), sizes)
 
 
 def _is_between(data: Bytes, low: str, high: str) -> Flags:
@@ -159,13 +166,13 @@ def _fold_ascii(data: Bytes, is_letter: Flags, is_visible: Flags) -> Bytes:
 def _hash_units(padded: Bytes, starts: Indices) -> Hashes:
     """The sum of a hash of each 8 bytes of a unit. The zeros that follow it add nothing."""
     size = len(padded) - 8
-    # A view with the 8 bytes from each place as one number.
-    numbers = np.ndarray(size, "<u8", padded, strides=(1,))
+    # The 8 bytes from each place as one number. NumPy picks from an aligned copy several times as fast.
+    numbers = np.ndarray(size, "<u8", padded, strides=(1,)).copy()
     sizes = np.empty_like(starts)
     np.subtract(starts[1:], starts[:-1], out=sizes[:-1])
     sizes[-1:] = size - starts[-1:]
 
-    hashes = _mix(numbers[starts], sizes, 0)
+    hashes = _mix(numbers.take(starts), sizes, 0)
     longer = np.flatnonzero(sizes > 8)
     for read in range(1, _SINGLE_READS):
         left = sizes[longer] - 8 * read
@@ -180,12 +187,8 @@ def _hash_units(padded: Bytes, starts: Indices) -> Hashes:
 
 def _mix(numbers: Hashes, sizes: Indices, reads: Indices | int) -> Hashes:
     """Hash the first `sizes` bytes of each number in place, in another way for each read of a unit. 0 stays 0."""
-    # A shift by 64 bits or more gives 0, so such a mask keeps all.
-    masks = (sizes << 3).view(np.uint64)
-    np.left_shift(np.uint64(1), masks, out=masks)
-    masks -= np.uint64(1)
+    masks = _FIRST_BYTES.take(sizes, mode="clip")
     numbers &= masks
-    numbers *= np.multiply(_MIXERS[0], np.asarray(2 * reads + 1, np.uint64))
+    numbers *= np.multiply(_MIXER, np.asarray(2 * reads + 1, np.uint64))
     numbers ^= np.right_shift(numbers, np.uint64(32), out=masks)
-    numbers *= _MIXERS[1]
     return numbers
