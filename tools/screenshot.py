@@ -28,7 +28,7 @@ def main(folder: Path) -> None:
         client.tokenize_dataset([prose], model="llama3", out=folder / "prose-llama3").result()
         client.export(folder / "prose-llama3", out=folder / "prose-megatron", format="megatron").result()
         page = browser.new_page(viewport={"width": WIDTH, "height": WIDTH // 2}, device_scale_factor=1.5)
-        page.goto(server.url)
+        page.goto(server.link)
         # A speed takes two statuses, and these jobs last about two seconds.
         page.evaluate("setInterval(() => dispatchEvent(new Event('jobchange')), 500)")
         for model in models:

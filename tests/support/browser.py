@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from tests.support.programs import program
+from tests.support.serve import Server
 
 FLAGS = [
     "--disable-background-networking",
@@ -25,6 +26,12 @@ def chromium() -> Iterator[Browser]:
         playwright.chromium.launch(executable_path=program("chromium"), args=FLAGS) as browser,
     ):
         yield browser
+
+
+def visit(page: Page, server: Server, path: str) -> None:
+    """Follow the link that the server printed, and go on to a page or view."""
+    page.goto(server.link)
+    page.goto(f"{server.url}/{path}")
 
 
 @pytest.fixture

@@ -23,7 +23,10 @@ TOKEN = "dummy-token-for-the-tests"
 
 
 class Server:
-    """`with Server("--model", path, cwd=folder) as server:` answers. `http` sends no token by itself."""
+    """`with Server("--model", path, cwd=folder) as server:` answers.
+
+    `http` sends the token that the server made, and never one that it was given. `link` leads to the dashboard.
+    """
 
     def __init__(self, *flags: object, cwd: Path, env: Mapping[str, str] = {}) -> None:
         skip_if_quick()
@@ -56,7 +59,10 @@ class Server:
             raise
         self.port = int(found[1])
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=120)
+        made = re.search(r"The dashboard is at (\S+#token=(\w+))", self.log())
+        self.link, self.token = made.groups() if made else (self.url, None)
+        headers = {"Authorization": f"Bearer {self.token}"} if made else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=120)
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from playwright.sync_api import Locator, Page, expect
 
 from tests.support.browser import page as page
+from tests.support.browser import visit
 from tests.support.cli import tokenmill
 from tests.support.fleet import Daemon
 from tests.support.http import Reply, WebServer
@@ -26,7 +27,7 @@ def test_a_job_is_followed_from_an_empty_fleet_to_its_rejected_records(
 ) -> None:
     write_lines(tmp_path / f"{MARKUP}.jsonl", good=1500, bad=120)
     with Server("--redis", redis_server.url, cwd=tmp_path) as server:
-        page.goto(server.url)
+        page.goto(server.link)
         expect(page.locator("#no-jobs")).to_be_visible()
         expect(page.locator("#workers")).to_contain_text("No worker is running")
 
@@ -60,7 +61,7 @@ def test_a_job_is_followed_from_an_empty_fleet_to_its_rejected_records(
 
 
 def test_the_playground_colours_tokens_and_keeps_markup_as_text(page: Page, local_server: Server) -> None:
-    page.goto(f"{local_server.url}/#playground")
+    visit(page, local_server, "#playground")
     tokens = page.locator(".token")
     page.fill("#text", "Hello world🦙")
     expect(tokens).to_have_text(["<|begin_of_text|>", "Hello", " world", "·", "·", "🦙"])
@@ -80,7 +81,7 @@ def test_the_playground_colours_tokens_and_keeps_markup_as_text(page: Page, loca
 
 
 def test_metadata_is_searched_by_key_value_token_and_id(page: Page, local_server: Server) -> None:
-    page.goto(f"{local_server.url}/#metadata")
+    visit(page, local_server, "#metadata")
     entry = page.locator(".entry", has_text="tokenizer.ggml.tokens")
     entry.get_by_text("128,256 items").click()
     entry.get_by_role("button", name="Next").click()
@@ -109,7 +110,7 @@ def test_with_a_token_the_page_asks_once_and_shows_odd_values_exactly(page: Page
     types = metadata.types | {"odd.number": "uint64", "odd.bytes": "string", f"odd.{MARKUP}": "string"}
     write_gguf(tmp_path / "odd.gguf", values, types)
     with Server("--model", "odd.gguf", cwd=tmp_path, env={"TOKENMILL_SERVE_TOKEN": TOKEN}) as server:
-        page.goto(f"{server.url}/#metadata")
+        visit(page, server, "#metadata")
         page.get_by_label("Token", exact=True).fill("wrong")
         page.keyboard.press("Enter")
         expect(page.locator("dialog")).to_contain_text("That token is wrong")
@@ -121,6 +122,19 @@ def test_with_a_token_the_page_asks_once_and_shows_odd_values_exactly(page: Page
         expect(page.locator(".entry .value")).to_have_text([str(2**64 - 1), "\\xff", MARKUP])
         assert TOKEN not in page.content() + page.url
         assert not page.context.cookies()
+
+
+def test_the_printed_link_signs_in_and_leaves_no_token_in_the_address(page: Page, local_server: Server) -> None:
+    page.goto(f"{local_server.url}/docs")
+    form = operation(page, "/api/count")
+    form.get_by_role("button", name="Send").click()
+    expect(form.locator("output")).to_contain_text("200")
+    page.goto(local_server.url)
+    expect(page.locator("dialog")).to_contain_text("The server printed it")
+    page.goto(local_server.link)
+    expect(page.locator("#connection")).to_contain_text("Local workers")
+    expect(page.locator("dialog")).to_have_count(0)
+    assert local_server.token not in page.content() + page.url
 
 
 def operation(page: Page, path: str) -> Locator:
@@ -138,7 +152,7 @@ def test_the_api_page_lists_every_endpoint_and_its_examples_work_on_a_fleet_of_s
         Daemon(redis_server.url, {"llama2": vocabulary("llama-spm")}, root=tmp_path),
         Server("--redis", redis_server.url, cwd=tmp_path) as server,
     ):
-        page.goto(f"{server.url}/docs")
+        visit(page, server, "docs")
         paths = list(server.get("/openapi.json")["paths"])
         expect(page.locator("summary code")).to_have_text(paths)
         need_weights = [endpoint.path for endpoint in weights.ENDPOINTS]
@@ -157,7 +171,7 @@ def test_the_api_page_lists_every_endpoint_and_its_examples_work_on_a_fleet_of_s
 
 
 def test_the_api_page_shows_no_old_reply_while_it_waits(page: Page, local_server: Server) -> None:
-    page.goto(f"{local_server.url}/docs")
+    visit(page, local_server, "docs")
     form = operation(page, "/api/jobs/{id}")
     form.get_by_label("id", exact=True).fill("12")
     form.get_by_role("button", name="Send").click()
@@ -176,7 +190,7 @@ def test_the_playground_leaves_a_model_without_a_worker_keeps_its_choice_and_out
     models = {"bert": vocabulary("bert-bge"), "llama2": vocabulary("llama-spm")}
     picker, ids = page.locator("#playground select"), page.locator("#ids")
     with Daemon(redis_server.url, models, root=tmp_path), Server("--redis", redis_server.url, cwd=tmp_path) as server:
-        page.goto(f"{server.url}/#playground")
+        visit(page, server, "#playground")
         page.fill("#text", "Hello")
         expect(ids).to_have_text("101 7592 102")
         picker.select_option("absent")
@@ -199,7 +213,7 @@ def test_metadata_follows_a_name_to_its_new_tokenizer(page: Page, redis_server: 
     template = {"tokenizer.chat_template": "{{ messages }}"}
     write_gguf(tmp_path / "new.gguf", {**metadata, **template}, metadata.types | dict.fromkeys(template, "string"))
     with Server("--redis", redis_server.url, cwd=tmp_path) as server:
-        page.goto(f"{server.url}/#metadata")
+        visit(page, server, "#metadata")
         page.fill("#search", "7592")
         for model in (vocabulary("llama-spm"), tmp_path / "new.gguf"):
             token = read_metadata(model)["tokenizer.ggml.tokens"][7592]
@@ -218,12 +232,15 @@ def test_a_page_from_another_origin_cannot_drive_or_frame_it(page: Page, local_s
     page.goto(web.url)
     assert page.frames[1].locator("nav").count() == 0
     body = json.dumps({"inputs": ["in.jsonl"], "out": "driven"})
-    send = "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body}).catch(() => {})"
+    send = (
+        "([url, body, Authorization]) => fetch(url, {method: 'POST', headers: {Authorization}, body}).catch(() => {})"
+    )
     jobs = len(local_server.get("/api/status")["jobs"])
-    page.evaluate(send, [f"{local_server.url}/api/datasets", body])
+    request = [f"{local_server.url}/api/datasets", body, f"Bearer {local_server.token}"]
+    page.evaluate(send, request)
     assert len(local_server.get("/api/status")["jobs"]) == jobs
     assert page.goto(f"http://rebound.test:{local_server.port}/api/status").status == 403
     # The same call works from the server's own page.
-    page.goto(local_server.url)
-    page.evaluate(send, [f"{local_server.url}/api/datasets", body])
+    page.goto(local_server.link)
+    page.evaluate(send, request)
     assert len(local_server.get("/api/status")["jobs"]) == jobs + 1

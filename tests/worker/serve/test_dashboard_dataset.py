@@ -23,7 +23,7 @@ def write(path: Path, rows: list[dict[str, Any]]) -> list[str]:
 
 def open_job(page: Page, server: Server, job: dict[str, Any]) -> None:
     assert server.ended(job)["state"] == "done"
-    page.goto(server.url)
+    page.goto(server.link)
     page.locator(".job", has_text=job["id"]).get_by_role("button", name="Open").click()
 
 

@@ -23,7 +23,7 @@ def show(page: Page, server: Server, **status: Any) -> None:
     page.route(
         "**/api/status", lambda route: route.fulfill(body=msgspec.json.encode(real | {"time": time.time()} | status))
     )
-    page.goto(server.url)
+    page.goto(server.link)
 
 
 def test_a_double_click_cancels_one_job(page: Page, redis_server: RedisServer, tmp_path: Path) -> None:
@@ -33,7 +33,7 @@ def test_a_double_click_cancels_one_job(page: Page, redis_server: RedisServer, t
             server.post("/api/datasets", inputs=["in.jsonl"], out=out)
         posts: list[str] = []
         page.on("request", lambda request: request.method == "POST" and posts.append(request.url.rpartition("/")[2]))
-        page.goto(server.url)
+        page.goto(server.link)
         first = page.locator("#active-jobs .job").first.get_by_role("button", name="Cancel")
         first.dblclick(delay=100)
         expect(page.locator("#ended-jobs .job")).to_have_count(1)
@@ -76,7 +76,7 @@ def test_only_a_job_that_moves_has_a_speed_and_a_time_left(page: Page, local_ser
 
 
 def test_a_frozen_server_is_not_shown_as_healthy(page: Page, local_server: Server) -> None:
-    page.goto(local_server.url)
+    page.goto(local_server.link)
     expect(page.locator("#connection")).to_contain_text("Local workers")
     with frozen(local_server.process):
         expect(page.locator("#outage")).to_contain_text("has not answered for 5 s")

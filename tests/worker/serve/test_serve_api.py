@@ -6,6 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import openai
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -167,6 +168,12 @@ def test_a_body_may_nest_as_deep_as_the_limit_and_no_deeper(local_server: Server
     assert local_server.http.post("/tokenize", content=nested(MAX_DEPTH)).is_success
     for depth in (MAX_DEPTH + 1, 1_000_000):
         assert "64 levels" in refusal(local_server.http.post("/tokenize", content=nested(depth)), 413)
+
+
+def test_openais_client_lists_the_model(local_server: Server) -> None:
+    http = openai.DefaultHttpxClient(trust_env=False)
+    (model,) = openai.OpenAI(base_url=f"{local_server.url}/v1", api_key="dummy", http_client=http).models.list()
+    assert (model.id, model.object) == (vocabulary("llama-bpe").name, "model")
 
 
 def test_metadata_is_whole(local_server: Server) -> None:

@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
 from tests.support.cli import tokenmill
 from tests.support.serve import TOKEN, Server, refusal, write_lines
+from tokenmill_worker.serve.access import OPEN
 from tools.llama_source import vocabulary
 
 SMALL = vocabulary("llama-spm")
@@ -40,7 +42,62 @@ def test_a_port_in_use_is_named(local_server: Server) -> None:
     assert f"port {local_server.port}" in run.stderr
 
 
-def test_a_token_guards_every_endpoint_but_the_health_checks(tmp_path: Path) -> None:
+def test_a_made_token_guards_files_and_jobs(local_server: Server) -> None:
+    (local_server.folder / ".env").write_text("PASSWORD=hidden\n")
+    with httpx.Client(base_url=local_server.url, trust_env=False, timeout=120) as stranger:
+        paths = stranger.get("/openapi.json").json()["paths"]
+        operations = [(method, path) for path, methods in paths.items() for method in methods]
+        unguarded = {path for method, path in operations if stranger.request(method, path).status_code != 401}
+        assert unguarded == {
+            *("/tokenize", "/detokenize", "/api/tokenize", "/api/count", "/api/decode", "/api/score"),
+            *("/v1/embeddings", "/v1/models", "/api/metadata", "/metrics", "/health", "/healthz", "/readyz"),
+        }
+        body = {"inputs": [".env"], "input_format": "text", "out": "stolen"}
+        assert "printed it" in refusal(stranger.post("/api/datasets", json=body, headers=BEARER), 401)
+        for query in ("location=.env", "model=a&%6Cocation=.env", "location="):
+            refusal(stranger.get(f"/api/metadata?{query}"), 401)
+        assert stranger.head("/api/status").status_code == 401 and stranger.head("/metrics").is_success
+        refusal(stranger.get("/props"), 404)
+        refusal(stranger.get("/tokenize"), 405)
+        # OpenAI's clients must send some key.
+        assert stranger.post("/tokenize", json={"content": "Hello"}, headers=BEARER).json() == {"tokens": [9906]}
+        assert local_server.token not in "".join(stranger.get(path).text for path in ("/", "/metrics", "/openapi.json"))
+    assert not (local_server.folder / "stolen").exists()
+
+
+def test_no_open_endpoint_has_a_field_that_names_a_file(local_server: Server) -> None:
+    """Add a field here only if it cannot make the server read or write a file."""
+    harmless = {
+        *("content", "prompt", "documents", "input", "tokens", "model", "overrides", "chat_template", "template_vars"),
+        *("add_special", "parse_special", "with_pieces", "pieces", "offsets", "find_controls", "engine"),
+        *("context", "prefix", "pooling", "encoding_format", "dimensions"),
+    }
+    api = local_server.get("/openapi.json")
+    for method, path in OPEN:
+        operation = api["paths"][path][method.lower()]
+        assert "parameters" not in operation
+        if body := operation.get("requestBody"):
+            name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
+            assert set(api["components"]["schemas"][name]["properties"]) <= harmless, path
+
+
+def test_an_open_endpoint_takes_no_path_for_a_model_a_template_or_an_output(local_server: Server) -> None:
+    secret, other = local_server.folder / "secret.jinja", local_server.folder / "other.gguf"
+    secret.write_text("hidden")
+    shutil.copy(SMALL, other)
+    chat = {"documents": [{"messages": [{"role": "user", "content": "Hi"}]}], "pieces": True}
+    for template in (str(secret), secret.name, f"{{% include '{secret}' %}}", f"{{% extends '{secret.name}' %}}"):
+        response = local_server.http.post("/api/tokenize", json=chat | {"chat_template": template})
+        assert response.status_code < 500 and "hidden" not in response.text
+    for path in ("/api/tokenize", "/api/count", "/api/decode", "/api/score"):
+        refusal(local_server.http.post(path, json={"documents": [], "model": str(other)}), 404)
+        refusal(local_server.http.post(path, json={"documents": [], "out": "written"}), 400)
+    refusal(local_server.http.get("/api/metadata", params={"model": other.name}), 404)
+    assert local_server.post("/tokenize", content="Hello", model=str(other), out="written") == {"tokens": [9906]}
+    assert not (local_server.folder / "written").exists()
+
+
+def test_a_given_token_guards_every_endpoint_but_the_health_checks(tmp_path: Path) -> None:
     (tmp_path / "token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
     with Server("--model", SMALL, "--token-file", "token", cwd=tmp_path) as server:
         paths = server.get("/openapi.json")["paths"]
@@ -52,6 +109,7 @@ def test_a_token_guards_every_endpoint_but_the_health_checks(tmp_path: Path) -> 
         for right in (BEARER, {"X-Api-Key": TOKEN}, BEARER | {"Host": "mill.example"}):
             assert server.http.get("/api/status", headers=right).is_success
         refusal(server.http.get("/api/status", headers=BEARER | {"Origin": "http://other.example"}), 403)
+        assert "#token" not in server.log()
         assert TOKEN not in server.log() + server.http.get("/metrics", headers=BEARER).text
 
 

@@ -22,10 +22,12 @@ def port(text: str) -> int:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser, required=False)
     options.add_redis(parser)
-    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token (default: %(default)s)")
+    parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs your token (default: %(default)s)")
     parser.add_argument("--port", type=port, default=8080, help="0 takes a free one (default: %(default)s)")
     parser.add_argument(
-        "--token-file", metavar="FILE", help=f"holds the token that requests must carry (default: ${TOKEN_VARIABLE})"
+        "--token-file",
+        metavar="FILE",
+        help=f"holds the token that requests must carry (default: ${TOKEN_VARIABLE}, or a new one for files and jobs)",
     )
     parser.add_argument(
         "--root",
@@ -45,18 +47,20 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("There is nothing to serve. Give --model PATH, or --redis URL for a fleet.")
     if not args.timeout:
         raise UsageError("--timeout must be more than 0 seconds.")
-    token, roots = _read_token(args.token_file), read_roots(args.root)
+    given, roots = _read_token(args.token_file), read_roots(args.root)
 
     import uvloop
 
     from tokenmill.async_client import AsyncClient
     from tokenmill.models import model_location
     from tokenmill_worker.run.fleet import logs
+    from tokenmill_worker.serve.access import Token
     from tokenmill_worker.serve.server import listen, serve
 
     logs.configure(args.log_format)
     model = args.model if args.redis else model_location(args.model)
-    with listen(args.host, args.port, has_token=token is not None) as listener:
+    token = Token(given, is_given=True) if given else Token.make()
+    with listen(args.host, args.port, token=token) as listener:
         client = AsyncClient(args.redis or None, workers=args.workers)
         uvloop.run(
             serve(
@@ -73,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _read_token(file: str | None) -> bytes | None:
+def _read_token(file: str | None) -> str | None:
     """Never from a flag, since other users can read a command line."""
     if file is None and TOKEN_VARIABLE not in os.environ:
         return None
@@ -84,4 +88,4 @@ def _read_token(file: str | None) -> bytes | None:
             f"The token in {file or TOKEN_VARIABLE} must be {MIN_TOKEN_LENGTH} or more ASCII characters with no space. "
             "`openssl rand -hex 24` makes one."
         )
-    return token.encode()
+    return token

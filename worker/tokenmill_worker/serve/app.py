@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenmill.errors import TokenmillError
 from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi, stored, weights
+from tokenmill_worker.serve.access import Access, Token
 from tokenmill_worker.serve.bodies import Bodies
 from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.guard import Guard
@@ -37,7 +38,7 @@ _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascrip
 _PAGE_PATHS = {"index.html": "/", "docs.html": "/docs"}
 
 
-def create_app(service: Service, *, token: bytes | None, timeout: float) -> ASGIApp:
+def create_app(service: Service, *, token: Token, timeout: float) -> ASGIApp:
     probes = [endpoint.path for endpoint in monitor.PROBES]
     pages = [_page("/openapi.json", msgspec.json.encode(openapi.describe(GROUPS, public=probes)), JSON)]
     for file in (files(__package__) / "static").iterdir():
@@ -53,7 +54,7 @@ def create_app(service: Service, *, token: bytes | None, timeout: float) -> ASGI
     def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         return direct.get((scope["method"], scope["path"]), router)(scope, receive, send)
 
-    return Guard(app, token=token, pages={page.path for page in pages}, probes=probes)
+    return Guard(app, Access(token, routes, pages={page.path for page in pages}, probes=probes))
 
 
 def _page(path: str, content: bytes, media_type: str) -> Route:

@@ -1,12 +1,13 @@
-"""Who may ask: the holder of the token, or without one this machine; and never a page from another origin."""
+"""Who may ask: the holder of the token, this machine for what `access` leaves open, and never another origin's page."""
 
 import hmac
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable
 from functools import lru_cache
 from ipaddress import ip_address
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tokenmill_worker.serve.access import Access
 from tokenmill_worker.serve.replies import Refusal, failure
 
 HEADERS = {
@@ -34,13 +35,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    """`pages` hold no data, so they need no token and any site may link to them. `probes` need only be reachable."""
-
-    def __init__(self, app: ASGIApp, *, token: bytes | None, pages: Collection[str], probes: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
-        self._token = token
-        self._pages = pages
-        self._probes = probes
+        self._access = access
+        self._token = access.token.text.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         def send_with_headers(message: Message) -> Awaitable[None]:
@@ -48,20 +46,23 @@ class Guard:
                 message["headers"] = message["headers"] + _RAW_HEADERS
             return send(message)
 
-        refusal = self._refusal(scope["path"], dict(reversed(scope["headers"])))
+        refusal = self._refusal(scope, dict(reversed(scope["headers"])))
         await (failure(refusal) if refusal else self._app)(scope, receive, send_with_headers)
 
-    def _refusal(self, path: str, headers: Headers) -> Refusal | None:
+    def _refusal(self, scope: Scope, headers: Headers) -> Refusal | None:
         # A site that points its own name at 127.0.0.1 is "same origin" to a browser, but it has no token.
-        if self._token is None and not _names_loopback(headers.get(b"host", b"")):
-            return Refusal(403, "Without a token this server answers only to localhost. Set TOKENMILL_SERVE_TOKEN.")
-        if path in self._pages:
+        is_given = self._access.token.is_given
+        if not is_given and not _names_loopback(headers.get(b"host", b"")):
+            return Refusal(403, "This server answers only to localhost. For other names, set TOKENMILL_SERVE_TOKEN.")
+        # Any site may link to a page.
+        if scope["path"] in self._access.pages:
             return None
         if _is_cross_origin(headers):
             return Refusal(403, "A page from another origin may not use this server. Call it from a program.")
-        if self._token is None or path in self._probes or hmac.compare_digest(_given_token(headers), self._token):
+        if not self._access.needs_token(scope) or hmac.compare_digest(_given_token(headers), self._token):
             return None
-        return Refusal(401, "The token is missing or wrong. Send it as `Authorization: Bearer TOKEN`.")
+        where = "" if is_given else " The server printed it when it started."
+        return Refusal(401, f"The token is missing or wrong.{where} Send it as `Authorization: Bearer TOKEN`.")
 
 
 @lru_cache(16)

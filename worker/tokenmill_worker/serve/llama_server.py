@@ -1,8 +1,8 @@
-"""The two endpoints of llama-server, with its defaults and its habits."""
+"""Endpoints of llama-server, with its defaults and its habits."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -41,6 +41,18 @@ class LlamaTokens(Struct, frozen=True):
 
 class LlamaContent(Struct, frozen=True):
     content: str
+
+
+class ListedModel(Struct, frozen=True):
+    id: str
+    created: int
+    object: Literal["model"] = "model"
+    owned_by: str = "tokenmill"
+
+
+class ModelList(Struct, frozen=True):
+    data: list[ListedModel]
+    object: Literal["list"] = "list"
 
 
 async def tokenize(service: Service, body: LlamaTokenize) -> LlamaTokens:
@@ -83,6 +95,14 @@ async def detokenize(service: Service, body: LlamaDetokenize) -> LlamaContent:
     return LlamaContent(b"".join(tokens.pieces(0)).decode(errors="replace"))
 
 
+async def models(service: Service) -> ModelList:
+    """List the names that a request's `model` may have, as OpenAI's API does.
+
+    `created` is when the server started.
+    """
+    return ModelList([ListedModel(name, int(service.started)) for name in await service.models()])
+
+
 async def _options(service: Service, name: str | None) -> dict[str, Any]:
     # A llama-server that has one model ignores the name, so its clients send any.
     return await service.options({"model": None if service.client.is_local else name})
@@ -109,4 +129,5 @@ def _listed(tokens: Tokens, *, with_pieces: bool) -> Iterator[int | LlamaToken]:
 ENDPOINTS = [
     Endpoint("POST", "/tokenize", tokenize, small=True, example={"content": "Hello world", "with_pieces": True}),
     Endpoint("POST", "/detokenize", detokenize, small=True, example={"tokens": [72, 105]}),
+    Endpoint("GET", "/v1/models", models),
 ]

@@ -14,7 +14,6 @@ from tokenmill.status import FleetStatus, State
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
 from tokenmill_worker.serve.service import Service
 
-_STARTED = time.time()
 _REGISTRY = CollectorRegistry()
 _REQUESTS = Histogram("tokenmill_http_request_seconds", "Time to answer.", ["route", "code"], registry=_REGISTRY)
 requests = cache(_REQUESTS.labels)
@@ -42,7 +41,7 @@ async def status(service: Service) -> ServerStatus:
         version=__version__,
         local=service.client.is_local,
         default_model=service.default,
-        started=_STARTED,
+        started=service.started,
         time=time.time(),
     )
 

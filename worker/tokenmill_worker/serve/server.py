@@ -13,7 +13,9 @@ import uvicorn
 from tokenmill import storage
 from tokenmill.async_client import AsyncClient
 from tokenmill.errors import UsageError
+from tokenmill_worker.serve.access import Token
 from tokenmill_worker.serve.app import create_app
+from tokenmill_worker.serve.connection import Connection
 from tokenmill_worker.serve.guard import is_loopback
 from tokenmill_worker.serve.service import Service
 
@@ -23,13 +25,13 @@ MAX_CONNECTIONS = 1000
 GRACE_SECONDS = 5
 
 
-def listen(host: str, port: int, *, has_token: bool) -> socket.socket:
+def listen(host: str, port: int, *, token: Token) -> socket.socket:
     try:
         # IPv4 first, since "localhost" has both and some clients try only that.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        if not has_token and not is_loopback(str(address[0])):
+        if not token.is_given and not is_loopback(str(address[0])):
             raise UsageError(
-                f"--host {host} lets other machines in, so it needs a token. "
+                f"--host {host} lets other machines in, so it needs a token of your own. "
                 "Set TOKENMILL_SERVE_TOKEN, or give --token-file."
             )
         listener = socket.create_server(address, family=family)
@@ -48,7 +50,7 @@ async def serve(
     overrides: Mapping[str, Any],
     processes: int | None,
     roots: Sequence[str],
-    token: bytes | None,
+    token: Token,
     timeout: float,
 ) -> None:
     # Local workers inherit this.
@@ -68,8 +70,8 @@ async def serve(
             # A query may hold a signed URL.
             access_log=False,
             lifespan="off",
-            # httptools is as fast, but has no limit on headers, and drops a body that comes with `Upgrade: h2c`.
-            http="zttp",
+            # On zttp. httptools is as fast, but has no limit on headers, and drops a body sent with `Upgrade: h2c`.
+            http=Connection,
             ws="none",
             proxy_headers=False,
             server_header=False,
@@ -80,11 +82,20 @@ async def serve(
         # uvicorn raises the signal again once it has stopped, which would end the process before the client closes.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
-        host, port = listener.getsockname()[:2]
-        log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        _announce(listener, token)
         # A full collection would stop every request while it walked the vocabulary.
         gc.freeze()
         await server.serve([listener])
         # Requests that were cut short still have to take their jobs back.
         if unfinished := set(server.server_state.tasks):
             await asyncio.wait(unfinished, timeout=GRACE_SECONDS)
+
+
+def _announce(listener: socket.socket, token: Token) -> None:
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    if not token.is_given:
+        log.info("Requests for files and jobs need the header `Authorization: Bearer %s`.", token.text)
+        # A browser sends no fragment to any server.
+        log.info("The dashboard is at %s/#token=%s", url, token.text)
+    log.info("Serving on %s", url)

@@ -1,5 +1,6 @@
 """What endpoints may ask of workers. A request names a model, and never says where one lies."""
 
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -32,6 +33,7 @@ class Service:
         client.spell_options(as_json)
         self.default = self._model = model
         self.overrides = dict(overrides)
+        self.started = time.time()
 
     async def answer(self, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> Response:
         if len(data) > SHORT_SIZE:

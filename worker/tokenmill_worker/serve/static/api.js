@@ -5,10 +5,21 @@ import { element, problem, showDialog } from "./dom.js";
 const TOKEN = "tokenmill-token";
 let asking = null;
 
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+/** Keep the token of the link that the server printed, and take it out of the address. */
+function takeLinkedToken() {
+  const [, token] = location.hash.match(/^#token=(\w+)$/) ?? [];
+  if (!token) return false;
+  sessionStorage.setItem(TOKEN, token);
+  history.replaceState(null, "", location.pathname);
+  return true;
+}
 
-/** The server's response, whatever its status. If it wants a token, ask the user for one first. */
-export async function send(path, { seconds, ...options } = {}) {
+takeLinkedToken();
+// After a restart, the new link may be opened in the same tab.
+addEventListener("hashchange", () => takeLinkedToken() && location.reload());
+
+/** The server's response, whatever its status. If it wants a token and `ask` is true, ask the user for one first. */
+export async function send(path, { seconds, ask = true, ...options } = {}) {
   for (;;) {
     const token = sessionStorage.getItem(TOKEN);
     const headers = token ? { Authorization: `Bearer ${token}` } : {};
@@ -17,7 +28,7 @@ export async function send(path, { seconds, ...options } = {}) {
       const how = error.name === "TimeoutError" ? `has not answered for ${seconds} s` : "does not answer";
       throw new Error(`The server ${how}. Check that tokenmill serve is running.`);
     });
-    if (response.status !== 401) return response;
+    if (response.status !== 401 || !ask) return response;
     if (token === sessionStorage.getItem(TOKEN)) await (asking ??= askForToken(token !== null));
   }
 }
@@ -35,7 +46,7 @@ export const get = async (path, options) => JSON.parse(await read(path, options)
 export const post = (path, body, options) => get(path, { ...options, method: "POST", body: JSON.stringify(body) });
 
 /** Whether the same request may succeed later: the server, its Redis or a worker was away. */
-export const mayPass = (error) => !(error.status < 502);
+export const isTransient = (error) => !(error.status < 502);
 
 /** The model to offer first: the server's default, or else one that has a worker. */
 export const firstModel = ({ default_model, models, workers }) =>
@@ -52,7 +63,8 @@ function askForToken(wasWrong) {
   const dialog = showDialog(
     element("h2", "This server needs its token"),
     wasWrong && problem(new Error("That token is wrong.")),
-    element("p.muted", "It is in the server's TOKENMILL_SERVE_TOKEN or --token-file. Only this tab keeps it."),
+    element("p.muted", "The server printed it when it started, or has it in TOKENMILL_SERVE_TOKEN or --token-file."),
+    element("p.muted", "Only this tab keeps it."),
     element("form.toolbar", { method: "dialog" }, input, element("button.primary", "Sign in")),
   );
   return new Promise((resolve) => {

@@ -1,6 +1,6 @@
 // A finished job's dataset: its steps, lengths, documents, and the documents that its last step removed.
 
-import { get, mayPass } from "./api.js";
+import { get, isTransient } from "./api.js";
 import { byId, element, empty, fill, pager, problem, table } from "./dom.js";
 import { counted, visible, whole } from "./format.js";
 import { tokenSpans } from "./tokens.js";
@@ -27,7 +27,7 @@ export async function showDataset(id) {
       found.removed > 0 && removedCard(job, found),
     );
   } catch (error) {
-    if (mayPass(error) && id === shown) shown = null;
+    if (isTransient(error) && id === shown) shown = null;
     fill(view, problem(error));
   }
 }

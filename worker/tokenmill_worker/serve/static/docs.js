@@ -57,7 +57,7 @@ function tryIt(method, path, { parameters = [], requestBody }) {
   async function nameModel() {
     const field = inputs.find((input) => input.name === "model");
     if (!field && !(schema && "model" in api.components.schemas[nameOf(schema)].properties)) return;
-    const known = await (status ??= get("api/status").catch(() => null));
+    const known = await (status ??= get("api/status", { ask: false }).catch(() => (status = null)));
     if (!known || known.default_model || known.models.length < 2) return;
     if (field) field.value ||= firstModel(known);
     else if (body.value === written(example)) body.value = written({ model: firstModel(known), ...example });
@@ -74,7 +74,7 @@ function tryIt(method, path, { parameters = [], requestBody }) {
       return output.replaceChildren(element("p.notice", `Replace ${blank} first.`));
     }
     output.replaceChildren(element("span.badge", "Waiting for the reply…"));
-    await named;
+    await nameModel();
     const given = new URLSearchParams(inputs.filter((input) => input.value).map((input) => [input.name, input.value]));
     const target = path.slice(1).replace(/{(\w+)}/g, (_, name) => encodeURIComponent(given.get(name)));
     for (const parameter of parameters) if (parameter.in === "path") given.delete(parameter.name);
@@ -90,7 +90,7 @@ function tryIt(method, path, { parameters = [], requestBody }) {
       if (!signal.aborted) output.replaceChildren(problem(error));
     }
   }
-  const named = nameModel();
+  nameModel();
   const labelled = inputs.map((input) => element("label", input.name, input));
   return element(
     "form",

@@ -9,7 +9,7 @@ import { showOverview } from "./overview.js";
 import { showPlayground } from "./playground.js";
 
 const POLL_MILLISECONDS = 1000;
-const PATIENCE_SECONDS = 5;
+const TIMEOUT_SECONDS = 5;
 const CHOSEN = "tokenmill-model";
 const views = {
   overview: guardMovedButtons,
@@ -59,7 +59,7 @@ function showConnection(text, state, outage = "") {
 
 async function refresh() {
   try {
-    status = await get("api/status", { seconds: PATIENCE_SECONDS });
+    status = await get("api/status", { seconds: TIMEOUT_SECONDS });
   } catch (error) {
     return showConnection("Disconnected", "failed", `${error.message} This page keeps trying.`);
   }

@@ -1,6 +1,6 @@
 // A model's metadata. It is fetched whole and searched here, and only one page of each array is ever drawn.
 
-import { mayPass, read } from "./api.js";
+import { isTransient, read } from "./api.js";
 import { byId, debounced, element, empty, fill, pager, problem } from "./dom.js";
 import { counted, hexBytes, visible, whole } from "./format.js";
 
@@ -26,7 +26,7 @@ export async function showMetadata(model) {
     search();
   } catch (error) {
     if (signal.aborted) return;
-    if (mayPass(error)) identity = undefined;
+    if (isTransient(error)) identity = undefined;
     fill(byId("keys"), problem(error));
   }
 }

@@ -1,6 +1,5 @@
 // The totals, workers and queues.
 
-import { hasToken } from "./api.js";
 import { byId, element, empty, fill, table } from "./dom.js";
 import { counted, ranges, short, size, visible, whole } from "./format.js";
 import { isActive, isMoving, nameOf, showJobs, speedOf } from "./jobs.js";
@@ -18,8 +17,8 @@ export function showOverview(status) {
 
 function startCommand({ local, models }) {
   if (!local) return `tokenmill tokenize FILES --model ${models.length === 1 ? models[0] : "NAME"} --out DIR --redis URL`;
-  const token = hasToken() ? ' -H "Authorization: Bearer TOKEN"' : "";
-  return `curl ${new URL("api/datasets", location)}${token} -d '{"inputs": ["FILES"], "out": "DIR"}'`;
+  const token = '-H "Authorization: Bearer TOKEN"';
+  return `curl ${new URL("api/datasets", location)} ${token} -d '{"inputs": ["FILES"], "out": "DIR"}'`;
 }
 
 function showTotals({ jobs, workers, queues }) {

@@ -1,6 +1,6 @@
 // A text, and its tokens in colour.
 
-import { mayPass, post } from "./api.js";
+import { isTransient, post } from "./api.js";
 import { byId, debounced, element, empty, fill, problem } from "./dom.js";
 import { counted, whole } from "./format.js";
 import { idSpans, tokenSpans } from "./tokens.js";
@@ -31,7 +31,7 @@ async function refresh() {
   request = null;
   if (error && !signal.aborted) show({ tokens: problem(error) });
   if (outdated) refresh();
-  else outdated = Boolean(error) && mayPass(error);
+  else outdated = Boolean(error) && isTransient(error);
 }
 
 async function tokenize(signal) {
