@@ -97,7 +97,7 @@ def _run_daemon(args: argparse.Namespace) -> None:
     from tokenmill import storage
     from tokenmill.queue.records import WEIGHTS
     from tokenmill_worker.cpus import usable_cores, usable_memory
-    from tokenmill_worker.run.fleet import monitor
+    from tokenmill_worker.run.fleet import probes
     from tokenmill_worker.run.fleet.daemon import Daemon
     from tokenmill_worker.run.fleet.reconciler import Reconciler
     from tokenmill_worker.run.fleet.roles import assign_roles, find_weights
@@ -120,14 +120,14 @@ def _run_daemon(args: argparse.Namespace) -> None:
     names = [*(role.model for role in roles), *(role.model + WEIGHTS for role in roles if role.threads)]
 
     log = logging.getLogger(__name__)
-    health = monitor.Monitor(roles, reconcile=settings.reconcile)
+    listener = None
     if args.metrics_port is not None:
-        port = monitor.serve(health, args.metrics_host, args.metrics_port)
-        log.info("Health and metrics are on %s port %d.", args.metrics_host, port)
+        listener = probes.listen(args.metrics_host, args.metrics_port)
+        log.info("Health and metrics are on %s port %d.", args.metrics_host, listener.getsockname()[1])
     reconciler = Reconciler(settings, list(dict.fromkeys(names)))
     roots = ", ".join(map(storage.redact, settings.roots))
     log.info("Starting %d workers for %s. Jobs may read and write under %s.", len(roles), ", ".join(models), roots)
-    Daemon(settings, roles, reconciler, health).run()
+    Daemon(settings, roles, reconciler, listener).run()
 
 
 def _read_models(pairs: list[str]) -> dict[str, str]:

@@ -3,16 +3,16 @@
 import select
 import socket
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from tokenmill_worker.run.policy import Policy
 from tokenmill_worker.steps import Counts
 
-# Waits are counted in steps of this many seconds and not by the clock, which runs on while Ctrl-Z holds everybody.
+# Seconds between two heartbeats.
 BEAT = 0.25
+# Each message follows its size, which takes this many bytes.
+_HEADER_SIZE = 8
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -35,39 +35,40 @@ class Channel:
         self._sending = threading.Lock()
         self._poller = select.poll()
         self._poller.register(connection, select.POLLIN)
+        # A header or a message as it comes in, and the end of it that is still to come.
+        self._buffer = bytearray(_HEADER_SIZE)
+        self._unfilled = memoryview(self._buffer)
+        self._is_header = True
 
     def send(self, message: msgspec.Struct) -> None:
         body = msgspec.msgpack.encode(message)
         with self._sending:
-            self.connection.sendall(len(body).to_bytes(8) + body)
+            self.connection.sendall(len(body).to_bytes(_HEADER_SIZE) + body)
 
-    def receive(self, timeout: float | None = None) -> Any:
-        return self._decoder.decode(self._read(int.from_bytes(self._read(8, timeout)), timeout))
+    def wait(self, timeout: float) -> bool:
+        """Whether there is something to read, or the other end has hung up, within this many seconds."""
+        return bool(self._poller.poll(timeout * 1000))
 
-    def watch(self, policy: Policy, on_message: Callable[[Any], None]) -> str | None:
-        """Pass on a worker's messages until it hangs up, or return why it has to be killed."""
-        # A new process has its imports to do before its first heartbeat.
-        silence = max(policy.silence, policy.stall)
-        while True:
-            try:
-                message = self.receive(silence)
-            except TimeoutError:
-                return f"was silent for {silence:g} s"
-            except OSError:
-                return None
-            if isinstance(message, Heartbeat) and message.stalled > policy.stall:
-                return f"made no progress for {policy.stall:g} s"
-            silence = policy.silence
-            on_message(message)
+    def receive(self) -> Any:
+        while (message := self.read_some()) is None:
+            pass
+        return message
 
-    def _read(self, size: int, timeout: float | None) -> bytearray:
-        data = bytearray(size)
-        rest, waited = memoryview(data), 0.0
-        while rest:
-            if timeout is None or self._poller.poll(BEAT * 1000):
-                if not (count := self.connection.recv_into(rest)):
-                    raise ConnectionResetError
-                rest, waited = rest[count:], 0
-            elif (waited := waited + BEAT) > timeout:
-                raise TimeoutError
-        return data
+    def read_some(self) -> Any | None:
+        """Read from the socket once, and return the message if that completes one."""
+        if not (count := self.connection.recv_into(self._unfilled)):
+            raise ConnectionResetError
+        self._unfilled = self._unfilled[count:]
+        if self._unfilled:
+            return None
+        data = self._buffer
+        if self._is_header:
+            self._expect(int.from_bytes(data), is_header=False)
+            return None
+        self._expect(_HEADER_SIZE, is_header=True)
+        return self._decoder.decode(data)
+
+    def _expect(self, size: int, *, is_header: bool) -> None:
+        self._buffer = bytearray(size)
+        self._unfilled = memoryview(self._buffer)
+        self._is_header = is_header

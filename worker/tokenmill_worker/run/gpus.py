@@ -8,6 +8,7 @@ from typing import Any
 import pynvml
 
 from tokenmill.errors import UsageError
+from tokenmill.wording import option
 
 _WORD = 64
 
@@ -18,14 +19,14 @@ def find_gpus(gpus: str) -> list[tuple[str, tuple[int, ...]]]:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         raise UsageError(
-            f"--gpus needs NVIDIA's driver, and NVML says: {error}. "
-            "Give this machine or container a GPU, or leave out --gpus."
+            f"{option('gpus')} needs NVIDIA's driver, and NVML says: {error}. "
+            f"Give this machine or container a GPU, or leave out {option('gpus')}."
         ) from None
     try:
         visible = _visible_devices()
         return [(visible[index], _nearest_cores(visible[index])) for index in _choose(gpus, len(visible))]
     except pynvml.NVMLError as error:
-        raise UsageError(f"--gpus {gpus}: NVML says: {error}. Check the GPUs with nvidia-smi.") from None
+        raise UsageError(f"{option('gpus', gpus)}: NVML says: {error}. Check the GPUs with nvidia-smi.") from None
     finally:
         pynvml.nvmlShutdown()
 
@@ -47,13 +48,13 @@ def _kept_handle(gpu: str) -> Any:
 def _choose(gpus: str, count: int) -> list[int]:
     words = [str(index) for index in range(count or 1)] if gpus == "all" else [word.strip() for word in gpus.split(",")]
     if not all(word.isdecimal() for word in words):
-        raise UsageError(f"--gpus {gpus} is not a list of numbers such as 0,1, nor all.")
+        raise UsageError(f"{option('gpus', gpus)} is not a list of numbers such as 0,1, nor all.")
     for word in words:
         if int(word) >= count:
             given = os.environ.get("CUDA_VISIBLE_DEVICES")
             within = "" if given is None else f" (CUDA_VISIBLE_DEVICES={given})"
             raise UsageError(
-                f"--gpus {gpus}: there is no GPU {word}. This process sees {count}, counted from 0{within}."
+                f"{option('gpus', gpus)}: there is no GPU {word}. This process sees {count}, counted from 0{within}."
             )
     return list(dict.fromkeys(map(int, words)))
 

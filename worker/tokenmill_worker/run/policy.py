@@ -1,6 +1,5 @@
 """When a task is tried again and when a worker is replaced, on local workers and on a fleet alike."""
 
-import signal
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -36,7 +35,7 @@ class Policy(Struct, frozen=True, kw_only=True):
             return error
         if again:
             return min(self.backoff * 2.0 ** min(attempts - 1, 32), MAX_BACKOFF)
-        return TransientError(f"{error} Gave up after {attempts} attempts.")
+        return TransientError(f"{error.message} Gave up after {attempts} attempts.")
 
 
 def share_blame(tasks: Sequence[T], small_jobs: Sequence[T]) -> list[tuple[T, bool]]:
@@ -46,10 +45,3 @@ def share_blame(tasks: Sequence[T], small_jobs: Sequence[T]) -> list[tuple[T, bo
     backwards, since each item goes to the front of its queue.
     """
     return [*((task, not small_jobs) for task in tasks), *((job, True) for job in small_jobs)][::-1]
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
-    return f"was ended by signal {-code} ({signal.strsignal(-code)}){hint}"

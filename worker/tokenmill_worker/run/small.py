@@ -10,6 +10,7 @@ from tokenmill import limits
 from tokenmill.documents import Chat
 from tokenmill.errors import LimitError, TokenmillError, UsageError
 from tokenmill.jobs import CountSpec, DecodeSpec, EmbedSpec, MetadataSpec, ScoreSpec, SmallSpec, TokenizeSpec
+from tokenmill.wording import option
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Context, as_job_error
 from tokenmill_worker.tokenizer import Tokenizer, answers
@@ -72,7 +73,7 @@ class SmallJobs:
         answers.check(tokens)
         if isinstance(spec, CountSpec):
             if spec.out is not None:
-                raise UsageError("A count writes nothing. Use `tokenize` with `out`.")
+                raise UsageError(f"A count writes nothing. Use `tokenize` with {option('out')}.")
             return msgspec.json.encode(tokens.lengths.tolist())
         if spec.out is not None:
             from tokenmill_worker.steps.tokenize import write_documents

@@ -92,7 +92,7 @@ def main() -> int:
         log.warning("%s", error)
         return 1
     except TokenmillError as error:
-        channel.send(Unservable(str(error)))
+        channel.send(Unservable(error.message))
         return 1
     storage.confine(settings.roots)
 

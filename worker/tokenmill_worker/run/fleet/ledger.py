@@ -60,7 +60,7 @@ def try_again(connection: Connection, policy: Policy, held: HeldJob | HeldTask, 
     verdict, lost = policy.judge(name, attempts + 1, error), isinstance(error, WorkerLostError)
     if isinstance(verdict, TokenmillError):
         advice = f"See the daemon's log, then run `tokenmill retry {job_id}`."
-        held.finish(JobError(f"{verdict} {advice}") if lost else verdict)
+        held.finish(JobError(f"{verdict.message} {advice}") if lost else verdict)
         return False
     held.requeue(attempts + 1, verdict, "" if lost else f"trying again after: {flatten(error)[1]}")
     return True

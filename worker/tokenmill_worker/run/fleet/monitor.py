@@ -1,18 +1,14 @@
 """A daemon's health checks and Prometheus metrics."""
 
-import socket
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import accumulate
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, generate_latest
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tokenmill.errors import UsageError
 from tokenmill.queue.records import NO_MODEL
 from tokenmill_worker.run.fleet.latency import BOUNDS, SmallJobTotals
 from tokenmill_worker.run.fleet.settings import Role, WorkerReport
@@ -44,7 +40,6 @@ class Monitor:
     def __init__(self, roles: Sequence[Role], *, reconcile: float) -> None:
         self.stopping = False
         self._ready = dict.fromkeys((role.model for role in roles), 0)
-        self._lock = threading.Lock()
         self._redis_is_up = True
         self._longest_pause = reconcile + _LONGEST_ROUND
         self._reconciled_at = time.monotonic()
@@ -75,9 +70,8 @@ class Monitor:
 
     def reported(self, model: str, before: WorkerReport | None, after: WorkerReport | None) -> None:
         """A worker has no report before it is ready, or after it has ended."""
-        with self._lock:
-            self._ready[model] += (after is not None) - (before is not None)
-            self._workers.labels(model).set(self._ready[model])
+        self._ready[model] += (after is not None) - (before is not None)
+        self._workers.labels(model).set(self._ready[model])
         speeds = [report.tokens_per_second if report else 0 for report in (before, after)]
         self._speed.labels(model).inc(speeds[1] - speeds[0])
         if after and after.gpu_memory:
@@ -100,10 +94,10 @@ class Monitor:
         for model, backlog in backlogs.items():
             self._backlog.labels(model).set(backlog)
 
-    def _fault(self) -> str | None:
+    def _why_unhealthy(self) -> str | None:
         return "the daemon hangs" if time.monotonic() - self._reconciled_at > self._longest_pause else None
 
-    def _obstacle(self) -> str | None:
+    def _why_not_ready(self) -> str | None:
         if self.stopping:
             return "stopping"
         if not self._redis_is_up:
@@ -114,7 +108,7 @@ class Monitor:
     def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         if path == "/metrics":
             return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest(self._registry)
-        checks = {"/healthz": self._fault, "/readyz": self._obstacle}
+        checks = {"/healthz": self._why_unhealthy, "/readyz": self._why_not_ready}
         if path not in checks:
             return HTTPStatus.NOT_FOUND, "text/plain", b"Try /healthz, /readyz or /metrics.\n"
         problem = checks[path]()
@@ -123,34 +117,3 @@ class Monitor:
             "text/plain",
             f"{problem or 'ok'}\n".encode(),
         )
-
-
-def serve(monitor: Monitor, host: str, port: int) -> int:
-    """Answer on a thread for as long as the process lives. Returns the port, which matters if 0 was asked for."""
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            status, kind, body = monitor.answer(self.path.partition("?")[0])
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: object) -> None:
-            """Probes would drown the log."""
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-        def handle_error(self, request: object, client_address: object) -> None:
-            """A prober that hangs up is no news."""
-
-    try:
-        server = Server((host, port), Handler)
-    except (OSError, OverflowError) as error:
-        raise UsageError(f"Cannot listen on {host} port {port} ({error}). Choose another --metrics-port.") from None
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return server.server_port

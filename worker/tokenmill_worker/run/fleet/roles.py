@@ -26,7 +26,7 @@ def find_weights(models: Mapping[str, str], *, required: bool) -> dict[str, Weig
             causes.append(error)
             log.info("It gives no losses or embeddings: %s", error, extra={"model": name})
     if required and not found:
-        raise ModelError(f"{causes[0]} Or leave out --gpu-layers.")
+        raise ModelError(f"{causes[0].message} Or leave out --gpu-layers.")
     return found
 
 

@@ -70,7 +70,7 @@ class LocalDispatcher:
             if not job.is_long and job_id in self._unread:
                 del self._unread[job_id]
                 self._read[job_id] = time.monotonic() + READ_SECONDS
-                self._read_size += _weight(job)
+                self._read_size += _memory_of(job)
         if isinstance(job.outcome, TokenmillError):
             raise type(job.outcome)(*job.outcome.args)
         return job.outcome
@@ -165,8 +165,8 @@ class LocalDispatcher:
         job = self._jobs.pop(job_id)
         self._unread.pop(job_id, None)
         if self._read.pop(job_id, None):
-            self._read_size -= _weight(job)
+            self._read_size -= _memory_of(job)
 
 
-def _weight(job: LocalJob) -> int:
+def _memory_of(job: LocalJob) -> int:
     return JOB_OVERHEAD + len(job.outcome if isinstance(job.outcome, bytes) else job.payload)

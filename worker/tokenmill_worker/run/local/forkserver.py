@@ -20,6 +20,7 @@ from tokenmill import storage
 from tokenmill_worker.run.channel import BEAT, Channel, Message
 from tokenmill_worker.run.local.child import LocalWorker
 from tokenmill_worker.run.placement import Placement
+from tokenmill_worker.run.supervision import WORKER_ENVIRONMENT, python_command
 
 
 class Spawn(Message, frozen=True):
@@ -54,7 +55,7 @@ class ForkServer:
             else:
                 self._pid = os.posix_spawn(
                     sys.executable,
-                    [sys.executable, "-P", "-m", "tokenmill_worker.run.local", str(parent)],
+                    python_command("tokenmill_worker.run.local", str(parent)),
                     os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                     file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)],
                     setsigmask=[signal.SIGINT],
@@ -100,16 +101,13 @@ class ForkServer:
 def serve(connection: socket.socket, parent: int) -> None:
     """The fork server's end."""
     _detach()
-    # Workers multiply no matrices, and OpenBLAS would start a thread for each core as NumPy is imported.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ.update(WORKER_ENVIRONMENT)
     gc.disable()
     channel, workers = Channel(connection, Spawn | Reap), set[int]()
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
     try:
         # A fork of the client may keep the socket open after the client has died.
         while os.getppid() == parent:
-            if not poller.poll(BEAT * 1000):
+            if not channel.wait(BEAT):
                 continue
             request = channel.receive()
             if isinstance(request, Reap):

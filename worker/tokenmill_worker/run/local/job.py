@@ -118,7 +118,7 @@ class LocalJob:
             self.payload, self._status = b"", replace(self._status, state="done")
         else:
             state = "cancelled" if isinstance(result, JobCancelledError) else "failed"
-            self._status = replace(self._status, state=state, error=str(result))
+            self._status = replace(self._status, state=state, error=result.message)
         self.replace_tasks(Task(b""), [])
         self._on_end(self)
 

@@ -218,7 +218,7 @@ class Pool:
         if isinstance(verdict, TokenmillError):
             ticket.job.finish(verdict)
         elif verdict:
-            ticket.job.say_why(f"trying again after: {error}")
+            ticket.job.say_why(f"trying again after: {error.message}")
             timer = threading.Timer(verdict, self._after_delay, [ticket])
             timer.daemon = True
             timer.start()

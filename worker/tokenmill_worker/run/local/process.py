@@ -12,7 +12,8 @@ from tokenmill_worker.run.local.forkserver import ForkServer, Spawn
 from tokenmill_worker.run.local.job import ModelKey, Ticket
 from tokenmill_worker.run.local.messages import Reply, Request
 from tokenmill_worker.run.placement import Placement
-from tokenmill_worker.run.policy import Policy, describe_exit
+from tokenmill_worker.run.policy import Policy
+from tokenmill_worker.run.supervision import Watch, failed_start
 
 
 class WorkerProcess:
@@ -44,18 +45,20 @@ class WorkerProcess:
         try:
             self.pid, connection = server.spawn(spawn)
         except (OSError, ValueError) as error:
-            return f"could not be started: {error}"
+            return failed_start(error)
         channel = Channel(connection, Reply)
+        watch = Watch(channel, policy, partial(on_reply, self))
         writer = threading.Thread(target=self._write, args=(channel,), daemon=True)
         with connection:
             writer.start()
-            fault = channel.watch(policy, partial(on_reply, self))
-            ending = "ended"
+            while watch.step(has_data=channel.wait(watch.timeout)):
+                pass
+            exit_code = None
             with suppress(OSError):
-                ending = describe_exit(server.reap(self.pid))
+                exit_code = server.reap(self.pid)
             self.retire()
             writer.join()
-        return fault or ending
+        return watch.fate(exit_code)
 
     def _write(self, channel: Channel) -> None:
         with suppress(OSError):
