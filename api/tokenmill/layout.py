@@ -32,6 +32,9 @@ TOKENS = ".tokens.npy"
 OFFSETS = ".offsets.npy"
 MASK = ".mask.npy"
 SOURCES = ".sources.npy"
+TEXTS = ".texts.npy"
+TEXT_ENDS = ".text-ends.npy"
+SPLIT_KEYS = ".split-keys.npy"
 KEPT = ".kept.parquet"
 REJECTS = ".rejects.jsonl"
 FILES = ".files.json"
@@ -48,10 +51,10 @@ REMOVED_COLUMNS = {
     "text": "string",
     "match_text": "string",
 }
-# The keys of a manifest that say what its ids are. A step passes them on.
 # The engines that define a model's ids. What they wrote outlasts a failed audit.
 REFERENCE_ENGINES = ("llama.cpp", "tokenizers")
 USE_REFERENCE = "Run the command again with --engine llama.cpp, or for a Hugging Face model --engine tokenizers."
+# The keys of a manifest that say what its ids are. A step passes them on.
 DESCRIPTION = ("dtype", "model", "fingerprint", "vocabulary", "prefix", "suffix", "mask", "engine")
 
 # The header has a fixed size, so that ids can be streamed before their number is known.
@@ -62,7 +65,9 @@ Json = dict[str, Any]
 # A list of rows, or `{"pages": [{"name", "rows", "xxh3"}, ...]}` when it is long.
 Paged = list[Json] | Json
 
-_SUFFIXES = "|".join(map(re.escape, (MARKER, TOKENS, OFFSETS, MASK, SOURCES, KEPT, REJECTS, FILES, REMOVED)))
+# The files that hold a part's documents, but for their sources and columns.
+DOCUMENT_FILES = (TOKENS, OFFSETS, MASK, TEXTS, TEXT_ENDS, SPLIT_KEYS)
+_SUFFIXES = "|".join(map(re.escape, (MARKER, *DOCUMENT_FILES, SOURCES, KEPT, REJECTS, FILES, REMOVED)))
 _PART_FILE = re.compile(r"(?P<name>(?P<plan>[0-9a-f]{16})-[a-z]?\d{6,}-[a-z]?\d{3,})" + f"(?P<suffix>{_SUFFIXES})")
 _OTHER_FILE = re.compile(r"(?P<plan>[0-9a-f]{16})(-(shards|parts|removed)-\d{6,}\.json|\.pieces|\.failed)")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from xxhash import xxh3_64_intdigest
 
 if TYPE_CHECKING:
     import pyarrow
@@ -56,6 +57,12 @@ class Documents:
     files: Sequence[str] = ()
     # A row for each document.
     columns: "pyarrow.Table | None" = None
+    # As large_string: each document's text where its ids do not spell it, and else null. None if they spell all.
+    texts: "pyarrow.Array | None" = None
+    # For documents that were cut or changed, `record_keys` as they were before that.
+    split_keys: NDArray[np.uint64] | None = None
+    # The documents that the native core handed to the model's own library, which may normalize them.
+    by_library: Sequence[int] = ()
     # What happened on the way here, under the names in `layout.COUNTS`, such as how many were dropped.
     counts: Mapping[str, int] = field(default_factory=dict)
 
@@ -85,6 +92,8 @@ class Documents:
             sources=None if self.sources is None else self.sources[start:stop],
             files=self.files,
             columns=None if self.columns is None else self.columns.slice(start, stop - start),
+            texts=None if self.texts is None else self.texts[start:stop],
+            split_keys=None if self.split_keys is None else self.split_keys[start:stop],
         )
 
     def take(self, indices: NDArray[np.integer]) -> "Documents":
@@ -96,11 +105,13 @@ class Documents:
             sources=None if self.sources is None else self.sources[indices],
             files=self.files,
             columns=None if self.columns is None else self.columns.take(indices),
+            texts=None if self.texts is None else self.texts.take(indices),
+            split_keys=None if self.split_keys is None else self.split_keys[indices],
         )
 
     @staticmethod
     def concat(batches: "Sequence[Documents]") -> "Documents":
-        """Batches that have the same members, as one."""
+        """Batches that have the same members, as one. Only `texts` may be lacking in some."""
         if len(batches) == 1:
             return batches[0]
 
@@ -117,8 +128,21 @@ class Documents:
             files_before = offsets_of(np.array([len(batch.files) for batch in batches]))[:-1]
             sources[:, 0] += np.repeat(files_before, list(map(len, batches)))
         files = [file for batch in batches for file in batch.files]
-        offsets = offsets_of(joined("lengths"))
-        return Documents(joined("ids"), offsets, mask=joined("mask"), sources=sources, files=files, columns=columns)
+        texts = None
+        if any(batch.texts is not None for batch in batches):
+            import pyarrow
+
+            texts = pyarrow.concat_arrays([batch._texts_or_nulls() for batch in batches])
+        return Documents(
+            joined("ids"),
+            offsets_of(joined("lengths")),
+            mask=joined("mask"),
+            sources=sources,
+            files=files,
+            columns=columns,
+            texts=texts,
+            split_keys=joined("split_keys"),
+        )
 
     def with_columns(self, added: "Mapping[str, pyarrow.Array] | None") -> "Documents":
         """These take the place of columns with their names."""
@@ -161,6 +185,9 @@ class Documents:
             refused={},
             sources=None if self.sources is None else self.sources[stays],
             columns=None if self.columns is None else self.columns.filter(stays),
+            texts=None if self.texts is None else self.texts.filter(stays),
+            split_keys=None if self.split_keys is None else self.split_keys[stays],
+            by_library=(),
         )
 
     def truncate(self, limit: int, ending: int) -> "Documents":
@@ -179,8 +206,17 @@ class Documents:
         if not before + after:
             return self
         # Every second row is what lies between two documents.
-        edges = np.stack([self.offsets[:-1] + np.uint64(before), self.offsets[1:] - np.uint64(after)], axis=1).ravel()
+        edges = self.bodies(before, after).ravel()
         return Documents(self.ids, edges, mask=self.mask).take(np.arange(0, len(edges), 2))
+
+    def bodies(self, before: int, after: int) -> NDArray[np.uint64]:
+        """A row of (start, stop) in `ids` for each document, less this many tokens at its start and end."""
+        return np.stack([self.offsets[:-1] + np.uint64(before), self.offsets[1:] - np.uint64(after)], axis=1)
+
+    def _texts_or_nulls(self) -> "pyarrow.Array":
+        import pyarrow
+
+        return pyarrow.nulls(len(self), pyarrow.large_string()) if self.texts is None else self.texts
 
     def _rows(self, values: NDArray[Any]) -> "pyarrow.Array":
         """Each document's values as bytes, which Arrow moves with one copy, where it moves a list item by item."""
@@ -192,6 +228,16 @@ class Documents:
     def _with_tokens(self, stays: NDArray[np.bool_], lengths: NDArray[np.int64]) -> "Documents":
         mask = None if self.mask is None else self.mask[stays]
         return replace(self, ids=self.ids[stays], offsets=offsets_of(lengths), spans=None, mask=mask)
+
+
+def record_keys(documents: Documents, before: int, after: int) -> NDArray[np.uint64]:
+    """The hash that puts each document on a side of a split: that of its whole record's ids, less BOS and EOS."""
+    if documents.split_keys is not None:
+        return documents.split_keys
+    data = documents.ids.astype("<u4", copy=False).data
+    starts, stops = documents.bodies(before, after).T.tolist()
+    hashes = (xxh3_64_intdigest(data[start:stop]) for start, stop in zip(starts, stops, strict=True))
+    return np.fromiter(hashes, np.uint64, len(documents))
 
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.uint64]:

@@ -125,15 +125,49 @@ class Part:
 
     def token_range(self, start: int, stop: int) -> NDArray[Any]:
         if storage.is_remote(self.stored.folder):
-            return self._fetch(layout.TOKENS, self._dtype, start, stop)
+            return self._fetch(layout.TOKENS, self._dtype, start, stop, self.token_count)
         # A view would keep the file open for as long as the caller keeps the document.
         return self.tokens[start:stop].copy()
 
     def document_mask(self, index: int) -> NDArray[np.uint8] | None:
         start, stop = self.offsets[index : index + 2].tolist()
         if self.stored.manifest["mask"] and storage.is_remote(self.stored.folder):
-            return self._fetch(layout.MASK, np.dtype("u1"), start, stop)
+            return self._fetch(layout.MASK, np.dtype("u1"), start, stop, self.token_count)
         return None if self.mask is None else self.mask[start:stop].copy()
+
+    def stored_text(self, index: int) -> str | None:
+        """A document's text if the part stores it, which it does where the ids do not spell it."""
+        if layout.TEXTS not in self.marker.files:
+            return None
+        (place,), (is_stored,) = self._text_places(np.array([index]))
+        if not is_stored:
+            return None
+        _, ends = self._text_ends
+        start, stop = int(ends[place - 1]) if place else 0, int(ends[place])
+        if storage.is_remote(self.stored.folder):
+            return self._fetch(layout.TEXTS, np.dtype("u1"), start, stop, int(ends[-1])).tobytes().decode()
+        return self._texts[start:stop].tobytes().decode()
+
+    def stored_texts(self, indices: NDArray[np.integer]) -> "pyarrow.Array | None":
+        """`stored_text` for each of these documents, with nulls. None if the part stores no text at all."""
+        if layout.TEXTS not in self.marker.files:
+            return None
+        import pyarrow as pa
+
+        documents, ends = self._text_ends
+        edges = np.concatenate([np.zeros(1, np.uint64), ends])
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self._texts)]
+        texts = pa.Array.from_buffers(pa.large_string(), len(documents), buffers)
+        if len(indices) == len(documents) and np.array_equal(indices, documents):
+            return texts
+        places, is_stored = self._text_places(indices)
+        return texts.take(pa.array(places, mask=~is_stored))
+
+    @cached_property
+    def split_keys(self) -> NDArray[np.uint64] | None:
+        """For documents that were cut or changed, the hash that puts each one's record on a side of a split."""
+        has_keys = layout.SPLIT_KEYS in self.marker.files
+        return self._map(layout.SPLIT_KEYS, np.dtype("<u8"), self.documents) if has_keys else None
 
     def source(self, index: int) -> Source:
         file, line = self.sources(np.array([index]))[0].tolist()
@@ -192,6 +226,23 @@ class Part:
         rows = self._map(layout.SOURCES, np.dtype("<u8"), (stored["size"] - layout.NPY_HEADER_SIZE) // 8)
         return np.asfortranarray(np.concatenate([first, rows.reshape(-1, 3)]))
 
+    @cached_property
+    def _text_ends(self) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
+        """The documents whose texts are stored, and where each text ends."""
+        count = (self.marker.files[layout.TEXT_ENDS]["size"] - layout.NPY_HEADER_SIZE) // 8
+        documents, ends = self._map(layout.TEXT_ENDS, np.dtype("<u8"), count).reshape(-1, 2).T
+        return documents.astype(np.int64), ends.copy()
+
+    @cached_property
+    def _texts(self) -> NDArray[np.uint8]:
+        return self._map(layout.TEXTS, np.dtype("u1"), int(self._text_ends[1][-1]))
+
+    def _text_places(self, indices: NDArray[np.integer]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        """Each document's place among the stored texts, and whether it is there at all."""
+        documents, _ = self._text_ends
+        places = np.minimum(documents.searchsorted(indices), len(documents) - 1)
+        return places, documents[places] == indices
+
     def _map(self, suffix: str, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
         data = self._read(suffix, layout.NPY_HEADER_SIZE)
         self._check_size(suffix, len(data), count * dtype.itemsize)
@@ -204,13 +255,13 @@ class Part:
             raise self._damaged(suffix, "has a wrong checksum")
         return data
 
-    def _fetch(self, suffix: str, dtype: np.dtype[Any], start: int, stop: int) -> NDArray[Any]:
-        """Read a range of a remote array, and spare the rest of it."""
+    def _fetch(self, suffix: str, dtype: np.dtype[Any], start: int, stop: int, count: int) -> NDArray[Any]:
+        """Read a range of a remote array of `count` items, and spare the rest of it."""
         if start == stop:
             return np.empty(0, dtype)
         with self._opening(suffix) as location:
             entry, width = storage.stat(location), dtype.itemsize
-            self._check_size(suffix, entry.size, self.token_count * width)
+            self._check_size(suffix, entry.size, count * width)
             data = storage.read_range(entry, layout.NPY_HEADER_SIZE + start * width, (stop - start) * width)
         return np.frombuffer(data, dtype).copy()
 

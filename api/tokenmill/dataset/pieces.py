@@ -43,6 +43,11 @@ class Pieces:
         """The last token with these bytes: byte tokens come early in a vocabulary, and added ones late."""
         return next((token for token in reversed(range(len(self))) if piece and self[token] == piece), None)
 
+    def keeps_case_and_spacing(self) -> bool:
+        """WordPiece and Unigram have no token for a line end. Release 0.2.0 stored Gemma 3's spaces as "▁"."""
+        pieces = set(self)
+        return {b"\n", b"\t", b"A"} <= pieces and (b"  " in pieces or "▁▁".encode() not in pieces)
+
     def _check(self, token: int) -> None:
         if not 0 <= token < len(self._offsets) - 1:
             raise DatasetError(f"Token id {token} is not in the dataset's vocabulary. Run `tokenmill verify` on it.")

@@ -141,6 +141,44 @@ class Dataset(Lazy[NDArray[Any]]):
         """The bytes of each of a document's tokens, which need not be whole characters."""
         return [self.vocabulary[token] for token in self[index].tolist()]
 
+    def text(self, index: int) -> str:
+        """Exactly the text that was tokenized, without an added BOS or EOS."""
+        self.require_text()
+        return self.readable_text(index)
+
+    def readable_text(self, index: int) -> str:
+        """`text`, or for an older dataset that has lost it, what the ids spell."""
+        part, within = self._find(index)
+        stored = part.stored_text(within)
+        return self.spell(part.document(within)) if stored is None else stored
+
+    def spell(self, ids: NDArray[Any]) -> str:
+        """A document's pieces end to end, less what the tokenizer added: BOS, EOS and a space in front."""
+        data = self._join_body(ids)
+        return (data.removeprefix(b" ") if self.adds_space else data).decode(errors="replace")
+
+    @cached_property
+    def has_text(self) -> bool:
+        """Whether `text` is known. Releases before 0.3.0 stored only the ids, which may have lost case or spacing."""
+        is_stored = all(each.manifest.get("has_text") for each in self.stored)
+        return is_stored or self.vocabulary.keeps_case_and_spacing()
+
+    def require_text(self) -> None:
+        if not self.has_text:
+            raise DatasetError(
+                f"{self.name} does not hold its exact text: an older release made it, with a vocabulary that loses "
+                "case or spacing. Tokenize its files again."
+            )
+
+    @cached_property
+    def adds_space(self) -> bool:
+        """Whether the tokenizer put a space in front of each text."""
+        if (recorded := self.manifest["vocabulary"].get("adds_space")) is not None:
+            return bool(recorded)
+        # Release 0.1.0 did not record it, and it shows in every document.
+        bodies = (self._join_body(self[index]) for index in range(min(len(self), 100)))
+        return all(body.startswith(b" ") for body in bodies if body)
+
     def source(self, index: int) -> Source:
         """The input file and the line in it, counted from 1."""
         part, within = self._find(index)
@@ -181,6 +219,10 @@ class Dataset(Lazy[NDArray[Any]]):
     def removed(self) -> Removals:
         """The documents that the last step left out."""
         return Removals(self)
+
+    def _join_body(self, ids: NDArray[Any]) -> bytes:
+        body = ids[len(self.manifest["prefix"]) : len(ids) - len(self.manifest["suffix"])]
+        return self.vocabulary.join(body.tolist())
 
     def _item(self, index: int) -> NDArray[Any]:
         part, within = self._find(index)

@@ -61,6 +61,9 @@ def _check_part(part: Part) -> Iterator[tuple[str, str]]:
             layout.TOKENS: (np.dtype(part.stored.manifest["dtype"]).newbyteorder("<").str, (part.token_count,)),
             layout.OFFSETS: ("<u8", (part.documents + 1,)),
             layout.MASK: ("|u1", (part.token_count,)),
+            layout.TEXTS: ("|u1", (stored["size"] - layout.NPY_HEADER_SIZE,)),
+            layout.TEXT_ENDS: ("<u8", ((stored["size"] - layout.NPY_HEADER_SIZE) // 16, 2)),
+            layout.SPLIT_KEYS: ("<u8", (part.documents,)),
             layout.SOURCES: ("<u8", ((stored["size"] - layout.NPY_HEADER_SIZE) // 24, 3)),
         }
         header = layout.npy_header(*headers[suffix]) if suffix in headers else b""

@@ -41,6 +41,7 @@ class PartWriter:
         self._schema: str | None = None
         self._integer_bits: dict[str, int] = {}
         self._first_source = self._next_source = (0, 0)
+        self._text_size = 0
         self._counts = dict.fromkeys(layout.COUNTS, 0)
 
     def __enter__(self) -> Self:
@@ -67,7 +68,7 @@ class PartWriter:
     def link(self, part: "Part", columns: "pyarrow.Table | None" = None) -> None:
         """Take over all of another dataset's part, whose files are shared and not copied. `columns` replace its own."""
         marker = part.marker
-        shared = (layout.TOKENS, layout.OFFSETS, layout.MASK, *([layout.KEPT] if columns is None else []))
+        shared = (*layout.DOCUMENT_FILES, *([layout.KEPT] if columns is None else []))
         self._linked = {suffix: marker.files[suffix] for suffix in shared if suffix in marker.files}
         for suffix in self._linked:
             storage.link(part.location(suffix), self._folder.part(self._name, suffix))
@@ -154,6 +155,20 @@ class PartWriter:
             self._stream(layout.MASK).write(documents.mask)
         if documents.columns is not None:
             self._kept.append(documents.columns)
+        if documents.split_keys is not None:
+            self._stream(layout.SPLIT_KEYS).write(np.ascontiguousarray(documents.split_keys))
+        if documents.texts is not None and documents.texts.null_count < len(documents):
+            self._write_texts(documents.texts)
+
+    def _write_texts(self, texts: "pyarrow.Array") -> None:
+        stored = texts.drop_null()
+        _, edge_buffer, data = stored.buffers()
+        edges = np.frombuffer(edge_buffer, np.uint64, len(stored) + 1, 8 * stored.offset)
+        self._stream(layout.TEXTS).write(np.frombuffer(data, np.uint8)[edges[0] : edges[-1]])
+        documents = np.flatnonzero(texts.is_valid()) + self._counts["documents"]
+        ends = edges[1:] - edges[0] + np.uint64(self._text_size)
+        self._stream(layout.TEXT_ENDS).write(np.stack([documents.astype(np.uint64), ends], axis=1))
+        self._text_size = int(ends[-1])
 
     def _write_sources(self, sources: NDArray[np.uint64], files: Sequence[str]) -> None:
         """Note each document that is not on the line after the one before it."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.dataset import Dataset, Part
 from tokenmill_worker import _core
-from tokenmill_worker.documents import Documents
+from tokenmill_worker.documents import Documents, record_keys
 
 if TYPE_CHECKING:
     import pyarrow
@@ -25,6 +25,9 @@ def read_part(
     part.checked = True
     stop = part.documents if stop is None else stop
     documents = Documents(part.tokens, part.offsets, mask=part.mask).slice(start, stop)
+    documents = replace(documents, texts=part.stored_texts(np.arange(start, stop)))
+    if part.split_keys is not None:
+        documents = replace(documents, split_keys=part.split_keys[start:stop])
     if schema is not None:
         documents = replace(documents, columns=part.read_columns(schema, start, stop).combine_chunks())
     if sources:
@@ -32,29 +35,42 @@ def read_part(
     return documents
 
 
-class TextReader:
-    """Turns a dataset's documents back into text by its stored pieces, so it needs no model."""
+def with_split_keys(documents: Documents, dataset: Dataset) -> Documents:
+    """The same documents with their keys at hand, so that they can be cut, changed, or joined with some that were."""
+    added = len(dataset.manifest["prefix"]), len(dataset.manifest["suffix"])
+    return replace(documents, split_keys=record_keys(documents, *added))
 
-    def __init__(self, dataset: Dataset) -> None:
-        manifest, stored = dataset.manifest, dataset.vocabulary.stored
-        self._added = np.uint64(len(manifest["prefix"])), np.uint64(len(manifest["suffix"]))
+
+class TextReader:
+    """Gives the text of a dataset's documents in bulk, as `Dataset.text` does for one. It needs no model.
+
+    A step that looks at `words_only` may go on with what an older dataset's ids spell. Any other is refused there.
+    """
+
+    def __init__(self, dataset: Dataset, *, words_only: bool = False) -> None:
+        if not words_only:
+            dataset.require_text()
+        stored = dataset.vocabulary.stored
+        self._added = len(dataset.manifest["prefix"]), len(dataset.manifest["suffix"])
         edges = np.frombuffer(stored, "<u4", len(dataset.vocabulary) + 1)
-        adds_space = manifest["vocabulary"].get("adds_space")
-        self._decoder = _core.Decoder(stored[edges.nbytes :], edges, bool(adds_space), [])
-        if adds_space is None:
-            # Release 0.1.0 did not record it, and it shows in every document.
-            part = dataset.parts[0]
-            texts = filter(None, self.texts(read_part(part, 0, min(part.documents, 100))).to_pylist())
-            self._decoder = _core.Decoder(stored[edges.nbytes :], edges, all(text[0] == " " for text in texts), [])
+        self._decoder = _core.Decoder(stored[edges.nbytes :], edges, dataset.adds_space, [])
 
     def texts(self, documents: Documents) -> "pyarrow.Array":
-        """Without the added BOS and EOS, and the space that the tokenizer put in front. Broken UTF-8 is U+FFFD."""
+        """As large_string. Where `documents.texts` has none, a text is what the ids spell."""
+        stored = documents.texts
+        if stored is not None and not stored.null_count:
+            return stored
+        spelled = self._spell(documents)
+        return spelled if stored is None or stored.null_count == len(stored) else stored.fill_null(spelled)
+
+    def _spell(self, documents: Documents) -> "pyarrow.Array":
         import pyarrow as pa
 
-        ranges = np.stack([documents.offsets[:-1] + self._added[0], documents.offsets[1:] - self._added[1]], axis=1)
+        ranges = documents.bodies(*self._added)
         data, offsets = self._decoder.join_ranges(documents.ids.astype(np.uint32, copy=False), ranges)
         rows = pa.Array.from_buffers(pa.large_binary(), len(ranges), [None, *map(pa.py_buffer, (offsets, data))])
         try:
             return rows.cast(pa.large_string())
         except pa.ArrowInvalid:
+            # Ids that were cut inside a character.
             return pa.array([row.decode(errors="replace") for row in rows.to_pylist()], pa.large_string())
