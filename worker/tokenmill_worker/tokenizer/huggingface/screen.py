@@ -62,7 +62,7 @@ class ScreenedEngine:
         options: Any = {"add_special": add_special, "parse_special": parse_special, "spans": spans, "append": append}
         doubtful = self.doubtful(batch, parse_special)
         if len(doubtful) == len(batch) or (spans and not self._screen.places_tokens):
-            return self._reference.encode(batch, **options)
+            return replace(self._reference.encode(batch, **options), by_library=range(len(batch)))
         documents = self._core.encode(batch, **options)
         if documents.spans is not None and self._vocabulary.adds_space:
             self._widen_spaces(documents.spans, documents.ids)
@@ -120,6 +120,7 @@ def _splice(documents: Documents, others: dict[int, Documents]) -> Documents:
         offsets=offsets_of(lengths),
         spans=None if documents.spans is None else np.concatenate(spans),
         refused={index: other.refused[0] for index, other in others.items() if other.refused},
+        by_library=list(others),
     )
 
 
