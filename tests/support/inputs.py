@@ -14,6 +14,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenmill.jobs.flags import as_flag
+from tokenmill.wording import spell
 from tokenmill_worker import readers
 
 Rows = list[dict[str, Any]]
@@ -104,7 +106,7 @@ def read(*patterns: str | Path, shard_size: int = 64 << 20, out: str | None = No
             result.lines += [before[index] + int(line) for index, line in zip(batch.slices, batch.lines, strict=True)]
             result.kept += batch.kept.to_pylist() if batch.kept else []
             result.weights += batch.weights().tolist()
-            result.rejects |= {before[each.slice] + each.line: each.reason for each in batch.rejects}
+            result.rejects |= {before[each.slice] + each.line: spell(each.reason, as_flag) for each in batch.rejects}
             result.replaced += batch.replaced
         assert batch.progress == shard.size
     return result

@@ -192,7 +192,16 @@ def test_nanotrons_settings(source, tmp_path):
         "token_size_in_bytes": {"uint16": 2, "uint32": 4}[manifest["dtype"]],
         "vocab_size": manifest["vocabulary"]["size"],
     }
-    assert "|" not in (tmp_path / "out/train/train.ds.metadata").read_text()
+
+
+def test_datatroves_merger_keeps_the_ids(source, tmp_path):
+    from datatrove.pipeline.tokens import DocumentTokenizerMerger
+
+    dtype = export(source, tmp_path / "out", "datatrove", part_size=8000)["dtype"]
+    DocumentTokenizerMerger(str(tmp_path / "out"), str(tmp_path / "merged"), "all", seed=0, progress=False).run()
+    ends = np.fromfile(tmp_path / "merged/000_all.ds.index", "<u8").tolist()
+    merged = np.split(np.fromfile(tmp_path / "merged/000_all.ds", dtype), ends[:-1])
+    assert sorted(ids.tolist() for ids in merged) == sorted(ended(source))
 
 
 @pytest.mark.parametrize("pack", [None, 1200])
@@ -272,6 +281,7 @@ def test_nanotron_gets_the_name_of_a_hub_tokenizer(tmp_path):
         client.tokenize_dataset(inputs, model=f"hf://{SMOLLM2}", out=tmp_path / "tokens").result()
     settings = export(tmp_path / "tokens", tmp_path / "out", "datatrove")["settings"]
     assert printed_yaml(settings)["tokenizer_name"] == SMOLLM2
+    assert (tmp_path / "out/train.ds.metadata").read_text().startswith(f"{SMOLLM2}|2\n")
 
 
 def test_from_a_name_on_the_hub_and_chats_to_two_steps_of_trl(smol_tokenizer, tmp_path, datasets):

@@ -2,6 +2,7 @@
 
 import glob
 import shlex
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,13 @@ def test_npy_loads_a_chats_mask_and_a_packs_lengths(tmp_path: Path) -> None:
     names = executed(export(tmp_path / "chats", tmp_path / "out", "npy", pack=100))
     assert names["tokens"][names["mask"] == 1].tolist() == [9707, 151645] * 3
     assert names["seq_lengths"].tolist() == [12] * 3
+
+
+def test_the_printed_command_gives_nanotron_its_name(source: Path, tmp_path: Path) -> None:
+    out = tmp_path / "it's [a]"
+    command = export(source, out, "datatrove", part_size=2000)["settings"][-1].removeprefix("# ")
+    subprocess.run(command.replace("NAME", "owner/model", 1), shell=True, check=True)
+    assert {path.read_text().split()[0] for path in out.glob("*.metadata")} == {"owner/model|2"}
 
 
 @pytest.mark.parametrize(("part_size", "split"), [(None, None), (2000, 0.2)])

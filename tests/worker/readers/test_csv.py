@@ -73,7 +73,7 @@ def test_a_tsv_that_quotes_nothing_keeps_its_quotes(tmp_path: Path) -> None:
 )
 def test_a_tsv_with_two_sound_readings_asks_which(tmp_path: Path, cells: list[str], enclosed: list[str]) -> None:
     path = saved(tmp_path, "a.tsv", "id\ttext\n1\tfirst\n" + "".join(f"1\t{cell}\n" for cell in cells))
-    with pytest.raises(InputError, match=r"a\.tsv, line 3: .*--quoting csv .*--quoting none"):
+    with pytest.raises(InputError, match=r"a\.tsv, line 3: .*quoting='csv' .*quoting='none'"):
         read(path)
     assert read(path, quoting="none").texts == ["first", *cells]
     assert read(path, quoting="csv").texts == ["first", *enclosed]
@@ -81,7 +81,7 @@ def test_a_tsv_with_two_sound_readings_asks_which(tmp_path: Path, cells: list[st
 
 def test_two_readings_are_noticed_far_into_a_tsv_unless_it_has_shown_that_it_quotes(tmp_path: Path) -> None:
     rest = f"1\t{'x' * 1000}\n" * 6000 + '2\t"Wide load\n3\tpipe of 20"\n'
-    with pytest.raises(InputError, match=r"line 6002: .*--quoting"):
+    with pytest.raises(InputError, match=r"line 6002: .*quoting="):
         read(saved(tmp_path, "a.tsv", f"id\ttext\n{rest}"))
     for proof in ('"a ""b"""', '"a\nb"'):
         assert read(saved(tmp_path, "a.tsv", f"id\ttext\n0\t{proof}\n{rest}")).texts[-1] == "Wide load\n3\tpipe of 20"
@@ -143,7 +143,7 @@ def test_rows_that_do_not_fit_the_header_are_rejected(tmp_path: Path) -> None:
         ('id,text\n1,a\n2,"cut\nshort', "line 3: a quoted cell has no end"),
         ('id,text\n1,"No," he said\n', "line 2: text follows a cell's closing quote"),
         ("Text,TEXT\na,b\n", '2 columns are named "text"'),
-        ("content,kind\na,image\nb,text\nc,text\n", "Use --text-field content. If line 3 is the header, remove"),
+        ("content,kind\na,image\nb,text\nc,text\n", "Use text_field='content'. If line 3 is the header, remove"),
     ],
 )
 def test_an_ambiguous_file_is_an_error(tmp_path: Path, data: str, message: str) -> None:

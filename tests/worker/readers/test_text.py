@@ -64,7 +64,7 @@ def test_encodings(tmp_path: Path, encoding: str, name: str, data: str) -> None:
     path = saved(tmp_path, name, data.encode(encoding))
     assert read(path, encoding=encoding, shard_size=4).texts == ["café €"]
     if encoding.startswith(("utf-16", "utf-32")):
-        with pytest.raises(InputError, match=f"{name}, line 1: .* Use --encoding {encoding}"):
+        with pytest.raises(InputError, match=f"{name}, line 1: .* Use encoding='{encoding}'"):
             read(path)
 
 
@@ -74,7 +74,7 @@ def test_encodings(tmp_path: Path, encoding: str, name: str, data: str) -> None:
 )
 def test_a_txt_that_is_jsonl_asks_which_it_is(tmp_path: Path, data: str, split_text: str | None) -> None:
     path = saved(tmp_path, "a.txt", data)
-    with pytest.raises(InputError, match=r"a\.txt: this looks like JSONL.*--input-format jsonl.*--input-format text"):
+    with pytest.raises(InputError, match=r"a\.txt: this looks like JSONL.*input_format='jsonl'.*input_format='text'"):
         read(path, split_text=split_text)
     assert read(path, input_format="text").texts == [data]
 
@@ -107,7 +107,7 @@ def test_any_lines_come_back_but_the_blank(
 
 
 def test_splitting_needs_a_text_file(tmp_path: Path) -> None:
-    with pytest.raises(UsageError, match="--split-text is for text files"):
+    with pytest.raises(UsageError, match="split_text is for text files"):
         read(saved(tmp_path, "a.jsonl", '{"text": "a\\nb"}'), split_text="line")
 
 
@@ -131,5 +131,5 @@ def test_what_is_not_text_is_not_taken_for_it(tmp_path: Path) -> None:
         with pytest.raises(InputError, match=message):
             read(saved(tmp_path, name, data))
     saved(tmp_path, "a.txt", "a")
-    with pytest.raises(InputError, match="no fields, which --keep needs"):
+    with pytest.raises(InputError, match="no fields, which keep needs"):
         read(tmp_path / "a.txt", keep=["id"])

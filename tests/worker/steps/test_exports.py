@@ -116,7 +116,7 @@ def test_each_layout(corpus, tmp_path, small_blocks, model, eos, width):
     assert read_megatron(tmp_path / "megatron/train") == ended
     ends = np.fromfile(tmp_path / "datatrove/train.ds.index", "<u8").tolist()
     assert cut(np.fromfile(tmp_path / "datatrove/train.ds", dtype), [0, *ends]) == ended
-    assert (tmp_path / "datatrove/train.ds.metadata").read_text().startswith(f"ggml-vocab-{model}.gguf\n")
+    assert (tmp_path / "datatrove/train.ds.metadata").read_text().startswith(f"ggml-vocab-{model}.gguf|{width}\n")
     assert np.fromfile(tmp_path / "raw/train.bin", dtype).tolist() == [token for ids in ended for token in ids]
     assert ("4 bytes" in records["raw"]["settings"][-1]) == (width == 4)
     header = np.fromfile(tmp_path / "llmc/train.bin", "<i4", 256).tolist()

@@ -57,6 +57,8 @@ def settings(written: Written) -> Iterator[str]:
     yield f"# Those are for TRL's SFTTrainer. Rows have up to {longest:,} tokens. On a recent GPU, bf16=True is faster."
     if pack:
         yield "# For a model with recurrent or convolutional layers, add padding_free=True to keep documents apart."
+    elif not (written.manifest["mask"] or written.manifest["suffix"]):
+        yield "# These rows end in no EOS, and trainers add none. To teach a model to stop, use `tokenize --append-eos`."
     yield from _for_axolotl(written, longest)
 
 

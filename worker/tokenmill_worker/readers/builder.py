@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile
@@ -61,11 +62,11 @@ def no_text(noun: str, wanted: str, found: list[str], texts: list[str]) -> str:
     likely = [named[name] for name in (wanted.casefold(), *_TEXT_NAMES) if name in named]
     guess = likely[0] if likely else texts[0] if len(texts) == 1 else ""
     if any(fields <= set(found) for fields in CHAT_FIELDS):
-        advice = "Use --chat."
+        advice = f"Use {option('chat', True)}."
     elif re.fullmatch(r"[\w.-]{1,60}", guess):
-        advice = f"Use --text-field {guess}."
+        advice = f"Use {option('text_field', guess)}."
     else:
-        advice = "Name the one that holds the text with --text-field."
+        advice = f"Name the one that holds the text with {option('text_field')}."
     return f"no {noun} {quoted([wanted])} (found {quoted(found)}). {advice}"
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers import arrow_values as values
@@ -35,7 +36,7 @@ def needed_columns(source: InputFile, schema: pa.Schema) -> list[str] | None:
     kept = [_stored_as(name, types) for name in options.keep]
     for name, stored in zip(options.keep, kept, strict=True):
         if stored is None or (stored != name and not values.has_json(types[stored])):
-            raise source.error(f"no column {quoted([name])} to keep (found {quoted(types)}). Check --keep.")
+            raise source.error(f"no column {quoted([name])} to keep (found {quoted(types)}). Check {option('keep')}.")
     if options.chat:
         return None
     if (wanted := _stored_as(options.text_field, types)) is None:
@@ -43,7 +44,8 @@ def needed_columns(source: InputFile, schema: pa.Schema) -> list[str] | None:
         raise source.error(no_text("column", options.text_field, schema.names, texts))
     if wanted == options.text_field and not (values.is_text(types[wanted]) or pa.types.is_null(types[wanted])):
         raise source.error(
-            f"the column {quoted([wanted])} holds {types[wanted]}, not text. Use --text-field or --chat."
+            f"the column {quoted([wanted])} holds {types[wanted]}, not text. "
+            f"Use {option('text_field')} or {option('chat', True)}."
         )
     if len(schema.get_all_field_indices(wanted)) > 1:
         raise source.error(f"several columns are named {quoted([wanted])}. Rename all but one.")

@@ -16,17 +16,18 @@ from numpy.typing import NDArray
 from tokenmill import storage
 from tokenmill.errors import InputError
 from tokenmill.jobs import STDIN
+from tokenmill.wording import option
 from tokenmill_worker.readers.compression import compression_of, decompress
 from tokenmill_worker.readers.records import BATCH_SIZE, ReadOptions, Records
 
-NOT_UTF8 = "the text is not UTF-8. Name the file's encoding with --encoding, such as --encoding cp1252."
+NOT_UTF8 = f"the text is not UTF-8. Name the file's encoding, such as {option('encoding', 'cp1252')}."
 _GIT_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 # Openings that would otherwise be tokenized as if they were text, or get a message that misleads.
 _NOT_TEXT = {
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "the text is not UTF-8. Use --encoding utf-32.",
-    rb"\xff\xfe|\xfe\xff": "the text is not UTF-8. Use --encoding utf-16.",
-    rb"(?:[^\0]\0){4}": "the text is not UTF-8. Use --encoding utf-16-le.",
-    rb"(?:\0[^\0]){4}": "the text is not UTF-8. Use --encoding utf-16-be.",
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": f"the text is not UTF-8. Use {option('encoding', 'utf-32')}.",
+    rb"\xff\xfe|\xfe\xff": f"the text is not UTF-8. Use {option('encoding', 'utf-16')}.",
+    rb"(?:[^\0]\0){4}": f"the text is not UTF-8. Use {option('encoding', 'utf-16-le')}.",
+    rb"(?:\0[^\0]){4}": f"the text is not UTF-8. Use {option('encoding', 'utf-16-be')}.",
     rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY|\xfd7zXZ": "this is compressed. Unpack it, or add .gz, .zst, .bz2 or .xz.",
     rb"PK\x03\x04|.{257}ustar *\0": "this is an archive or an office document. Unpack it, or save it as CSV or text.",
 }
@@ -118,7 +119,9 @@ class InputFile:
                     decoder.setstate((b"", state[1]))
                     decoder.errors = "replace"
                     line += decoder.decode((state[0] + data)[: error.start]).count("\n")
-                raise self.error(f"the text is not {encoding}. Name its encoding with --encoding.", line=line) from None
+                raise self.error(
+                    f"the text is not {encoding}. Name its encoding with {option('encoding')}.", line=line
+                ) from None
             line += chunk.count(b"\n")
             yield chunk
             if not data:

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 
+from tokenmill.wording import option
 from tokenmill_worker.cpus import usable_cores
 from tokenmill_worker.readers.builder import Builder, quoted
 from tokenmill_worker.readers.compression import compression_of
@@ -64,7 +65,7 @@ def _with_kept_fields(source: InputFile, batches: Iterator[Records]) -> Iterator
             if not any(source.lacking.values()) or sum(each.size for each in first) >= BATCH_SIZE // 2:
                 break
         if names := [name for name, lacking in source.lacking.items() if lacking]:
-            raise source.error(f"no field {quoted(names)} to keep in its first records. Check --keep.")
+            raise source.error(f"no field {quoted(names)} to keep in its first records. Check {option('keep')}.")
     yield from first
     first.clear()
     yield from batches

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import UsageError
+from tokenmill.wording import option
 from tokenmill_worker.documents import TextBatch
 
 if TYPE_CHECKING:
@@ -39,7 +40,9 @@ class ReadOptions:
         try:
             "a".encode(self.encoding)
         except (LookupError, ValueError):
-            raise UsageError(f"--encoding {self.encoding} is unknown. Try utf-8, utf-16, cp1252 or latin-1.") from None
+            raise UsageError(
+                f"{option('encoding', self.encoding)} is unknown. Try utf-8, utf-16, cp1252 or latin-1."
+            ) from None
 
     @property
     def is_utf8(self) -> bool:
@@ -47,7 +50,7 @@ class ReadOptions:
 
     @property
     def too_large(self) -> str:
-        return f"a record is larger than {self.max_record_size:,} bytes. Raise --max-record-size to read it."
+        return f"a record is larger than {self.max_record_size:,} bytes. Raise {option('max_record_size')} to read it."
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ import msgspec
 
 from tokenmill.errors import UsageError
 from tokenmill.storage import Entry
+from tokenmill.wording import option
 from tokenmill_worker.readers.compression import compression_of
 from tokenmill_worker.readers.formats import format_of, is_text
 from tokenmill_worker.readers.input_file import InputFile, Slice, shown
@@ -96,7 +97,9 @@ def _cut(entries: Iterable[Entry], options: ReadOptions, shard_size: int, part_s
             size += stop - start
             compressed |= is_compressed
     if slices and options.split_text and not has_text:
-        raise UsageError("--split-text is for text files, and no input is one. A record is always one document.")
+        raise UsageError(
+            f"{option('split_text')} is for text files, and no input is one. A record is always one document."
+        )
     if slices:
         yield Shard(tuple(slices), splittable=size <= part_size and not compressed)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.support.chats import TOOLS, assistant, call, chat_model, result, templates, user
+from tests.support.chats import CHATML, TOOLS, assistant, call, chat_model, result, templates, user
 from tests.support.cli import Run, tokenmill
 from tests.support.datasets import jsonl
 from tests.support.fleet import arrays
@@ -160,6 +160,13 @@ def test_a_template_file_and_its_variables(model: str, tmp_path: Path) -> None:
     template.write_text("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}")
     runaway = tokenize(model, tmp_path, "--chat-template", template, out="never", code=2)
     assert "does not finish within the limit of 100,000 steps" in runaway.stderr
+
+
+def test_another_vocabularys_template_is_refused_before_any_work(model: str, tmp_path: Path) -> None:
+    (template := tmp_path / "template.jinja").write_text(CHATML)
+    refused = tokenize(model, tmp_path, "--chat-template", template, "--max-rejects", 1000, code=1)
+    assert "ends a turn with '<|im_end|>', which is no token of this vocabulary" in refused.stderr
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_client_counts_a_chat_that_it_cannot_mask(model: str) -> None:

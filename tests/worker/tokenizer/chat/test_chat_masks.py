@@ -1,5 +1,6 @@
 """Chats on real vocabularies. A masked-in run is shown between « and »."""
 
+import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from tests.support.chats import CHATML, DATE, TOOLS, assistant, call, chat_model
 from tests.support.reference import Reference, shipped_model
 from tokenmill import Chat
 from tokenmill.errors import ModelError
+from tokenmill.jobs.flags import as_flag
+from tokenmill.wording import spell
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.chat import ChatBatch, ChatEncoder
 
@@ -47,7 +50,7 @@ def show(model: Tokenizer, chat: Any, **options: Any) -> str:
 def reason(model: Tokenizer, chat: Any, **options: Any) -> str:
     tokens = encode(model, chat, **options).tokens
     assert len(tokens.ids) == 0
-    return tokens.refused[0]
+    return spell(tokens.refused[0], as_flag)
 
 
 def controls(model: Tokenizer, chat: Any, **options: Any) -> list[int]:
@@ -171,6 +174,45 @@ def test_what_a_template_leaves_out_is_not_lost_in_silence(qwen: Tokenizer) -> N
     template = CHATML.replace("in messages", "in messages if message.role != 'narrator'")
     narrated = [{"role": "narrator", "content": "Night."}, *EXCHANGE]
     assert reason(qwen, narrated, template=template).startswith("the chat template leaves out text of message 1.")
+
+
+@pytest.mark.parametrize("tools", [TOOLS, [{"name": "get_weather"}], [{"name": "user"}], [{"type": "browser"}]])
+@pytest.mark.parametrize("listing", ["", "{% if tools and messages[0].role == 'system' %}{{ tools }}{% endif %}"])
+def test_a_chat_whose_tools_are_left_out_is_rejected(qwen: Tokenizer, tools: list[Any], listing: str) -> None:
+    row = {"messages": [user("Hi"), assistant("I can call get_weather.")], "tools": tools}
+    assert reason(qwen, row, template=listing + CHATML).startswith("the chat template leaves out the tools")
+    assert "«" in show(qwen, row, template="{{ tools | tojson }}" + CHATML)
+    assert "«" in show(qwen, Chat(**row), template=listing + CHATML, training=False)
+
+
+def test_a_call_or_another_tool_does_not_show_a_tool(qwen: Tokenizer) -> None:
+    template = CHATML.replace("message.content }}", "message.content }}{{ message.tool_calls or '' }}")
+    row = {"messages": [user("Hi"), assistant("", tool_calls=[call("{}")])], "tools": [{"name": "other"}, *TOOLS]}
+    assert "leaves out the tools" in reason(qwen, row, template="{{ (tools or [])[:1] }}" + template)
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr])
+@pytest.mark.parametrize("name", ["Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B"])
+def test_tools_and_tags_that_a_row_spells_stand_once(qwen: Tokenizer, name: str, written: Any) -> None:
+    def row(system: str, *results: str) -> dict[str, Any]:
+        calling = assistant('<tool_call>\n{"name": "get_weather", "arguments": {}}\n</tool_call>')
+        messages = [user("Hi"), calling, *map(result, results), assistant("Cold")]
+        return {"system": system, "messages": messages, "tools": TOOLS}
+
+    listed, template = f"<tools>\n{written(TOOLS)}\n</tools>", templates()[name]
+    tagged = "<tool_response>\n4\n</tool_response>\n<tool_response>\nrain\n</tool_response>\n"
+    text = show(qwen, row(listed, tagged), template=template)
+    assert text == show(qwen, row(listed, "4", "rain") | {"tools": None}, template=template)
+    assert (text.count("The weather."), text.count("<tool_response>")) == (1, 2)
+    # An example of a call is no definition.
+    assert "The weather." in show(qwen, row('Call {"name": "get_weather", "parameters": {}}', "4"), template=template)
+    # A template that writes neither keeps the row's own.
+    assert show(qwen, row(listed, tagged), template=CHATML).count("<tool_response>") == 2
+
+
+def test_the_templates_own_lines_include_the_tags_of_calls_and_reasoning(qwen: Tokenizer) -> None:
+    lines = set(ChatEncoder(qwen, date=DATE).template_lines())
+    assert {"<|im_start|>user", "<think>", "</think>", "<tool_call>", "</tool_call>", "</tool_response>"} <= lines
 
 
 @pytest.mark.parametrize("more", [[], EXCHANGE])
@@ -335,8 +377,8 @@ def test_gpt_oss_has_user_defined_markers(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("start", ["", "{{ bos_token }}", "{{ bos_token }}{{ bos_token }}", "\n<|begin_of_text|>"])
 def test_one_bos(start: str) -> None:
-    model = shipped_model("llama-bpe")
-    ids = encode(model, EXCHANGE, EXCHANGE, template=start + CHATML).tokens.document(1).tolist()
+    model, template = shipped_model("llama-bpe"), start + CHATML.replace("<|im_end|>", "<|eot_id|>")
+    ids = encode(model, EXCHANGE, EXCHANGE, template=template).tokens.document(1).tolist()
     assert ids[0] == 128000 and ids.count(128000) == 1
 
 
@@ -349,7 +391,10 @@ def test_a_user_cannot_spell_bos_at_the_start() -> None:
 
 
 def test_a_template_made_for_another_vocabulary() -> None:
-    text = show(shipped_model("gpt-2"), [user(SPELLED), assistant("a<|im_end|>b")], template=CHATML)
+    model, chat = shipped_model("gpt-2"), [user(SPELLED), assistant("a<|im_end|>b")]
+    with pytest.raises(ModelError, match=r"ends a turn with '<\|im_end\|>', which is no token of this vocabulary"):
+        encode(model, chat, template=CHATML)
+    text = show(model, chat, template=CHATML, training=False)
     assert text.count("«") == 1 and text.endswith("«a<|im_end|>b<|im_end|>»\n")
 
 
@@ -392,7 +437,8 @@ def test_a_lone_surrogate_inside_nested_json(qwen: Tokenizer) -> None:
 
 
 def test_a_model_with_a_template_for_tools(tmp_path: Path) -> None:
-    model = chat_model(tmp_path, "gpt-2", CHATML, changes={"tokenizer.chat_template.tool_use": f"Tools!\n{CHATML}"})
+    for_tools = "Tools!{{ tools | tojson }}" + CHATML
+    model = chat_model(tmp_path, "qwen2", CHATML, changes={"tokenizer.chat_template.tool_use": for_tools})
     assert not show(model, EXCHANGE).startswith("Tools!")
     assert show(model, {"messages": EXCHANGE, "tools": TOOLS}).startswith("Tools!")
 

@@ -143,8 +143,8 @@ def test_a_result_that_is_not_text_becomes_json() -> None:
         ({"prompt": "a", "completion": 4}, "the answer is neither a string nor a list of messages"),
         ({"prompt": "a", "completion": "b", "system": "c"}, 'a plain prompt has no place for "system"'),
         ({"prompt": str(MESSAGES[:2]), "completion": "b"}, '"prompt" is a string that is not JSON'),
-        ({"messages": MESSAGES, "rejected_response": "Bye"}, "Give --answer chosen or --answer rejected"),
-        ({"messages": [*MESSAGES, user("?")], "chosen": "a", "rejected": None}, "Give --answer"),
+        ({"messages": MESSAGES, "rejected_response": "Bye"}, "Give answer='chosen' or answer='rejected'"),
+        ({"messages": [*MESSAGES, user("?")], "chosen": "a", "rejected": None}, "Give answer="),
     ],
 )
 def test_a_bad_row_names_its_fault(row: dict[str, Any], reason: str) -> None:
@@ -254,6 +254,28 @@ def test_strings_are_plain(row: dict[str, Any]) -> None:
 
 
 @pytest.mark.parametrize(
+    ("prompt", "chosen", "rejected"),
+    [
+        ("\n\nHuman: A fruit?\n\nAssistant:", " Plums.", " Please stop."),
+        ("\n\nHuman: A fruit?\n\nAssistant:", " A fig.", " A fig. Or a rock."),
+        ("Human: Hi\nAssistant: Hello\nHuman: Well?\nAssistant:", " I think so.", " I think not."),
+        ("### Instruction:\nAdd.\n\n### Response:", "\nAnswer: 4", "\nAnswer: 5"),
+        ("User: Hi\nBob: Good", " morning", " morrow"),
+        ("A fruit is a", " plum", " plumber"),
+        ("I", " don't", " don"),
+        ("Un", " cafe\u0301", " cafe"),
+        ("2+2=", "41", "42"),
+        ("天是", "蓝的", "绿的"),
+        ("하늘은", " 파랗다", " 파랗지"),
+    ],
+)
+def test_an_implicit_prompt_ends_at_a_turn_or_between_words(prompt: str, chosen: str, rejected: str) -> None:
+    row = {"chosen": prompt + chosen, "rejected": prompt + rejected}
+    assert RowReader(answer="chosen").read(row)[1] == Plain(prompt, chosen)
+    assert RowReader(answer="rejected").read(row)[1] == Plain(prompt, rejected)
+
+
+@pytest.mark.parametrize(
     ("row", "options", "reason"),
     [
         ({"task": "a", "chosen": "b", "rejected": "c"}, {"answer": "chosen"}, 'the row has no "prompt"'),
@@ -261,7 +283,7 @@ def test_strings_are_plain(row: dict[str, Any]) -> None:
         ({"prompt": ASKED, "chosen": GOOD}, {"answer": "rejected"}, "the row has no rejected answer"),
         ({"messages": MESSAGES}, {"answer": "rejected"}, 'the row has no "rejected" answer'),
         ({"messages": MESSAGES}, {"messages_field": "talk"}, 'no field "talk" (found "messages")'),
-        ({"talk": ASKED, "chosen": GOOD, "rejected": BAD}, {"messages_field": "talk"}, "Give --answer"),
+        ({"talk": ASKED, "chosen": GOOD, "rejected": BAD}, {"messages_field": "talk"}, "Give answer="),
     ],
 )
 def test_a_row_that_does_not_fit_the_options(row: dict[str, Any], options: dict[str, str], reason: str) -> None:
@@ -279,6 +301,14 @@ def test_a_completion_that_spells_a_chat_is_text() -> None:
 def test_any_field_may_hold_the_messages() -> None:
     row = {"messages": ASKED, "log": {"turns": MESSAGES}, "chosen": MESSAGES, "rejected": [*ASKED, BAD]}
     assert read_chat(row, messages_field="log.turns") == read_chat(row, messages_field="chosen") == Chat(MESSAGES)
+
+
+def test_a_system_prompt_is_never_left_out_for_its_type() -> None:
+    row = {"messages": MESSAGES[1:], "system": parts("Be brief.", "text")}
+    assert read_chat(row).messages[0] == {"role": "system", "content": parts("Be brief.", "text")}
+    assert read_chat(row | {"system": float("nan")}) == Chat(MESSAGES[1:])
+    with pytest.raises(InputError, match='"system" is neither a string nor a list'):
+        read_chat(row | {"system": {"text": "Be brief."}})
 
 
 def test_thumbs() -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tokenmill.jobs import STDIN
+from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.readers import lines
 from tokenmill_worker.readers.builder import Builder
@@ -22,13 +23,13 @@ _JSON_LINES = re.compile(rb'\s*\{ ?"[^"\n]+" ?:[^\n]*(?:\}[ \t\r]*(?:\n\s*(?:\{|
 def read(source: InputFile) -> Iterator[Records]:
     options = source.options
     if options.chat or options.keep:
-        flag = "--chat" if options.chat else "--keep"
+        flag = option("chat", True) if options.chat else option("keep")
         raise source.error(f"a text file has no fields, which {flag} needs. Leave it out, or give it its real suffix.")
     is_chosen = options.input_format or source.name == STDIN
     if not is_chosen and not source.slice.continues and _JSON_LINES.match(source.text.peek()):
         raise source.error(
-            "this looks like JSONL. Name it .jsonl or give --input-format jsonl to read its records, "
-            "or give --input-format text to read it as it is."
+            f"this looks like JSONL. Name it .jsonl or give {option('input_format', 'jsonl')} to read its records, "
+            f"or give {option('input_format', 'text')} to read it as it is."
         )
     return {None: _whole, "line": _lines, "paragraph": _paragraphs}[options.split_text](source)
 
@@ -54,7 +55,8 @@ def _whole(source: InputFile) -> Iterator[Records]:
         record.add(chunk)
     batch = Builder(source)
     if (text := record.take()) is None:
-        batch.reject(1, f"the file is larger than {limit:,} bytes. Use --split-text, or raise --max-record-size.")
+        advice = f"Use {option('split_text')}, or raise {option('max_record_size')}."
+        batch.reject(1, f"the file is larger than {limit:,} bytes. {advice}")
     else:
         _add(source, batch, 1, text)
     yield batch.finish(1)

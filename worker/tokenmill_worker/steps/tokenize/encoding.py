@@ -34,6 +34,7 @@ class Encoder:
                 answer=spec.answer,
                 messages_field=spec.messages_field,
             )
+            self.chats.check_for_training()
         self.prefix, own_suffix = tokenizer.added(add_special=spec.add_special, chat=spec.chat)
         self.eos = tokenizer.end_token(spec.eos_token) if spec.append_eos else None
         self._appended = [] if self.eos is None or own_suffix[-1:] == [self.eos] else [self.eos]

@@ -1,7 +1,9 @@
 """Chats in; ids and a mask of the assistant's tokens out.
 
 rows        an input row, in any of its shapes, becomes a `Chat` or a plain prompt and completion
+prompts     where the prompt ends, in a row that has only two whole texts
 messages    roles, content parts, calls and flags, in the one form that templates take
+tools       tools and result tags that a row spells already
 spellings   the vocabulary's special tokens, as text
 sandbox     Jinja, as transformers sets it up, with a budget
 dialect     what probe chats show about a template: its headers, its ends of turn, the fields it takes

@@ -4,11 +4,12 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import product, takewhile
 from typing import Any, Literal
 
 from tokenmill.errors import InputError
-from tokenmill_worker.tokenizer.chat.messages import REASONING_FIELDS, Message, parse_json
+from tokenmill_worker.tokenizer.chat.messages import REASONING_FIELDS, Message, parse_json, text_of
 from tokenmill_worker.tokenizer.chat.sandbox import Template
 from tokenmill_worker.tokenizer.chat.skeleton import any_of, slot
 
@@ -24,6 +25,7 @@ _NEXT_USER = {"role": "user", "content": _ASKED_AGAIN}
 _PLAIN = {"role": "assistant", "content": _ANSWER}
 _THINKING = {**_PLAIN, **dict.fromkeys(REASONING_FIELDS, _THOUGHT)}
 _TOOL = {"role": "tool", "content": _RESULT, "tool_call_id": _CALL_ID, "name": _FUNCTION}
+_TAGGED_RESULT = re.compile(rf"<(\w+)>\s*{re.escape(_RESULT)}\s*</\1>")
 
 # Texts are compared tag by tag and word by word, so that `<think>` and `</think>` have nothing in common.
 _UNIT = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]|\w+|.", re.DOTALL)
@@ -39,13 +41,15 @@ class Form:
     arguments: Literal["object", "string", "either"] | None
     # The content of a message that only calls tools.
     no_content: str | None
+    # The name of the tag that it puts around a tool's result, such as "tool_response".
+    result_tag: str | None
 
     def adapt(self, message: Message) -> Message:
         content = message["content"]
         if type(content) is str and "tool_calls" not in message:
             return message
         if isinstance(content, list) and (len(content) == 1 or not self.parts):
-            content = "\n".join(part["text"] for part in content)
+            content = text_of(message)
         if "tool_calls" not in message:
             return {**message, "content": content or ""}
         calls = [{**call, "function": self._function(**call["function"])} for call in message["tool_calls"]]
@@ -71,6 +75,8 @@ class Frame:
     # What a generation prompt adds to the header, such as `<think>`. The model is given this; it does not write it.
     prefill: str
     end: re.Pattern[str]
+    # The text that ends an answer where no stop token does, or else nothing.
+    closer: str
     # The tokens at which llama.cpp stops generating.
     stop: re.Pattern[str]
     # Whether what follows a chat's last answer is a prefix of what follows an earlier one. If so, a last turn with no
@@ -99,18 +105,21 @@ class Prober:
         text = self._render({"role": "user", "content": parts}, {"role": "assistant", "content": parts[:1]})
         joins = text.count(_ASKED) == 2 and _ASKED_AGAIN in text and not re.search("['\"]text['\"]:", text)
 
+        tagged = _TAGGED_RESULT.search(self._render(_USER, _call("", _ARGUMENTS), _TOOL))
+        form = partial(Form, parts=joins, result_tag=tagged[1] if tagged else None)
+
         as_json = json.dumps(_ARGUMENTS)
         forms = []
         for no_content in ("", None):
             of_object, of_string = (self._render(_USER, _call(no_content, it), _TOOL) for it in (_ARGUMENTS, as_json))
             if _ARGUMENT in of_object and repr(_ARGUMENTS) not in of_object:
                 arguments: Literal["object", "either"] = "either" if of_object == of_string else "object"
-                forms.append((of_object, Form(parts=joins, arguments=arguments, no_content=no_content)))
+                forms.append((of_object, form(arguments=arguments, no_content=no_content)))
             elif as_json in of_string:
-                forms.append((of_string, Form(parts=joins, arguments="string", no_content=no_content)))
+                forms.append((of_string, form(arguments="string", no_content=no_content)))
         # Some templates print "None" for null, and some an empty turn for "".
         found = min(forms, key=lambda pair: len(pair[0]), default=None)
-        return found[1] if found else Form(parts=joins, arguments=None, no_content="")
+        return found[1] if found else form(arguments=None, no_content="")
 
     def frame(self, form: Form) -> Frame | None:
         """None if the probes do not show where an assistant's turn starts."""
@@ -140,6 +149,7 @@ class Prober:
             header_after_tool=any_of([header, resumed, resumed + header]),
             prefill=prompt.rpartition(header)[2] if header in prompt else "",
             end=end,
+            closer=closer,
             stop=self._stop,
             leaves_open=seam.startswith(last),
             answer_end=self._first_stop(seam),

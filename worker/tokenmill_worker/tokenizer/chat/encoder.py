@@ -1,6 +1,7 @@
 """Tokenizes a batch of chats whole, and lays their masks on by byte span."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,13 +17,15 @@ from numpy.typing import NDArray
 from tokenmill import storage
 from tokenmill.documents import Chat
 from tokenmill.errors import InputError, LimitError, ModelError, UsageError
+from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.chat.messages import read_messages, read_tools
 from tokenmill_worker.tokenizer.chat.renderer import Rendered, Renderer, render_plain
 from tokenmill_worker.tokenizer.chat.rows import Plain, Row, RowReader, is_thumbs_down
-from tokenmill_worker.tokenizer.chat.sandbox import Template
+from tokenmill_worker.tokenizer.chat.sandbox import GIVE_ANOTHER, Template
 from tokenmill_worker.tokenizer.chat.skeleton import any_of
 from tokenmill_worker.tokenizer.chat.spellings import Spellings
+from tokenmill_worker.tokenizer.chat.tools import unspelled_tools
 from tokenmill_worker.tokenizer.chat.variables import read_variables, sketch
 from tokenmill_worker.tokenizer.engines import Engine
 from tokenmill_worker.tokenizer.model import Model
@@ -30,6 +33,7 @@ from tokenmill_worker.tokenizer.model import Model
 _NOTHING = Rendered(b"", [], [])
 # One for each way in which rows set their variables.
 _KEPT_RENDERERS = 16
+_TAG = re.compile(r"[<\[]\S+[>\]]")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,7 +64,9 @@ class ChatEncoder:
     ) -> None:
         variables = variables or {}
         for name in variables.keys() & {"messages", "tools", "add_generation_prompt"}:
-            raise UsageError(f"The template variable {name} comes from each chat. Leave it out of --template-var.")
+            raise UsageError(
+                f"The template variable {name} comes from each chat. Leave it out of {option('template_vars')}."
+            )
         sources = _sources(model) if template is None else [template]
         self._spellings = spellings = Spellings(model)
         variables = {"bos_token": spellings.bos, "eos_token": spellings.eos, **variables}
@@ -68,18 +74,26 @@ class ChatEncoder:
         try:
             self._renderers = [Renderer(template, spellings, {}) for template in templates]
         except LimitError as error:
-            raise UsageError(f"On a short chat, {error}. Give another with --chat-template.") from None
+            raise UsageError(f"On a short chat, {error.message}. {GIVE_ANOTHER}.") from None
         self._renderer_for = lru_cache(_KEPT_RENDERERS)(self._make_renderer)
         self._prefix = model.vocabulary.prefix
         self._bos = spellings.bos.encode()
         self._known = frozenset().union(*(template.names for template in templates))
         self._rows = RowReader(self._known, answer, messages_field)
-        self._no_template = f"{storage.redact(model.location)} has no chat template. Give one with --chat-template."
+        self._no_template = (
+            f"{storage.redact(model.location)} has no chat template. Give one with {option('chat_template')}."
+        )
         self._max_length = max_length
         self._truncates = overlong == "truncate"
+        self.other_template = None if sources == _sources(model)[:1] else template
         self.template_text = "\n".join(sources)
         self.turn_markers = self._renderers[0].markers if self._renderers else None
         self.uses_date = any(template.uses_date for template in templates)
+
+    def check_for_training(self) -> None:
+        """Refuse a template that was given and cannot be learnt. The model's own may wait, as plain rows need none."""
+        if self.other_template:
+            self._renderers[0].check_for_training()
 
     def encode(
         self,
@@ -107,7 +121,7 @@ class ChatEncoder:
                 else:
                     rendered[index], tallies[index] = self._render(row, training=training, masks=masks)
             except (InputError, LimitError) as error:
-                refused[index] = str(error)
+                refused[index] = error.message
 
         prefix = self._prefix if add_special else []
         rendered = [_without_bos(chat, self._bos) for chat in rendered] if prefix else rendered
@@ -154,13 +168,19 @@ class ChatEncoder:
         lines, breaks = set(ends), any_of([*ends, "\n"])
         turns = [{"role": role, "content": "Probe"} for role in ("system", "user", "assistant", "user", "assistant")]
         tools = [{"type": "function", "function": {"name": "probe", "description": "Probe", "parameters": {}}}]
-        # Around tools a template writes JSON too, whose short pieces could be anybody's.
-        for chat, least in ((Chat(turns), 3), (Chat(turns[1:]), 3), (Chat(turns[1:], tools), 20)):
+        call = {"id": "probe1234", "function": {"name": "probe", "arguments": {"probe": "Probe"}}}
+        calling = [
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "content": "Probe", "tool_call_id": call["id"], "name": "probe"},
+        ]
+        thinking = {**turns[-1], "reasoning": "Probe"}
+        plain = [Chat(turns), Chat(turns[1:]), Chat([turns[1], thinking])]
+        for chat in (*plain, Chat(turns[1:], tools), Chat([turns[1], *calling, turns[-1]], tools)):
             with suppress(InputError, LimitError):
                 rendered, _ = self._render(chat, training=False, masks=False)
                 for start, stop in zip(rendered.trusted[::2], rendered.trusted[1::2], strict=True):
                     own = map(str.strip, breaks.split(rendered.data[start:stop].decode()))
-                    lines.update(line for line in own if len(line) >= least)
+                    lines.update(line for line in own if _is_telling(line, beside_json=bool(chat.tools)))
         return sorted(lines)
 
     def _render(self, row: Chat | Row, *, training: bool, masks: bool) -> tuple[Rendered, tuple[str, ...]]:
@@ -176,6 +196,8 @@ class ChatEncoder:
     def _render_chat(self, chat: Chat, row: Row, *, training: bool, masks: bool) -> Rendered:
         if not self._renderers:
             raise InputError(self._no_template)
+        if training and chat.tools:
+            chat = Chat(chat.messages, unspelled_tools(chat.tools, chat.messages), chat.add_generation_prompt)
         renderer = self._renderers[-1 if chat.tools else 0]
         template = renderer.template
         variables = read_variables(row, template.inputs)
@@ -186,6 +208,11 @@ class ChatEncoder:
 
     def _make_renderer(self, template: Template, sketches: str) -> Renderer:
         return Renderer(template, self._spellings, json.loads(sketches))
+
+
+def _is_telling(line: str, *, beside_json: bool) -> bool:
+    """Around tools a template writes JSON too, whose short pieces could be anybody's."""
+    return len(line) >= (20 if beside_json and not _TAG.fullmatch(line) else 3)
 
 
 def _sources(model: Model) -> list[str]:

@@ -58,7 +58,7 @@ def read_messages(given: list[Any], known: Container[str], *, training: bool, le
                 message["tool_calls"][:0] = read[-1].get("tool_calls", ())
                 message = {**read.pop(), "tool_calls": message["tool_calls"]}
         except InputError as error:
-            raise InputError(f"message {index + 1}: {error}") from None
+            raise InputError(f"message {index + 1}: {error.message}") from None
         if index <= learn_from:
             prompt_length = len(read) + (index < learn_from)
         read.append(message)
@@ -71,6 +71,11 @@ def read_messages(given: list[Any], known: Container[str], *, training: bool, le
 def role_of(message: Any) -> str | None:
     role = (message.get("role") or message.get("from")) if isinstance(message, dict) else None
     return (_ROLES.get(role) or _ROLES.get(role.strip().lower(), role)) if isinstance(role, str) else None
+
+
+def text_of(message: Message) -> str:
+    content = message["content"] or ""
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content)
 
 
 def parse_json(value: Any, what: str) -> Any:

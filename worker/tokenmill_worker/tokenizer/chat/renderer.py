@@ -9,13 +9,14 @@ from itertools import accumulate
 from typing import Any
 
 from tokenmill.documents import Chat
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, ModelError
 from tokenmill_worker.tokenizer.chat.dialect import Prober
 from tokenmill_worker.tokenizer.chat.markers import TurnMarkers
 from tokenmill_worker.tokenizer.chat.rows import Plain
-from tokenmill_worker.tokenizer.chat.sandbox import Template
-from tokenmill_worker.tokenizer.chat.skeleton import ROLES, Skeleton, any_of, fill, slot
+from tokenmill_worker.tokenizer.chat.sandbox import GIVE_ANOTHER, Template
+from tokenmill_worker.tokenizer.chat.skeleton import ROLES, SLOT, Skeleton, any_of, fill, slot
 from tokenmill_worker.tokenizer.chat.spellings import Spellings
+from tokenmill_worker.tokenizer.chat.tools import function_of, without_result_tags
 from tokenmill_worker.tokenizer.chat.turns import Layout, lay_out
 
 _WORD = re.compile(r"[\w.-]*")
@@ -46,6 +47,8 @@ class Renderer:
         self.form = prober.form()
         self._frame = prober.frame(self.form)
 
+        closer = self._frame.closer if self._frame else ""
+        self._foreign_end = closer if closer and not spellings.is_token(closer) else None
         self.markers = TurnMarkers(spellings, self._frame.seams if self._frame else [template.source])
         self._reserved = [*self.markers.texts, *spellings.controls]
         self._reserved_text = "\0".join(self._reserved)
@@ -58,8 +61,20 @@ class Renderer:
         self._layouts: dict[bytes, Layout] = {}
         self._cached_size = 0
 
+    def check_for_training(self) -> None:
+        if self._foreign_end:
+            raise ModelError(
+                f"The chat template ends a turn with {self._foreign_end!r}, which is no token of this vocabulary, so a "
+                f"model would learn it as text, and never learn to stop. {GIVE_ANOTHER}, one that is made for this "
+                "model or ends each answer with {{ eos_token }}. Or add the token to the vocabulary first."
+            )
+
     def render(self, chat: Chat, variables: Mapping[str, Any], *, training: bool, masks: bool) -> Rendered:
-        chat = Chat(list(map(self.form.adapt, chat.messages)), chat.tools, chat.add_generation_prompt)
+        messages = chat.messages
+        if training:
+            self.check_for_training()
+            messages = without_result_tags(messages, self.form.result_tag)
+        chat = Chat(list(map(self.form.adapt, messages)), chat.tools, chat.add_generation_prompt)
         skeleton = Skeleton(chat, variables, self._shown, None)
         size = skeleton.size
         template = self.template.given(variables)
@@ -97,7 +112,7 @@ class Renderer:
             try:
                 layout = self._layout(skeleton, chat.add_generation_prompt, size)
             except InputError as error:
-                reason = str(error)
+                reason = error.message
                 continue
             if parts := fill(layout.literals, [skeleton.values[number] for number in layout.slots], text):
                 return layout, parts
@@ -113,12 +128,26 @@ class Renderer:
         if key not in self._layouts:
             template = self.template.given(skeleton.variables)
             text = template.render(skeleton.messages, skeleton.tools, prompt=prompt, size=size)
-            layout = lay_out(text, skeleton, self._frame)
+            layout = lay_out(text, skeleton, self._frame, omits_tools=self._omits_tools(text, skeleton, prompt, size))
             if self._cached_size > _LAYOUT_CACHE_SIZE:
                 self._layouts, self._cached_size = {}, 0
             self._layouts[key] = layout
             self._cached_size += len(key) + len(text)
         return self._layouts[key]
+
+    def _omits_tools(self, text: str, skeleton: Skeleton, prompt: bool, size: int) -> bool:
+        """Whether the rendered skeleton `text` fails to list one of its tools."""
+        functions = map(function_of, skeleton.tools or ())
+        # A description's slot settles it. A name may be there for a call alone, which takes another rendering to see.
+        unsure = [it for it in functions if not (SLOT.search(about := str(it.get("description"))) and about in text)]
+        if not unsure:
+            return False
+        try:
+            bare = self.template.given(skeleton.variables).render(skeleton.messages, None, prompt=prompt, size=size)
+        except InputError:
+            bare = ""
+        names = [function["name"] for function in unsure if isinstance(function.get("name"), str)]
+        return text == bare or any(text.count(name) <= bare.count(name) for name in names)
 
     def _has_only_own_tokens(self, text: str, skeleton: Skeleton, prompt: bool) -> bool:
         """Whether the template wrote each control token and turn marker in `text`, though no skeleton explains it."""

@@ -2,13 +2,22 @@
 
 import json
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from tokenmill.documents import Chat
 from tokenmill.errors import InputError
-from tokenmill_worker.tokenizer.chat.messages import parse_json, read_messages, read_tools, refuse_media, role_of
+from tokenmill.wording import option
+from tokenmill_worker.tokenizer.chat.messages import (
+    Message,
+    parse_json,
+    read_messages,
+    read_tools,
+    refuse_media,
+    role_of,
+)
+from tokenmill_worker.tokenizer.chat.prompts import implicit_prompt, shared_length
 
 Row = dict[str, Any]
 Shape = Literal["messages", "conversations", "alpaca", "completion", "preference"]
@@ -51,7 +60,7 @@ def is_thumbs_down(row: Row) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class RowReader:
-    """`known` holds the names that the template spells. The others are `--answer` and `--messages-field`."""
+    """`known` holds the names that the template spells. The others are the options of those names."""
 
     known: Container[str] = ()
     answer: str | None = None
@@ -64,16 +73,18 @@ class RowReader:
             row = {**row, **row["input"]}
         shape, parts = self._parts(row)
         if self.answer == "rejected" and shape != "preference":
-            raise InputError('the row has no "rejected" answer. Leave out --answer')
-        system, tools = row.get("system"), read_tools(row.get("tools") or row.get("functions"))
+            raise InputError(f'the row has no "rejected" answer. Leave out {option("answer")}')
+        tools = read_tools(row.get("tools") or row.get("functions"))
+        # pandas writes NaN where a row has none.
+        system = None if isinstance(row.get("system"), float) else row.get("system")
         if isinstance(parts, Plain):
             if system or tools:
                 field = "system" if system else "tools"
                 raise InputError(f'a plain prompt has no place for "{field}". Make the prompt a list of messages')
             return shape, parts
         messages = read_messages(parts.messages, self.known, training=True, learn_from=parts.learn_from)
-        if system and isinstance(system, str) and messages[0]["role"] != "system":
-            messages.insert(0, {"role": "system", "content": system})
+        if system and messages[0]["role"] != "system":
+            messages.insert(0, _system_message(system))
         return shape, Chat(messages, tools)
 
     def _parts(self, row: Row) -> tuple[Shape, _Parts | Plain]:
@@ -98,7 +109,8 @@ class RowReader:
             return "alpaca", _Parts([*asked, {"role": "assistant", "content": _string(row, "output")}])
         raise InputError(
             f'no field "messages" or "conversations" (found {_found(row)}), and no "instruction" with "output", '
-            '"prompt" with "completion" or "chosen" with "rejected". Name a field of messages with --messages-field'
+            '"prompt" with "completion" or "chosen" with "rejected". '
+            f"Name a field of messages with {option('messages_field')}"
         )
 
     def _messages(self, row: Row) -> tuple[str | None, list[Any]]:
@@ -110,12 +122,17 @@ class RowReader:
                     raise InputError(f'"{field}" is not a list of messages')
                 return field, messages
         if self.messages_field:
-            raise InputError(f'no field "{self.messages_field}" (found {_found(row)}). Check --messages-field')
+            raise InputError(
+                f'no field "{self.messages_field}" (found {_found(row)}). Check {option("messages_field")}'
+            )
         return None, []
 
     def _preference(self, row: Row, messages: list[Any], chosen: Any, rejected: Any) -> _Parts | Plain:
         if not self.answer:
-            raise InputError("the row has a chosen and a rejected answer. Give --answer chosen or --answer rejected")
+            raise InputError(
+                "the row has a chosen and a rejected answer. "
+                f"Give {option('answer', 'chosen')} or {option('answer', 'rejected')}"
+            )
         prompt = messages or _prompt(row)
         if _is_answered(messages) and chosen in (None, messages[-1].get("content")):
             # As in ms-swift, the messages end with the chosen answer: all that follows the user's last.
@@ -139,24 +156,28 @@ def _joined(prompt: str | list[Any] | None, answer: Any, other: Any) -> _Parts |
         raise InputError("the answer is neither a string nor a list of messages")
     if _is_whole(answer) and not (isinstance(prompt, list) and prompt[:1] != answer[:1]):
         last = len(answer) - 1
-        return _Parts(answer, min(_shared(answer, other), last) if _is_whole(other) else last)
+        return _Parts(answer, min(shared_length(answer, other), last) if _is_whole(other) else last)
     if not prompt:
-        raise InputError('the row has an answer but no "prompt". If another field holds it, give --messages-field')
+        raise InputError(
+            f'the row has an answer but no "prompt". If another field holds it, give {option("messages_field")}'
+        )
     asked = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     return _Parts([*asked, *answer], len(asked))
 
 
+def _system_message(system: Any) -> Message:
+    """Anthropic's rows have a list of text parts there."""
+    try:
+        return read_messages([{"role": "system", "content": system}], (), training=True)[0]
+    except InputError:
+        raise InputError('"system" is neither a string nor a list of text parts') from None
+
+
 def _split_text(answer: str, other: str) -> Plain:
-    """As in TRL, the prompt is what both texts start with, less a space at its end."""
-    prompt = answer[: _shared(answer, other)].removesuffix(" ")
+    prompt = implicit_prompt(answer, other)
     if not prompt:
         raise InputError('the row has no "prompt", and its two answers do not start with one')
     return Plain(prompt, answer[len(prompt) :])
-
-
-def _shared(one: Sequence[Any], other: Sequence[Any]) -> int:
-    differences = (index for index, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
-    return next(differences, min(len(one), len(other)))
 
 
 def _is_answered(messages: list[Any]) -> bool:

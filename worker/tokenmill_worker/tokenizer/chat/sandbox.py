@@ -21,7 +21,9 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from tokenmill.errors import InputError, LimitError, TokenmillError, UsageError
+from tokenmill.wording import option
 
+GIVE_ANOTHER = f"Give another with {option('chat_template')}"
 MAX_TEMPLATE_SIZE = 1_000_000
 # A step is one round of a loop, one call, or 64 characters or items made.
 STEPS_PER_CHAT = 100_000
@@ -68,7 +70,7 @@ class Template:
         except jinja2.TemplateSyntaxError as error:
             raise UsageError(
                 f"The chat template, line {error.lineno}: {str(error.message).rstrip('.')}. "
-                "Give a valid Jinja template with --chat-template."
+                f"Give a valid Jinja template with {option('chat_template')}."
             ) from None
         except (RecursionError, SyntaxError):
             raise LimitError("The chat template is nested too deeply to compile.") from None
@@ -211,8 +213,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         if time.thread_time() > self._deadline:
             # This ends the job: whether a chat is rejected must not depend on the speed of the machine.
             raise UsageError(
-                f"The chat template took more than the limit of {seconds:.0f} s on one chat. "
-                "Give another with --chat-template."
+                f"The chat template took more than the limit of {seconds:.0f} s on one chat. {GIVE_ANOTHER}."
             )
 
     # Jinja does not run a filter that takes the context while it compiles.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tokenmill.errors import InputError
 from tokenmill_worker.tokenizer.chat.dialect import Frame
 from tokenmill_worker.tokenizer.chat.messages import Message
+from tokenmill_worker.tokenizer.chat.sandbox import GIVE_ANOTHER
 from tokenmill_worker.tokenizer.chat.skeleton import SHARED, SLOT, Skeleton, printed_forms
 
 
@@ -27,7 +28,7 @@ class Layout:
     lost_reasoning: bool
 
 
-def lay_out(text: str, skeleton: Skeleton, frame: Frame | None) -> Layout:
+def lay_out(text: str, skeleton: Skeleton, frame: Frame | None, *, omits_tools: bool) -> Layout:
     pieces = SLOT.split(text)
     slots = [int(number) for number in pieces[1::2]]
     if max(slots, default=0) >= len(skeleton.values):
@@ -39,13 +40,15 @@ def lay_out(text: str, skeleton: Skeleton, frame: Frame | None) -> Layout:
             if message["role"] == "assistant":
                 walk.turn(index, message, frame)
     except InputError as error:
-        doubt = str(error)
+        doubt = error.message
 
     starts = [0, *(match.end() for match in SLOT.finditer(text))]
     bounds = [(bisect_right(starts, place) - 1, place) for place in walk.bounds]
     printed = set(slots)
     missing = (skeleton.owners[slot] + 1 for slot in skeleton.required if slot not in printed)
     flaws = [*walk.flaws, *(_blame(f"leaves out text of message {number}") for number in missing)]
+    if omits_tools:
+        flaws.append(_blame("leaves out the tools, so a model would learn to use tools that it was never shown"))
     return Layout(
         literals=pieces[::2],
         slots=slots,
@@ -160,4 +163,4 @@ def _unsure(index: int, reason: str) -> InputError:
 
 
 def _blame(reason: str) -> str:
-    return f"the chat template {reason}. Give another with --chat-template"
+    return f"the chat template {reason}. {GIVE_ANOTHER}"

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 
+from tokenmill.wording import option
 from tokenmill_worker.readers.builder import Builder, quoted
 from tokenmill_worker.readers.formats import Format
 from tokenmill_worker.readers.formats.csv.cursor import Cursor
@@ -75,7 +76,7 @@ def _explain(error: csv.Error) -> str:
         reason = "a quoted cell has no end: the file is cut short, or a quote is missing."
     else:
         reason = "text follows a cell's closing quote. Put the whole cell in quotes, and double the quotes inside it."
-    return f"{reason} If the file quotes no cell, give --quoting none."
+    return f"{reason} If the file quotes no cell, give {option('quoting', 'none')}."
 
 
 FORMAT = Format(read)

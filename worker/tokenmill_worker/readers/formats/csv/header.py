@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+from tokenmill.wording import option
 from tokenmill_worker.readers.builder import CHAT_FIELDS, no_text, quoted
 from tokenmill_worker.readers.formats import suffix_of
 from tokenmill_worker.readers.formats.csv.cursor import Cursor
@@ -14,7 +15,7 @@ from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile
 
 TWO_READINGS = (
     "the quotes here may enclose a cell, or be part of the text. "
-    "Give --quoting csv if they enclose cells, or --quoting none if they are text."
+    f"Give {option('quoting', 'csv')} if they enclose cells, or {option('quoting', 'none')} if they are text."
 )
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
@@ -106,7 +107,7 @@ def _find_columns(source: InputFile, names: list[str]) -> dict[str, int]:
         if len(found) > 1:
             raise source.error(f"{len(found)} columns are named {quoted([wanted])}. Rename all but one.")
         if not found:
-            raise source.error(f"no column {quoted([wanted])} to keep (found {quoted(names)}). Check --keep.")
+            raise source.error(f"no column {quoted([wanted])} to keep (found {quoted(names)}). Check {option('keep')}.")
         columns[wanted] = found[0]
     return columns
 
