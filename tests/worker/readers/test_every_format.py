@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from tests.support.inputs import COMPRESSORS, WRITERS, as_jsonl, read, saved
 from tokenmill import storage
 from tokenmill.errors import InputError
+from tokenmill.jobs.flags import as_flag
+from tokenmill.wording import spell
 from tokenmill_worker import readers
 from tokenmill_worker.readers import reading
 
@@ -68,7 +70,7 @@ def test_a_missing_field_names_the_likely_one(tmp_path: Path, name: str) -> None
     try:
         [message] = read(path).rejects.values()
     except InputError as error:
-        message = str(error)
+        message = spell(error.message, as_flag)
     assert message.endswith('"text" (found "url", "content"). Use --text-field content.')
 
 

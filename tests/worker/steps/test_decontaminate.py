@@ -116,7 +116,12 @@ def test_an_instruction_that_all_items_share_is_counted_once_for_a_document(tmp_
 
 def test_what_cannot_work_is_refused(tmp_path):
     source, out = stored(tmp_path / "in", QUESTIONS), tmp_path / "out"
-    chats = stored(tmp_path / "chats", [chat_row("one", "two")], chat=True, chat_template=CHATML)
+    chats = stored(
+        tmp_path / "chats",
+        [chat_row("one", "two")],
+        chat=True,
+        chat_template=CHATML.replace("<|im_end|>", "<|endoftext|>"),
+    )
     manifest = json.loads((chats / "manifest.json").read_text())
     del manifest["vocabulary"]["template_lines"]
     (chats / "manifest.json").write_text(json.dumps(manifest))

@@ -160,7 +160,12 @@ def test_older_datasets_lose_nothing_whatever_was_added_to_them(tmp_path, out, m
 
 def test_what_cannot_be_compared_or_leaves_nothing_is_refused(tmp_path):
     source = stored(tmp_path / "in", ["one", "two"])
-    chats = stored(tmp_path / "chats", [chat_row("one", "two")], chat=True, chat_template=CHATML)
+    chats = stored(
+        tmp_path / "chats",
+        [chat_row("one", "two")],
+        chat=True,
+        chat_template=CHATML.replace("<|im_end|>", "<|endoftext|>"),
+    )
     for older, message in [(stored(tmp_path / "spm", ["one"], "llama-spm"), "other tokens"), (chats, "chats")]:
         with pytest.raises(DatasetError, match=message):
             derive(DedupSpec, [source], tmp_path / "out", against=(str(older),))

@@ -58,7 +58,7 @@ def settings(written: Written) -> Iterator[str]:
     if pack:
         yield "# For a model with recurrent or convolutional layers, add padding_free=True to keep documents apart."
     elif not (written.manifest["mask"] or written.manifest["suffix"]):
-        yield "# These rows end in no EOS, and trainers add none. To teach a model to stop, use `tokenize --append-eos`."
+        yield "# No row ends in EOS, and trainers add none. To teach a model to stop, use `tokenize --append-eos`."
     yield from _for_axolotl(written, longest)
 
 
