@@ -42,6 +42,9 @@ class ChatBatch:
 
     tokens: Documents
     dropped: list[int]
+    # The text of each chat, and its ids before any was cut or dropped.
+    rendered: TextBatch
+    whole: Documents
 
 
 class ChatEncoder:
@@ -152,7 +155,7 @@ class ChatEncoder:
             replaced=sum(rendered[index].replaced for index in survivors),
             **Counter(name for index in survivors for name in tallies[index]),
         )
-        return ChatBatch(tokens=documents, dropped=np.flatnonzero(dropped).tolist())
+        return ChatBatch(tokens=documents, dropped=np.flatnonzero(dropped).tolist(), rendered=batch, whole=tokens)
 
     def read(self, row: Row) -> Chat | Plain:
         return self._rows.read(row)[1]
