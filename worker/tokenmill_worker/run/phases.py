@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tokenmill import jobs
 from tokenmill.errors import UsageError
-from tokenmill_worker.steps import Context, Counts, Phase, Step
+from tokenmill_worker.steps import Context, Counts, Phase
 
 # Stands for a call of `advance` where the number of a task would.
 ADVANCE = -1
@@ -46,7 +46,7 @@ class Task(msgspec.Struct, frozen=True):
         spec = jobs.decode(self.payload)
         if spec.kind not in jobs.LONG_JOBS:
             raise UsageError(f"A {spec.kind} job has no phases. Use tokenmill's client to queue work.")
-        step: Step = resolve_name(jobs.LONG_JOBS[spec.kind].step)
+        step = resolve_name(jobs.LONG_JOBS[spec.kind].step)
         if self.phase and self.index != ADVANCE:
             return step.run(spec, self.phase, self.index, context)
         outcome = step.advance(spec, self.phase, context)

@@ -1,11 +1,7 @@
-"""The long jobs. Each kind is a step: a module with the two functions of `Step`.
-
-A job starts with `advance`, which returns a phase. Once that phase's tasks have run, `advance` is called again, and
-returns the next phase or the job's result. The first call needs the job's model, if it has one; later calls need none.
-"""
+"""The long jobs. Each kind is a subclass of `base.Step`. Here is what steps and dispatchers pass to each other."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
@@ -14,6 +10,9 @@ from tokenmill.errors import JobError, TokenmillError, UsageError
 if TYPE_CHECKING:
     from tokenmill_worker.llama.weights import Weights
     from tokenmill_worker.tokenizer import Tokenizer
+
+# What a worker must hold of a job's model.
+Needs = Literal["nothing", "vocabulary", "weights"]
 
 
 class Counts(Struct, frozen=True):
@@ -42,7 +41,7 @@ class Phase(Struct, frozen=True, kw_only=True):
     key: str
     tasks: int
     # What a worker must hold to run one of its tasks.
-    needs: Literal["nothing", "vocabulary", "weights"] = "nothing"
+    needs: Needs = "nothing"
     # Small JSON for its tasks and the next `advance`.
     state: dict[str, Any] = {}
     # The bytes that all of its tasks read, which is what `Counts.size` runs up to.
@@ -69,6 +68,10 @@ class Context:
         self._tick = tick
         self._expect = expect
 
+    def for_needs(self, needs: Needs) -> "Context":
+        """Work that needs nothing may run on any worker, so the model that this one holds is not the job's."""
+        return Context(tick=self._tick, expect=self._expect) if needs == "nothing" else self
+
     @property
     def tokenizer(self) -> "Tokenizer":
         """The worker's tokenizer, loaded on first use."""
@@ -94,16 +97,6 @@ class Context:
     def expect(self, shards: int) -> None:
         """Guess at the number of shards while planning, so that local workers load the model meanwhile."""
         self._expect(shards)
-
-
-class Step(Protocol):
-    """Either function may run again, or twice at once. Its truth is in the output folder."""
-
-    def advance(self, spec: Any, finished: Phase | None, context: Context) -> Phase | dict[str, Any]:
-        """The phase after `finished`, or the first one. After the last, the job's result."""
-
-    def run(self, spec: Any, phase: Phase, index: int, context: Context) -> Counts:
-        """Do one task of a phase."""
 
 
 def as_job_error(error: Exception) -> TokenmillError:

@@ -1,22 +1,23 @@
 """What the steps share that turn datasets into a dataset: the plan, the parts that come along, and the manifest."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill import layout, storage
-from tokenmill.dataset import Dataset, Part, open_dataset
+from tokenmill.dataset import Dataset, Part
 from tokenmill.dataset.joining import OTHER_MEANING, meaning, refusal
 from tokenmill.errors import DatasetError, UsageError
 from tokenmill.layout import Json
+from tokenmill.wording import option
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps import Context, Counts, Phase
-from tokenmill_worker.steps.job import FolderJob
+from tokenmill_worker.steps import Counts, Needs, Phase
+from tokenmill_worker.steps.base import FolderStep
 from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.manifest import Totals, write_manifest
 from tokenmill_worker.store.pages import Pager
@@ -50,27 +51,53 @@ class Removal:
     match_ids: Callable[[int], NDArray[Any]] | None = None
 
 
-class DerivedJob(FolderJob):
+class DerivedStep(FolderStep):
     """A subclass says what its `options` are and runs its `phases`, the last of which is usually `writing`."""
 
     folder: DatasetFolder
 
-    def __init__(self, spec: Any, context: Context, plan: str | None) -> None:
-        self.spec, self.context = spec, context
-        self.dataset = open_dataset(spec.sources)
-        self._width = np.dtype(self.dataset.manifest["dtype"]).itemsize
-        self.size = self.dataset.manifest["tokens"] * self._width
-        if plan is None:
-            self._claim()
-            return
-        self.folder = DatasetFolder(spec.out, plan, context.tick)
+    def claim(self) -> str:
+        spec = self.spec
+        for stored in (each for dataset in self.inputs() for each in dataset.stored):
+            if storage.same_place(stored.folder, spec.out):
+                raise UsageError(
+                    f"{storage.redact(spec.out)} is an input, and a dataset never changes. Use another {option('out')}."
+                )
+        if not len(self.dataset):
+            raise DatasetError(f"{self.dataset.name} has no documents.")
+        options = {"step": spec.kind, "datasets": [each.id for each in self.inputs()], **self.options()}
+        with Pager() as shards:
+            for _ in range(self.shards()):
+                shards.add({"slices": []})
+            fingerprint = self.dataset.manifest["fingerprint"]
+            draft = Draft(options=options, fingerprint=fingerprint, run=spec.run, size=self.size, shards=shards)
+            self.folder, _ = draft.claim(spec.out, overwrite=spec.overwrite, tick=self.context.tick)
+            if self.result() and sum(1 for _ in self.folder.done_shards()) < shards.count:
+                self.folder.reopen()
+        self._store_pieces()
+        return self.folder.plan
+
+    def open(self) -> None:
+        self.folder = DatasetFolder(self.spec.out, self.plan, self.context.tick)
         if self.folder.read_plan().options["datasets"] != [each.id for each in self.inputs()]:
             names = ", ".join(each.name for each in self.inputs())
-            raise DatasetError(f"{names} changed while this job ran. Run it again with --overwrite.")
+            raise DatasetError(f"{names} changed while this job ran. Run it again with {option('overwrite', True)}.")
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The sources, read as one."""
+        return self.open_dataset(self.spec.sources)
+
+    @property
+    def size(self) -> int:
+        return self.counts(0, self.dataset.manifest["tokens"]).size
 
     @abstractmethod
     def options(self) -> Json:
-        """All that changes the result, besides the inputs. It raises for options that cannot work."""
+        """All that changes the result, besides the inputs. It raises for options that cannot work.
+
+        Only `claim` calls it, so it has the job's model.
+        """
 
     def inputs(self) -> list[Dataset]:
         """Every dataset that the step reads."""
@@ -95,7 +122,7 @@ class DerivedJob(FolderJob):
 
     def open_beside(self, folders: Iterable[str]) -> list[Dataset]:
         """Datasets to compare the input with, each on its own. Their ids must mean the same as the input's."""
-        datasets = list(map(open_dataset, folders))
+        datasets = list(map(self.open_dataset, folders))
         for each in datasets:
             if meaning(each.manifest) != meaning(self.dataset.manifest):
                 raise refusal(self.dataset.name, each.name, OTHER_MEANING)
@@ -104,13 +131,13 @@ class DerivedJob(FolderJob):
     def counts(self, documents: int, tokens: int) -> Counts:
         return Counts(tokens * self._width, documents, tokens)
 
-    def writing(self, name: str = "write", shards: range | None = None) -> Phase:
+    def writing(self, name: str = "write", shards: range | None = None, *, needs: Needs = "nothing") -> Phase:
         """A phase whose task `i` writes the part of `shards[i]`. By default there is one for each shard."""
         shards = range(self.shards()) if shards is None else shards
         found = (parts for parts in self.folder.done_shards() if parts[0].shard in shards)
         done = {parts[0].shard - shards.start: parts for parts in found}
         totals = sum((self._counts_of(part) for parts in done.values() for part in parts), Counts())
-        return self.phase(name, len(shards), done, totals)
+        return self.phase(name, len(shards), done, totals, needs=needs)
 
     def carry(
         self, index: int, removals: Iterable[Removal] = (), columns: "Mapping[str, pyarrow.Array] | None" = None
@@ -186,7 +213,7 @@ class DerivedJob(FolderJob):
         manifest = layout.read_manifest(self.spec.out)
         return manifest if manifest and manifest["plan"] == self.folder.plan else None
 
-    def finish(self) -> None:
+    def finish(self) -> Json:
         manifest, added = self.dataset.manifest, self.added_columns()
         kept = [*(name for name in manifest["kept"] if name not in added), *added]
         facts = {name: manifest[name] for name in layout.DESCRIPTION} | {
@@ -203,7 +230,7 @@ class DerivedJob(FolderJob):
 
             types = {name: added[name][0] if name in added else self.dataset.schema.field(name).type for name in kept}
             facts["schema"] = schema_text(pyarrow.schema(types))
-        write_manifest(self.folder, facts, self._describe_step)
+        return write_manifest(self.folder, facts, self._describe_step)
 
     def _describe_step(self, totals: Totals) -> Json:
         if not totals.counts["documents"] and not totals.missing:
@@ -222,25 +249,9 @@ class DerivedJob(FolderJob):
         }
         return {"steps": [*self.dataset.steps, step]}
 
-    def _claim(self) -> None:
-        spec = self.spec
-        for stored in (each for dataset in self.inputs() for each in dataset.stored):
-            if _real(stored.folder) == _real(spec.out):
-                raise UsageError(
-                    f"{storage.redact(spec.out)} is an input, and a dataset never changes. Use another --out."
-                )
-        if not len(self.dataset):
-            raise DatasetError(f"{self.dataset.name} has no documents.")
-        options = {"step": spec.kind, "datasets": [each.id for each in self.inputs()], **self.options()}
-        with Pager() as shards:
-            for _ in range(self.shards()):
-                shards.add({"slices": []})
-            fingerprint = self.dataset.manifest["fingerprint"]
-            draft = Draft(options=options, fingerprint=fingerprint, run=spec.run, size=self.size, shards=shards)
-            self.folder, _ = draft.claim(spec.out, overwrite=spec.overwrite, tick=self.context.tick)
-            if self.result() and sum(1 for _ in self.folder.done_shards()) < shards.count:
-                self.folder.reopen()
-        self._store_pieces()
+    @cached_property
+    def _width(self) -> int:
+        return int(np.dtype(self.dataset.manifest["dtype"]).itemsize)
 
     def _store_pieces(self) -> Json:
         return self.folder.store_pieces(self.dataset.vocabulary.stored)
@@ -249,7 +260,3 @@ class DerivedJob(FolderJob):
         """Progress counts what was read, whether it stayed or not."""
         gone = sum(each["tokens"] for each in part.removed.values())
         return Counts((part.tokens + gone) * self._width, part.documents, part.tokens)
-
-
-def _real(folder: str) -> str:
-    return folder.rstrip("/") if storage.is_remote(folder) else os.path.realpath(folder)

@@ -10,13 +10,13 @@ from tokenmill.errors import InputError
 from tokenmill.jobs import FilterSpec
 from tokenmill.layout import Json
 from tokenmill_worker.steps import Counts, Phase
-from tokenmill_worker.steps.derived import DerivedJob, Removal
+from tokenmill_worker.steps.derived import DerivedStep, Removal
 from tokenmill_worker.table.condition import Condition
 from tokenmill_worker.table.database import connect
 from tokenmill_worker.table.documents import DocumentTable
 
 
-class Filter(DerivedJob):
+class Filter(DerivedStep):
     spec: FilterSpec
 
     def options(self) -> Json:

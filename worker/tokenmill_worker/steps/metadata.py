@@ -4,7 +4,9 @@ The folder job keeps no plan. Each JSON file starts with the size and version of
 for itself what is left to do.
 """
 
+import math
 import zlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import xxhash
@@ -16,13 +18,14 @@ from tokenmill.gguf.folders import Found, find_models, printable
 from tokenmill.gguf.metadata import dump_json
 from tokenmill.gguf.sources import find, find_parts
 from tokenmill.jobs import MetadataFolderSpec, MetadataSpec
-from tokenmill_worker.steps import Context, Counts, Phase
+from tokenmill_worker.steps import Counts, Phase
+from tokenmill_worker.steps.base import Step
 
 if TYPE_CHECKING:
     from tokenmill_worker.tokenizer import Tokenizer
 
-_MODELS_PER_SHARD = 8
-_MAX_SHARDS = 16  # each of them lists the folders again
+_MODELS_PER_TASK = 8
+_MAX_TASKS = 16  # each of them lists the folders again
 _OUR_START = b'{"source":{"location":'
 _BAD_MODEL = (ModelError, StorageError, InputError)
 
@@ -40,46 +43,54 @@ def run_metadata(spec: MetadataSpec, model: "Tokenizer | None") -> bytes:
     return result
 
 
-def advance(spec: MetadataFolderSpec, finished: Phase | None, context: Context) -> Phase | dict[str, Any]:
-    return finish(spec, finished.state, context) if finished else begin(spec, context)
+class MetadataFolder(Step):
+    spec: MetadataFolderSpec
+
+    def claim(self) -> str:
+        storage.check(self.spec.out)
+        self.open()
+        sources, unchanged = [], 0
+        for target, model in self._targets.items():
+            self.context.tick()
+            try:
+                sources.append(_source(model))
+            except _BAD_MODEL:
+                continue  # `finish` reports it
+            unchanged += _is_current(target, sources[-1])
+        tasks = min(math.ceil((len(self._targets) - unchanged) / _MODELS_PER_TASK), _MAX_TASKS)
+        self.learnt = {"unchanged": unchanged, "tasks": tasks}
+        return xxhash.xxh3_64_hexdigest(repr((self.spec.out, sources)).encode())
+
+    def open(self) -> None:
+        self._targets = _targets(self.spec)
+
+    def phases(self) -> Iterator[Phase]:
+        if not self.passed:
+            # Tasks count the unchanged models too. Where there is no task, the phase does.
+            tasks = self.learnt["tasks"]
+            yield self.phase("metadata", tasks, [], Counts(documents=0 if tasks else self.learnt["unchanged"]))
+
+    def metadata(self, index: int) -> Counts:
+        counts = Counts()
+        for target, model in self._targets.items():
+            if zlib.crc32(printable(target).encode()) % self.learnt["tasks"] == index:
+                counts += Counts(rejected=1) if _mirror(model, target) else Counts(documents=1)
+                self.context.tick(counts)
+        return counts
+
+    def finish(self) -> dict[str, Any]:
+        """Try the bad models once more, for their reasons."""
+        failed = []
+        for target, model in self._targets.items():
+            self.context.tick()
+            if reason := _mirror(model, target):
+                failed.append({"model": model.label, "error": reason})
+        good = len(self._targets) - len(failed)
+        unchanged = min(self.learnt["unchanged"], good)
+        return {"written": good - unchanged, "unchanged": unchanged, "failed": failed}
 
 
-def begin(spec: MetadataFolderSpec, context: Context) -> Phase:
-    storage.check(spec.out)
-    targets = _targets(spec)
-    sources, unchanged = [], 0
-    for target, model in targets.items():
-        context.tick()
-        try:
-            sources.append(_source(model))
-        except _BAD_MODEL:
-            continue  # `finish` reports it
-        unchanged += _is_current(target, sources[-1])
-    shards = min(-(-(len(targets) - unchanged) // _MODELS_PER_SHARD), _MAX_SHARDS)
-    key = xxhash.xxh3_64_hexdigest(repr((spec.out, sources)).encode())
-    return Phase(name="metadata", key=key, tasks=shards, state={"unchanged": unchanged})
-
-
-def run(spec: MetadataFolderSpec, phase: Phase, index: int, context: Context) -> Counts:
-    counts = Counts()
-    for target, model in _targets(spec).items():
-        if zlib.crc32(printable(target).encode()) % phase.tasks == index:
-            counts += Counts(rejected=1) if _mirror(model, target) else Counts(documents=1)
-            context.tick(counts)
-    return counts
-
-
-def finish(spec: MetadataFolderSpec, state: dict[str, Any], context: Context) -> dict[str, Any]:
-    """Try the bad models once more, for their reasons."""
-    targets = _targets(spec)
-    failed = []
-    for target, model in targets.items():
-        context.tick()
-        if reason := _mirror(model, target):
-            failed.append({"model": model.label, "error": reason})
-    good = len(targets) - len(failed)
-    unchanged = min(state["unchanged"], good)
-    return {"written": good - unchanged, "unchanged": unchanged, "failed": failed}
+advance, run = MetadataFolder.advance, MetadataFolder.run
 
 
 def _targets(spec: MetadataFolderSpec) -> dict[str, Found]:

@@ -22,7 +22,7 @@ from tokenmill.jobs import MixSpec
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Counts, Phase
-from tokenmill_worker.steps.derived import DerivedJob, Removal
+from tokenmill_worker.steps.derived import DerivedStep, Removal
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.order import Block, Order, random_keys
 from tokenmill_worker.store.parts import PartWriter
@@ -38,7 +38,7 @@ MOST_REFUSED = 16
 MAX_PARTS = 10_000_000
 
 
-class Mix(DerivedJob):
+class Mix(DerivedStep):
     spec: MixSpec
 
     def options(self) -> Json:

@@ -77,6 +77,16 @@ def _recorded_files(record: Json) -> Iterator[str]:
             yield from (part_name(record, split, number, count) + suffix for suffix in exporter.suffixes)
 
 
+def check_room(location: str, export_format: str, dataset: str, *, overwrite: bool) -> None:
+    """Raise now what would stop a plain export there, of a dataset that is still to be written under this plan."""
+    folder = ExportFolder(location, "")
+    old = folder.read_record()
+    if old and old["dataset"] != dataset and not overwrite:
+        raise folder.refusal("its dataset differs")
+    if taken := folder.foreign_files(old, {"export_format": export_format, "split": None}):
+        raise layout.not_ours(min(taken))
+
+
 def remove_exports(out: str, plan: str) -> None:
     """Remove what `tokenize --format` exported from a plan's dataset, which is being overwritten."""
     for name in EXPORTERS:

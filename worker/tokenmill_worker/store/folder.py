@@ -17,6 +17,7 @@ from tokenmill import layout, storage
 from tokenmill.errors import DatasetError, NotFoundError
 from tokenmill.jobs import is_earlier
 from tokenmill.layout import Json
+from tokenmill.wording import option
 from tokenmill_worker.store.threads import map_in_threads
 
 Item = TypeVar("Item")
@@ -52,7 +53,7 @@ class Folder(ABC):
         """Files that the new plan could replace, and that no record says we wrote."""
 
     def gives_way(self, record: Json) -> bool:
-        """Whether another plan may take the folder without `--overwrite`."""
+        """Whether another plan may take the folder without `overwrite`."""
         return False
 
     def claim(self, run: str, describe: Callable[[], Json], difference: Callable[[Json], str], overwrite: bool) -> Json:
@@ -65,14 +66,11 @@ class Folder(ABC):
                 self.write_record(old := old | {"run": run})
             return old
         if old and not overwrite and not self.gives_way(old):
-            raise DatasetError(
-                f"{shown} holds another {self.OWNER}: {difference(old)}. "
-                "Use another --out, or give --overwrite to start again."
-            )
+            raise self.refusal(difference(old))
         if old and is_earlier(run, old.get("run", "")):
             raise DatasetError(
                 f"{shown} holds the work of a job that was submitted after this one. "
-                "To replace it, submit a new job with --overwrite."
+                f"To replace it, submit a new job with {option('overwrite', True)}."
             )
         new = describe()
         taken = min(self.foreign_files(old, new), default=None)
@@ -86,13 +84,19 @@ class Folder(ABC):
         # Another run got there first.
         return self.claim(run, describe, difference, overwrite)
 
+    def refusal(self, difference: str) -> DatasetError:
+        return DatasetError(
+            f"{storage.redact(self.location)} holds another {self.OWNER}: {difference}. "
+            f"Use another {option('out')}, or give {option('overwrite', True)} to start again."
+        )
+
     def check_owner(self) -> Json:
         """The record. Raises DatasetError if the folder is no longer this plan's."""
         record = self.read_record()
         if record is None or record["id"] != self.plan:
             raise DatasetError(
                 f"{storage.redact(self.location)} was overwritten or removed while this job ran. "
-                "Give each job its own --out."
+                f"Give each job its own {option('out')}."
             )
         return record
 

@@ -18,7 +18,7 @@ from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.corpus import Corpus
 from tokenmill_worker.steps.decontaminate.index import Index
 from tokenmill_worker.steps.decontaminate.items import ItemReader
-from tokenmill_worker.steps.derived import DerivedJob
+from tokenmill_worker.steps.derived import DerivedStep
 from tokenmill_worker.steps.ngrams import Indices
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.reading import read_part
@@ -32,7 +32,7 @@ MAX_NGRAM = 1000
 LISTED_ITEMS = 100_000
 
 
-class Decontaminate(DerivedJob):
+class Decontaminate(DerivedStep):
     spec: DecontaminateSpec
 
     def inputs(self) -> list[Dataset]:

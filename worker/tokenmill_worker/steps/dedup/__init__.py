@@ -22,7 +22,7 @@ from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.corpus import Corpus
 from tokenmill_worker.steps.dedup import pairing, similarity
 from tokenmill_worker.steps.dedup.judging import GONE, OPEN, STAYS, Judge, Pairs, States
-from tokenmill_worker.steps.derived import DerivedJob, Removal
+from tokenmill_worker.steps.derived import DerivedStep, Removal
 from tokenmill_worker.steps.ngrams import Indices, batches, distinct, runs
 from tokenmill_worker.store.buckets import Buckets
 
@@ -37,7 +37,7 @@ FETCH_TOKENS = 1 << 22
 MOST_ROUNDS = 16
 
 
-class Dedup(DerivedJob):
+class Dedup(DerivedStep):
     spec: DedupSpec
 
     def inputs(self) -> list[Dataset]:

@@ -9,22 +9,15 @@ join     give each part of the export its headers and indexes, and let its files
 from collections.abc import Iterator
 
 from tokenmill import storage
-from tokenmill.jobs import ExportSpec
 from tokenmill.layout import Json
 from tokenmill_worker.exporters import Written
-from tokenmill_worker.steps import Context, Counts, Phase
+from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.export import joining, weighing, writing
 from tokenmill_worker.steps.export.job import Export
 from tokenmill_worker.store.export import splits, stem
 
 
-class _Phases(Export):
-    def __init__(self, spec: ExportSpec, context: Context, plan: str | None) -> None:
-        super().__init__(spec, context, plan)
-        if plan is None and (record := self.claim())["finished"] and not self.folder.has(record["parts"]):
-            self.folder.clear_work()
-            self.folder.write_record(self.record() | {name: record[name] for name in ("planned", "run")})
-
+class ExportStep(Export):
     def phases(self) -> Iterator[Phase]:
         folder = self.folder
         if self.is_weighed and not folder.read_note(weighing.BLOCKS):
@@ -53,19 +46,22 @@ class _Phases(Export):
     def shuffle(self, index: int) -> Counts:
         return self.counts(*self.shuffled.deal(index))
 
-    def finish(self) -> None:
+    def finish(self) -> Json:
         parts = [part for index in range(len(self.groups)) for part in self.read_note("join", index)["parts"]]
         checksums = {name: stretches for part in parts for name, stretches in part.pop("checksums").items()}
         totals = {name: sum(part[name] for part in parts) for name in ("documents", "rows", "tokens")}
         left_out = [] if self.exporter.keeps_columns else self.dataset.manifest["kept"]
         rest = {"columns_left_out": left_out, "parts": parts, "checksums": checksums}
         self.folder.write_record({**self.folder.check_owner(), "finished": True, **totals, **rest})
+        return self._with_settings(self.folder.check_owner())
 
     def result(self) -> Json | None:
+        record = self.folder.check_owner()
+        return self._with_settings(record) if record["finished"] else None
+
+    def _with_settings(self, record: Json) -> Json:
         """`export.json`, and under "settings" the lines that its trainer needs."""
-        record, out = self.folder.check_owner(), self.spec.out
-        if not record["finished"]:
-            return None
+        out = self.spec.out
         parts: dict[str, dict[str, int]] = {}
         for part in record["parts"]:
             parts.setdefault(part["split"], {})[storage.join(out, part["name"])] = part["tokens"]
@@ -73,4 +69,4 @@ class _Phases(Export):
         return record | {"settings": list(self.exporter.settings(Written(record, parts, stems, self.dataset.manifest)))}
 
 
-advance, run = _Phases.advance, _Phases.run
+advance, run = ExportStep.advance, ExportStep.run

@@ -8,15 +8,14 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill import storage
-from tokenmill.dataset import open_dataset
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec
 from tokenmill.layout import Json
 from tokenmill_worker.exporters import EXPORTERS, check_format
-from tokenmill_worker.steps import Context, Counts
+from tokenmill_worker.steps import Counts
+from tokenmill_worker.steps.base import FolderStep
 from tokenmill_worker.steps.export.delimiter import choose_delimiter
 from tokenmill_worker.steps.export.weighing import BUCKETS, Blocks
-from tokenmill_worker.steps.job import FolderJob
 from tokenmill_worker.store import OUTPUT_VERSION
 from tokenmill_worker.store.export import ExportFolder, splits
 from tokenmill_worker.store.order import Order
@@ -47,12 +46,31 @@ class Group:
     stride: int
 
 
-class Export(FolderJob):
+class Export(FolderStep):
+    spec: ExportSpec
     folder: ExportFolder
 
-    def __init__(self, spec: ExportSpec, context: Context, plan: str | None) -> None:
-        self.spec, self.context = spec, context
-        self.dataset = open_dataset(spec.source)
+    def claim(self) -> str:
+        def difference(old: Json) -> str:
+            names = (name for name, value in self.record().items() if name != "id" and old.get(name, value) != value)
+            name = next(names, "run")
+            return f"its {'release' if name in ('run', 'finished') else name.replace('_', ' ')} differs"
+
+        self._prepare()
+        record = self.folder.claim(self.spec.run, self.record, difference, self.spec.overwrite)
+        if record["finished"] and not self.folder.has(record["parts"]):
+            self.folder.clear_work()
+            self.folder.write_record(self.record() | {name: record[name] for name in ("planned", "run")})
+        return self.folder.plan
+
+    def open(self) -> None:
+        self._prepare()
+        if self.plan != self.folder.plan:
+            raise DatasetError(f"{self.dataset.name} changed while it was exported. Export it with --overwrite.")
+
+    def _prepare(self) -> None:
+        spec = self.spec
+        self.dataset = self.open_dataset(spec.source)
         self.exporter = EXPORTERS[spec.format]
         manifest = self.dataset.manifest
         self.dtype = np.dtype(self.exporter.dtype(manifest))
@@ -64,24 +82,17 @@ class Export(FolderJob):
         self.is_weighed = self.has_columns or bool(spec.split)
         self.window = max(BATCH_WEIGHT, MIN_PACKED_ROWS * (spec.pack or 0))
         facts = [OUTPUT_VERSION, self._options(), manifest["tokens"], manifest["documents"]]
-        self.folder = ExportFolder(spec.out, xxh3_64_hexdigest(repr(facts).encode()), context.tick)
-        self.size = manifest["tokens"] * self.dtype.itemsize
-        if plan and plan != self.folder.plan:
-            raise DatasetError(f"{self.dataset.name} changed while it was exported. Export it with --overwrite.")
+        self.folder = ExportFolder(spec.out, xxh3_64_hexdigest(repr(facts).encode()), self.context.tick)
+
+    @property
+    def size(self) -> int:
+        return self.counts(0, self.dataset.manifest["tokens"]).size
 
     def record(self) -> Json:
         """`export.json` before the export is finished."""
         delimiter = self.delimiter and self.delimiter.to_json(self.dataset)
         own = {"delimiter": delimiter, "dtype": self.dtype.name, "run": self.spec.run, "finished": False}
         return {"id": self.folder.plan, **self._options(), **own}
-
-    def claim(self) -> Json:
-        def difference(old: Json) -> str:
-            names = (name for name, value in self.record().items() if name != "id" and old.get(name, value) != value)
-            name = next(names, "run")
-            return f"its {'release' if name in ('run', 'finished') else name.replace('_', ' ')} differs"
-
-        return self.folder.claim(self.spec.run, self.record, difference, self.spec.overwrite)
 
     def withdraw(self) -> None:
         """Leave the folder free, for an export that turns out to be impossible before it has written a part."""

@@ -8,17 +8,15 @@ from tokenmill import layout
 from tokenmill.jobs import DatasetSpec
 from tokenmill.layout import Json
 from tokenmill_worker.readers import Reject
-from tokenmill_worker.steps import Context
 from tokenmill_worker.steps.tokenize import inputs
 from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.manifest import Totals, read_rejects, write_manifest
 
 
-def finish(spec: DatasetSpec, state: Json, context: Context) -> Json:
+def finish(spec: DatasetSpec, folder: DatasetFolder, facts: Json) -> Json:
     """Returns the manifest."""
-    folder = DatasetFolder(state["folder"], state["plan"], context.tick)
     if not spec.count:
-        return write_manifest(folder, state["facts"], partial(_check, spec, folder))
+        return write_manifest(folder, facts, partial(_check, spec, folder))
     totals = Totals(folder)
     try:
         _check(spec, folder, totals)
@@ -26,7 +24,7 @@ def finish(spec: DatasetSpec, state: Json, context: Context) -> Json:
             raise folder.lacks(f"the counts of {totals.missing:,} shards that were done")
     finally:
         folder.remove_tree(folder.location)
-    return {"format": layout.FORMAT, **totals.to_json(), **state["facts"], "parts": []}
+    return {"format": layout.FORMAT, **totals.to_json(), **facts, "parts": []}
 
 
 def stored_rejects(location: str) -> Iterator[Json]:

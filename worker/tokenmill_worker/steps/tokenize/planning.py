@@ -4,7 +4,9 @@ import codecs
 import os
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
+from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
@@ -26,7 +28,20 @@ from tokenmill_worker.tokenizer import Tokenizer
 NAMED_SKIPS = 20
 
 
-def begin(spec: DatasetSpec, context: Context) -> Phase:
+class Drafted(NamedTuple):
+    """A job as it is known before anything is written."""
+
+    plan: Draft
+    tokenizer: Tokenizer
+    encoder: Encoder
+    today: str
+    # The manifest's account of skipped files.
+    skipped: Json
+
+
+@contextmanager
+def drafted(spec: DatasetSpec, context: Context) -> Iterator[Drafted]:
+    """Check the options, and list the inputs. The plan must claim its folder within the block."""
     _check_options(spec)
     today = date.today().isoformat()
     with Pager() as shards:
@@ -34,10 +49,8 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
         context.expect(shards.count)
         tokenizer = context.tokenizer.overridden(spec.overrides)
         encoder = Encoder(spec, tokenizer, today)
-        if spec.eos_token is not None:
-            # A token that only the export needs is checked now too, before the long work.
-            tokenizer.end_token(spec.eos_token)
-        draft = Draft(
+        _check_delimiter(spec, tokenizer, encoder)
+        plan = Draft(
             options=_plan_options(spec, encoder),
             fingerprint=tokenizer.fingerprint,
             hub=tokenizer.model.hub,
@@ -46,32 +59,36 @@ def begin(spec: DatasetSpec, context: Context) -> Phase:
             size=size,
             shards=shards,
         )
-        folder, plan = draft.claim(_location(spec), overwrite=spec.overwrite, tick=context.tick)
-        folder.check_engine(encoder.engine.name)
-        done, totals = _find_done(folder, plan)
-    if len(done) < shards.count:
+        yield Drafted(plan, tokenizer, encoder, today, skipped)
+
+
+def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layout.Plan) -> tuple[Phase, Json]:
+    """In a folder that the plan has claimed: the phase that tokenizes, and what later calls must know."""
+    encoder, shards = drafted.encoder, drafted.plan.shards.count
+    folder.check_engine(encoder.engine.name)
+    done, totals = _find_done(folder, plan)
+    if len(done) < shards:
         folder.reopen()
     facts = {
-        **describe(folder, tokenizer, spec.model, encoder.prefix, encoder.suffix, with_pieces=not spec.count),
+        **describe(folder, drafted.tokenizer, spec.model, encoder.prefix, encoder.suffix, with_pieces=not spec.count),
         "mask": spec.chat,
         "kept": plan.options["keep"] + (splitting.COLUMNS if spec.overlong == "split" else []),
-        "input_bytes": size,
-        "skipped": skipped,
+        "input_bytes": plan.size,
+        "skipped": drafted.skipped,
     }
     if encoder.chats:
         facts["vocabulary"]["template_lines"] = encoder.chats.template_lines()
-    state = {"folder": folder.location, "plan": plan.id, "date": today, "facts": facts, "resumed": totals.size}
-    return Phase(
+    phase = Phase(
         name="tokenize",
         needs="vocabulary",
         max_rejects=spec.max_rejects,
         key=plan.id,
-        tasks=shards.count,
+        tasks=shards,
         done=done,
-        size=size,
+        size=plan.size,
         totals=totals,
-        state=state,
     )
+    return phase, {"folder": folder.location, "date": drafted.today, "facts": facts, "resumed": totals.size}
 
 
 def describe(
@@ -142,6 +159,17 @@ def _check_options(spec: DatasetSpec) -> None:
         check_format(spec.format, has_mask=spec.chat)
 
 
+def _check_delimiter(spec: DatasetSpec, tokenizer: Tokenizer, encoder: Encoder) -> None:
+    """A token that only the export needs is checked now too, before the long work."""
+    if spec.format:
+        from tokenmill_worker.exporters import EXPORTERS
+
+        place = EXPORTERS[spec.format].delimiter
+        is_stored = encoder.suffix or (place == "before" and encoder.prefix)
+        if place and (spec.eos_token is not None or not is_stored):
+            tokenizer.end_token(spec.eos_token)
+
+
 def _cut_shards(spec: DatasetSpec, shards: Pager, context: Context) -> tuple[int, Json]:
     """Fill `shards`. Returns their size, and the manifest's account of skipped files."""
     skipped: Json = {"count": 0, "files": []}
@@ -193,7 +221,7 @@ def _plan_options(spec: DatasetSpec, encoder: Encoder) -> Json:
     }
 
 
-def _location(spec: DatasetSpec) -> str:
+def location(spec: DatasetSpec) -> str:
     """A count keeps its markers in a scratch folder, which on a fleet every worker must be able to reach."""
     if not spec.count:
         assert spec.out is not None

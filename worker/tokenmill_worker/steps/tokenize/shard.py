@@ -7,7 +7,7 @@ from contextlib import closing
 from tokenmill import layout, storage
 from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError
 from tokenmill.jobs import DatasetSpec
-from tokenmill.layout import Json, Marker
+from tokenmill.layout import Marker
 from tokenmill_worker import readers
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.readers import Records, Reject, Shard
@@ -26,15 +26,14 @@ _MANY = 10
 _PARTICULARS = re.compile(r"\d+|\(.*\)")
 
 
-def run_shard(spec: DatasetSpec, state: Json, index: int, context: Context) -> Counts:
-    folder = DatasetFolder(state["folder"], state["plan"], context.tick)
+def run_shard(spec: DatasetSpec, folder: DatasetFolder, date: str, index: int, context: Context) -> Counts:
     plan = folder.read_plan()
     tokenizer = context.tokenizer.overridden(spec.overrides)
     _check_worker(plan, tokenizer)
     shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
     parts = folder.done_parts(index)
     if not (parts and parts[-1].last):
-        encoder = Encoder(spec, tokenizer, plan.date or state["date"])
+        encoder = Encoder(spec, tokenizer, plan.date or date)
         folder.check_engine(encoder.engine.name)
         try:
             with closing(readers.read_shard(shard, inputs.read_options(spec))) as read:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tokenmill import layout, storage
@@ -19,7 +18,7 @@ from tokenmill.errors import DatasetError, IncompatibleWorkerError
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Context, Counts, Phase
-from tokenmill_worker.steps.derived import DerivedJob
+from tokenmill_worker.steps.derived import DerivedStep
 from tokenmill_worker.steps.weights.inputs import Reading, is_own
 from tokenmill_worker.store.folder import note_name
 from tokenmill_worker.store.manifest import Totals
@@ -43,7 +42,7 @@ COLUMN_SIZE = 64_000_000
 
 
 class WeightsSpec(Struct, frozen=True, kw_only=True):
-    """A job's spec, and what its first worker learnt from the model. `DerivedJob` takes it for a spec."""
+    """A job's spec, and what its first worker learnt from the model. `DerivedStep` takes it for a spec."""
 
     spec: Any
     kind: str
@@ -69,7 +68,7 @@ class WeightsSpec(Struct, frozen=True, kw_only=True):
         return str(self.spec.run)
 
 
-class WeightsJob(DerivedJob):
+class WeightsJob(DerivedStep):
     """The first phase is called `KIND`, and a subclass gives `run_weights` that name too."""
 
     KIND: ClassVar[str]
@@ -112,7 +111,7 @@ class WeightsJob(DerivedJob):
         return self.spec.settings | {"tokenizer": self.spec.fingerprint}
 
     def phases(self) -> Iterator[Phase]:
-        yield replace(self.noted(self.KIND, int(self._task_ends[-1])), needs="weights")
+        yield self.noted(self.KIND, int(self._task_ends[-1]), needs="weights")
         yield self.writing()
 
     def run_weights(self, index: int) -> Counts:
