@@ -13,13 +13,10 @@ from tokenmill import layout
 from tokenmill.errors import NotFoundError
 from tokenmill.jobs import is_earlier
 from tokenmill.layout import Json, Plan
+from tokenmill.wording import option
 from tokenmill_worker.store import OUTPUT_VERSION
 from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.pages import Pager
-
-# In messages, an option goes by its flag.
-_FLAGS = {"add_special": "--no-add-special", "template_vars": "--template-var", "eos": "--append-eos or --eos-token"}
-
 
 _ADDING = "A finished dataset never changes: tokenize the new files alone, and join both datasets with `tokenmill mix`"
 # A late worker outlives no more overwrites than this.
@@ -86,11 +83,20 @@ def _difference(location: str, old: Plan, new: Draft) -> str:
     for name in old.options | new.options:
         before, now = old.options.get(name), new.options.get(name)
         if before != now:
-            flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
-            return f"{flag} differs" if name in (*_FLAGS, "chat_template") else f"{flag} was {before!r} and is {now!r}"
+            return _option_difference(name, before, now)
     with suppress(NotFoundError):  # Its run may have stopped before it stored the list.
         return _input_difference(location, old, new)
     return "its inputs differ"
+
+
+def _option_difference(name: str, before: object, now: object) -> str:
+    if name == "eos":
+        return f"{option('append_eos')} or {option('eos_token')} differs"
+    if name == "add_special":
+        return f"{option(name, False)} differs"
+    if name in ("chat_template", "template_vars"):
+        return f"{option(name)} differs"
+    return f"{option(name)} was {before!r} and is {now!r}"
 
 
 def _input_difference(location: str, old: Plan, new: Draft) -> str:

@@ -144,7 +144,7 @@ def test_two_runs_of_one_command_share_a_folder(corpus, out):
 
 def test_of_two_plans_that_race_for_a_folder_one_is_refused(corpus, out, monkeypatch):
     before_writing(monkeypatch, layout.PLAN, lambda: tokenize(corpus, out))
-    with pytest.raises(DatasetError, match=r"another plan: .*--append-eos"):
+    with pytest.raises(DatasetError, match=r"another plan: append_eos"):
         begin(corpus, out, append_eos=True)
     assert_sound(out)
 
@@ -153,15 +153,15 @@ def test_of_two_plans_that_race_for_a_folder_one_is_refused(corpus, out, monkeyp
     ("options", "difference"),
     [
         ({"model": "llama-spm"}, "fingerprint"),
-        ({"shard_size": 999}, "--shard-size was 64000000 and is 999"),
-        ({"add_special": False}, "--no-add-special differs"),
-        ({"keep": ("id",)}, r"--keep was \[\] and is \['id'\]"),
+        ({"shard_size": 999}, "shard_size was 64000000 and is 999"),
+        ({"add_special": False}, "add_special=False differs"),
+        ({"keep": ("id",)}, r"keep was \[\] and is \['id'\]"),
     ],
 )
 def test_another_plan_is_refused_with_the_difference(corpus, tmp_path, options, difference):
     tokenize(corpus, tmp_path / "out")
     before = contents(tmp_path / "out")
-    with pytest.raises(DatasetError, match=f"{difference}.*--overwrite"):
+    with pytest.raises(DatasetError, match=f"{difference}.*overwrite=True"):
         begin(corpus, tmp_path / "out", **options)
     assert contents(tmp_path / "out") == before
 
