@@ -32,15 +32,15 @@ class LongJob(NamedTuple):
 
 _STEPS = "tokenmill_worker.steps"
 _ROWS = [
-    LongJob(DatasetSpec, f"{_STEPS}.tokenize", "tokenize", "/api/datasets", report="tokenized"),
-    LongJob(DedupSpec, f"{_STEPS}.dedup", "dedup", "/api/dedup"),
-    LongJob(DecontaminateSpec, f"{_STEPS}.decontaminate", "decontaminate", "/api/decontaminate"),
-    LongJob(FilterSpec, f"{_STEPS}.filter", "filter", "/api/filter"),
-    LongJob(MixSpec, f"{_STEPS}.mix", "mix", "/api/mix"),
+    LongJob(DatasetSpec, f"{_STEPS}.tokenize:Tokenize", "tokenize", "/api/datasets", report="tokenized"),
+    LongJob(DedupSpec, f"{_STEPS}.dedup:Dedup", "dedup", "/api/dedup"),
+    LongJob(DecontaminateSpec, f"{_STEPS}.decontaminate:Decontaminate", "decontaminate", "/api/decontaminate"),
+    LongJob(FilterSpec, f"{_STEPS}.filter:Filter", "filter", "/api/filter"),
+    LongJob(MixSpec, f"{_STEPS}.mix:Mix", "mix", "/api/mix"),
     LongJob(ScoreDatasetSpec, f"{_STEPS}.score", "score", "/api/score-datasets", report="timed"),
     LongJob(EmbedDatasetSpec, f"{_STEPS}.embed", "embed", "/api/embed-datasets", report="timed"),
-    LongJob(ExportSpec, f"{_STEPS}.export", "export", "/api/exports", report="export"),
-    LongJob(MetadataFolderSpec, f"{_STEPS}.metadata", None, "/api/metadata-folders"),
+    LongJob(ExportSpec, f"{_STEPS}.export:ExportStep", "export", "/api/exports", report="export"),
+    LongJob(MetadataFolderSpec, f"{_STEPS}.metadata:MetadataFolder", None, "/api/metadata-folders"),
 ]
 
 LONG_JOBS = {kind_of(row.spec): row for row in _ROWS}

@@ -1,6 +1,5 @@
 """What the steps share that turn datasets into a dataset: the plan, the parts that come along, and the manifest."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,7 +51,7 @@ class Removal:
 
 
 class DerivedStep(FolderStep):
-    """A subclass says what its `options` are and runs its `phases`, the last of which is usually `writing`."""
+    """A subclass gives its `phases`, the last of which is usually `writing`, and a method for each."""
 
     folder: DatasetFolder
 
@@ -65,7 +64,8 @@ class DerivedStep(FolderStep):
                 )
         if not len(self.dataset):
             raise DatasetError(f"{self.dataset.name} has no documents.")
-        options = {"step": spec.kind, "datasets": [each.id for each in self.inputs()], **self.options()}
+        datasets = [each.id for each in self.inputs()]
+        options = {"step": spec.kind, "datasets": datasets, **spec.plan_options(), **self.options()}
         with Pager() as shards:
             for _ in range(self.shards()):
                 shards.add({"slices": []})
@@ -92,12 +92,12 @@ class DerivedStep(FolderStep):
     def size(self) -> int:
         return self.counts(0, self.dataset.manifest["tokens"]).size
 
-    @abstractmethod
     def options(self) -> Json:
-        """All that changes the result, besides the inputs. It raises for options that cannot work.
+        """What changes the result besides the inputs and the spec's values, such as a model's fingerprint.
 
-        Only `claim` calls it, so it has the job's model.
+        It raises for options that cannot work. Only `claim` calls it, so it has the job's model.
         """
+        return {}
 
     def inputs(self) -> list[Dataset]:
         """Every dataset that the step reads."""

@@ -44,6 +44,3 @@ class Filter(DerivedStep):
     @cached_property
     def _condition(self) -> Condition:
         return Condition(connect(), self._table, self.spec.where)
-
-
-advance, run = Filter.advance, Filter.run

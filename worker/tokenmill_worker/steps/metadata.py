@@ -90,9 +90,6 @@ class MetadataFolder(Step):
         return {"written": good - unchanged, "unchanged": unchanged, "failed": failed}
 
 
-advance, run = MetadataFolder.advance, MetadataFolder.run
-
-
 def _targets(spec: MetadataFolderSpec) -> dict[str, Found]:
     """Each model, by the JSON file that it gets."""
     targets: dict[str, Found] = {}

@@ -241,6 +241,3 @@ class Mix(DerivedStep):
 def _weights(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     """An empty document needs a place too."""
     return np.maximum(lengths, 1)
-
-
-advance, run = Mix.advance, Mix.run

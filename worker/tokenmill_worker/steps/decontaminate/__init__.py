@@ -130,6 +130,3 @@ class Decontaminate(DerivedStep):
     @cached_property
     def _found(self) -> Buckets:
         return Buckets(self.folder, "found", files=len(self.dataset.parts), buckets=1)
-
-
-advance, run = Decontaminate.advance, Decontaminate.run

@@ -202,6 +202,3 @@ class Dedup(DerivedStep):
     def _states(self, number: int) -> Buckets:
         """Apart from the pairs, and a bit each, since every later block may read them."""
         return Buckets(self.folder, f"states-{number}", files=len(self._new_blocks), buckets=1, sums=1)
-
-
-advance, run = Dedup.advance, Dedup.run

@@ -67,6 +67,3 @@ class ExportStep(Export):
             parts.setdefault(part["split"], {})[storage.join(out, part["name"])] = part["tokens"]
         stems = {split: storage.join(out, stem(record, split)) for split in splits(record)}
         return record | {"settings": list(self.exporter.settings(Written(record, parts, stems, self.dataset.manifest)))}
-
-
-advance, run = ExportStep.advance, ExportStep.run

@@ -179,14 +179,14 @@ class Export(FolderStep):
         self._count_parts(manifest["tokens"] + manifest["documents"])
 
     def _options(self) -> Json:
-        spec = self.spec
+        options = self.spec.plan_options()
+        # The record's own "format" is a version number, and the delimiter says which token `eos_token` named.
+        export_format = options.pop("format")
+        del options["eos_token"]
         return {
             "dataset": self.dataset.id,
-            "export_format": spec.format,
-            "shuffle": spec.shuffle,
-            "pack": spec.pack,
-            "split": spec.split,
-            "part_size": spec.part_size,
-            "labels": spec.format == "parquet" and (spec.labels or self.dataset.manifest["mask"]),
+            "export_format": export_format,
+            **options,
+            "labels": export_format == "parquet" and (self.spec.labels or self.dataset.manifest["mask"]),
             "delimiter": self.delimiter and asdict(self.delimiter),
         }

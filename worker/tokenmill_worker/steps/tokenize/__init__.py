@@ -88,6 +88,3 @@ class Tokenize(Step):
             overwrite=spec.overwrite,
             run=spec.run,
         )
-
-
-advance, run = Tokenize.advance, Tokenize.run

@@ -51,7 +51,7 @@ def drafted(spec: DatasetSpec, context: Context) -> Iterator[Drafted]:
         encoder = Encoder(spec, tokenizer, today)
         _check_delimiter(spec, tokenizer, encoder)
         plan = Draft(
-            options=_plan_options(spec, encoder),
+            options=_settled_options(spec, encoder),
             fingerprint=tokenizer.fingerprint,
             hub=tokenizer.model.hub,
             date=today if encoder.chats and encoder.chats.uses_date else None,
@@ -195,28 +195,14 @@ def _cut_shards(spec: DatasetSpec, shards: Pager, context: Context) -> tuple[int
     return size, skipped
 
 
-def _plan_options(spec: DatasetSpec, encoder: Encoder) -> Json:
-    """Every option that changes what is stored."""
-    return {
-        "chat": spec.chat,
-        "answer": spec.answer,
-        "messages_field": spec.messages_field,
-        "text_field": spec.text_field,
-        "keep": list(dict.fromkeys(spec.keep)),
-        "encoding": codecs.lookup(spec.encoding).name,
-        "split_text": spec.split_text,
-        "input_format": spec.input_format,
-        "quoting": spec.quoting,
-        "add_special": spec.add_special,
-        "parse_special": spec.parse_special,
+def _settled_options(spec: DatasetSpec, encoder: Encoder) -> Json:
+    """The spec's options for the plan, with one spelling for those that can say the same in several ways."""
+    options = spec.plan_options()
+    del options["append_eos"], options["eos_token"]
+    return options | {
         "eos": encoder.eos,
+        "encoding": codecs.lookup(spec.encoding).name,
         "chat_template": encoder.chats.template_text if encoder.chats else None,
-        # The order of the flags changes nothing, but a template may print the order of keys within a value.
-        "template_vars": dict(sorted(spec.template_vars.items())),
-        "max_length": spec.max_length,
-        "overlong": spec.overlong,
-        "overlap": spec.overlap,
-        "max_record_size": spec.max_record_size,
         "shard_size": spec.shard_size or readers.SHARD_SIZE,
     }
 

@@ -55,6 +55,9 @@ class WeightsSpec(Struct, frozen=True, kw_only=True):
     width: int
     task_tokens: int
 
+    def plan_options(self) -> Json:
+        return {}
+
     @property
     def out(self) -> str:
         return str(self.spec.out)
