@@ -10,7 +10,8 @@ from tokenmill import layout, storage
 from tokenmill.errors import DatasetError, StorageError, UsageError
 from tokenmill.jobs import DatasetSpec, WeightsDatasetSpec
 from tokenmill.layout import Json
-from tokenmill_worker.steps import Context, Counts, Phase, tokenize
+from tokenmill_worker.steps import Context, Counts, Phase
+from tokenmill_worker.steps.tokenize import Tokenize
 from tokenmill_worker.steps.weights.job import WeightsJob, WeightsSpec
 from tokenmill_worker.store.dataset import DatasetFolder
 
@@ -38,7 +39,7 @@ class Course:
 
     def run(self, spec: WeightsDatasetSpec, phase: Phase, index: int, context: Context) -> Counts:
         if phase.name == "tokenize":
-            return tokenize.run(_tokenizing(spec), phase, index, context)
+            return Tokenize.run(_tokenizing(spec), phase, index, context)
         return Counts() if _result(spec, phase) else self._job.run(_order(spec, phase), phase, index, context)
 
     def _begin(self, spec: WeightsDatasetSpec, context: Context) -> WeightsSpec:
@@ -51,7 +52,7 @@ class Course:
 
     def _advance(self, order: WeightsSpec, finished: Phase | None, context: Context) -> Phase | Json:
         if order.from_files and (finished is None or finished.name == "tokenize"):
-            outcome = tokenize.advance(_tokenizing(order.spec), finished, context)
+            outcome = Tokenize.advance(_tokenizing(order.spec), finished, context)
             if isinstance(outcome, Phase):
                 return outcome
             finished = None
