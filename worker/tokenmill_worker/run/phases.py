@@ -6,7 +6,7 @@ again, and so on until it returns the job's result.
 
 from collections.abc import Sequence
 from pkgutil import resolve_name
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +14,9 @@ from msgspec.structs import replace
 from tokenmill import jobs
 from tokenmill.errors import UsageError
 from tokenmill_worker.steps import Context, Counts, Phase
+
+if TYPE_CHECKING:
+    from tokenmill_worker.steps.base import Step
 
 # Stands for a call of `advance` where the number of a task would.
 ADVANCE = -1
@@ -46,7 +49,7 @@ class Task(msgspec.Struct, frozen=True):
         spec = jobs.decode(self.payload)
         if spec.kind not in jobs.LONG_JOBS:
             raise UsageError(f"A {spec.kind} job has no phases. Use tokenmill's client to queue work.")
-        step = resolve_name(jobs.LONG_JOBS[spec.kind].step)
+        step: type[Step] = resolve_name(jobs.LONG_JOBS[spec.kind].step)
         if self.phase and self.index != ADVANCE:
             return step.run(spec, self.phase, self.index, context)
         outcome = step.advance(spec, self.phase, context)
