@@ -130,7 +130,9 @@ class Part:
         return self.tokens[start:stop].copy()
 
     def document_mask(self, index: int) -> NDArray[np.uint8] | None:
-        start, stop = self.offsets[index : index + 2].tolist()
+        return self.mask_range(*self.offsets[index : index + 2].tolist())
+
+    def mask_range(self, start: int, stop: int) -> NDArray[np.uint8] | None:
         if self.stored.manifest["mask"] and storage.is_remote(self.stored.folder):
             return self._fetch(layout.MASK, np.dtype("u1"), start, stop, self.token_count)
         return None if self.mask is None else self.mask[start:stop].copy()

@@ -102,6 +102,12 @@ class Dataset(Lazy[NDArray[Any]]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self.stored,)
 
+    def __copy__(self) -> "Dataset":
+        """It reads nothing, and shares no open part with this one."""
+        twin = object.__new__(Dataset)
+        vars(twin).update(vars(self), open_part=lru_cache(OPEN_PARTS)(self.parts._item))
+        return twin
+
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {len(self):,} documents, {self.manifest['tokens']:,} tokens>"
 

@@ -146,7 +146,7 @@ def test_a_step_never_changes_an_input_or_another_steps_folder(pair, tmp_path):
     for kind, sources, options, difference in (
         (MixSpec, pair, {}, "made by `filter`"),
         (FilterSpec, pair[:1], {"where": "true"}, "other datasets"),
-        (FilterSpec, pair, {"where": "id > 1"}, "--where was 'true'"),
+        (FilterSpec, pair, {"where": "id > 1"}, "where was .*true"),
     ):
         with pytest.raises(DatasetError, match=difference):
             derive(kind, sources, tmp_path / "out", **options)

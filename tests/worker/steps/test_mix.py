@@ -1,5 +1,6 @@
 """`mix`: shares of tokens, epochs and interleaving."""
 
+import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -14,6 +15,8 @@ from tests.support.datasets import contents, derive, documents, jsonl, saved, se
 from tokenmill import open_dataset
 from tokenmill.errors import DatasetError, UsageError
 from tokenmill.jobs import MixSpec
+from tokenmill_worker.steps.mix.sampling import MOST_SKIPPED
+from tokenmill_worker.store.order import random_keys
 
 
 @pytest.fixture(scope="module")
@@ -89,17 +92,49 @@ def test_the_seed_chooses_documents_from_all_over_a_source(sources, tmp_path):
         (
             {"weights": (1, 1, 2), "tokens": 4000},
             DatasetError,
-            r"/c is short by 941 tokens: it has 1,059.*--max-epochs",
+            r"/c is short by 941 tokens: it has 1,059.*max_epochs",
         ),
         ({"weights": (1, 1)}, UsageError, "one number for each of the 3"),
         ({"weights": (0, 0, 0)}, UsageError, "one above 0"),
-        ({"max_epochs": 2}, UsageError, "need --weights"),
+        ({"max_epochs": 2}, UsageError, "need weights"),
     ],
 )
 def test_a_mix_that_cannot_be_made_is_refused_at_once(sources, tmp_path, options, error, message):
     with pytest.raises(error, match=message):
         derive(MixSpec, sources, tmp_path, **options)
     assert not contents(tmp_path)
+
+
+def test_a_drawn_mix_is_what_the_slow_way_gives(sources, tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenmill_worker.steps.mix.BUCKET_DOCUMENTS", 10_000)
+    stored, quotas, first, placed = list(map(documents, sources)), (1500, 1500, 3000), 0, []
+    manifest = derive(MixSpec, sources, tmp_path, weights=(1, 1, 2), tokens=6000, max_epochs=3, seed=5)
+    for source, (own, quota) in enumerate(zip(stored, quotas, strict=True)):
+        epochs, room = divmod(quota, sum(map(len, own)))
+        sample, skipped = [], 0
+        for line in random_keys(np.arange(first, first + len(own)), 5).argsort().tolist():
+            if len(own[line]) <= room:
+                sample.append(line)
+                room -= len(own[line])
+            elif (skipped := skipped + 1) == MOST_SKIPPED:
+                break
+        stream = [*range(len(own))] * epochs + sorted(sample)
+        slots = [max(len(own[line]), 1) for line in stream]
+        parts, total, start = len(manifest["parts"]), sum(slots), 0
+        for line, size in zip(stream, slots, strict=True):
+            part = max(each for each in range(parts) if total * each // parts <= start)
+            placed.append((part, (start + size / 2) / total, source, line))
+            start += size
+        first += len(own)
+    assert origins(tmp_path) == [(source, line) for _, _, source, line in sorted(placed)]
+
+
+def test_a_damaged_source_is_not_mixed(sources, tmp_path):
+    copy = shutil.copytree(sources[0], tmp_path / "in")
+    damaged = max(copy.glob("shards/*.tokens.npy"))
+    damaged.write_bytes(damaged.read_bytes()[:-1] + b"\xff")
+    with pytest.raises(DatasetError, match="wrong checksum"):
+        derive(MixSpec, [copy], tmp_path / "out", weights=(1,))
 
 
 def test_the_command_prints_shares_and_epochs(sources, tmp_path):

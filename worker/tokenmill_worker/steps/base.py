@@ -18,9 +18,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import astuple, replace
 
-from tokenmill.errors import DatasetError, StorageError
+from tokenmill.errors import DatasetError, NotFoundError, StorageError
 from tokenmill.layout import Json
 from tokenmill_worker.steps import Context, Counts, Needs, Phase
+from tokenmill_worker.steps.opened import forget, open_once
 from tokenmill_worker.store.folder import Folder, note_name
 
 if TYPE_CHECKING:
@@ -135,6 +136,22 @@ class FolderStep(Step):
     def result(self) -> Json | None:
         """The job's result, if the folder is finished. It has the totals of `documents` and `tokens`."""
 
+    @classmethod
+    def advance(cls, spec: Any, finished: Phase | None, context: Context) -> Phase | Json:
+        if finished:
+            forget(spec.run, finished.key)
+        return super().advance(spec, finished, context)
+
+    @classmethod
+    def run(cls, spec: Any, phase: Phase, index: int, context: Context) -> Counts:
+        try:
+            return super().run(spec, phase, index, context)
+        except (NotFoundError, DatasetError):
+            # An input may have been replaced since this worker opened it. If so, opening it anew raises that error.
+            forget(spec.run, phase.key)
+            cls(spec, context.for_needs(phase.needs), phase.key, phase.state["learnt"], phase.state["passed"])
+            raise
+
     def proceed(self) -> Phase | Json:
         try:
             outcome = None if self.is_over() else super().proceed()
@@ -172,7 +189,9 @@ class FolderStep(Step):
         """The one way in which a step opens the datasets that it reads."""
         from tokenmill.dataset import open_dataset
 
-        return open_dataset(folders)
+        folders = (folders,) if isinstance(folders, str) else tuple(folders)
+        is_claimed = hasattr(self, "plan")
+        return open_once(self.spec.run, self.plan, folders) if is_claimed else open_dataset(folders)
 
     def is_over(self) -> bool:
         """Whether the folder is finished, or no longer this job's."""

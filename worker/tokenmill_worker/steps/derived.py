@@ -124,7 +124,7 @@ class DerivedStep(FolderStep):
         """Datasets to compare the input with, each on its own. Their ids must mean the same as the input's."""
         datasets = list(map(self.open_dataset, folders))
         for each in datasets:
-            if meaning(each.manifest) != meaning(self.dataset.manifest):
+            if meaning(each.manifest) != meaning(self.dataset.stored[0].manifest):
                 raise refusal(self.dataset.name, each.name, OTHER_MEANING)
         return datasets
 

@@ -4,7 +4,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tokenmill import storage
 from tokenmill.dataset import Dataset, Part
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, record_keys
@@ -25,6 +27,28 @@ def read_part(
     part.checked = True
     stop = part.documents if stop is None else stop
     documents = Documents(part.tokens, part.offsets, mask=part.mask).slice(start, stop)
+    return _completed(documents, part, start, stop, schema, sources)
+
+
+def read_unchecked(part: Part, places: NDArray[np.intp], schema: "pyarrow.Schema | None") -> Documents:
+    """A copy of the documents at these sorted places, with their sources, for a step that has checked the part before.
+
+    A checksum covers a whole file, and this reads only the ids from the first document to the last.
+    """
+    start, stop = int(places[0]), int(places[-1]) + 1
+    if storage.is_remote(part.stored.folder):
+        offsets = part.offsets[start : stop + 1]
+        span = int(offsets[0]), int(offsets[-1])
+        documents = Documents(part.token_range(*span), offsets - offsets[0], mask=part.mask_range(*span))
+    else:
+        documents = Documents(part.tokens, part.offsets, mask=part.mask).slice(start, stop)
+    return _completed(documents, part, start, stop, schema, sources=True).take(places - start)
+
+
+def _completed(
+    documents: Documents, part: Part, start: int, stop: int, schema: "pyarrow.Schema | None", sources: bool
+) -> Documents:
+    """With all that the part has of them besides their ids and masks."""
     documents = replace(documents, texts=part.stored_texts(np.arange(start, stop)))
     if part.split_keys is not None:
         documents = replace(documents, split_keys=part.split_keys[start:stop])
