@@ -27,6 +27,8 @@ def summary_rows(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, 
     lengths = manifest["lengths"]
     # A step that reads datasets sees no text, and uses no engine.
     step = manifest["steps"][-1] if "steps" in manifest else None
+    if step and step["step"] == "tokenize":
+        step = None
     text = "" if step else f", from {format_size(manifest['text_bytes'])} of text"
     yield "documents", f"{manifest['documents']:,}{text}"
     if shapes := [f"{manifest[key]:,} as {name}" for key, name in SHAPES.items() if manifest.get(key)]:
@@ -40,8 +42,9 @@ def summary_rows(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, 
     yield "added", _added(manifest)
     if manifest["kept"]:
         yield "columns" if step else "kept", ", ".join(manifest["kept"])
-    if step:
+    if "steps" in manifest:
         yield "steps", ", ".join(each["step"] for each in manifest["steps"])
+    if step:
         yield from _weights_rows(step) if "model" in step else _step_rows(step)
     else:
         yield "engine", _engine(manifest)

@@ -82,6 +82,7 @@ def _show_document(dataset: "Dataset", index: int, *, as_json: bool) -> None:
             {
                 "tokens": dataset[index].tolist(),
                 "pieces": [piece.decode(errors="backslashreplace") for piece in pieces],
+                "text": dataset.text(index) if dataset.has_text else None,
                 "mask": mask,
                 "source": {"file": file, "line": line},
                 "kept": dataset.kept(index),

@@ -33,26 +33,31 @@ def refusal(one: str, other: str, reason: str) -> DatasetError:
 def join_manifests(datasets: "Sequence[Stored]") -> Json:
     """The keys that describe the documents. Raises DatasetError for datasets that do not belong together."""
     first, manifests = datasets[0], [dataset.manifest for dataset in datasets]
-    origins: dict[str, tuple[str, Json]] = {}
     for dataset in datasets:
         for reason, fact in _AGREEMENTS.items():
             if fact(dataset.manifest) != fact(first.manifest):
                 raise refusal(first.folder, dataset.folder, reason)
-        for name in dataset.manifest["kept"]:
-            origin = dataset.manifest.get("columns", {}).get(name)
-            folder, other = origins.setdefault(name, (dataset.folder, origin))
-            if origin != other:
-                raise refusal(folder, dataset.folder, f'other weights or settings made their column "{name}"')
     filled = [manifest["lengths"] for manifest in manifests if manifest["documents"]] or [first.manifest["lengths"]]
     steps = {step["plan"]: step for dataset in datasets for step in dataset.steps}
     return {
         **{name: first.manifest[name] for name in layout.DESCRIPTION},
         **{name: sum(manifest[name] for manifest in manifests) for name in ("documents", "tokens", "learned")},
         "lengths": {"min": min(each["min"] for each in filled), "max": max(each["max"] for each in filled)},
-        "kept": list(origins),
-        "columns": {name: origin for name, (_, origin) in origins.items() if origin},
+        **join_columns(datasets),
         "steps": list(steps.values()),
     }
+
+
+def join_columns(datasets: "Sequence[Stored]") -> Json:
+    """A manifest's `kept` and `columns`."""
+    origins: dict[str, tuple[str, Json]] = {}
+    for dataset in datasets:
+        for name in dataset.manifest["kept"]:
+            origin = dataset.manifest.get("columns", {}).get(name)
+            folder, other = origins.setdefault(name, (dataset.folder, origin))
+            if origin != other:
+                raise refusal(folder, dataset.folder, f'other weights or settings made their column "{name}"')
+    return {"kept": list(origins), "columns": {name: origin for name, (_, origin) in origins.items() if origin}}
 
 
 def join_schemas(datasets: "Sequence[Stored]") -> "pyarrow.Schema":

@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
     except TokenmillError as error:
         if args.log_format == "text":
             raise
-        logging.getLogger(__name__).error("%s", error)
+        logging.getLogger(__name__).error("%s", error.message)
         return 2 if isinstance(error, UsageError) else 1
     return 0
 

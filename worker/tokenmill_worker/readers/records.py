@@ -74,6 +74,10 @@ class Records:
     kept: "pyarrow.Table | None" = None
     # The bytes that each document has in `kept`, as its file gave them: its batch may store them in a wider type.
     kept_sizes: NDArray[np.int64] | None = None
+    # For records that come from a dataset, or were cut: the members of `Documents` with these names.
+    sources: NDArray[np.uint64] | None = None
+    files: Sequence[str] = ()
+    split_keys: NDArray[np.uint64] | None = None
     rejects: list[Reject] = field(default_factory=list)
     # Lone surrogates that became U+FFFD.
     replaced: int = 0

@@ -28,6 +28,8 @@ class Shard:
     slices: tuple[Slice, ...]
     # False if it may hold more text than one part should: it is compressed, cannot be cut, or has grown.
     splittable: bool = True
+    # If its one slice is a dataset, the number of the part that it reads.
+    part: int | None = None
 
     @property
     def size(self) -> int:
@@ -45,7 +47,7 @@ class Shard:
             }
             for piece in self.slices
         ]
-        return {"slices": slices, "splittable": self.splittable}
+        return {"slices": slices, "splittable": self.splittable} | ({} if self.part is None else {"part": self.part})
 
     @classmethod
     def from_json(cls, data: dict[str, Any], *, inputs: Iterable[str] = ()) -> "Shard":
@@ -57,6 +59,7 @@ class Shard:
                 replace(piece, location=given[piece.location]) if piece.location in given else piece for piece in slices
             ),
             data["splittable"],
+            data.get("part"),
         )
 
 

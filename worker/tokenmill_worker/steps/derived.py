@@ -217,6 +217,7 @@ class DerivedStep(FolderStep):
         manifest, added = self.dataset.manifest, self.added_columns()
         kept = [*(name for name in manifest["kept"] if name not in added), *added]
         facts = {name: manifest[name] for name in layout.DESCRIPTION} | {
+            "has_text": self.dataset.has_text,
             "kept": kept,
             "columns": manifest.get("columns", {}) | {name: origin for name, (_, origin) in added.items()},
             "files": self._store_pieces(),

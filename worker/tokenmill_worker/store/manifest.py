@@ -7,7 +7,9 @@ from contextlib import ExitStack
 import orjson
 
 from tokenmill import layout, storage
+from tokenmill.jobs.flags import as_flag
 from tokenmill.layout import Json, Marker
+from tokenmill.wording import spell
 from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.lengths import Lengths
 from tokenmill_worker.store.pages import Pager
@@ -115,6 +117,7 @@ def _write_rejects(folder: DatasetFolder) -> Json:
     with ExitStack() as stack:
         stream = Stream(stack, folder.path(layout.REJECTED))
         for row, _, _ in read_rejects(folder):
+            row["reason"] = spell(row["reason"], as_flag)
             stream.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
         stored = stream.finish()
         # The last moment before the file appears.

@@ -54,6 +54,7 @@ def _build() -> str:
             "gguf/trimming.py",
             "vocabulary.py",
             "keys.py",
+            "unspelled.py",
             "engines/certify.py",
         )
     ]

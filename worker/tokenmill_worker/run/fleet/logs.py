@@ -5,6 +5,8 @@ import logging
 from datetime import UTC, datetime
 
 from tokenmill.cli.terminal import escape
+from tokenmill.jobs.flags import as_flag
+from tokenmill.wording import spell
 
 _FIELDS = ("model", "worker", "task")
 
@@ -17,7 +19,7 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        level, message = record.levelname.lower(), record.getMessage()
+        level, message = record.levelname.lower(), spell(record.getMessage(), as_flag)
         fields = self._context | {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
         traceback = self.formatException(record.exc_info) if record.exc_info else ""
         if self._as_json:

@@ -47,7 +47,8 @@ class Tokenize(Step):
 
     def run_task(self, phase: str, index: int) -> Counts:
         if phase == "tokenize":
-            return run_shard(self.spec, self.folder, self.learnt["date"], index, self.context)
+            schema = self.learnt["schema"]
+            return run_shard(self.spec, self.folder, self.learnt["date"], index, self.context, schema=schema)
         return self._export().run_task(phase, index)
 
     def finish(self) -> Json:

@@ -41,4 +41,6 @@ def _take(records: Records, start: int, stop: int) -> Records:
         kept_sizes=None if sizes is None else sizes[start:stop],
         slices=records.slices[start:stop],
         lines=records.lines[start:stop],
+        sources=None if records.sources is None else records.sources[start:stop],
+        split_keys=None if records.split_keys is None else records.split_keys[start:stop],
     )

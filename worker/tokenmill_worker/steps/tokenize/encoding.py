@@ -4,13 +4,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenmill.errors import UsageError
 from tokenmill.jobs import DatasetSpec
-from tokenmill_worker.documents import Documents
+from tokenmill.wording import option
+from tokenmill_worker.documents import Documents, TextBatch, record_keys
 from tokenmill_worker.readers import Records, Reject
-from tokenmill_worker.steps.tokenize.splitting import split_records
+from tokenmill_worker.steps.tokenize.splitting import COLUMNS, split_records
 from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer.unspelled import UnspelledTexts
 
 if TYPE_CHECKING:
     from tokenmill_worker.tokenizer.chat import ChatEncoder
@@ -40,7 +43,12 @@ class Encoder:
         self._appended = [] if self.eos is None or own_suffix[-1:] == [self.eos] else [self.eos]
         self.suffix = own_suffix + self._appended
         if spec.max_length is not None and spec.max_length <= len(self.prefix + self.suffix):
-            raise UsageError(f"--max-length {spec.max_length} leaves no room for text beside BOS and EOS. Raise it.")
+            raise UsageError(f"{option('max_length', spec.max_length)} leaves no room beside BOS and EOS. Raise it.")
+        self._added = len(self.prefix), len(self.suffix)
+        self._unspelled = None
+        if not spec.count:
+            parse_special = spec.parse_special or spec.chat
+            self._unspelled = UnspelledTexts(tokenizer, spec.engine, *self._added, parse_special=parse_special)
         self._cutter = None
         if spec.overlong == "split" and spec.max_length is not None:
             room = spec.max_length - len(self.prefix + self.suffix)
@@ -52,6 +60,7 @@ class Encoder:
         if self._cutter is None or records.texts is None:
             return records, {}
         tokens = self._plain_engine.encode(records.texts, add_special=False, parse_special=self._spec.parse_special)
+        records = replace(records, split_keys=_keys_before_cutting(records, tokens, 0, 0))
         return split_records(records, set(np.flatnonzero(tokens.lengths > self._cutter.room).tolist()), self._cutter)
 
     def encode(self, records: Records) -> tuple[Documents, list[Reject]]:
@@ -59,8 +68,11 @@ class Encoder:
         checked, skipped = self.engine.checked, self.engine.skipped
         tokens, dropped = self._encode_chats(records, self.chats) if self.chats else self._encode_texts(records)
         refused = [Reject(int(records.slices[i]), int(records.lines[i]), why) for i, why in tokens.refused.items()]
-        sources = np.stack([records.slices, records.lines], axis=1, dtype=np.uint64)
-        documents = replace(tokens, sources=sources, columns=records.kept).without([*tokens.refused, *dropped])
+        sources = records.sources
+        if sources is None:
+            sources = np.stack([records.slices, records.lines], axis=1, dtype=np.uint64)
+        documents = replace(tokens, sources=sources, files=records.files, columns=records.kept)
+        documents = documents.without([*tokens.refused, *dropped])
         documents = documents.counted(
             replaced=records.replaced,
             audited=self.engine.checked - checked,
@@ -75,12 +87,27 @@ class Encoder:
             texts, add_special=spec.add_special, parse_special=spec.parse_special, append=self._appended
         ).counted(text_bytes=int(texts.offsets[-1] - texts.offsets[0]))
         if spec.max_length is None:
-            return tokens, []
+            return self._with_text(records, texts, tokens, tokens), []
         if spec.overlong == "truncate":
-            return tokens.truncate(spec.max_length, len(self.suffix)), []
+            return self._with_text(records, texts, tokens, tokens.truncate(spec.max_length, len(self.suffix))), []
         overlong = np.flatnonzero(tokens.lengths > spec.max_length).tolist()
-        return tokens.counted(dropped=len(overlong)), overlong
+        return self._with_text(records, texts, tokens, tokens).counted(dropped=len(overlong)), overlong
 
     def _encode_chats(self, records: Records, chats: "ChatEncoder") -> tuple[Documents, list[int]]:
         batch = chats.encode(self.engine, records.rows or [], training=True, add_special=self._spec.add_special)
-        return batch.tokens, batch.dropped
+        return self._with_text(records, batch.rendered, batch.whole, batch.tokens), batch.dropped
+
+    def _with_text(self, records: Records, texts: TextBatch, whole: Documents, stored: Documents) -> Documents:
+        """`stored`, with what its ids do not say. It is `whole` after any truncation."""
+        if self._unspelled is None:
+            return stored
+        if self._spec.overlong != "truncate":
+            return replace(stored, texts=self._unspelled.find(texts, whole), split_keys=records.split_keys)
+        keys = _keys_before_cutting(records, whole, *self._added)
+        return replace(stored, texts=self._unspelled.find_truncated(texts, whole, stored), split_keys=keys)
+
+
+def _keys_before_cutting(records: Records, whole: Documents, before: int, after: int) -> NDArray[np.uint64] | None:
+    """An older dataset's chunks have no keys, and their records are gone, so they get none."""
+    are_chunks = records.sources is not None and records.kept is not None and COLUMNS[0] in records.kept.column_names
+    return records.split_keys if records.split_keys is not None or are_chunks else record_keys(whole, before, after)

@@ -16,7 +16,7 @@ from tokenmill_worker.store.manifest import Totals, read_rejects, write_manifest
 def finish(spec: DatasetSpec, folder: DatasetFolder, facts: Json) -> Json:
     """Returns the manifest."""
     if not spec.count:
-        return write_manifest(folder, facts, partial(_check, spec, folder))
+        return write_manifest(folder, facts, partial(_review, spec, folder, facts))
     totals = Totals(folder)
     try:
         _check(spec, folder, totals)
@@ -31,6 +31,14 @@ def stored_rejects(location: str) -> Iterator[Json]:
     """The rows of `rejected.jsonl` that are known so far."""
     if plan := layout.read_plan(location):
         yield from (row for row, _, _ in read_rejects(DatasetFolder(location, plan.id)))
+
+
+def _review(spec: DatasetSpec, folder: DatasetFolder, facts: Json, totals: Totals) -> Json:
+    _check(spec, folder, totals)
+    if "steps" not in facts:
+        return {}
+    *earlier, step = facts["steps"]
+    return {"steps": [*earlier, step | {name: totals.counts[name] for name in ("documents", "tokens")}]}
 
 
 def _check(spec: DatasetSpec, folder: DatasetFolder, totals: Totals) -> None:

@@ -8,6 +8,7 @@ from tokenmill import storage
 from tokenmill.errors import InputError
 from tokenmill.jobs import STDIN, DatasetSpec
 from tokenmill.layout import Json
+from tokenmill.wording import option
 from tokenmill_worker import readers
 from tokenmill_worker.readers import ReadOptions, Reject, Shard
 
@@ -42,7 +43,7 @@ def _listed(location: str, cwd: str) -> Iterator[str]:
             if "\0" in name or len(line) > MAX_LISTED_PATH:
                 raise InputError(
                     f"{storage.redact(location)}, line {number}: not a path. "
-                    "Give --files-from a UTF-8 file with one path on each line."
+                    f"Give {option('files_from')} a UTF-8 file with one path on each line."
                 )
             if name.strip():
                 is_relative = "://" not in name and not name.startswith(("/", "~"))
@@ -74,8 +75,8 @@ def too_many_rejects(spec: DatasetSpec, shard: Shard, reject: Reject, *, alike: 
     if alike:
         advice = "The records around it cannot be used either." if spec.max_rejects else ""
     elif spec.max_rejects:
-        advice = f"That is more than {spec.max_rejects:,} such records: raise --max-rejects to go on."
+        advice = f"That is more than {spec.max_rejects:,} such records: raise {option('max_rejects')} to go on."
     else:
-        advice = "To leave such records out, give --max-rejects N."
+        advice = f"To leave such records out, give {option('max_rejects')} a number."
     where = place(spec, shard, reject.slice, reject.line)
     return InputError(f"{where}: {reject.reason.removesuffix('.')}. {advice}".rstrip())

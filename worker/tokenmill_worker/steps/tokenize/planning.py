@@ -11,13 +11,15 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
-from tokenmill.errors import InputError, UsageError
+from tokenmill.errors import InputError
 from tokenmill.jobs import DatasetSpec
 from tokenmill.layout import Json
 from tokenmill_worker import readers
 from tokenmill_worker.steps import Context, Counts, Phase
 from tokenmill_worker.steps.tokenize import inputs, splitting
+from tokenmill_worker.steps.tokenize.datasets import InputDatasets, named_datasets
 from tokenmill_worker.steps.tokenize.encoding import Encoder
+from tokenmill_worker.steps.tokenize.options import check_options
 from tokenmill_worker.steps.tokenize.shard import count_parts
 from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.pages import Pager
@@ -37,15 +39,18 @@ class Drafted(NamedTuple):
     today: str
     # The manifest's account of skipped files.
     skipped: Json
+    datasets: InputDatasets | None
 
 
 @contextmanager
 def drafted(spec: DatasetSpec, context: Context) -> Iterator[Drafted]:
     """Check the options, and list the inputs. The plan must claim its folder within the block."""
-    _check_options(spec)
+    check_options(spec)
+    folders = named_datasets(spec, spec.out)
+    datasets = InputDatasets(spec, folders) if folders else None
     today = date.today().isoformat()
     with Pager() as shards:
-        size, skipped = _cut_shards(spec, shards, context)
+        size, skipped = _cut_shards(spec, datasets, shards, context)
         context.expect(shards.count)
         tokenizer = context.tokenizer.overridden(spec.overrides)
         encoder = Encoder(spec, tokenizer, today)
@@ -59,7 +64,7 @@ def drafted(spec: DatasetSpec, context: Context) -> Iterator[Drafted]:
             size=size,
             shards=shards,
         )
-        yield Drafted(plan, tokenizer, encoder, today, skipped)
+        yield Drafted(plan, tokenizer, encoder, today, skipped, datasets)
 
 
 def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layout.Plan) -> tuple[Phase, Json]:
@@ -72,10 +77,15 @@ def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layo
     facts = {
         **describe(folder, drafted.tokenizer, spec.model, encoder.prefix, encoder.suffix, with_pieces=not spec.count),
         "mask": spec.chat,
-        "kept": plan.options["keep"] + (splitting.COLUMNS if spec.overlong == "split" else []),
+        "has_text": True,
+        "kept": plan.options["keep"],
         "input_bytes": plan.size,
         "skipped": drafted.skipped,
     }
+    if drafted.datasets:
+        facts |= drafted.datasets.facts(plan, facts["model"])
+    if spec.overlong == "split":
+        facts["kept"] = list(dict.fromkeys([*facts["kept"], *splitting.COLUMNS]))
     if encoder.chats:
         facts["vocabulary"]["template_lines"] = encoder.chats.template_lines()
     phase = Phase(
@@ -88,7 +98,13 @@ def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layo
         size=plan.size,
         totals=totals,
     )
-    return phase, {"folder": folder.location, "date": drafted.today, "facts": facts, "resumed": totals.size}
+    return phase, {
+        "folder": folder.location,
+        "date": drafted.today,
+        "facts": facts,
+        "resumed": totals.size,
+        "schema": drafted.datasets.schema() if drafted.datasets else None,
+    }
 
 
 def describe(
@@ -123,42 +139,6 @@ def describe(
     }
 
 
-def _check_options(spec: DatasetSpec) -> None:
-    """Refuse a flag that would have no effect, since its user expects one."""
-    if not spec.inputs and spec.files_from is None:
-        raise UsageError("There is no input. Name files, folders or patterns, or give --files-from.")
-    for_text = {
-        "--append-eos": spec.append_eos,
-        "--parse-special": spec.parse_special,
-        "--text-field": spec.text_field != "text",
-        "--split-text": spec.split_text,
-        "--overlong split": spec.overlong == "split",
-    }
-    for_chats = {
-        "--answer": spec.answer,
-        "--messages-field": spec.messages_field is not None,
-        "--chat-template": spec.chat_template is not None,
-        "--template-var": spec.template_vars,
-    }
-    for flag, given in (for_text if spec.chat else for_chats).items():
-        if given:
-            raise UsageError(f"{flag} is for plain text, not for --chat." if spec.chat else f"{flag} needs --chat.")
-    if spec.overlong != "drop" and spec.max_length is None:
-        raise UsageError("--overlong needs --max-length.")
-    if spec.overlap and spec.overlong != "split":
-        raise UsageError("--overlap needs --overlong split.")
-    if spec.overlong == "split" and (taken := set(spec.keep) & set(splitting.COLUMNS)):
-        raise UsageError(f"--overlong split writes a column {min(taken)} of its own. Leave it out of --keep.")
-    if spec.eos_token is not None and not spec.append_eos and spec.format in (None, "npy", "parquet"):
-        raise UsageError("--eos-token needs --append-eos, or a --format that puts a delimiter between documents.")
-    if spec.count and spec.format:
-        raise UsageError("--count writes no tokens, so it takes no --format.")
-    if spec.format:
-        from tokenmill_worker.exporters import check_format
-
-        check_format(spec.format, has_mask=spec.chat)
-
-
 def _check_delimiter(spec: DatasetSpec, tokenizer: Tokenizer, encoder: Encoder) -> None:
     """A token that only the export needs is checked now too, before the long work."""
     if spec.format:
@@ -170,7 +150,7 @@ def _check_delimiter(spec: DatasetSpec, tokenizer: Tokenizer, encoder: Encoder) 
             tokenizer.end_token(spec.eos_token)
 
 
-def _cut_shards(spec: DatasetSpec, shards: Pager, context: Context) -> tuple[int, Json]:
+def _cut_shards(spec: DatasetSpec, datasets: InputDatasets | None, shards: Pager, context: Context) -> tuple[int, Json]:
     """Fill `shards`. Returns their size, and the manifest's account of skipped files."""
     skipped: Json = {"count": 0, "files": []}
 
@@ -186,7 +166,8 @@ def _cut_shards(spec: DatasetSpec, shards: Pager, context: Context) -> tuple[int
             yield entry
 
     size = 0
-    for shard in readers.cut_shards(entries(), inputs.read_options(spec), spec.shard_size):
+    found = datasets.shards() if datasets else readers.cut_shards(entries(), inputs.read_options(spec), spec.shard_size)
+    for shard in found:
         context.tick()
         shards.add(shard.to_json())
         size += shard.size

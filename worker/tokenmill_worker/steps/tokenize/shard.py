@@ -12,7 +12,7 @@ from tokenmill_worker import readers
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.readers import Records, Reject, Shard
 from tokenmill_worker.steps import Context, Counts
-from tokenmill_worker.steps.tokenize import inputs
+from tokenmill_worker.steps.tokenize import datasets, inputs
 from tokenmill_worker.steps.tokenize.cutting import cut_parts
 from tokenmill_worker.steps.tokenize.encoding import Encoder
 from tokenmill_worker.store import OUTPUT_VERSION
@@ -26,7 +26,10 @@ _MANY = 10
 _PARTICULARS = re.compile(r"\d+|\(.*\)")
 
 
-def run_shard(spec: DatasetSpec, folder: DatasetFolder, date: str, index: int, context: Context) -> Counts:
+def run_shard(
+    spec: DatasetSpec, folder: DatasetFolder, date: str, index: int, context: Context, *, schema: str | None = None
+) -> Counts:
+    """`schema` is that of the columns, if the inputs are datasets."""
     plan = folder.read_plan()
     tokenizer = context.tokenizer.overridden(spec.overrides)
     _check_worker(plan, tokenizer)
@@ -36,7 +39,11 @@ def run_shard(spec: DatasetSpec, folder: DatasetFolder, date: str, index: int, c
         encoder = Encoder(spec, tokenizer, plan.date or date)
         folder.check_engine(encoder.engine.name)
         try:
-            with closing(readers.read_shard(shard, inputs.read_options(spec))) as read:
+            if shard.part is None:
+                read = readers.read_shard(shard, inputs.read_options(spec))
+            else:
+                read = datasets.read_records(shard, schema)
+            with closing(read):
                 _ShardRun(spec, folder, shard, index, encoder, context).write(read, parts)
         except InputError:
             folder.set_failed(True)
@@ -118,7 +125,7 @@ class _ShardRun:
             raise AuditError(f"{failure} {AFTER_AUDIT}") from None
         allowed = max(0, self._spec.max_rejects - rejected)
         if len(rejects) > allowed:
-            alike = self._starts_badly(rejects[allowed].slice, documents, rejects)
+            alike = self._shard.part is None and self._starts_badly(rejects[allowed].slice, documents, rejects)
             raise inputs.too_many_rejects(self._spec, self._shard, rejects[allowed], alike=alike)
         if len(documents) and documents.sources is not None:
             self._usable = int(documents.sources[-1, 0])

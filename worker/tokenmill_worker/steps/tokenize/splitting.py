@@ -26,7 +26,7 @@ def split_records(records: Records, overlong: set[int], cutter: Cutter) -> tuple
         try:
             found = list(cutter.chunks(text)) if index in overlong else [Chunk(text, 0, len(text))]
         except InputError as error:
-            rejects.append(Reject(int(records.slices[index]), int(records.lines[index]), str(error)))
+            rejects.append(Reject(int(records.slices[index]), int(records.lines[index]), error.message))
             continue
         chunks += found
         origins += [index] * len(found)
@@ -36,12 +36,19 @@ def split_records(records: Records, overlong: set[int], cutter: Cutter) -> tuple
     rows = np.array(origins, np.int64)
     kept = {} if records.kept is None else {name: records.kept[name].take(rows) for name in records.kept.column_names}
     ranges = np.array([chunk[1:] for chunk in chunks], np.int64).reshape(-1, 2)
+    if COLUMNS[0] in kept:
+        if not pyarrow.types.is_integer(kept[COLUMNS[0]].type):
+            raise InputError(f'The input has a column "{COLUMNS[0]}", where a chunk\'s start would go. Leave it out.')
+        # A chunk that is cut again still counts from the start of its record.
+        ranges += kept[COLUMNS[0]].fill_null(0).to_numpy().astype(np.int64)[:, None]
     texts = TextBatch.of([chunk.text.encode() for chunk in chunks])
     return replace(
         records,
         texts=texts,
         slices=records.slices[rows],
         lines=records.lines[rows],
+        sources=None if records.sources is None else records.sources[rows],
+        split_keys=None if records.split_keys is None else records.split_keys[rows],
         kept=pyarrow.table(kept | dict(zip(COLUMNS, ranges.T, strict=True))),
         kept_sizes=None,
         rejects=rejects,
