@@ -83,7 +83,7 @@ def test_every_record_is_a_document_or_a_reject_with_its_true_line(tmp_path_fact
 
 def test_a_bad_record_in_a_late_shard_is_named_by_its_line_in_the_file(tmp_path):
     path = saved(tmp_path / "a.jsonl", jsonl([*TEXTS[:150], {"content": "x"}, *TEXTS[150:]]))
-    with pytest.raises(InputError, match=r'a\.jsonl, line 151: no field "text".*--max-rejects'):
+    with pytest.raises(InputError, match=r'a\.jsonl, line 151: no field "text".*max_rejects'):
         tokenize(path, tmp_path / "out", shard_size=2000)
 
 
@@ -180,11 +180,11 @@ def test_chats_get_masks_and_those_left_out_are_counted(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"chat": True, "append_eos": True}, "--append-eos is for plain text"),
-        ({"chat_template": CHATML}, "--chat-template needs --chat"),
-        ({"overlong": "truncate"}, "needs --max-length"),
-        ({"eos_token": "<|endoftext|>"}, "needs --append-eos"),
-        ({"count": True, "format": "raw"}, "takes no --format"),
+        ({"chat": True, "append_eos": True}, "append_eos=True is for plain text"),
+        ({"chat_template": CHATML}, "chat_template needs chat=True"),
+        ({"overlong": "truncate"}, "needs max_length"),
+        ({"eos_token": "<|endoftext|>"}, "needs append_eos=True"),
+        ({"count": True, "format": "raw"}, "takes no format"),
         ({"max_length": 1, "append_eos": True}, "no room"),
     ],
 )
