@@ -113,7 +113,7 @@ def test_a_mirror_of_many_models_spares_files_that_are_not_its_own(tmp_path):
     (tmp_path / "7.gguf.json").write_text('{"mine": 1}')
     run = tokenmill("metadata", tmp_path, "--out", tmp_path, code=1)
     assert run.stdout == "29 written, 0 unchanged, 1 failed\n"
-    assert "7.gguf.json was not written by this job" in run.stderr
+    assert "7.gguf.json was not written by a metadata job" in run.stderr
     assert (tmp_path / "7.gguf.json").read_text() == '{"mine": 1}'
     assert json.loads((tmp_path / "29.gguf.json").read_text())["metadata"] == {"number": 29}
 

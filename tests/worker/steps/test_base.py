@@ -5,9 +5,9 @@ from typing import Any
 
 import pytest
 
-from tests.support.datasets import Steps, begin, contents, export, jsonl, saved, sentences, tokenize
+from tests.support.datasets import Steps, begin, chat_row, contents, export, jsonl, saved, sentences, tokenize
 from tests.support.reference import shipped_model
-from tokenmill.errors import DatasetError, UsageError
+from tokenmill.errors import DatasetError, InputError, UsageError
 from tokenmill.jobs import DecontaminateSpec, DedupSpec, ExportSpec, FilterSpec, MixSpec
 from tokenmill_worker.steps import Context, Counts, Phase
 from tokenmill_worker.steps.derived import DerivedStep
@@ -112,3 +112,19 @@ def test_tokenize_and_its_export_have_one_plan_and_are_done_once(corpus, tmp_pat
     assert (again.work.done, again.work.totals.tokens) == ([0], result["tokens"])
     assert again.advance()["export"] == result["export"]
     assert {path: path.stat().st_mtime_ns for path in times} == times
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        (["one two three", "four five six"], {"max_length": 2}, "2 longer than max_length=2"),
+        (["one two three"], {"max_length": 2, "count": True}, "1 longer than max_length=2"),
+        ([chat_row("Hi", "Ho")], {"chat": True, "max_length": 3, "overlong": "truncate"}, "1 left with nothing"),
+        ([chat_row("Hi", "Ho") | {"label": False}], {"chat": True}, "1 labelled false"),
+    ],
+)
+def test_a_job_that_drops_every_document_fails_and_gives_way_to_the_mended_one(rows, options, cause, corpus, tmp_path):
+    with pytest.raises(InputError, match=f"Every document was dropped \\({cause}"):
+        tokenize(saved(tmp_path / "rows.jsonl", jsonl(rows)), tmp_path / "out", "qwen2", **options)
+    assert not (tmp_path / "out/manifest.json").exists()
+    assert tokenize(corpus, tmp_path / "out", "qwen2")["documents"] == 40

@@ -5,6 +5,7 @@ for itself what is left to do.
 """
 
 import math
+import re
 import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from tokenmill.gguf.folders import Found, find_models, printable
 from tokenmill.gguf.metadata import dump_json
 from tokenmill.gguf.sources import find, find_parts
 from tokenmill.jobs import MetadataFolderSpec, MetadataSpec
+from tokenmill.wording import option
 from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.base import Step
 
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
 
 _MODELS_PER_TASK = 8
 _MAX_TASKS = 16  # each of them lists the folders again
-_OUR_START = b'{"source":{"location":'
+# How the JSON of a folder job starts, and that of a small job.
+_OUR_START = re.compile(rb'{"source":{"location":"|{"version":\d+,"byte_order":"(little|big)","metadata":')
+_START_SIZE = 64
 _BAD_MODEL = (ModelError, StorageError, InputError)
 
 
@@ -39,6 +43,7 @@ def run_metadata(spec: MetadataSpec, model: "Tokenizer | None") -> bytes:
         raise UsageError(f"The metadata of {spec.model} was asked of a worker that holds no model.")
     result = metadata.to_json()
     if spec.out is not None:
+        _check_replaceable(spec.out)
         storage.write(spec.out, result + b"\n")
     return result
 
@@ -99,7 +104,7 @@ def _targets(spec: MetadataFolderSpec) -> dict[str, Found]:
             if (other := targets.setdefault(target, model)).location != model.location:
                 raise UsageError(
                     f"{other.label} and {model.label} would both be written to {target}. "
-                    "Give a folder that holds both, or an --out for each."
+                    f"Give a folder that holds both, or another {option('out')} for each."
                 )
     return targets
 
@@ -110,13 +115,20 @@ def _mirror(model: Found, target: str) -> str | None:
         source = _source(model)
         if _is_current(target, source):
             return None
-        if not _OUR_START.startswith(_start(target, len(_OUR_START))):
-            return printable(f"{storage.redact(target)} was not written by this job. Move it, or choose another --out.")
+        _check_replaceable(target)
         data = read_metadata(model.location).to_json(source=source)
     except _BAD_MODEL as error:
         return printable(str(error))
     storage.write(target, data + b"\n")
     return None
+
+
+def _check_replaceable(target: str) -> None:
+    """Metadata takes the place of older metadata or of an empty file, and of nothing else."""
+    if (start := _start(target, _START_SIZE)) and not _OUR_START.match(start):
+        raise StorageError(
+            f"{storage.redact(target)} was not written by a metadata job. Move it, or write somewhere else."
+        )
 
 
 def _source(model: Found) -> dict[str, Any]:

@@ -5,8 +5,10 @@ from functools import partial
 from itertools import islice
 
 from tokenmill import layout
+from tokenmill.errors import InputError
 from tokenmill.jobs import DatasetSpec
 from tokenmill.layout import Json
+from tokenmill.wording import option
 from tokenmill_worker.readers import Reject
 from tokenmill_worker.steps.tokenize import inputs
 from tokenmill_worker.store.dataset import DatasetFolder
@@ -50,3 +52,21 @@ def _check(spec: DatasetSpec, folder: DatasetFolder, totals: Totals) -> None:
         raise inputs.too_many_rejects(spec, inputs.load_shard(spec, shard), Reject(**reject), alike=not usable)
     if totals.missing:
         folder.check_engine(spec.engine)
+    elif totals.counts["dropped"] and not usable:
+        folder.set_failed(True)
+        raise _all_dropped(spec, totals)
+
+
+def _all_dropped(spec: DatasetSpec, totals: Totals) -> InputError:
+    dropped, thumbs_down, cut_to_nothing = (
+        totals.counts[name] for name in ("dropped", "thumbs_down", "cut_to_nothing")
+    )
+    limit = option("max_length", spec.max_length)
+    causes = {
+        f"longer than {limit}": dropped - thumbs_down - cut_to_nothing,
+        f"left with nothing to learn by {limit}": cut_to_nothing,
+        "labelled false": thumbs_down,
+    }
+    found = "; ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
+    advice = "Give rows with answers to learn." if dropped == thumbs_down else f"Raise {option('max_length')}."
+    return InputError(f"Every document was dropped ({found}). {advice}")
