@@ -43,8 +43,10 @@ format: $(VENV)/.developing
 extended-environment:
 	$(MAKE) VENV=.venv-extended GROUP=extended .venv-extended/.developing
 
-test-extended: extended-environment
+# transformers holds that environment to tokenizers 0.x, so the real files are tried under version 1 as well.
+test-extended: extended-environment $(VENV)/.developing
 	.venv-extended/bin/python $(PYTEST) -m extended $(ARGS)
+	$(if $(ARGS),,$(VENV)/bin/python $(PYTEST) -m extended tests/worker/tokenizer/huggingface/test_real_tokenizers.py)
 
 bench-chats: extended-environment
 	.venv-extended/bin/python -m bench.chats

@@ -171,3 +171,6 @@ class Oracle:
             return self.tokenizer.encode(text, add_special_tokens=add_special, encode_special_tokens=not parse_special)
         self.tokenizer.encode_special_tokens = not parse_special
         return self.tokenizer.encode(text, add_special_tokens=add_special)
+
+    def decode(self, ids: list[int]) -> str:
+        return self.tokenizer.decode(ids, skip_special_tokens=False)

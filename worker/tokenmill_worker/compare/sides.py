@@ -14,8 +14,8 @@ from tokenmill.gguf.overrides import Overrides
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
-from tokenmill_worker.tokenizer.huggingface.files import Json
 from tokenmill_worker.tokenizer.huggingface.model import HuggingFaceModel
+from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.vocabulary import UNUSED
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ class Side:
         roles = {"BOS": vocabulary.bos, "EOS": vocabulary.eos}
         # A tokenizer.json need not say which tokens these are.
         self.roles = {
-            role: token for role, token in roles.items() if not self.files or role.lower() in self.files.named
+            role: token
+            for role, token in roles.items()
+            if not self.files or f"{role.lower()}_token" in self.files.settings.named
         }
         self.prefix, self.suffix = vocabulary.prefix, vocabulary.suffix
 
@@ -53,7 +55,7 @@ class Side:
     @cached_property
     def form(self) -> Json:
         """What the tokenizer.json says, if there is one."""
-        return json.loads(self.files.tokenizer) if self.files else {}
+        return json.loads(self.files.source()) if self.files else {}
 
     def encode(self, documents: Sequence[str | Chat]) -> list[Ids]:
         """A text gets nothing added, and its control tokens are recognised, as Hugging Face does it."""

@@ -1,4 +1,4 @@
 """Output folders: who owns one, how files reach it, and what is done."""
 
 # Raise this whenever a release changes any id, mask or stored byte, so that a folder never mixes the two.
-OUTPUT_VERSION = 2
+OUTPUT_VERSION = 3

@@ -1,6 +1,7 @@
 """What a `Tokenizer` needs of a model, whatever kind of file it came from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from tokenmill import storage
 from tokenmill.errors import UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
+from tokenmill.wording import option
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
@@ -32,6 +34,9 @@ class Model(ABC):
 
     # The Hugging Face repository that a tokenizer.json came from, with its commit.
     hub: str | None = None
+
+    # Changes whenever the model's library does, unless the cache's own seal covers that library.
+    library_build = ""
 
     # Whether offsets leave out the space before a word, though the engines' spans have it.
     drops_spaces = False
@@ -60,9 +65,19 @@ class Model(ABC):
 
     def overridden(self, overrides: Overrides) -> "Model":
         """The same model with some of its keys changed."""
-        raise UsageError(
-            f"--set changes the keys of a GGUF, and {storage.redact(self.location)} is none. Leave it out."
-        )
+        name = storage.redact(self.location)
+        raise UsageError(f"{option('overrides')} changes the keys of a GGUF, and {name} is none. Leave it out.")
+
+    @property
+    def library_decoder(self) -> Callable[[list[int]], str] | None:
+        """The library's own decoding, if joining the vocabulary's pieces gives other text."""
+        return None
+
+    def named_tokens(self) -> dict[str, str]:
+        """The variables that a chat template gets from the model, such as `eos_token`."""
+        vocabulary = self.vocabulary
+        roles = {"bos_token": vocabulary.bos, "eos_token": vocabulary.eos}
+        return {name: "" if token is None else vocabulary.written(token) for name, token in roles.items()}
 
     def flaw(self) -> Flaw | None:
         return None

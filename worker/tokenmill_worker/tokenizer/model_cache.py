@@ -18,6 +18,8 @@ from tokenmill_worker.llama import library_path
 T = TypeVar("T")
 
 _SEAL_SIZE = 16
+# Raise this to void every entry, as when certification learns a new check.
+_GENERATION = 2
 
 
 def cached(name: str, kind: type[T], build: Callable[[], T]) -> T:
@@ -64,4 +66,4 @@ def _build() -> str:
         with suppress(OSError):
             status = os.stat(file)
             stamps.append((status.st_size, status.st_mtime_ns))
-    return f"{__version__} {stamps}"
+    return f"{_GENERATION} {__version__} {stamps}"

@@ -99,15 +99,19 @@ class Tokenizer:
         """The text, with control tokens spelled out, and U+FFFD where the ids do not make whole characters."""
         text = self._decode_list(ids)
         if text is None:
-            self._decode_list = self.vocabulary.decoder.to_text
+            if self.model.library_decoder is None:
+                self._decode_list = self.vocabulary.decoder.to_text
             return self.decode_batch([ids])[0]
         return text
 
     def decode_batch(self, documents: Iterable[Iterable[int]]) -> Texts:
-        vocabulary, raw = self.vocabulary, []
+        vocabulary, library, raw = self.vocabulary, self.model.library_decoder, []
         for at, ids in enumerate(id_lists(documents)):
-            data = vocabulary.decoder.to_bytes(ids)
-            raw.append(vocabulary.decode(check_id_list(ids, at), f"Document {at}: ") if data is None else data)
+            data = None if library else vocabulary.decoder.to_bytes(ids)
+            if data is None:
+                checked = [vocabulary.check(token, f"Document {at}: ") for token in check_id_list(ids, at)]
+                data = library(checked).encode() if library else vocabulary.decode(checked)
+            raw.append(data)
         return Texts(raw)
 
     def offsets(self, document: Any, **options: Any) -> list[tuple[int, int]]:
@@ -259,8 +263,10 @@ class Tokenizer:
             engine = self.model.native()
         except UnsupportedError as error:
             return str(error)
-        # Another processor that shares the cache runs other code, so it reaches its own verdict.
-        name = f"{self.fingerprint}.{_core.instruction_sets()[0]}.verdict"
+        # Another processor or library that shares the cache runs other code, so it reaches its own verdict.
+        name = ".".join(
+            filter(None, (self.fingerprint, self.model.library_build, _core.instruction_sets()[0], "verdict"))
+        )
         return cached(name, str, lambda: certify(engine, self.reference, self.vocabulary) or "") or engine
 
     def _spec(self, kind: type[TokenizeSpec], documents: Iterable[Any], options: dict[str, Any]) -> TokenizeSpec:

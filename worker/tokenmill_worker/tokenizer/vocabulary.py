@@ -26,7 +26,8 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     unknown: int | None
     prefix: list[int]  # what add_special puts before a document
     suffix: list[int]
-    adds_space: bool  # before the first text, and after each special token
+    adds_space: bool  # before the first text
+    adds_space_after_special: bool  # too, even where the text has one there
     specials: dict[bytes, int]  # control, unknown and user-defined tokens, longest first
     end_of_generation: list[int]
     attribute_data: bytes
@@ -70,19 +71,29 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         """A token as people read it."""
         return self.piece(token).decode(errors="backslashreplace")
 
+    def written(self, token: int) -> str:
+        """A token as a template writes it. A special token's spelling need not be its piece."""
+        return self._spellings.get(token, self.piece(token)).decode(errors="replace")
+
     def attribute(self, token: int) -> int:
         return int(self.attributes[token])
 
     def decode(self, ids: Iterable[int], place: str = "") -> bytes:
-        """Join the pieces, less the space that SentencePiece put in front of each stretch of text."""
+        """Join the pieces, less the space that SentencePiece put in front of the text, or of each stretch of it."""
         data = self.decoder.to_bytes(ids)
         return self.decode([self.check(token, place) for token in ids]) if data is None else data
 
     @cached_property
-    def decoder(self) -> _core.Decoder:
+    def stretch_ends(self) -> frozenset[int]:
+        """The tokens after which the model adds a space."""
         # The unknown token also stands for characters in the middle of a stretch.
-        ends = [token for token in self.specials.values() if self.attributes[token] & (CONTROL | USER_DEFINED)]
-        return _core.Decoder(self.piece_data, np.array(self._piece_offsets, np.uint32), self.adds_space, ends)
+        ends = np.flatnonzero(self.attributes & (CONTROL | USER_DEFINED)).tolist()
+        return frozenset(ends if self.adds_space_after_special else ())
+
+    @cached_property
+    def decoder(self) -> _core.Decoder:
+        offsets = np.array(self._piece_offsets, np.uint32)
+        return _core.Decoder(self.piece_data, offsets, self.adds_space, list(self.stretch_ends))
 
     def token_id(self, text: str | bytes) -> int | None:
         """The special token with this text, or else the token that decodes to it."""
@@ -100,6 +111,10 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         """The control tokens that `text` spells, in order of their first appearance."""
         found = (spelling for spelling, token in self.specials.items() if spelling in text and self.is_control(token))
         return [spelling.decode(errors="replace") for spelling in sorted(found, key=text.find)]
+
+    @cached_property
+    def _spellings(self) -> dict[int, bytes]:
+        return {token: spelling for spelling, token in self.specials.items()}
 
     @cached_property
     def _piece_offsets(self) -> memoryview:

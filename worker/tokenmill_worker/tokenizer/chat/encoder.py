@@ -72,7 +72,7 @@ class ChatEncoder:
             )
         sources = _sources(model) if template is None else [template]
         self._spellings = spellings = Spellings(model)
-        variables = {"bos_token": spellings.bos, "eos_token": spellings.eos, **variables}
+        variables = {**model.named_tokens(), **variables}
         templates = [Template(source, variables, datetime.fromisoformat(date)) for source in sources]
         try:
             self._renderers = [Renderer(template, spellings, {}) for template in templates]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import AuditError
+from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference
 from tokenmill_worker.tokenizer.engines.segments import excerpt
@@ -20,7 +21,7 @@ _CANDIDATES = 6
 
 class MismatchError(AuditError):
     def __init__(self, index: int, difference: str, reference: str) -> None:
-        super().__init__(f"The audit failed: {difference}. Use --engine {reference}, and please report this.")
+        super().__init__(f"The audit failed: {difference}. Use {option('engine', reference)}, and please report this.")
         self.index = index  # of the document in its batch
         self.difference = difference
 

@@ -1,8 +1,8 @@
-"""Hold the native engine to the reference on probes made from a vocabulary, before it may tokenize anything."""
+"""Hold the core to the model's library on probes made from a vocabulary, before it may encode or decode anything."""
 
 import random
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer.engines.audit import describe_difference
@@ -52,6 +52,11 @@ def special_probes(vocabulary: Vocabulary) -> Iterator[bytes]:
     yield from islice(_overlaps(list(vocabulary.specials)), _OVERLAPS)
 
 
+def _each_special(vocabulary: Vocabulary) -> Iterator[bytes]:
+    """A probe for each, since a document with one doubtful token goes past the core as a whole."""
+    return (b"a%sb" % spelling for spelling in vocabulary.specials)
+
+
 def _overlaps(spellings: list[bytes]) -> Iterator[bytes]:
     """Pairs of special tokens of one length that share bytes, where the order of cutting decides."""
     by_start = {(len(text), text[:shared]): text for text in spellings for shared in range(1, len(text))}
@@ -63,7 +68,10 @@ def _overlaps(spellings: list[bytes]) -> Iterator[bytes]:
 
 def certify(native: Engine, reference: Engine, vocabulary: Vocabulary) -> str | None:
     """The first difference between the engines, or None."""
-    for texts, special in ((probes(vocabulary), False), (special_probes(vocabulary), True)):
+    # In plain text a control token must stay text. Any other special token matches either way.
+    controls = (b"a%sb" % spelling for spelling, token in vocabulary.specials.items() if vocabulary.is_control(token))
+    plain = chain(probes(vocabulary), controls)
+    for texts, special in ((plain, False), (chain(special_probes(vocabulary), _each_special(vocabulary)), True)):
         batch = TextBatch.of(list(texts))
         ours = native.encode(batch, add_special=special, parse_special=special)
         theirs = reference.encode(batch, add_special=special, parse_special=special)
@@ -72,3 +80,19 @@ def certify(native: Engine, reference: Engine, vocabulary: Vocabulary) -> str | 
             if difference and index not in theirs.refused:
                 return f"on a probe that starts {batch.text(index)[:40].decode(errors='replace')!r}, {difference}"
     return None
+
+
+def certify_decoding(reference: Engine, decode: Callable[[list[int]], str], vocabulary: Vocabulary) -> bool:
+    """Whether the joined pieces of each probe are the text that the library's `decode` gives, or the probe itself.
+
+    The second counts too because tokenizers 0.x garbles an added token such as `café`.
+    """
+    texts = [text.decode(errors="ignore") for text in chain(probes(vocabulary), _each_special(vocabulary))]
+    batch = TextBatch.of([text.encode() for text in texts])
+    tokens = reference.encode(batch, add_special=False, parse_special=True)
+    for index, text in enumerate(texts):
+        ids = tokens.document(index).tolist()
+        joined = vocabulary.decode(ids).decode(errors="replace")
+        if joined != text and joined != decode(ids):
+            return False
+    return True

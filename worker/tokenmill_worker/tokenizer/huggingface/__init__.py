@@ -1,6 +1,7 @@
 """A Hugging Face tokenizer as a model. The `tokenizers` library defines its ids.
 
 files        tokenizer.json and the settings and chat templates beside it
+settings     the tokens that those settings name and add
 library      `tokenizers` 0.x and 1.x behind one face
 engine       the reference engine; `spans` lays its tokens on the text
 trimming     a quick start for the library, when it has only a few documents to tokenize

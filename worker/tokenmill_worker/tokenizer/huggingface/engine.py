@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,9 +30,13 @@ class TokenizersEngine:
     name = "tokenizers"
 
     def __init__(
-        self, source: bytes, vocabulary: Vocabulary, load: Callable[[], Library], trimmer: Trimmer | None = None
+        self,
+        source: Callable[[], bytes],
+        vocabulary: Vocabulary,
+        load: Callable[[], Library],
+        trimmer: Trimmer | None = None,
     ) -> None:
-        """`load` gives the library for the file `source`. It is not called until there is something to tokenize."""
+        """`source` gives the file, and `load` the library for it. Neither is called until it is needed."""
         self._source = source
         self._vocabulary = vocabulary
         self._load = load
@@ -87,6 +91,11 @@ class TokenizersEngine:
             spans=np.array(all_spans, np.uint32).reshape(-1, 2) if spans else None,
             refused=refused,
         )
+
+    def decode(self, ids: list[int]) -> str:
+        """The library takes an added space only off the start, so it is given each stretch that has one alone."""
+        runs = groupby(ids, self._vocabulary.stretch_ends.__contains__)
+        return "".join(self._load().decode(list(run)) for _, run in runs)
 
     def _mixed(self, document: TextBatch, parse_special: bool, spans: bool) -> tuple[list[int], Spans]:
         """A document with trusted parts or ids, of which the library knows nothing."""
@@ -147,7 +156,7 @@ class TokenizersEngine:
         if library.has_offsets:
             places = [(first - len(lead), last - len(lead)) for first, last in encoding.offsets[follows_token:]]
         else:
-            places = self._aligner.align(text, ids)
+            places = self.aligner.align(text, ids)
         if data.isascii():
             return ids, places
         starts = list(accumulate((len(letter.encode()) for letter in text), initial=0))
@@ -160,16 +169,17 @@ class TokenizersEngine:
         return re.compile(b"|".join(map(re.escape, self._vocabulary.specials)) or b"(?!)")
 
     @cached_property
-    def _aligner(self) -> "Aligner":
+    def aligner(self) -> "Aligner":
         from tokenmill_worker.tokenizer.huggingface.spans import Aligner
 
-        return Aligner(json.loads(self._source), self._vocabulary)
+        return Aligner(json.loads(self._source()), self._vocabulary)
 
     @cached_property
     def _guarded(self) -> Library:
         """The tokenizer with BOS and EOS under names that no text has. T5 and XLM-R have them as ordinary pieces."""
-        form = json.loads(self._source)
-        names = {self._vocabulary.spell(token): f"\U0010fffd{token}\U0010fffa" for token in self._ends}
+        form = json.loads(self._source())
+        ends = {text.decode(): token for text, token in self._vocabulary.specials.items() if token in self._ends}
+        names = {text: f"\U0010fffd{token}\U0010fffa" for text, token in ends.items()}
         model = form["model"]
         for added in form["added_tokens"]:
             added["content"] = names.get(added["content"], added["content"])

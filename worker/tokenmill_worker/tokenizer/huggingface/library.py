@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from xxhash import xxh3_64_hexdigest
+
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 
 # An added token of our own. Text after it is tokenized as text after any special token is.
@@ -40,9 +42,18 @@ class Library:
         self._tokenizer = tokenizer
         self._locks: dict[int, threading.Lock] = {}
 
-    def ids(self) -> dict[str, int]:
-        """The library numbers added tokens itself, whatever ids the file gives them."""
-        return {text: token for text, token in self._tokenizer.get_vocab().items() if text != BREAK}
+    def added_ids(self) -> dict[str, int]:
+        """The library numbers added tokens itself, whatever ids the file gives them.
+
+        `get_vocab` will not do: version 1 also lists some added tokens in a second, byte-level spelling.
+        """
+        tokenizer = self._tokenizer
+        added = tokenizer.get_added_tokens_decoder() if self.has_offsets else tokenizer.added_tokens
+        return {token.content: number for number, token in sorted(added.items()) if token.content != BREAK}
+
+    def decode(self, ids: list[int]) -> str:
+        with _refusing():
+            return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def encode(self, text: str, *, parse_special: bool = False) -> Any:
         """The library's `Encoding`, with nothing added."""
@@ -58,10 +69,13 @@ class Library:
 
 
 def installed_build() -> str:
-    """Changes whenever the library does. Importing it to ask would slow every start."""
+    """A hash of the library's version and date. Importing it or its metadata to ask would slow every start."""
     spec = find_spec("tokenizers")
-    status = os.stat(spec.origin) if spec and spec.origin else None
-    return f"{status.st_size}-{status.st_mtime_ns}" if status else ""
+    if spec is None or spec.origin is None:
+        return ""
+    status, packages = os.stat(spec.origin), os.path.dirname(os.path.dirname(spec.origin))
+    versions = sorted(name for name in os.listdir(packages) if name.startswith("tokenizers-"))
+    return xxh3_64_hexdigest(f"{versions} {status.st_size} {status.st_mtime_ns}".encode())
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cache, partial
 
 import orjson
-from msgspec import Struct, msgpack
-from xxhash import xxh3_128
+from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
 
 from tokenmill.errors import ModelError
 from tokenmill.gguf import Metadata
@@ -15,6 +15,7 @@ from tokenmill.gguf.arrays import StoredArray
 from tokenmill.gguf.parser import parse
 from tokenmill.gguf.writer import encode_header
 from tokenmill_worker.tokenizer.engines.base import RefusedError
+from tokenmill_worker.tokenizer.engines.certify import certify_decoding
 from tokenmill_worker.tokenizer.engines.native import NativeEngine, UnsupportedError
 from tokenmill_worker.tokenizer.huggingface import translation
 from tokenmill_worker.tokenizer.huggingface.engine import TokenizersEngine
@@ -22,7 +23,7 @@ from tokenmill_worker.tokenizer.huggingface.files import Files, parse_json, read
 from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build
 from tokenmill_worker.tokenizer.huggingface.screen import Screen, ScreenedEngine, build_screen
 from tokenmill_worker.tokenizer.huggingface.trimming import Outline, Trimmer, outline_of
-from tokenmill_worker.tokenizer.huggingface.vocabulary import resolve
+from tokenmill_worker.tokenizer.huggingface.vocabulary import keeps_spacing, resolve
 from tokenmill_worker.tokenizer.keys import TokenizerKeys
 from tokenmill_worker.tokenizer.model import Model
 from tokenmill_worker.tokenizer.model_cache import cached
@@ -40,6 +41,8 @@ class _Resolved(Struct, frozen=True):
     arrays: dict[str, StoredArray]
     # Or why the core cannot take this tokenizer.
     screen: Screen | str
+    # Whether joining the pieces passed certification.
+    joins_pieces: bool
 
 
 class HuggingFaceModel(Model):
@@ -47,11 +50,10 @@ class HuggingFaceModel(Model):
         self.files = files = read_files(location)
         self.hub = files.location if files.location.startswith("hf://") else None
         self._load = cache(partial(_load, files))
-        content = xxh3_128(files.tokenizer)
-        content.update(msgpack.encode([files.named, files.numbered, installed_build(), unicodedata.unidata_version]))
-        name = content.hexdigest()
+        self.library_build = installed_build()
+        name = xxh3_128_hexdigest(f"{files.digest} {self.library_build} {unicodedata.unidata_version}".encode())
         self._resolved = resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load))
-        self._reference = TokenizersEngine(files.tokenizer, resolved.vocabulary, self._load, self._trimmer(name))
+        self._reference = TokenizersEngine(files.source, resolved.vocabulary, self._load, self._trimmer(name))
         shown = {key: value for key, value in resolved.scalars.items() if not key.startswith(f"{_PREFIX}json.")}
         for name, template in files.chat_templates.items():
             shown[f"tokenizer.chat_template.{name}".removesuffix(".default")] = template
@@ -76,20 +78,28 @@ class HuggingFaceModel(Model):
         keys = TokenizerKeys(_metadata(resolved.scalars, resolved.arrays), self.files.name)
         return ScreenedEngine(NativeEngine(keys, self.vocabulary), self.reference, resolved.screen, self.vocabulary)
 
+    @property
+    def library_decoder(self) -> Callable[[list[int]], str] | None:
+        return None if self._resolved.joins_pieces else self._reference.decode
+
+    def named_tokens(self) -> dict[str, str]:
+        settings = self.files.settings
+        return super().named_tokens() if settings.leaves_names_to_its_class else settings.named
+
     def _trimmer(self, name: str) -> Trimmer | None:
         resolved = self._resolved
         if isinstance(resolved.screen, str) or resolved.scalars.get(f"{_PREFIX}pre") not in translation.SPLITS.values():
             return None
 
         def build() -> Outline:
-            return outline_of(parse_json(self.files.tokenizer, self.files.name), resolved.vocabulary)
+            return outline_of(parse_json(self.files.source(), self.files.name), resolved.vocabulary)
 
         return Trimmer(partial(cached, f"{name}.outline", Outline, build), self.vocabulary, resolved.screen.normal_form)
 
 
 def _load(files: Files) -> Library:
     try:
-        return Library(files.tokenizer)
+        return Library(files.source())
     except RefusedError as error:
         raise ModelError(f"{files.name} is not a tokenizer: {error}. Give the model's tokenizer.json.") from None
 
@@ -102,10 +112,11 @@ def _metadata(scalars: dict[str, str | bool], arrays: dict[str, StoredArray]) ->
 
 
 def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
-    form = parse_json(files.tokenizer, files.name)
+    form = parse_json(files.source(), files.name)
     if isinstance(model := form.get("model"), dict) and model.get("dropout"):
         raise ModelError(f'{files.name} has BPE dropout, so its ids are random. Set "dropout" to null in it.')
     vocabulary, texts = resolve(files, form, load())
+    reference = TokenizersEngine(files.source, vocabulary, load)
     keys = translation.arrays(form, vocabulary, texts)
     screen: Screen | str = ""
     try:
@@ -123,7 +134,10 @@ def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
         except (ModelError, UnsupportedError):
             screen = "the core does not take duplicate tokens, very long ones or a damaged normalizer"
         else:
-            screen = build_screen(form, keys, vocabulary, core, TokenizersEngine(files.tokenizer, vocabulary, load))
+            screen = build_screen(form, keys, vocabulary, core, reference)
     facts = [vocabulary.bos, vocabulary.eos, vocabulary.prefix, vocabulary.suffix, vocabulary.end_of_generation]
     content = orjson.dumps([[form.get(stage) for stage in _STAGES], facts], option=orjson.OPT_SORT_KEYS)
-    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], scalars, arrays, screen)
+    # Without a decoder, or with a vocabulary that drops spaces, the library only guesses at the spacing.
+    is_checked = form.get("decoder") and keeps_spacing(form)
+    joins_pieces = not is_checked or certify_decoding(reference, reference.decode, vocabulary)
+    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], scalars, arrays, screen, joins_pieces)

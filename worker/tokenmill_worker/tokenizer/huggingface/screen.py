@@ -16,7 +16,7 @@ from tokenmill_worker.documents import Documents, TextBatch, offsets_of
 from tokenmill_worker.tokenizer.engines.base import Engine
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tokenmill_worker.tokenizer.engines.segments import excerpt
-from tokenmill_worker.tokenizer.huggingface.files import Json
+from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.translation import NORMAL_FORMS, Keys
 from tokenmill_worker.tokenizer.huggingface.vocabulary import SPACE_MARK, steps
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary

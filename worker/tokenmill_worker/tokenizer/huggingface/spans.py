@@ -6,8 +6,8 @@ import unicodedata
 from functools import lru_cache
 
 from tokenmill_worker.tokenizer.engines.base import RefusedError
-from tokenmill_worker.tokenizer.huggingface.files import Json
 from tokenmill_worker.tokenizer.huggingface.library import Library
+from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.vocabulary import (
     SPACE_MARK,
     STAND_INS,
@@ -36,6 +36,7 @@ class Aligner:
         self._prepends = any(step["type"] == "Prepend" for step in steps(form.get("normalizer")))
         kept = [step for step in steps(form.get("normalizer")) if step["type"] not in _AT_THE_ENDS]
         self._normalizer = _as_bytes({"type": "Sequence", "normalizers": kept}) if kept else None
+        self._squeezes = any(step["type"] == "Replace" and "Regex" in step["pattern"] for step in kept)
         self._normal = lru_cache(1 << 16)(self._normalize)
 
     def align(self, text: str, ids: list[int]) -> list[tuple[int, int]]:
@@ -120,7 +121,10 @@ class Aligner:
                 if joined != b"".join(apart):
                     parts[base : at + 1] = _share(joined, len(apart))
         origins = [at for at, part in enumerate(parts) for _ in part]
-        return b"".join(parts), [*origins, max(0, len(text) - 1)]
+        normal = b"".join(parts)
+        if self._squeezes and (kept := _kept_bytes(normal, whole := self._normalize(text))) is not None:
+            normal, origins = whole, [origins[at] for at in kept]
+        return normal, [*origins, max(0, len(text) - 1)]
 
     def _normalize(self, text: str) -> bytes:
         if self._normalizer:
@@ -146,6 +150,16 @@ def _share(joined: bytes, count: int) -> list[bytes]:
     kept = min(max(0, len(letters) - 1), count - 1)
     cut = len(letters) - kept
     return [b"".join(letters[:cut]), *[b""] * (count - 1 - kept), *letters[cut:]]
+
+
+def _kept_bytes(apart: bytes, whole: bytes) -> list[int] | None:
+    """Which bytes of `apart` make `whole`, if any do. Of a run that was squeezed, the library keeps the last."""
+    kept, at = [], len(apart)
+    for byte in reversed(whole):
+        if (at := apart.rfind(byte, 0, at)) < 0:
+            return None
+        kept.append(at)
+    return kept[::-1]
 
 
 def _skip_spaces(normal: bytes, at: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill_worker.tokenizer.engines.native import UnsupportedError
-from tokenmill_worker.tokenizer.huggingface.files import Json
+from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.vocabulary import (
     SPACE_MARK,
     is_byte_level,
@@ -75,6 +75,8 @@ def settings(form: Json, vocabulary: Vocabulary, texts: list[str]) -> Keys:
     normalizers, splitters = (list(steps(form.get(stage))) for stage in ("normalizer", "pre_tokenizer"))
     _require(kind in _KINDS, f"the model {kind}")
     _require(not any("\0" in text or not text for text in texts), "tokens that are empty or hold a NUL")
+    if isinstance(ids := model["vocab"], dict):
+        _require(all(texts[token] == text for text, token in ids.items()), "ids that stand for two tokens")
     keeps_text = all(step["type"] in NORMAL_FORMS for step in normalizers)
     found_late = any(added.get("normalized") for added in form.get("added_tokens") or ())
     _require(keeps_text or not found_late, "added tokens that are found in normalized text")

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from tokenmill_worker.tokenizer.huggingface.files import Json
 from tokenmill_worker.tokenizer.huggingface.library import Library
+from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.vocabulary import STAND_INS, bytes_of, merges_of
 from tokenmill_worker.tokenizer.spelling import SpelledTokens
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
@@ -70,9 +70,8 @@ class Trimmer:
         form["model"]["vocab"] = {spelling: number for number, spelling in enumerate(texts.values())}
         form["model"]["merges"] = [(texts[left], texts[right]) for left, right, _ in merges.tolist()]
         library = Library(json.dumps(form).encode())
-        ids = {spelling: token for token, spelling in texts.items()}
-        ids |= {spelling.decode(): token for spelling, token in vocabulary.specials.items()}
-        return library, {number: ids[spelling] for spelling, number in library.ids().items()}
+        added = {number: vocabulary.specials[text.encode()] for text, number in library.added_ids().items()}
+        return library, dict(enumerate(texts)) | added
 
     def _stays(self, text: str) -> bool:
         known = all(unicodedata.category(letter) != "Cn" for letter in set(text))

@@ -6,8 +6,9 @@ from itertools import accumulate
 import numpy as np
 
 from tokenmill.errors import ModelError
-from tokenmill_worker.tokenizer.huggingface.files import Files, Json
+from tokenmill_worker.tokenizer.huggingface.files import Files
 from tokenmill_worker.tokenizer.huggingface.library import Library
+from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.vocabulary import (
     BYTE,
     CONTROL,
@@ -59,10 +60,13 @@ def prepend_scheme(metaspace: Json) -> str:
 
 def resolve(files: Files, form: Json, library: Library) -> tuple[Vocabulary, list[str]]:
     """The vocabulary, and each token as the file spells it."""
-    ids = library.ids()
+    model = form["model"]
+    own = model["vocab"]
+    if isinstance(own, list):
+        own = {text: token for token, (text, _) in enumerate(own)}
+    ids = own | library.added_ids()
     if not 0 < (size := max(ids.values(), default=-1) + 1) <= MAX_TOKENS:
         raise ModelError(f"{files.name} has {size:,} ids, and tokenmill takes 1 to {MAX_TOKENS:,}. Check the file.")
-    model = form["model"]
     spell = _speller(form)
     texts, pieces = [f"[PAD{token}]" for token in range(size)], [b""] * size
     attributes = np.full(size, UNUSED, np.uint32)
@@ -75,7 +79,8 @@ def resolve(files: Files, form: Json, library: Library) -> tuple[Vocabulary, lis
                 pieces[token], attributes[token] = bytes([byte]), BYTE
 
     def role(name: str, added: list[int]) -> int | None:
-        named = [ids[files.named[name]]] if files.named.get(name) in ids else []
+        text = files.settings.named.get(f"{name}_token")
+        named = [ids[text]] if text in ids else []
         return next((token for token in named + added + files.numbered.get(name, []) if 0 <= token < size), None)
 
     bos, eos = role("bos", library.prefix), role("eos", library.suffix[::-1])
@@ -83,14 +88,21 @@ def resolve(files: Files, form: Json, library: Library) -> tuple[Vocabulary, lis
     ends = {bos, eos, *library.prefix, *library.suffix}
     if max(library.prefix + library.suffix, default=0) >= size:
         raise ModelError(f"{files.name} adds an id to every text that is not in its vocabulary. Check the file.")
+    keeps_spaces, byte_level = keeps_spacing(form), is_byte_level(form)
+
+    def is_spelled_by_model(added: str) -> bool:
+        """Gemma's added `▁▁` is two spaces. In byte-level BPE it is plain text, unless merges can give it too."""
+        return keeps_spaces and (not byte_level or (added in own and all(ord(letter) in _BYTES for letter in added)))
+
     specials = {}
     for added in form.get("added_tokens") or ():
         if (token := ids.get(added["content"], -1)) >= 0:
             kind = CONTROL if added.get("special") or token in ends else USER_DEFINED
             strips = LSTRIP * bool(added.get("lstrip")) | RSTRIP * bool(added.get("rstrip"))
             attributes[token] = (UNKNOWN if token == unknown and token not in ends else kind) | strips
-            pieces[token] = added["content"].encode()
-            specials[pieces[token]] = token
+            specials[added["content"].encode()] = token
+            if not is_spelled_by_model(added["content"]):
+                pieces[token] = added["content"].encode()
     stops = {eos, *files.numbered.get("eos", ()), *(specials.get(text.encode()) for text in _TURN_ENDS)}
     vocabulary = Vocabulary(
         bos=bos,
@@ -101,6 +113,7 @@ def resolve(files: Files, form: Json, library: Library) -> tuple[Vocabulary, lis
         prefix=library.prefix,
         suffix=library.suffix,
         adds_space=_adds_space(form),
+        adds_space_after_special=any(step["type"] == "Prepend" for step in steps(form.get("normalizer"))),
         specials=dict(sorted(specials.items(), key=lambda special: -len(special[0]))),
         end_of_generation=sorted(token for token in stops if token is not None and 0 <= token < size),
         attribute_data=attributes.tobytes(),
@@ -124,6 +137,11 @@ def _all_steps(form: Json) -> list[Json]:
 
 def is_byte_level(form: Json) -> bool:
     return bool(form["model"].get("byte_level")) or any(step["type"] == "ByteLevel" for step in _all_steps(form))
+
+
+def keeps_spacing(form: Json) -> bool:
+    """Whether the tokens spell the spaces of a text, and do not only say where its words start or end."""
+    return not _marks_words(form) and not form["model"].get("end_of_word_suffix")
 
 
 def _marks_words(form: Json) -> bool:
