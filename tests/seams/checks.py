@@ -1,0 +1,102 @@
+"""Holds a stored dataset to the model's, through each interface that reads one."""
+
+import json
+import math
+import random
+from typing import Any
+
+import pytest
+
+from tests.seams.corpora import NESTED
+from tests.seams.model import Dataset, Document
+from tests.seams.rig import command
+from tests.support.serve import Server
+from tokenmill import open_dataset
+
+
+def plain_value(name: str, value: Any) -> Any:
+    """A stored value as the model has it."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return json.loads(value) if name == NESTED and isinstance(value, str) else value
+
+
+def plain_columns(columns: dict[str, Any]) -> dict[str, Any]:
+    return {name: plain_value(name, value) for name, value in columns.items()}
+
+
+def read_documents(*folders: str) -> list[Document]:
+    stored, documents = open_dataset(folders), []
+    for index, ids in enumerate(stored):
+        mask = stored.mask(index)
+        source, columns = tuple(stored.source(index)), plain_columns(stored.kept(index))
+        documents.append(Document(source, ids.tolist(), None if mask is None else mask.tolist(), columns))
+    return documents
+
+
+def check_totals(expected: Dataset, manifest: dict[str, Any]) -> None:
+    lengths = [len(document.ids) for document in expected.documents]
+    assert (manifest["documents"], manifest["tokens"]) == (len(lengths), sum(lengths))
+    assert (manifest["lengths"]["min"], manifest["lengths"]["max"]) == (min(lengths), max(lengths))
+    assert (manifest["prefix"], manifest["suffix"]) == (expected.prefix, expected.suffix)
+    assert manifest["learned"] == sum(sum(document.mask or []) for document in expected.documents)
+    assert manifest["rejected"] == len(expected.rejected)
+    assert manifest["dtype"] == ("uint32" if expected.vocabulary.name == "llama3" else "uint16")
+    assert sorted(manifest["kept"]) == sorted(expected.columns)
+
+
+def check_in_python(expected: Dataset) -> None:
+    stored, documents = open_dataset(expected.folder), expected.documents
+    assert read_documents(expected.folder) == documents
+    assert stored[-1].tolist() == documents[-1].ids
+    assert stored.column("length").tolist() == [len(document.ids) for document in documents]
+    for name in {"id", "score", "loss", "chunk_end"}.intersection(expected.columns):
+        values = [plain_value(name, value) for value in stored.column(name).tolist()]
+        assert values == [document.columns[name] for document in documents]
+    if not expected.is_chat:
+        flat = [token for document in documents for token in document.ids]
+        windows = [flat[start : start + 100] for start in range(0, len(flat) - 99, 100)]
+        assert [window.tolist() for window in stored.windows(100)] == windows
+    removed = list(stored.removed())
+    assert [(each.source, each.tokens) for each in removed] == [
+        (each.document.source, len(each.document.ids)) for each in expected.removed
+    ]
+    for found, (_, match, similarity) in zip(removed, expected.removed, strict=True):
+        assert match is None or found.match == match
+        assert similarity is None or found.similarity == pytest.approx(similarity, abs=1e-3)
+
+
+def check_in_commands(expected: Dataset, chance: random.Random) -> None:
+    folder, count = expected.folder, len(expected.documents)
+    assert f"is sound: {count:,} document" in command("verify", folder)
+    check_totals(expected, json.loads(command("show", folder, "--json")))
+    assert f"{expected.tokens:,} (uint" in command("show", folder)
+
+    index = chance.randrange(count)
+    shown, document = json.loads(command("show", folder, index, "--json")), expected.documents[index]
+    source = shown["source"]["file"], shown["source"]["line"]
+    assert (source, shown["tokens"], shown["mask"]) == (document.source, document.ids, document.mask)
+    assert plain_columns(shown["kept"]) == document.columns
+    assert "{}, line {}".format(*document.source) in command("show", folder, index)
+    if expected.removed:
+        assert f"removed {len(expected.removed):,} document" in command("show", folder, "--removed")
+
+
+def check_over_http(expected: Dataset, server: Server, job_id: str, chance: random.Random) -> None:
+    def get(path: str) -> Any:
+        return server.get(f"/api/jobs/{job_id}/{path}")
+
+    def place(record: dict[str, Any]) -> tuple[str, int]:
+        return record["file"], record["line"]
+
+    totals, count = get("dataset"), len(expected.documents)
+    assert (totals["documents"], totals["tokens"], totals["removed"]) == (count, expected.tokens, len(expected.removed))
+    index = chance.randrange(count)
+    shown, document = get(f"documents/{index}"), expected.documents[index]
+    assert (place(shown["source"]), shown["tokens"], shown["mask"]) == (document.source, document.ids, document.mask)
+    assert shown["columns"].keys() == document.columns.keys()
+    for name in {"id", "big", "chunk_end"}.intersection(document.columns):
+        assert shown["columns"][name] == (None if document.columns[name] is None else str(document.columns[name]))
+    removed = get("removed?limit=1000")["records"]
+    assert [place(each["source"]) for each in removed] == [each.document.source for each in expected.removed]
+    assert list(map(place, get("rejected")["records"])) == expected.rejected
