@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
 
@@ -12,7 +12,8 @@ import anyio
 from anyio.lowlevel import RunVar, checkpoint
 
 from tokenmill.client import Client, Job
-from tokenmill.errors import QueueError, TokenmillError
+from tokenmill.deadline import GRACE_SECONDS, Deadline, seconds_left
+from tokenmill.errors import JobTimeoutError, QueueError, TokenmillError
 from tokenmill.jobs import SMALL_KINDS, Spec
 from tokenmill.methods import CountCall, method
 from tokenmill.watcher import Watcher
@@ -32,6 +33,15 @@ async def _in_thread(call: Callable[[], Result]) -> Result:
     if limiter is None:
         _limiter.set(limiter := anyio.CapacityLimiter(THREADS))
     return await anyio.to_thread.run_sync(call, limiter=limiter, abandon_on_cancel=True)
+
+
+@contextmanager
+def _until(deadline: Deadline) -> Iterator[None]:
+    """A call in a thread keeps the deadline by itself, but may have to wait for a thread that an outage holds."""
+    with deadline, anyio.move_on_after(seconds_left() + 2 * GRACE_SECONDS) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise JobTimeoutError("The time ran out before the request was answered.")
 
 
 async def _in_memory(call: Callable[[], Result]) -> Result:
@@ -125,10 +135,15 @@ class AsyncJob(Generic[Result]):
 
     async def result(self, timeout: float | None = None) -> Result:
         """Wait for the result, or raise the job's error. Neither a timeout nor a cancelled wait stops the job."""
-        if self._sync._result is None:
-            with anyio.move_on_after(timeout):
-                await Watcher.of(self._client._sync.dispatcher).until_ended(self.id)
-        return await self._call(partial(self._sync.result, 0))
+        if self._sync._result is not None:
+            return await _in_memory(self._sync.result)
+        deadline = Deadline(timeout)
+        with anyio.move_on_after(timeout):
+            await Watcher.of(self._client._sync.dispatcher).until_ended(self.id)
+        if self._client.is_local:
+            return await _in_memory(partial(self._sync.result, 0))
+        with _until(deadline):
+            return await _in_thread(self._sync.result)
 
 
 class AsyncClient:
@@ -180,7 +195,13 @@ class AsyncClient:
     submit = _awaited_job(Client.submit)
     fleet = _awaited(Client.fleet)
     models = _awaited(Client.models)
-    close = aclose = _awaited(Client.close)
+
+    async def close(self) -> None:
+        """Stop the local workers, and their jobs with them. Jobs on a fleet go on."""
+        # Not in one of our threads: in an outage they may all be waiting, and closing is what ends their wait.
+        await anyio.to_thread.run_sync(self._sync.close, abandon_on_cancel=True)
+
+    aclose = close
 
     async def job(self, job_id: str) -> AsyncJob[Any]:
         """Find a job again. On a fleet, any process can."""
@@ -190,13 +211,14 @@ class AsyncClient:
         return [AsyncJob(self, job) for job in await _submit(partial(self._sync.submit_many, specs))]
 
     async def _count(self, call: CountCall) -> list[int]:
-        spec = call.spec
-        (submitted,) = await _way_to_submit(self, spec.documents)(lambda: [self._sync.submit(spec)])
+        spec, deadline = call.spec, Deadline(call.timeout)
+        with _until(deadline):
+            (submitted,) = await _way_to_submit(self, spec.documents)(lambda: [self._sync.submit(spec)])
         job: AsyncJob[list[int]] = AsyncJob(self, submitted)
         try:
-            return await job.result(call.timeout)
+            return await job.result(deadline.left())
         finally:
-            with anyio.CancelScope(shield=True), suppress(QueueError):
+            with anyio.CancelScope(shield=True), suppress(QueueError, JobTimeoutError), _until(deadline):
                 await job.forget()
 
     count = _as_coroutine(method(CountCall, _count))

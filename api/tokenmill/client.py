@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 from msgspec.structs import replace
 
 from tokenmill import jobs, storage
+from tokenmill.deadline import Deadline
 from tokenmill.dispatch.base import Dispatcher
 from tokenmill.documents import check_documents, check_ids
 from tokenmill.errors import QueueError, UsageError
@@ -137,12 +138,14 @@ class Client:
         return self.submit(spec)
 
     def _count(self, call: CountCall) -> list[int]:
-        job = self._submit_counts(call.spec)
-        try:
-            return job.result(call.timeout)
-        finally:
-            with suppress(QueueError):
-                job.forget()
+        deadline = Deadline(call.timeout)
+        with deadline:
+            job = self._submit_counts(call.spec)
+            try:
+                return job.result(deadline.left())
+            finally:
+                with suppress(QueueError):
+                    job.forget()
 
     tokenize = method(jobs.TokenizeSpec, _submit_tokens)
     count = method(CountCall, _count)

@@ -2,12 +2,12 @@
 
 import itertools
 import logging
-import math
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 from tokenmill import limits
+from tokenmill.deadline import Deadline, seconds_left
 from tokenmill.errors import JobTimeoutError, TokenmillError
 from tokenmill.jobs import Spec
 from tokenmill.queue import overview, producer
@@ -20,7 +20,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 # How long a client that has reached Redis waits for it to come back.
-PATIENCE = 120.0
+OUTAGE_SECONDS = 120.0
 # Redis is asked this often whether it still knows a job that is waited for.
 _LONGEST_BLOCK = 1.0
 _PAUSE = 0.2
@@ -29,9 +29,9 @@ _PAUSE = 0.2
 class FleetDispatcher:
     """Implements `Dispatcher`."""
 
-    def __init__(self, url: str, *, patience: float = PATIENCE) -> None:
+    def __init__(self, url: str, *, outage_seconds: float = OUTAGE_SECONDS) -> None:
         self._connection = Connection(url)
-        self._patience = patience
+        self._outage_seconds = outage_seconds
         self._down_since: float | None = None
         self._reached = False
         self._accepted_models: set[str] = set()
@@ -45,9 +45,9 @@ class FleetDispatcher:
         sent: list[Submission] = []
         try:
             for batch in _batches(submissions):
-                self._patiently(self._send, batch)
+                self._retrying(self._send, batch)
                 sent += batch
-        except UnreachableError:
+        except (UnreachableError, JobTimeoutError):
             raise
         except TokenmillError:
             # The caller gets no ids, so nobody could read these.
@@ -59,8 +59,8 @@ class FleetDispatcher:
         return [job.id for job in sent]
 
     def status(self, job_id: str) -> JobStatus:
-        while (status := self._patiently(overview.job_status, job_id)) is None:
-            if not self._patiently(self._restore, job_id):
+        while (status := self._retrying(overview.job_status, job_id)) is None:
+            if not self._retrying(self._restore, job_id):
                 raise producer.unknown_job(self._connection, job_id)
         if not status.ended:
             self._unread.note_pending([job_id])
@@ -79,22 +79,22 @@ class FleetDispatcher:
                     return ended
                 producer.await_any(self._connection, job_ids, min(left, _LONGEST_BLOCK))
             except UnreachableError as error:
-                self._endure(error)
+                self._pause_or_raise(error)
                 if time.monotonic() >= deadline:
                     break
         return set()
 
     def result(self, job_id: str, timeout: float | None) -> bytes:
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         ended = False
-        while (result := self._collect(job_id)) is None:
-            if ended:
-                self.status(job_id)  # raises if the wait ended because the job is unknown
-            ended = bool(self.wait([job_id], deadline - time.monotonic()))
-            if not ended:
-                waiting = None if self._down_since else self.status(job_id).waiting
-                remark = f" ({waiting})" if waiting else ""
-                raise JobTimeoutError(f"Job {job_id} did not end in time{remark}. It goes on.")
+        with Deadline(timeout):
+            while (result := self._retrying(producer.collect, job_id)) is None:
+                if ended:
+                    self.status(job_id)  # raises if the wait ended because the job is unknown
+                ended = bool(self.wait([job_id], seconds_left()))
+                if not ended:
+                    waiting = self.status(job_id).waiting
+                    remark = f" ({waiting})" if waiting else ""
+                    raise JobTimeoutError(f"Job {job_id} did not end in time{remark}. It goes on.")
         self._unread.drop(job_id)
         if isinstance(result, TokenmillError):
             raise result
@@ -102,7 +102,9 @@ class FleetDispatcher:
 
     def forget(self, job_id: str) -> None:
         self._unread.drop(job_id)
-        producer.forget(self._connection, job_id)
+        # A caller who has run out of time in an outage must not wait once more. The job then expires by itself.
+        if seconds_left() or not self._down_since:
+            producer.forget(self._connection, job_id)
 
     def cancel(self, job_id: str) -> None:
         self._unread.drop(job_id)
@@ -118,15 +120,15 @@ class FleetDispatcher:
         return overview.models(self._connection)
 
     def close(self) -> None:
-        self._patience = 0
+        self._outage_seconds = 0
         self._connection.close()
 
-    def _patiently(self, request: Callable[..., T], argument: object) -> T:
+    def _retrying(self, request: Callable[..., T], argument: object) -> T:
         while True:
             try:
                 reply = request(self._connection, argument)
             except UnreachableError as error:
-                self._endure(error)
+                self._pause_or_raise(error)
             else:
                 self._note_reached()
                 return reply
@@ -134,24 +136,22 @@ class FleetDispatcher:
     def _note_reached(self) -> None:
         self._reached, self._down_since = True, None
 
-    def _endure(self, error: UnreachableError) -> None:
-        """Pause, or raise. A Redis that has never answered is more likely a wrong URL than a restart."""
+    def _pause_or_raise(self, error: UnreachableError) -> None:
+        """A Redis that has never answered is more likely a wrong URL than a restart."""
         began = self._down_since is None
         since = self._down_since = self._down_since or time.monotonic()
-        if not (self._reached or isinstance(error, NoReplicasError)) or time.monotonic() - since >= self._patience:
+        if (
+            not (self._reached or isinstance(error, NoReplicasError))
+            or time.monotonic() - since >= self._outage_seconds
+        ):
             raise error
         if began:
-            log.warning("Redis at %s does not answer. Waiting up to %g s.", self._connection.address, self._patience)
-        time.sleep(_PAUSE)
-
-    def _collect(self, job_id: str) -> bytes | TokenmillError | None:
-        try:
-            result = producer.collect(self._connection, job_id)
-        except UnreachableError as error:
-            self._endure(error)
-            return None
-        self._note_reached()
-        return result
+            log.warning(
+                "Redis at %s does not answer. Waiting up to %g s.", self._connection.address, self._outage_seconds
+            )
+        if not (left := seconds_left()):
+            raise JobTimeoutError(f"The time ran out. {error.message}") from None
+        time.sleep(min(_PAUSE, left))
 
     def _send(self, connection: Connection, batch: Sequence[Submission]) -> None:
         producer.submit(connection, batch, accepted_before=batch[0].model in self._accepted_models)

@@ -1,6 +1,7 @@
 """From a Redis URL to a pool of connections. Nothing here repeats a URL in a message, since it may hold a password."""
 
 import os
+from functools import cache
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -10,6 +11,7 @@ from redis.connection import parse_url
 from redis.retry import Retry
 from redis.sentinel import SentinelConnectionPool
 
+from tokenmill import deadline
 from tokenmill.errors import UsageError
 
 # Longer than any blocking command that we send, and short enough to notice a server that vanished.
@@ -35,6 +37,7 @@ def open_pool(url: str) -> tuple[redis.ConnectionPool, str]:
             "redis+sentinel://HOST:26379,HOST:26379/SERVICE, and percent-encode a password or put it in "
             "TOKENMILL_REDIS_PASSWORD."
         ) from None
+    _obey_deadlines(pool)
     return pool, f"{parts.scheme}://{hosts}{parts.path}"
 
 
@@ -44,10 +47,18 @@ def _options(url: str) -> dict[str, Any]:
         "socket_timeout": SOCKET_TIMEOUT,
         "socket_connect_timeout": CONNECT_TIMEOUT,
         "protocol": 2,
-        # One repeat covers a pooled connection that went stale. Callers decide how long to outwait an outage.
+        "redis_connect_func": _log_in,
+        # One repeat covers a pooled connection that went stale. Callers decide how long to wait in an outage.
         "retry": Retry(NoBackoff(), 1, supported_errors=(redis.ConnectionError,)),
         **parse_url(url),  # type: ignore[no-untyped-call]
     }
+
+
+def _log_in(connection: Any) -> None:
+    """Only a short command is told that a password is missing. For a long one, Redis just ends the connection."""
+    connection.on_connect()
+    connection.send_command("PING")
+    connection.read_response()
 
 
 def _direct(url: str) -> redis.ConnectionPool:
@@ -73,4 +84,30 @@ def _through_sentinels(parts: SplitResult, hosts: str) -> redis.ConnectionPool:
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
     sentinels = [(address.hostname or "", address.port or SENTINEL_PORT) for address in addresses]
     sentinel = redis.Sentinel(sentinels, sentinel_kwargs=for_sentinels)
+    for client in sentinel.sentinels:
+        _obey_deadlines(client.connection_pool)
     return SentinelConnectionPool(service, sentinel, max_connections=2**31, **options)  # type: ignore[no-untyped-call]
+
+
+def _obey_deadlines(pool: redis.ConnectionPool) -> None:
+    pool.connection_class = _with_deadline(pool.connection_class)
+
+
+@cache
+def _with_deadline(base: Any) -> Any:
+    """A class of connection that waits for a silent server no longer than its caller's deadline."""
+
+    def shortened(timeout: float | None) -> float:
+        return min(timeout or SOCKET_TIMEOUT, deadline.seconds_left() + deadline.GRACE_SECONDS)
+
+    class WithDeadline(base):  # type: ignore[misc]
+        socket_timeout = base.socket_timeout.getter(lambda self: shortened(base.socket_timeout.fget(self)))
+        socket_connect_timeout = base.socket_connect_timeout.getter(
+            lambda self: shortened(base.socket_connect_timeout.fget(self))
+        )
+
+        def send_packed_command(self, *arguments: Any, **options: Any) -> None:
+            self.update_current_socket_timeout(self.socket_timeout)
+            super().send_packed_command(*arguments, **options)
+
+    return WithDeadline

@@ -14,7 +14,7 @@ from tokenmill.queue import records
 from tokenmill.queue.address import open_pool
 
 # What a server answers while it is busy or changes role in a failover.
-_PASSING_REPLIES = ("READONLY", "UNBLOCKED", "BUSY ")
+_TRANSIENT_REPLIES = ("READONLY", "UNBLOCKED", "BUSY ")
 
 
 class UnreachableError(QueueError):
@@ -26,7 +26,7 @@ class NoReplicasError(UnreachableError):
 
 
 class Connection(redis.Redis):
-    """Safe in threads and after a fork. With `outwait`, it calls that during an outage and then tries again."""
+    """Safe in threads and after a fork. With `on_outage`, it calls that during an outage and then tries again."""
 
     # redis-py's own types allow for replies as text, which are never asked for here.
     hget: Any
@@ -35,11 +35,11 @@ class Connection(redis.Redis):
     lrange: Any
     smembers: Any
 
-    def __init__(self, url: str, outwait: Callable[[UnreachableError], None] | None = None) -> None:
+    def __init__(self, url: str, on_outage: Callable[[UnreachableError], None] | None = None) -> None:
         pool, self.address = open_pool(url)
         super().__init__(connection_pool=pool)
         self.auto_close_connection_pool = True
-        self._outwait = outwait
+        self._on_outage = on_outage
         self._script = self.register_script(records.script())
 
     def run(self, operation: str, blobs: Sequence[Any] = (), /, **arguments: object) -> Any:
@@ -66,9 +66,9 @@ class Connection(redis.Redis):
                 if isinstance(error, OutOfMemoryError) and arguments[0] != "EVALSHA":
                     return self.pipeline().execute_command(*arguments).execute()[0]
                 problem = self._explain(error)
-            if not (self._outwait and isinstance(problem, UnreachableError)):
+            if not (self._on_outage and isinstance(problem, UnreachableError)):
                 raise problem
-            self._outwait(problem)
+            self._on_outage(problem)
 
     def _explain(self, error: redis.RedisError) -> QueueError:
         where, reason = f"Redis at {self.address}", str(error).rstrip(". ")
@@ -81,7 +81,7 @@ class Connection(redis.Redis):
             reason = "no sentinel names a master for this service"
         elif "NOREPLICAS" in reason:
             return NoReplicasError(f"{where} has fewer replicas than its min-replicas-to-write. Check the replicas.")
-        elif isinstance(error, redis.ReadOnlyError) or any(reply in reason for reply in _PASSING_REPLIES):
+        elif isinstance(error, redis.ReadOnlyError) or any(reply in reason for reply in _TRANSIENT_REPLIES):
             self.connection_pool.disconnect(inuse_connections=False)
         elif not isinstance(error, redis.ConnectionError | redis.TimeoutError):
             return QueueError(f"{where} refused a request ({reason}). It must be 6.2 or later, and not a cluster.")

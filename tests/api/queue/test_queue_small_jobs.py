@@ -230,7 +230,7 @@ def test_a_waiting_client_sends_its_job_again_when_redis_lost_it(queues: Queues,
 def test_a_client_gives_up_on_a_redis_that_stays_away(
     queues: Queues, redis_server: RedisServer, caplog: pytest.LogCaptureFixture
 ) -> None:
-    client = FleetDispatcher(queues.url, patience=0.3)
+    client = FleetDispatcher(queues.url, outage_seconds=0.3)
     job = client.submit(small())
     redis_server.kill()
     with pytest.raises(QueueError, match=f"Redis at {queues.url} cannot be reached"):

@@ -59,6 +59,8 @@ def test_a_password_comes_from_the_url_or_the_environment(tmp_path: Path, monkey
             with pytest.raises(QueueError, match="password") as refusal:
                 round_trip(url)
             assert "s3cret" not in str(refusal.value)
+        with pytest.raises(QueueError, match="password"):
+            FleetDispatcher(server.url).submit(small("a large job" * 1_000_000))
         monkeypatch.setenv("TOKENMILL_REDIS_PASSWORD", SECRET)
         assert round_trip(server.url) == b"ids"
 
@@ -146,4 +148,4 @@ def test_a_malformed_url_is_refused_without_being_repeated(url: str) -> None:
 def test_a_redis_that_never_answered_is_not_waited_for(redis_server: RedisServer) -> None:
     redis_server.kill()
     with pytest.raises(QueueError, match=f"Redis at {redis_server.url} cannot be reached .*Start it"):
-        FleetDispatcher(redis_server.url, patience=float("inf")).submit(small())
+        FleetDispatcher(redis_server.url, outage_seconds=float("inf")).submit(small())
