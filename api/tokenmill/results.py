@@ -2,12 +2,12 @@
 
 import struct
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import msgspec
 
 from tokenmill.errors import JobError, UsageError
+from tokenmill.lazy import lazy
 from tokenmill.wording import Spelling, as_argument, spell
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Tokens(Sequence["NDArray[Any]"]):
         mask = self._packed.masks.get(self._position(index))
         return None if mask is None else np.frombuffer(mask, np.uint8)
 
-    @cached_property
+    @lazy
     def _array(self) -> "NDArray[Any]":
         import numpy as np
 

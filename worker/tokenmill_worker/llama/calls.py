@@ -22,10 +22,19 @@ _LogCallback = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
 _this_thread = threading.local()
 # The size of new stacks and llama.cpp's log callback are both settings of the whole process.
 _settings = threading.Lock()
-os.register_at_fork(before=_settings.acquire, after_in_parent=_settings.release, after_in_child=_settings.release)
 _running: set[threading.Thread] = set()
 # The callback that the program had set, and its argument.
 _their_callback, _their_data = c_void_p(), c_void_p()
+
+
+def _start_child() -> None:
+    """The fork itself must not take the lock: it may be waiting for a load that needs it."""
+    global _settings
+    _settings = threading.Lock()
+    _running.clear()
+
+
+os.register_at_fork(after_in_child=_start_child)
 
 
 def on_large_stack(work: Callable[[], T], *, text_size: int = 0) -> T:

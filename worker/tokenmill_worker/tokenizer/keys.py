@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tokenmill.gguf import Metadata
 from tokenmill.gguf.arrays import StoredArray
 from tokenmill.gguf.types import element_types
 from tokenmill.gguf.writer import encode_header
+from tokenmill.lazy import lazy
 
 MAX_TOKEN_SIZE = 16_384
 BPE_KINDS = ("gpt2", "gemma4", "hybriddna", "whitespace")
@@ -70,7 +70,7 @@ class TokenizerKeys:
         stored = self._arrays[name].decode() if name in self._arrays else []
         return [text.encode() if isinstance(text, str) else text for text in stored]
 
-    @cached_property
+    @lazy
     def general(self) -> dict[str, Any]:
         """Some tokens' attributes depend on the model's name and architecture."""
         present = (key for key in (_ARCHITECTURE, _NAME) if self._metadata.types.get(key) == "string")

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
+from tokenmill.lazy import lazy
 from tokenmill.wording import option
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
@@ -82,7 +82,7 @@ class Model(ABC):
     def flaw(self) -> Flaw | None:
         return None
 
-    @cached_property
+    @lazy
     def chat_templates(self) -> dict[str, str]:
         """By name, such as "default" and "tool_use"."""
         return {

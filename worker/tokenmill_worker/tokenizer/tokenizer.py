@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from operator import index
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import CountSpec, TokenizeSpec
+from tokenmill.lazy import lazy
 from tokenmill.models import model_location
 from tokenmill.results import Texts, Tokens
 from tokenmill.wording import option
@@ -129,7 +130,7 @@ class Tokenizer:
         except NoRoomError as error:
             raise UsageError(f"The text's {error}. Raise {option('max_length')}.") from None
 
-    @cached_property
+    @lazy
     def metadata(self) -> Metadata:
         vocabulary = self.vocabulary
         self.model.metadata.tokenizer = {
@@ -157,7 +158,7 @@ class Tokenizer:
         """The tokenizer for a job's `overrides`. It is made from the header in memory, so no file is read again."""
         return self._overridden(tuple(overrides.items())) if overrides else self
 
-    @cached_property
+    @lazy
     def flaw(self) -> str | None:
         """What is wrong with the vocabulary as published, and how to mend it. A log has readers of each interface."""
         if (flaw := self.model.flaw()) is None:
@@ -257,7 +258,7 @@ class Tokenizer:
             raise ModelError(f"The model has no EOS token to append. Name a token with {option('eos_token')}.")
         raise UsageError(f"{option('eos_token', text)} is not one token of this model. Check its spelling.")
 
-    @cached_property
+    @lazy
     def _native(self) -> Engine | str:
         try:
             engine = self.model.native()
@@ -284,7 +285,7 @@ class Tokenizer:
             )
         return self.cutter(max_length - added, index(overlap), **options)
 
-    @cached_property
+    @lazy
     def _chats(self) -> "SmallChats":
         from tokenmill_worker.tokenizer.chat import SmallChats
 

@@ -1,7 +1,6 @@
 """A model's tokens, as its own library resolves them."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
+from tokenmill.lazy import lazy
 from tokenmill_worker import _core
 
 # Bits of `llama_token_attr`.
@@ -37,7 +37,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     def __repr__(self) -> str:
         return f"<Vocabulary of {self.size:,} tokens>"
 
-    @cached_property
+    @lazy
     def attributes(self) -> NDArray[np.uint32]:
         return np.frombuffer(self.attribute_data, np.uint32)
 
@@ -83,14 +83,14 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         data = self.decoder.to_bytes(ids)
         return self.decode([self.check(token, place) for token in ids]) if data is None else data
 
-    @cached_property
+    @lazy
     def stretch_ends(self) -> frozenset[int]:
         """The tokens after which the model adds a space."""
         # The unknown token also stands for characters in the middle of a stretch.
         ends = np.flatnonzero(self.attributes & (CONTROL | USER_DEFINED)).tolist()
         return frozenset(ends if self.adds_space_after_special else ())
 
-    @cached_property
+    @lazy
     def decoder(self) -> _core.Decoder:
         offsets = np.array(self._piece_offsets, np.uint32)
         return _core.Decoder(self.piece_data, offsets, self.adds_space, list(self.stretch_ends))
@@ -112,15 +112,15 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         found = (spelling for spelling, token in self.specials.items() if spelling in text and self.is_control(token))
         return [spelling.decode(errors="replace") for spelling in sorted(found, key=text.find)]
 
-    @cached_property
+    @lazy
     def _spellings(self) -> dict[int, bytes]:
         return {token: spelling for spelling, token in self.specials.items()}
 
-    @cached_property
+    @lazy
     def _piece_offsets(self) -> memoryview:
         return memoryview(self.piece_offset_data).cast("I")
 
-    @cached_property
+    @lazy
     def _ids(self) -> dict[bytes, int]:
         # Normal tokens come last, so that they win over byte tokens with the same piece.
         order = np.argsort(self.attributes & NORMAL, kind="stable").tolist()

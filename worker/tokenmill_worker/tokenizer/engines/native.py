@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 
 import numpy as np
 
+from tokenmill.lazy import lazy
 from tokenmill_worker import _core
 from tokenmill_worker.cpus import usable_cores
 from tokenmill_worker.documents import Documents, TextBatch
@@ -82,6 +83,6 @@ class NativeEngine:
             self._cores.append(self._build())
         return min(self._cores, key=lambda core: core.users)
 
-    @cached_property
+    @lazy
     def _most_cores(self) -> int:
         return usable_cores()

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.lazy import lazy
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.llama import Llama, on_large_stack
 from tokenmill_worker.tokenizer.engines.base import RefusedError
@@ -133,10 +133,10 @@ class LlamaEngine:
         spellings = self._vocabulary.specials if parse_special else self._user_defined
         return sum(map(text.count, spellings)) <= _FEW_SPECIAL_TOKENS
 
-    @cached_property
+    @lazy
     def _user_defined(self) -> list[bytes]:
         return [text for text, token in self._vocabulary.specials.items() if not self._vocabulary.is_control(token)]
 
-    @cached_property
+    @lazy
     def _marks_first_stretch(self) -> bool:
         return self._keys.kind in BPE_KINDS and self._keys.scalars.get("metaspace.prepend_scheme") == "first"

@@ -1,8 +1,8 @@
 """The documents that llama.cpp is never given, because they would end the process or take minutes."""
 
 import re
-from functools import cached_property
 
+from tokenmill.lazy import lazy
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.keys import BPE_KINDS, TokenizerKeys
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
@@ -31,7 +31,7 @@ class Hazards:
         self._keys = keys
         self._vocabulary = vocabulary
 
-    @cached_property
+    @lazy
     def missing_bytes(self) -> set[int]:
         """SPM spells an unknown character in byte tokens, and aborts if one is missing."""
         if self._keys.kind != "llama":
@@ -74,6 +74,6 @@ class Hazards:
         if keeps_spaces and re.search(r"\s | \s", text.decode(errors="replace")):
             raise RefusedError("it has spaces in a row, on which llama.cpp aborts with this vocabulary")
 
-    @cached_property
+    @lazy
     def _texts(self) -> set[bytes]:
         return set(self._keys.texts())

@@ -1,7 +1,6 @@
 """A GGUF's vocabulary, fingerprint and engines."""
 
 import hashlib
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, msgpack
@@ -11,6 +10,7 @@ from tokenmill import gguf, storage
 from tokenmill.errors import UsageError
 from tokenmill.gguf.ollama import PREFIX as OLLAMA
 from tokenmill.gguf.overrides import TYPES, Overrides, check_overrides
+from tokenmill.lazy import lazy
 from tokenmill_worker.llama import Llama
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tokenmill_worker.tokenizer.gguf.engine import LlamaEngine
@@ -62,7 +62,7 @@ class GGUFModel(Model):
     def fingerprint(self) -> str:
         return self._resolved.fingerprint
 
-    @cached_property
+    @lazy
     def reference(self) -> LlamaEngine:
         return LlamaEngine(self.keys, self.vocabulary, lambda: self._llama, self._trimmed)
 
@@ -72,7 +72,7 @@ class GGUFModel(Model):
     def _trimmed(self, text: bytes) -> Llama | None:
         return self._trimmer.llama_for(text) if self._trimmer and "_llama" not in vars(self) else None
 
-    @cached_property
+    @lazy
     def _trimmer(self) -> "Trimmer | None":
         from tokenmill_worker.tokenizer.gguf import trimming
 
@@ -81,11 +81,11 @@ class GGUFModel(Model):
         outline = cached(f"{self.fingerprint}.outline", trimming.Outline, lambda: trimming.outline_of(self.keys))
         return trimming.Trimmer(self.keys, self.vocabulary, outline)
 
-    @cached_property
+    @lazy
     def _llama(self) -> Llama:
         return load(self.keys)
 
-    @cached_property
+    @lazy
     def _resolved(self) -> _Resolved:
         return cached(f"{xxh3_128_hexdigest(self.keys.header())}.vocabulary", _Resolved, self._resolve)
 

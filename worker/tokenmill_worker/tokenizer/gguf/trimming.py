@@ -4,7 +4,6 @@ It is given only the tokens that the document spells, and their merges. Its answ
 any other is asked again of the whole vocabulary.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tokenmill.gguf.arrays import StoredArray
+from tokenmill.lazy import lazy
 from tokenmill_worker.llama import Llama, LoadError
 from tokenmill_worker.tokenizer.keys import TokenizerKeys
 from tokenmill_worker.tokenizer.spelling import SpelledTokens
@@ -81,18 +81,18 @@ class Trimmer:
     def _specials_in(self, text: bytes) -> list[bytes]:
         return [each for each in self._vocabulary.specials if each in text] if self._vocabulary.adds_space else []
 
-    @cached_property
+    @lazy
     def _spelled(self) -> SpelledTokens:
         return SpelledTokens(self._vocabulary)
 
-    @cached_property
+    @lazy
     def _named(self) -> dict[str, int]:
         tokens = {name: token for name, token in self._keys.scalars.items() if name.endswith("_token_id")}
         return {
             name: token for name, token in tokens.items() if type(token) is int and 0 <= token < self._vocabulary.size
         }
 
-    @cached_property
+    @lazy
     def _always(self) -> NDArray[np.bool_]:
         always: NDArray[np.bool_] = np.frombuffer(self._vocabulary.attribute_data, np.uint32) & SPECIAL > 0
         always[:_FIRST_IDS] = always[list(self._named.values())] = True

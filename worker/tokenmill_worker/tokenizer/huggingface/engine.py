@@ -4,12 +4,12 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tokenmill.lazy import lazy
 from tokenmill_worker.documents import Documents, TextBatch, offsets_of
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.segments import excerpt
@@ -164,17 +164,17 @@ class TokenizersEngine:
             raise RefusedError("it is not UTF-8, so its tokens cannot be placed on it")
         return ids, [(starts[first], starts[last]) for first, last in places]
 
-    @cached_property
+    @lazy
     def _specials(self) -> re.Pattern[bytes]:
         return re.compile(b"|".join(map(re.escape, self._vocabulary.specials)) or b"(?!)")
 
-    @cached_property
+    @lazy
     def aligner(self) -> "Aligner":
         from tokenmill_worker.tokenizer.huggingface.spans import Aligner
 
         return Aligner(json.loads(self._source()), self._vocabulary)
 
-    @cached_property
+    @lazy
     def _guarded(self) -> Library:
         """The tokenizer with BOS and EOS under names that no text has. T5 and XLM-R have them as ordinary pieces."""
         form = json.loads(self._source())

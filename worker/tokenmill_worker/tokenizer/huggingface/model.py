@@ -3,7 +3,7 @@
 import hashlib
 import unicodedata
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import orjson
 from msgspec import Struct
@@ -14,6 +14,7 @@ from tokenmill.gguf import Metadata
 from tokenmill.gguf.arrays import StoredArray
 from tokenmill.gguf.parser import parse
 from tokenmill.gguf.writer import encode_header
+from tokenmill.lazy import lazy
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.certify import certify_decoding
 from tokenmill_worker.tokenizer.engines.native import NativeEngine, UnsupportedError
@@ -49,11 +50,10 @@ class HuggingFaceModel(Model):
     def __init__(self, location: str) -> None:
         self.files = files = read_files(location)
         self.hub = files.location if files.location.startswith("hf://") else None
-        self._load = cache(partial(_load, files))
         self.library_build = installed_build()
         name = xxh3_128_hexdigest(f"{files.digest} {self.library_build} {unicodedata.unidata_version}".encode())
-        self._resolved = resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load))
-        self._reference = TokenizersEngine(files.source, resolved.vocabulary, self._load, self._trimmer(name))
+        self._resolved = resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load_library))
+        self._reference = TokenizersEngine(files.source, resolved.vocabulary, self._load_library, self._trimmer(name))
         shown = {key: value for key, value in resolved.scalars.items() if not key.startswith(f"{_PREFIX}json.")}
         for name, template in files.chat_templates.items():
             shown[f"tokenizer.chat_template.{name}".removesuffix(".default")] = template
@@ -86,6 +86,17 @@ class HuggingFaceModel(Model):
         settings = self.files.settings
         return super().named_tokens() if settings.leaves_names_to_its_class else settings.named
 
+    def _load_library(self) -> Library:
+        return self._library
+
+    @lazy
+    def _library(self) -> Library:
+        try:
+            return Library(self.files.source())
+        except RefusedError as error:
+            name = self.files.name
+            raise ModelError(f"{name} is not a tokenizer: {error}. Give the model's tokenizer.json.") from None
+
     def _trimmer(self, name: str) -> Trimmer | None:
         resolved = self._resolved
         if isinstance(resolved.screen, str) or resolved.scalars.get(f"{_PREFIX}pre") not in translation.SPLITS.values():
@@ -95,13 +106,6 @@ class HuggingFaceModel(Model):
             return outline_of(parse_json(self.files.source(), self.files.name), resolved.vocabulary)
 
         return Trimmer(partial(cached, f"{name}.outline", Outline, build), self.vocabulary, resolved.screen.normal_form)
-
-
-def _load(files: Files) -> Library:
-    try:
-        return Library(files.source())
-    except RefusedError as error:
-        raise ModelError(f"{files.name} is not a tokenizer: {error}. Give the model's tokenizer.json.") from None
 
 
 def _metadata(scalars: dict[str, str | bool], arrays: dict[str, StoredArray]) -> Metadata:

@@ -6,12 +6,12 @@ A token that a text does not spell can take no part in tokenizing it, so the lib
 import json
 import unicodedata
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
+from tokenmill.lazy import lazy
 from tokenmill_worker.tokenizer.huggingface.library import Library
 from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.vocabulary import STAND_INS, bytes_of, merges_of
@@ -77,7 +77,7 @@ class Trimmer:
         known = all(unicodedata.category(letter) != "Cn" for letter in set(text))
         return known and unicodedata.is_normalized(self._normal_form, text)
 
-    @cached_property
+    @lazy
     def _outline(self) -> Outline:
         return self._load_outline()
 
@@ -85,15 +85,15 @@ class Trimmer:
         # The library drops a byte that has no token, and joins its neighbours.
         return self._spelled.find(*{text, text.translate(None, self._missing)}) & self._usable
 
-    @cached_property
+    @lazy
     def _spelled(self) -> SpelledTokens:
         return SpelledTokens(self._vocabulary)
 
-    @cached_property
+    @lazy
     def _usable(self) -> Any:
         return np.frombuffer(self._outline.usable, np.bool_)
 
-    @cached_property
+    @lazy
     def _missing(self) -> bytes:
         singles = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)[:-1][
             self._spelled.is_byte & self._usable
