@@ -28,9 +28,10 @@ def plain_columns(columns: dict[str, Any]) -> dict[str, Any]:
 def read_documents(*folders: str) -> list[Document]:
     stored, documents = open_dataset(folders), []
     for index, ids in enumerate(stored):
-        mask = stored.mask(index)
+        mask = None if stored.mask(index) is None else stored.mask(index).tolist()
+        text = stored.text(index) if stored.has_text else stored.readable_text(index)
         source, columns = tuple(stored.source(index)), plain_columns(stored.kept(index))
-        documents.append(Document(source, ids.tolist(), None if mask is None else mask.tolist(), columns))
+        documents.append(Document(source, ids.tolist(), mask, columns, text))
     return documents
 
 
@@ -48,6 +49,7 @@ def check_totals(expected: Dataset, manifest: dict[str, Any]) -> None:
 def check_in_python(expected: Dataset) -> None:
     stored, documents = open_dataset(expected.folder), expected.documents
     assert read_documents(expected.folder) == documents
+    assert stored.has_text == expected.has_text
     assert stored[-1].tolist() == documents[-1].ids
     assert stored.column("length").tolist() == [len(document.ids) for document in documents]
     for name in {"id", "score", "loss", "chunk_end"}.intersection(expected.columns):

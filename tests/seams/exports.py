@@ -44,12 +44,19 @@ def model(job: Job) -> dict[str, list[Row]]:
         raise RefusedError("chat")
     splits: dict[str, list[Row]] = {"train": []} | ({"validation": []} if "split" in options else {})
     for document in dataset.documents:
-        record = dataset.body(document) if document.record is None else document.record
-        key = xxh3_64_intdigest(struct.pack(f"<{len(record)}I", *record))
-        splits["validation" if key < options.get("split", 0) * 2**64 else "train"] += _rows(dataset, document, options)
+        splits[_side(document, options["split"]) if "split" in options else "train"] += _rows(
+            dataset, document, options
+        )
     if not all(splits.values()):
         raise RefusedError("leaves none")
     return splits
+
+
+def _side(document: Document, share: float) -> str:
+    if document.record is None:
+        raise RefusedError("chunks")
+    key = xxh3_64_intdigest(struct.pack(f"<{len(document.record)}I", *document.record))
+    return "validation" if key < share * 2**64 else "train"
 
 
 def check(job: Job, expected: dict[str, list[Row]], files: dict[str, bytes]) -> None:

@@ -20,8 +20,9 @@ class Document:
     mask: list[int] | None
     # NaN is None here, and a column that is stored as JSON text holds its value.
     columns: dict[str, Any]
-    text: str = field(default="", compare=False)
-    # The ids of the whole record, without BOS and EOS, once the document is no longer that record.
+    text: str
+    # What chooses its side of a split: the ids of its whole record when that was first tokenized, less BOS and EOS.
+    # An older release's chunks have lost them.
     record: list[int] | None = field(default=None, compare=False)
     messages: list[dict[str, str]] | None = field(default=None, compare=False)
 
@@ -49,6 +50,8 @@ class Dataset:
     removed: list[Removed] = field(default_factory=list)
     rejected: list[Source] = field(default_factory=list)
     folder: str = ""
+    # False if an older release stored only ids that lost the text. Each `text` is then what they spell.
+    has_text: bool = True
 
     def body(self, document: Document) -> list[int]:
         """Its ids without the added BOS and EOS."""
@@ -60,6 +63,10 @@ class Dataset:
         if not documents:
             raise RefusedError("no document")
         return replace(self, documents=documents, removed=list(removed.values()))
+
+    def require_text(self) -> None:
+        if not self.has_text:
+            raise RefusedError("[Tt]okenize")
 
     @property
     def tokens(self) -> int:
@@ -91,20 +98,36 @@ Written = Callable[[], list[Document]]
 
 def joined(datasets: Sequence[Dataset]) -> Dataset:
     """Several datasets, read as one."""
-    first, origins = datasets[0], {}
-    for each in datasets:
-        if not are_alike(each, first):
-            raise RefusedError("cannot")
-        for name, origin in each.origins.items():
-            if origins.setdefault(name, origin) != origin:
-                raise RefusedError("cannot")
+    first = datasets[0]
+    if not all(are_alike(each, first) for each in datasets):
+        raise RefusedError("cannot")
+    columns, documents = end_to_end(datasets)
+    has_text = all(each.has_text for each in datasets)
+    return Dataset(
+        first.vocabulary,
+        first.prefix,
+        first.suffix,
+        first.is_chat,
+        documents,
+        columns,
+        origins_of(datasets),
+        has_text=has_text,
+    )
+
+
+def end_to_end(datasets: Sequence[Dataset]) -> tuple[list[str], list[Document]]:
+    """All their columns, and their documents with None in those that they lack."""
     columns = list(dict.fromkeys(name for each in datasets for name in each.columns))
-    documents = [
-        replace(document, columns={name: document.columns.get(name) for name in columns})
-        for each in datasets
-        for document in each.documents
-    ]
-    return Dataset(first.vocabulary, first.prefix, first.suffix, first.is_chat, documents, columns, origins)
+    documents = [document for each in datasets for document in each.documents]
+    return columns, [replace(each, columns={name: each.columns.get(name) for name in columns}) for each in documents]
+
+
+def origins_of(datasets: Sequence[Dataset]) -> dict[str, Any]:
+    origins: dict[str, Any] = {}
+    for name, origin in (pair for each in datasets for pair in each.origins.items()):
+        if origins.setdefault(name, origin) != origin:
+            raise RefusedError("cannot")
+    return origins
 
 
 def are_alike(one: Dataset, other: Dataset) -> bool:

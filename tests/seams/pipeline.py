@@ -13,25 +13,27 @@ from tests.seams import checks, exports
 from tests.seams.model import Dataset, Document, Job, RefusedError
 from tests.seams.rig import WAYS, JobFailedError, Rig, command
 from tests.seams.scene import Scene
-from tests.seams.steps import STEPS
+from tests.seams.steps import STEPS, tokenize
 from tests.support.datasets import contents
 from tokenmill import storage
 
 Expected = TypeVar("Expected")
 Outcome = tuple[dict[str, Any], str | None]
 
+_AUDITED = re.compile(rb'"audited":\d+')
+
 
 class Pipeline:
-    def __init__(self, rig: Rig, seed: int) -> None:
+    def __init__(self, rig: Rig, seed: int | str) -> None:
         self._rig, self._chance = rig, random.Random(seed)
         root = f"{rig.bucket if self._chance.random() < 0.1 else rig.folder}/{seed}"
         self.scene = Scene(self._chance, root, rig.vocabularies)
 
     def run(self) -> None:
         while not self.scene.datasets:
-            self.step(STEPS["tokenize"].draw(self.scene))
+            self.step(tokenize.draw_from_files(self.scene))
         if self.scene.sometimes(0.5):
-            self.step(STEPS["tokenize"].draw(self.scene, is_short=self.scene.sometimes(0.4)))
+            self.step(tokenize.draw_from_files(self.scene, is_short=self.scene.sometimes(0.4)))
             self.scene.datasets.reverse()
         for _ in range(self._chance.randint(2, 4)):
             if job := self._chance.choice(list(STEPS.values())).draw(self.scene):
@@ -54,8 +56,6 @@ class Pipeline:
         if not (done := self._run(job, model)):
             return
         expected, (manifest, job_id) = done
-        if not expected.documents:
-            return
         checks.check_totals(expected, manifest)
         if self.scene.sometimes(0.4):
             manifest, job_id = self._run_again(job)
@@ -125,6 +125,6 @@ class Pipeline:
 
 
 def _stored(folder: str) -> dict[str, bytes]:
-    """Its files, less the records that name the latest run, or the model as that run did."""
+    """Its files, less the records of the latest run, and the size of the audit's sample, which depends on time."""
     records = ("plan.json", "manifest.json", "export.json")
-    return {name: data for name, data in contents(folder).items() if name not in records}
+    return {name: _AUDITED.sub(b"", data) for name, data in contents(folder).items() if name not in records}

@@ -19,9 +19,9 @@ class Scene:
         self._writer = Writer(chance)
         self.style = self.new_style()
 
-    def new_style(self) -> dict[str, Any]:
+    def new_style(self, *, may_chat: bool = True) -> dict[str, Any]:
         vocabulary = self.chance.choice(list(self.vocabularies.values()))
-        if vocabulary.turn and self.sometimes(0.4):
+        if may_chat and vocabulary.turn and self.sometimes(0.4):
             return {"model": vocabulary, "chat": True}
         style = {"model": vocabulary} | self.some(0.25, add_special=False, append_eos=True)
         return style | ({"eos_token": vocabulary.eos_text} if "append_eos" in style and not vocabulary.has_eos else {})

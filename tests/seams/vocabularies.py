@@ -41,8 +41,6 @@ class Vocabulary:
     # Whether the model's own library puts a token before each text, and one after it.
     adds: tuple[bool, bool]
     turn: Turn | None = None
-    # Whether decoding gives every text back.
-    is_lossless: bool = True
     # Without one, a job that needs an EOS must be given `eos_text`.
     has_eos: bool = True
 
@@ -85,12 +83,10 @@ def build_all(folder: Path) -> dict[str, Vocabulary]:
     first, both, neither = (True, False), (True, True), (False, False)
     vocabularies = [
         Vocabulary("decoder", tiny_models.decoder(folder / "decoder.gguf"), "</s>", first, TINY),
-        Vocabulary(
-            "encoder", tiny_models.encoder(folder / "encoder.gguf"), "[SEP]", both, is_lossless=False, has_eos=False
-        ),
+        Vocabulary("encoder", tiny_models.encoder(folder / "encoder.gguf"), "[SEP]", both, has_eos=False),
         Vocabulary("llama3", llama3, "<|end_of_text|>", first, LLAMA_3),
         Vocabulary("llama2", shipped("llama-spm"), "</s>", first),
-        Vocabulary("qwen", huggingface.build("qwen", folder / "qwen"), "</s>", neither, CHATML, is_lossless=False),
-        Vocabulary("t5", huggingface.build("t5", folder / "t5"), "</s>", both, is_lossless=False),
+        Vocabulary("qwen", huggingface.build("qwen", folder / "qwen"), "</s>", neither, CHATML),
+        Vocabulary("t5", huggingface.build("t5", folder / "t5"), "</s>", both),
     ]
     return {each.name: each for each in vocabularies}

@@ -22,15 +22,15 @@ CONDITIONS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 def draw(scene: Scene) -> Job:
     inputs = scene.inputs()
-    names = {"length", *(name for each in inputs for name in each.columns)}
-    if inputs[0].vocabulary.is_lossless:
-        names.add("text")
+    names = {"length", "text", *(name for each in inputs for name in each.columns)}
     where = scene.chance.choice([sql for sql, (name, _) in CONDITIONS.items() if name in names])
     return Job("filter", inputs, {"where": where})
 
 
 def model(job: Job, written: Written) -> Dataset:
     dataset = joined(job.inputs)
+    if CONDITIONS[job.options["where"]][0] == "text":
+        dataset.require_text()
     documents = enumerate(dataset.documents)
     return dataset.without({index: Removed(each) for index, each in documents if not meets(each, job.options["where"])})
 

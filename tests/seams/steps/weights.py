@@ -13,7 +13,7 @@ _READING = ("model", "chat", "keep", "max_rejects", "parse_special")
 def draw_inputs(scene: Scene, vocabulary: Vocabulary) -> tuple[list[Any], dict[str, Any]]:
     """Datasets or files, and the options that read them."""
     inputs = scene.inputs()
-    if scene.sometimes(0.75) and (inputs[0].vocabulary.is_lossless or inputs[0].vocabulary is vocabulary):
+    if scene.sometimes(0.75):
         return inputs, {"model": vocabulary}
     files = scene.new_files(is_chat=bool(vocabulary.turn) and scene.sometimes(0.3))
     return [files], {"model": vocabulary} | tokenize.draw_reading(scene, files) | (
@@ -25,6 +25,8 @@ def read_inputs(job: Job) -> Dataset:
     if isinstance(job.inputs[0], Files):
         return tokenize.model(Job("tokenize", job.inputs, {k: v for k, v in job.options.items() if k in _READING}))
     dataset = joined(job.inputs)
-    if dataset.is_chat and dataset.vocabulary is not job.options["model"]:
-        raise RefusedError("chats in another vocabulary")
+    if dataset.vocabulary is not job.options["model"]:
+        if dataset.is_chat:
+            raise RefusedError("chats in another vocabulary")
+        dataset.require_text()
     return dataset
