@@ -1,11 +1,13 @@
 """Texts with planted copies, and the slow and obvious ways to compare them."""
 
 import random
+import textwrap
 from functools import cache
 from pathlib import Path
 
 from tests.support.datasets import jsonl, saved, tokenize
 from tests.support.reference import shipped_model
+from tests.support.words import ngram_list, units
 from tokenmill import open_dataset
 
 
@@ -27,6 +29,16 @@ def stored(folder: Path, rows, model: str = "gpt-2", out=None, **options):
     return out or folder
 
 
+def rewritten(text: str) -> dict[str, str]:
+    """The same words and signs in other layouts."""
+    return {
+        "wrapped": textwrap.fill(" ".join(text.split()), 37, break_long_words=False, break_on_hyphens=False),
+        "indented": textwrap.indent(text.replace("    ", "\t").replace("\n", "\r\n"), "   "),
+        "upper": text.upper(),
+        "title": text.title(),
+    }
+
+
 def edited(text: list[str], chance: random.Random, edits: int) -> list[str]:
     text = list(text)
     for _ in range(edits):
@@ -35,8 +47,15 @@ def edited(text: list[str], chance: random.Random, edits: int) -> list[str]:
     return text
 
 
-def ngrams(ids: list[int], n: int = 5) -> set[tuple[int, ...]]:
-    return set(zip(*(ids[i:] for i in range(n)), strict=False)) or {tuple(ids)}
+def texts(folder) -> list[str]:
+    dataset = open_dataset(folder)
+    return [dataset.text(i) for i in range(len(dataset))]
+
+
+def shingles(text: str) -> set[tuple[str, ...]]:
+    """A text that has none stands for itself, so that it is like only one with the same words and signs."""
+    found = units(text)
+    return set(ngram_list(found, 5)) or {tuple(found)}
 
 
 def jaccard(one: set, other: set) -> float:

@@ -45,3 +45,26 @@ def ngram_list(sequence: list[str], n: int) -> list[tuple[str, ...]]:
         if total >= 5 * n:
             found.append(tuple(sequence[start:stop]))
     return found
+
+
+def items_held(items: list[str], documents: list[str], n: int) -> list[dict[int, float]]:
+    """For each document, the share that it holds of each item that is not too short."""
+    spellings = [_spellings(item, n) for item in items]
+    whole = {i: units(item) for i, item in enumerate(items) if not spellings[i] and ngram_list(units(item), n)}
+    shares = []
+    for document in documents:
+        ngrams, joined = set(ngram_list(words_of(document), n)), _spaced(units(document))
+        own = {i: max(len(each & ngrams) / len(each) for each in sets) for i, sets in enumerate(spellings) if sets}
+        own |= {i: float(_spaced(item) in joined) for i, item in whole.items()}
+        shares.append(dict(sorted(own.items())))
+    return shares
+
+
+def _spellings(item: str, n: int) -> list[set[tuple[str, ...]]]:
+    """An item's n-grams as it is, and with its signs deleted."""
+    bare = "".join(character for character in item if character.isspace() or not is_sign(character))
+    return [ngrams for text in (item, bare) if (ngrams := set(ngram_list(words_of(text), n)))]
+
+
+def _spaced(sequence: list[str]) -> str:
+    return f" {' '.join(sequence)} "

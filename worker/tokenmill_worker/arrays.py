@@ -56,6 +56,27 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return values[is_first(values)]
 
 
+def look_up(table: NDArray[Any], values: NDArray[Any]) -> tuple[Indices, Indices]:
+    """Which of the values are in the sorted table, and where it has them."""
+    if not len(table):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    places = table.searchsorted(values)
+    found = np.flatnonzero(table.take(places, mode="clip") == values)
+    return found, places[found]
+
+
+def pack(highs: NDArray[Any], lows: NDArray[Any]) -> Indices:
+    """Pairs of numbers below 2**31 as single numbers that sort as the pairs would, and many times as fast."""
+    packed: Indices = highs.astype(np.int64)
+    packed <<= 32
+    packed |= lows
+    return packed
+
+
+def unpack(packed: Indices) -> tuple[Indices, Indices]:
+    return packed >> 32, packed & 0xFFFFFFFF
+
+
 def row_sums(values: NDArray[Any], edges: Indices) -> NDArray[Any]:
     """The sum of each row, where the rows cover all of `values`. An empty row gives 0."""
     sums = np.zeros(len(edges) - 1, np.int64 if values.dtype == np.bool_ else values.dtype)

@@ -41,6 +41,7 @@ def join_manifests(datasets: "Sequence[Stored]") -> Json:
     steps = {step["plan"]: step for dataset in datasets for step in dataset.steps}
     return {
         **{name: first.manifest[name] for name in layout.DESCRIPTION},
+        "vocabulary": _join_vocabularies([manifest["vocabulary"] for manifest in manifests]),
         **{name: sum(manifest[name] for manifest in manifests) for name in ("documents", "tokens", "learned")},
         "lengths": {"min": min(each["min"] for each in filled), "max": max(each["max"] for each in filled)},
         **join_columns(datasets),
@@ -58,6 +59,14 @@ def join_columns(datasets: "Sequence[Stored]") -> Json:
             if origin != other:
                 raise refusal(folder, dataset.folder, f'other weights or settings made their column "{name}"')
     return {"kept": list(origins), "columns": {name: origin for name, (_, origin) in origins.items() if origin}}
+
+
+def _join_vocabularies(vocabularies: list[Json]) -> Json:
+    """Chats may have gone through several templates. Their lines are known only if every dataset lists its own."""
+    joined = {name: value for name, value in vocabularies[0].items() if name != "template_lines"}
+    if all("template_lines" in each for each in vocabularies):
+        joined["template_lines"] = sorted({line for each in vocabularies for line in each["template_lines"]})
+    return joined
 
 
 def join_schemas(datasets: "Sequence[Stored]") -> "pyarrow.Schema":

@@ -12,5 +12,5 @@ class DedupSpec(DerivedSpec, tag="dedup"):
     threshold: Annotated[float, Meta(gt=0, le=1)] = declare(
         "the least similarity of copies", default=0.8, metavar="FRACTION", either="similarity"
     )
-    exact: bool = declare("remove only documents with the very same ids", default=False, either="similarity")
+    exact: bool = declare("remove only documents with the very same text", default=False, either="similarity")
     against: Locations = declare("also remove what these datasets hold", default=(), metavar="DIR", in_plan="content")

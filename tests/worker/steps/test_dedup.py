@@ -5,18 +5,19 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from tests.support.chats import CHATML
+from tests.support.chats import CHATML, templates
 from tests.support.cli import tokenmill
-from tests.support.copies import edited, jaccard, lines, ngrams, stored, words
+from tests.support.copies import edited, jaccard, lines, rewritten, shingles, stored, texts, words
 from tests.support.datasets import Steps, chat_row, contents, derive, documents
 from tokenmill import open_dataset
 from tokenmill.errors import DatasetError
-from tokenmill.jobs import DedupSpec, FilterSpec
-from tokenmill_worker.documents import Documents, offsets_of
+from tokenmill.jobs import DedupSpec, FilterSpec, MixSpec
 from tokenmill_worker.steps import corpus, dedup, derived
-from tokenmill_worker.steps.dedup import similarity
+from tokenmill_worker.steps.dedup import measures, similarity
+from tokenmill_worker.text.words import split_words
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +32,7 @@ def small_blocks(monkeypatch):
 def check(source, out, threshold: float = 0.8) -> list[float]:
     """That each removal is right. Returns how like an earlier one that stays each document is that stays."""
     ids, stay = documents(source), lines(out)
-    sets, gone = list(map(ngrams, ids)), list(open_dataset(out).removed())
+    sets, gone = list(map(shingles, texts(source))), list(open_dataset(out).removed())
     assert documents(out) == [ids[i] for i in stay]
     assert gone == sorted(gone)
     assert sorted([*stay, *(each.source.line - 1 for each in gone)]) == list(range(len(ids)))
@@ -44,12 +45,45 @@ def check(source, out, threshold: float = 0.8) -> list[float]:
 
 @pytest.mark.parametrize(("seed", "threshold"), [(0, 0.8), (1, 0.8), (2, 0.5), (3, 0.9), (4, 0.1), (5, 1.0)])
 def test_copies_go_for_a_document_that_stays(tmp_path, seed, threshold):
-    chance, texts = random.Random(seed), []
+    chance, rows = random.Random(seed), []
     for _ in range(300):
         fresh = words(chance, chance.choice([0, 1, 4, 5, 6, 12, 30, 80, 300]))
-        texts.append(edited(chance.choice(texts), chance, chance.randrange(4)) if len(texts) > 40 else fresh)
-    derive(DedupSpec, [stored(tmp_path / "in", texts)], tmp_path / "out", threshold=threshold)
+        fresh = [chance.choice([word] * 6 + [f"{word},", "東京", "ภาษาไทย"[: len(word)]]) for word in fresh]
+        rows.append(edited(chance.choice(rows), chance, chance.randrange(4)) if len(rows) > 40 else fresh)
+    derive(DedupSpec, [stored(tmp_path / "in", rows)], tmp_path / "out", threshold=threshold)
     assert max(check(tmp_path / "in", tmp_path / "out", threshold)) < (1 + threshold) / 2
+
+
+PAGES = [
+    "The mill's wheel turns at dawn - and again at dusk. Sacks of rye wait by the door, in rows of 12, for the cart.",
+    "def grind(sacks):\n    for sack in sacks:\n        yield sack.weight * 0.8\n",
+    "Die Größe des Mühlrads bestimmt, wie viel Korn gemahlen wird. Мельница стоит у реки.",
+]
+
+
+@pytest.mark.parametrize("model", ["gpt-2", "llama-bpe", "llama-spm", "bert-bge"])
+def test_layout_case_and_vocabulary_do_not_matter_and_signs_do(tmp_path, model):
+    chinese, thai = "磨坊的水轮在黎明时转动，黄昏时再转一次。", "กังหันน้ำของโรงสีหมุนตอนรุ่งเช้าและอีกครั้งตอนพลบค่ำ"
+    unlike = [
+        *PAGES,
+        chinese,
+        thai,
+        "What is 9 * 3, halved?",
+        "What is 9 / 3, halved?",
+        "🌧",
+        "🌩",
+        "10²",
+        "102",
+        "é",
+        "e",
+    ]
+    copies = [text for page in PAGES for text in rewritten(page).values()]
+    copies += [PAGES[0].replace("'", "’").replace("-", "—").replace("wheel", "whe\u00adel"), "E\u0301"]
+    copies += [f"{text[:9]}\n{text[9:]}" for text in (chinese, thai)]
+    derive(DedupSpec, [stored(tmp_path / "in", unlike + copies, model)], tmp_path / "out")
+    assert texts(tmp_path / "out") == unlike
+    gone = open_dataset(tmp_path / "out").removed()
+    assert {each.similarity for each in gone} == {1} and (gone[2].text, gone[2].match_text) == (copies[2], PAGES[0])
 
 
 @pytest.mark.parametrize("rounds", [16, 2])
@@ -69,33 +103,33 @@ def test_crowded_keys_cost_few_comparisons(tmp_path, monkeypatch):
     chance, compared = random.Random(0), []
     page, frame = words(chance, 200), words(chance, 160)
     framed = [frame + words(chance, 40) for _ in range(500)]
-    texts = [*framed, *[page] * 500, *(edited(page, chance, 1) for _ in range(500))]
-    texts += [edited(text, chance, 1) for text in framed]
-    compare = similarity.are_equal
+    rows = [*framed, *[page] * 500, *(edited(page, chance, 1) for _ in range(500))]
+    rows += [edited(text, chance, 1) for text in framed]
+    compare = similarity.similarities
     monkeypatch.setattr(dedup, "BLOCK_TOKENS", 100_000)
-    monkeypatch.setattr(similarity, "are_equal", lambda *given: compared.append(len(given[1])) or compare(*given))
-    derive(DedupSpec, [stored(tmp_path / "in", texts)], tmp_path / "out")
+    monkeypatch.setattr(similarity, "similarities", lambda *given: compared.append(len(given[1])) or compare(*given))
+    derive(DedupSpec, [stored(tmp_path / "in", rows)], tmp_path / "out")
     assert lines(tmp_path / "out")[:501] == list(range(501)) and len(lines(tmp_path / "out")) < 506
-    assert sum(compared) < 10 * len(texts)
+    assert len(rows) / 2 < sum(compared) < 10 * len(rows)
 
 
 @pytest.mark.parametrize("threshold", [0.3, 0.8, 0.95, 1])
 def test_sketches_rule_out_unlike_pairs_and_no_others(threshold):
-    chance, texts = random.Random(0), []
+    chance, rows = random.Random(0), []
     for _ in range(150):
-        fresh = chance.choices(range(chance.choice([2, 1000])), k=chance.choice([0, 4, 5, 9, 40, 120, 510]))
-        base = chance.choice([fresh, *texts[-3:]])
-        texts.append((base[chance.randrange(4) :] + fresh[: chance.randrange(4)]) * chance.choice([1, 1, 1, 2]))
-        del texts[-1][600:]
-    lengths = np.array(list(map(len, texts)))
-    batch = Documents(np.array([token for text in texts for token in text], np.uint32), offsets_of(lengths))
-    ones, others = np.triu_indices(len(texts), 1)
-    sets = list(map(ngrams, texts))
+        alphabet = chance.choice([["a", "b"], ["ก", "ข", "ค", "a"], words(chance, 1000)])
+        fresh = chance.choices(alphabet, k=chance.choice([0, 4, 5, 9, 40, 120, 510]))
+        base = chance.choice([fresh, *rows[-3:]])
+        rows.append((base[chance.randrange(4) :] + fresh[: chance.randrange(4)]) * chance.choice([1, 1, 1, 2]))
+        del rows[-1][600:]
+    split, sets = split_words(pa.array(map(" ".join, rows))), [shingles(" ".join(row)) for row in rows]
+    ones, others = np.triu_indices(len(rows), 1)
     true = np.array([jaccard(sets[one], sets[other]) for one, other in zip(ones, others, strict=True)])
-    may = similarity.may_reach(batch, ones, others, threshold)
-    has_ngrams = np.minimum(lengths[ones], lengths[others]) >= similarity.NGRAM
-    assert (has_ngrams & (true >= threshold)).sum() > 3 and may[has_ngrams & (true >= threshold)].all()
-    assert may[(true == 0) & (np.maximum(lengths[ones], lengths[others]) < 130)].mean() < 0.3
+    may = similarity.may_reach(split, ones, others, threshold)
+    assert (true >= threshold).sum() > 3 and may[true >= threshold].all()
+    is_plain = np.array([len(row) < 130 and "".join(row).isascii() for row in rows])
+    assert may[(true == 0) & is_plain[ones] & is_plain[others]].mean() < 0.3
+    assert (similarity.similarities(split, ones, others, threshold, False) == np.where(may, true, 0)).all()
 
 
 def test_a_block_has_a_bounded_number_of_documents(tmp_path, monkeypatch):
@@ -106,10 +140,10 @@ def test_a_block_has_a_bounded_number_of_documents(tmp_path, monkeypatch):
     assert lines(tmp_path / "out") == list(range(70))
 
 
-def test_exact_compares_ids_even_where_keys_collide(tmp_path, monkeypatch):
-    texts = ["", "a" + " a" * 9, "a" + " a" * 8, "b" + " a" * 8] * 3
-    monkeypatch.setattr(similarity, "exact_keys", lambda batch: np.zeros(len(batch), np.uint64))
-    derive(DedupSpec, [stored(tmp_path / "in", texts)], tmp_path / "out", exact=True)
+def test_exact_compares_the_text_even_where_keys_collide(tmp_path, monkeypatch):
+    rows = ["", "a" + " a" * 9, "A" + " a" * 9, "a " + " a" * 9] * 3
+    monkeypatch.setattr(measures, "xxh3_64_intdigest", lambda content: 0)
+    derive(DedupSpec, [stored(tmp_path / "in", rows, "bert-bge")], tmp_path / "out", exact=True)
     assert lines(tmp_path / "out") == [0, 1, 2, 3]
     assert [each.match.line for each in open_dataset(tmp_path / "out").removed()] == [1, 2, 3, 4] * 2
 
@@ -139,12 +173,33 @@ def test_chats_are_copies_only_if_they_teach_the_same(tmp_path, exact):
     assert open_dataset(tmp_path / "out").mask(1).tolist() == open_dataset(source).mask(1).tolist()
 
 
-def test_older_datasets_lose_nothing_whatever_was_added_to_them(tmp_path, out, monkeypatch):
+def test_a_template_is_no_part_of_a_chat(tmp_path):
+    long = " ".join(words(random.Random(0), 60))
+    rows = [chat_row("2 + 2?", "4"), chat_row("2 - 2?", "0"), chat_row("Why?", long), chat_row("user names", "No")]
+    forms = {
+        "qwen2": "Qwen-Qwen2.5-7B-Instruct",
+        "llama-bpe": "meta-llama-Llama-3.2-3B-Instruct",
+        "phi-3": "microsoft-Phi-3.5-mini-instruct",
+    }
+    for model, name in forms.items():
+        own = [chat_row(model, "Yes"), *rows]
+        stored(tmp_path / model, own, model, chat=True, chat_template=templates()[name])
+    for model in ("llama-bpe", "phi-3"):
+        derive(DedupSpec, [tmp_path / model], tmp_path / f"{model}-out", against=(str(tmp_path / "qwen2"),))
+        assert lines(tmp_path / f"{model}-out") == [0]
+    # One dataset may hold chats of several templates, also after another step.
+    stored(tmp_path / "chatml", [*rows, chat_row("names", "No")], "qwen2", chat=True, chat_template=CHATML)
+    derive(MixSpec, [tmp_path / "chatml", tmp_path / "qwen2"], tmp_path / "both")
+    derive(DedupSpec, [tmp_path / "both"], tmp_path / "out")
+    assert lines(tmp_path / "out") == [0, 1, 2, 3, 4, 0]
+
+
+def test_older_datasets_lose_nothing_whatever_their_vocabulary(tmp_path, out, monkeypatch):
     monkeypatch.setattr(corpus, "REQUEST_TOKENS", 20)
     chance = random.Random(0)
     text, short, new = words(chance, 300), words(chance, 2), words(chance, 50)
-    older = stored(tmp_path / "a", [short, text[:200], text[15:215]], "llama-spm", f"{out}/a", append_eos=True)
-    other = stored(tmp_path / "b", [text[:200], new[:20]], "llama-spm", add_special=False)
+    older = stored(tmp_path / "a", [short, text[:200], text[15:215]], "bert-bge", f"{out}/a")
+    other = stored(tmp_path / "b", [text[:200], new[:20]], "gpt-2", append_eos=True)
     source = stored(tmp_path / "in", [text[30:230], short, new, new[:20], new], "llama-spm", f"{out}/in")
     before = contents(older)
     derive(DedupSpec, [source], f"{out}/out", against=(older, str(other)))
@@ -160,15 +215,9 @@ def test_older_datasets_lose_nothing_whatever_was_added_to_them(tmp_path, out, m
 
 def test_what_cannot_be_compared_or_leaves_nothing_is_refused(tmp_path):
     source = stored(tmp_path / "in", ["one", "two"])
-    chats = stored(
-        tmp_path / "chats",
-        [chat_row("one", "two")],
-        chat=True,
-        chat_template=CHATML.replace("<|im_end|>", "<|endoftext|>"),
-    )
-    for older, message in [(stored(tmp_path / "spm", ["one"], "llama-spm"), "other tokens"), (chats, "chats")]:
-        with pytest.raises(DatasetError, match=message):
-            derive(DedupSpec, [source], tmp_path / "out", against=(str(older),))
+    chats = stored(tmp_path / "chats", [chat_row("one", "two")], "qwen2", chat=True, chat_template=CHATML)
+    with pytest.raises(DatasetError, match="one holds chats"):
+        derive(DedupSpec, [source], tmp_path / "out", against=(str(chats),))
     with pytest.raises(DatasetError, match="would leave no document"):
         derive(DedupSpec, [source], tmp_path / "out", against=(str(source),))
 
@@ -184,7 +233,7 @@ def test_the_bytes_are_the_same_in_any_order_of_tasks_and_after_damage(tmp_path)
         for index in chance.sample([*range(steps.work.tasks)] * 2, 2 * steps.work.tasks):
             steps.shard(index)
         if names == ["sign", "pair", "judge-1"]:
-            next((tmp_path / "out").glob(".work-*/states-1-*")).write_bytes(b"")
+            next((tmp_path / "out").glob(".work-*/verdicts-1-*")).write_bytes(b"")
             steps = Steps(spec).begin()
         elif steps.advance():
             break

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tokenmill import layout, storage
 from tokenmill.dataset import Dataset, Part
-from tokenmill.dataset.joining import OTHER_MEANING, meaning, refusal
 from tokenmill.errors import DatasetError, UsageError
 from tokenmill.layout import Json
 from tokenmill.wording import option
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 # Each part keeps the texts of this many removed documents for each reason, with their matches'.
 EXAMPLES = 10
-EXAMPLE_TOKENS = 1000
+EXAMPLE_CHARACTERS = 4000
 # The tokens that are copied at once, and the documents whose removals are written at once.
 BATCH_TOKENS = 1 << 20
 BATCH_DOCUMENTS = 1 << 17
@@ -46,8 +45,8 @@ class Removal:
     # Where each match came from: anything that Arrow makes an array of.
     match_files: Any = None
     match_lines: Any = None
-    # The ids of the match of the nth of these documents. It is asked only for the examples.
-    match_ids: Callable[[int], NDArray[Any]] | None = None
+    # The text of the match of the nth of these documents. It is asked only for the examples.
+    match_text: Callable[[int], str] | None = None
 
 
 class DerivedStep(FolderStep):
@@ -120,14 +119,6 @@ class DerivedStep(FolderStep):
         """That of the input's columns, if it has any."""
         return self.dataset.schema if self.dataset.manifest["kept"] else None
 
-    def open_beside(self, folders: Iterable[str]) -> list[Dataset]:
-        """Datasets to compare the input with, each on its own. Their ids must mean the same as the input's."""
-        datasets = list(map(self.open_dataset, folders))
-        for each in datasets:
-            if meaning(each.manifest) != meaning(self.dataset.stored[0].manifest):
-                raise refusal(self.dataset.name, each.name, OTHER_MEANING)
-        return datasets
-
     def counts(self, documents: int, tokens: int) -> Counts:
         return Counts(tokens * self._width, documents, tokens)
 
@@ -175,12 +166,14 @@ class DerivedStep(FolderStep):
         """The rows of a part's `.removed.parquet`, in the order of its documents and a batch at a time."""
         import pyarrow as pa
 
-        def text(ids: NDArray[Any]) -> str:
-            return self.dataset.vocabulary.join(ids[:EXAMPLE_TOKENS].tolist()).decode(errors="replace")
+        def own_text(index: int) -> str:
+            stored = part.stored_text(index)
+            return self.dataset.spell(part.document(index)) if stored is None else stored
 
-        def examples(ids: Callable[[int], NDArray[Any]] | None, chosen: range) -> "pa.Array":
-            texts = pa.array([text(ids(at)) for at in range(chosen.start, min(chosen.stop, EXAMPLES))] if ids else [])
-            return pa.concat_arrays([texts.cast(pa.string()), pa.nulls(len(chosen) - len(texts), pa.string())])
+        def examples(text: Callable[[int], str] | None, chosen: range) -> "pa.Array":
+            shown = range(chosen.start, min(chosen.stop, EXAMPLES))
+            texts = pa.array([text(at)[:EXAMPLE_CHARACTERS] for at in shown] if text else [], pa.string())
+            return pa.concat_arrays([texts, pa.nulls(len(chosen) - len(texts), pa.string())])
 
         def rows(removal: Removal, start: int, stop: int) -> "pa.Table":
             indices, count = removal.indices[start:stop], stop - start
@@ -196,8 +189,8 @@ class DerivedStep(FolderStep):
                 "tokens": part.offsets[indices + 1] - part.offsets[indices],
                 "reason": pa.repeat(removal.reason, count),
                 **{name: pa.nulls(count) if each is None else each[start:stop] for name, each in matches.items()},
-                "text": examples(lambda at: part.document(int(removal.indices[at])), range(start, stop)),
-                "match_text": examples(removal.match_ids, range(start, stop)),
+                "text": examples(lambda at: own_text(int(removal.indices[at])), range(start, stop)),
+                "match_text": examples(removal.match_text, range(start, stop)),
             }
             return pa.table(columns).cast(pa.schema(layout.REMOVED_COLUMNS)).append_column("index", [indices])
 

@@ -1,7 +1,7 @@
 """Reads a stored part as a batch, and checks each file against its checksum on the way."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,14 +84,14 @@ class TextReader:
         stored = documents.texts
         if stored is not None and not stored.null_count:
             return stored
-        spelled = self._spell(documents)
+        spelled = self.spell(documents.ids, documents.bodies(*self._added))
         return spelled if stored is None or stored.null_count == len(stored) else stored.fill_null(spelled)
 
-    def _spell(self, documents: Documents) -> "pyarrow.Array":
+    def spell(self, ids: NDArray[Any], ranges: NDArray[np.uint64]) -> "pyarrow.Array":
+        """What the ids spell in each row of (start, stop)."""
         import pyarrow as pa
 
-        ranges = documents.bodies(*self._added)
-        data, offsets = self._decoder.join_ranges(documents.ids.astype(np.uint32, copy=False), ranges)
+        data, offsets = self._decoder.join_ranges(ids.astype(np.uint32, copy=False), ranges)
         rows = pa.Array.from_buffers(pa.large_binary(), len(ranges), [None, *map(pa.py_buffer, (offsets, data))])
         try:
             return rows.cast(pa.large_string())

@@ -26,6 +26,9 @@ _CHINESE_OR_JAPANESE = re.compile(
 )
 # Thai, Lao, Burmese and Khmer.
 _WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u1000-\u109f\ua9e0-\ua9ff\uaa60-\uaa7f\u1780-\u17ff]")
+# Korean vowels and final consonants, which NFKC merges into syllables.
+_LATER_JAMO = re.compile("[\u1161-\u11ff]")
+_PAGE = 128
 
 
 class Role(IntEnum):
@@ -88,16 +91,15 @@ def _folding(character: str) -> Folding:
     # The neighbours of a character that is left out may merge.
     if _NO_WIDTH.match(character) or unicodedata.combining(first):
         return Folding.JOINS
-    if unicodedata.category(first) in ("Mc", "Mn", "Lo") and first in _later_parts():
+    if _LATER_JAMO.match(first) or first in _later_parts(ord(first) // _PAGE):
         return Folding.JOINS
     return Folding.STAYS if fold(character) == character else Folding.CHANGES
 
 
 @cache
-def _later_parts() -> frozenset[str]:
-    """The characters that NFKC may merge into the one before them. No such merge lies past the second plane."""
-    decomposed = (unicodedata.normalize("NFD", chr(code)) for code in range(0x20000))
-    return frozenset("".join(parts[1:] for parts in decomposed))
+def _later_parts(page: int) -> str:
+    """What follows the first part in these characters' decompositions. A vowel sign lies near what it is a part of."""
+    return "".join(unicodedata.normalize("NFD", chr(code))[1:] for code in range(page * _PAGE, (page + 1) * _PAGE))
 
 
 class Table:

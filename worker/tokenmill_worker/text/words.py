@@ -55,6 +55,10 @@ class Words:
     def lengths(self) -> Indices:
         return self.offsets[1:] - self.offsets[:-1]
 
+    def rows_of(self, places: Indices) -> Indices:
+        """The row of the unit at each place."""
+        return self.offsets.searchsorted(places, side="right") - 1
+
     def without_signs(self) -> "Words":
         places = np.flatnonzero(self.kinds != SIGN)
         return Words(self.hashes.take(places), self.kinds.take(places), places.searchsorted(self.offsets))
@@ -63,6 +67,10 @@ class Words:
         lengths = self.offsets[rows + 1] - self.offsets[rows]
         places = ranges(self.offsets[rows], lengths)
         return Words(self.hashes.take(places), self.kinds.take(places), edges_of(lengths))
+
+    def joined(self, owners: Indices, count: int) -> "Words":
+        """As `count` rows, each made of the rows that have its number among the sorted `owners`."""
+        return Words(self.hashes, self.kinds, self.offsets[owners.searchsorted(np.arange(count + 1))])
 
     @staticmethod
     def concat(parts: "list[Words]") -> "Words":

@@ -1,7 +1,9 @@
 """The step that removes each document which holds much of one test item.
 
-index  arrange a block of items by their n-grams
-scan   look for each block's items in a part, note those that are found, and carry the part over less their documents
+The items of all test sets are numbered, and cut into blocks. The phases are:
+
+    index  hash a block's items (`items.py`), and arrange them for searching (`phrases.py`, `tree.py`)
+    scan   search a part for each block's items (`search.py`), and carry it over less the documents that hold one
 """
 
 from collections.abc import Iterator
@@ -14,19 +16,23 @@ from tokenmill.dataset import Dataset
 from tokenmill.errors import DatasetError, LimitError
 from tokenmill.jobs import DecontaminateSpec
 from tokenmill.layout import Json
+from tokenmill.wording import option
+from tokenmill_worker.arrays import Indices, batches
+from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.corpus import Corpus
 from tokenmill_worker.steps.decontaminate.index import Index
-from tokenmill_worker.steps.decontaminate.items import ItemReader
+from tokenmill_worker.steps.decontaminate.items import Wanted, hash_items
+from tokenmill_worker.steps.decontaminate.search import Search
 from tokenmill_worker.steps.derived import DerivedStep
-from tokenmill_worker.steps.ngrams import Indices
+from tokenmill_worker.steps.word_reader import WordReader
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.reading import read_part
 
 # A task holds the index of one block of items at a time.
 BLOCK_TOKENS = 5_000_000
-# The tokens of items that are turned into n-grams at once.
-ITEM_TOKENS = 1 << 19
+# The tokens of items or documents that are read at once.
+BATCH_TOKENS = 1 << 19
 MAX_NGRAM = 1000
 # The manifest counts all of a test set's items that were found, and lists this many.
 LISTED_ITEMS = 100_000
@@ -40,16 +46,17 @@ class Decontaminate(DerivedStep):
 
     def options(self) -> Json:
         if self.spec.ngram > MAX_NGRAM:
-            raise LimitError(f"--ngram {self.spec.ngram:,} is over the limit of {MAX_NGRAM:,}.")
+            raise LimitError(f"{option('ngram', self.spec.ngram)} is over the limit of {MAX_NGRAM:,}.")
         for each in self._sets:
             if not len(each):
                 raise DatasetError(f"The test set {each.name} has no documents.")
             if each.manifest["mask"] and "template_lines" not in each.manifest["vocabulary"]:
                 raise DatasetError(
                     f"The test set {each.name} does not say which of its text is the chat template's, since an older "
-                    "release made it. Tokenize it again with --overwrite."
+                    f"release made it. Tokenize it again with {option('overwrite', True)}."
                 )
-        return {"ngram": self.spec.ngram, "overlap": self.spec.overlap}
+        # A folder that an earlier release began, by ids, must not be resumed by words.
+        return {"compares": "words"}
 
     def phases(self) -> Iterator[Phase]:
         written, short = self._indexes.survey()
@@ -57,28 +64,28 @@ class Decontaminate(DerivedStep):
         if short.sum() == self._items.firsts[-1]:
             self.folder.set_failed(True)
             names = ", ".join(each.name for each in self._sets)
-            raise DatasetError(f"Every item of {names} is too short for --ngram {self.spec.ngram}. Lower it.")
+            raise DatasetError(f"Every item of {names} is too short for {option('ngram', self.spec.ngram)}. Lower it.")
         carried = self.writing("scan")
         done = sorted({*carried.done}.intersection(self._found.survey()[0]))
         yield self.phase("scan", carried.tasks, done, carried.totals)
 
     def index(self, number: int) -> Counts:
-        block, reader = self._items.block(number), ItemReader(self.dataset.vocabulary, self.spec.ngram)
-        items = self._items.read(block, ITEM_TOKENS)
-        index, short = Index.build(reader.read(items), len(block), reader.plain, self.spec.overlap)
-        row = {name: pa.ListArray.from_arrays([0, len(array)], array) for name, array in index._asdict().items()}
-        short = np.bincount(self._items.home(short + block.start), minlength=len(self._sets))
-        self._indexes.write(number, pa.table(row), np.zeros(1, np.int64), *short[:, None])
+        block = self._items.block(number)
+        index = Index.build(self._hash_items(block), len(block), self.spec.overlap)
+        homes = self._items.home(np.flatnonzero(index.is_too_short()) + block.start)
+        too_short = np.bincount(homes, minlength=len(self._sets))
+        self._indexes.write(number, index.to_row(), np.zeros(1, np.int64), *too_short[:, None])
         return Counts(self.size // self._indexes.files)
 
     def scan(self, number: int) -> Counts:
         documents = read_part(self.dataset.parts[number])
         items, shares, found = np.zeros(len(documents), np.int64), np.zeros(len(documents)), []
         for block, first in enumerate(self._items.edges[:-1].tolist()):
-            matches = self._read_index(block).search(documents, self.spec.ngram, self.context.tick)
-            better = matches.shares > shares
-            items[better], shares[better] = matches.items[better] + first, matches.shares[better]
-            found.append(np.flatnonzero(matches.found) + first)
+            search = self._search(block, documents)
+            better = search.shares > shares
+            items[better], shares[better] = search.items[better] + first, search.shares[better]
+            found.append(np.flatnonzero(search.found()) + first)
+            del search
         del documents
         table = pa.table({"item": np.concatenate(found)})
         self._found.write(number, table, np.zeros(len(table), np.int64))
@@ -109,14 +116,31 @@ class Decontaminate(DerivedStep):
                 lines.setdefault(file, []).append(line)
         return lines
 
-    def _read_index(self, block: int) -> Index:
-        table = self._indexes.stretch(0, block)
-        assert table is not None
-        return Index(*(column.chunk(0).values.to_numpy() for column in table.columns))
+    def _hash_items(self, block: range) -> Wanted:
+        wanted, first = [], 0
+        for reader, items in self._items.read(block, BATCH_TOKENS):
+            self.context.tick()
+            wanted.append(hash_items(*reader.messages(items), range(first, first + len(items)), self.spec.ngram))
+            first += len(items)
+        return Wanted.concat(wanted)
+
+    def _search(self, block: int, documents: Documents) -> Search:
+        row = self._indexes.stretch(0, block)
+        assert row is not None
+        search = Search(Index.from_row(row), self.spec.ngram, len(documents), self.context.tick)
+        for start, stop in batches(documents.lengths, BATCH_TOKENS):
+            self.context.tick()
+            for first, words in self._reader.words(documents.slice(start, stop)):
+                search.add(words, start + first)
+        return search
+
+    @cached_property
+    def _reader(self) -> WordReader:
+        return WordReader(self.dataset)
 
     @cached_property
     def _sets(self) -> list[Dataset]:
-        return self.open_beside(self.spec.against)
+        return list(map(self.open_dataset, self.spec.against))
 
     @cached_property
     def _items(self) -> Corpus:

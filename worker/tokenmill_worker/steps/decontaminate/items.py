@@ -1,129 +1,83 @@
-"""The n-grams of test items: of their own text alone, and as it is tokenized with and without a space in front."""
+"""Turns test items into the hashes that are looked for.
 
-import re
-from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise
+Each item has two spellings: as it is, and with its signs deleted. Cleaning text that way joins words, so that "it's
+1,000" has the words "its" and "1000", and none of the item's own. Below this module a spelling is an item of its own.
+
+An item gives the first of these that it has. If it has none, it is too short.
+
+1. The n-grams of words within each of its messages. A plain text is one message.
+2. The n-grams of words across its messages.
+3. One hash of all its words and signs, if they are n or more. Its first n-gram of those is its anchor, which tells the
+   search where to try a hash of that length.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenmill.dataset.pieces import Pieces
-from tokenmill.layout import Json
-from tokenmill_worker.documents import Documents, offsets_of
-from tokenmill_worker.steps.ngrams import Hashes, Indices, ngram_hashes, ranges
+from tokenmill_worker.arrays import Hashes, Indices
+from tokenmill_worker.text.ngrams import hash_ngrams
+from tokenmill_worker.text.words import Words, split_words
 
-# A space in front changes this many tokens at most, even in a script that has no spaces between words.
-WORD_TOKENS = 6
-# An n-gram lies after a text's first word, or starts in that word as it is stored, or in its other spelling.
-LATER, STORED, RESPELT = range(3)
-_BYTES = [bytes([byte]) for byte in range(256)]
+SPELLINGS = 2
+_SIGNS = r"[^\pL\pN\pM\pZ\s]+"
 
 
-class Ngrams(NamedTuple):
+class Wanted(NamedTuple):
     hashes: Hashes
-    # An item's place in its block, times 4, plus the kind of n-gram.
-    owners: NDArray[np.int32]
+    # For each hash, `SPELLINGS` times its item's number, plus 1 for the spelling without signs.
+    spellings: NDArray[np.int32]
+    # For each item that is looked for whole.
+    anchors: Hashes
+    lengths: Indices
+
+    @staticmethod
+    def concat(parts: "list[Wanted]") -> "Wanted":
+        return Wanted(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-class ItemReader:
-    def __init__(self, vocabulary: Pieces, n: int) -> None:
-        self._n = n
-        self._pieces = pieces = list(vocabulary)
-        self._ids = {piece: token for token, piece in enumerate(pieces)}
-        # What each id counts as, on both sides. An item's last "?" may be "?\n" in a document, which is one token.
-        self.plain = np.arange(len(pieces), dtype=np.uint32)
-        for token in (token for token, piece in enumerate(pieces) if piece.endswith(b"\n") and piece.strip()):
-            self.plain[token] = self._ids.get(pieces[token].rstrip(b"\r\n"), token)
-        self._is_blank = np.array([not piece.strip() for piece in pieces])
-        self._continues_word = np.array([piece[:1].isalnum() or piece >= b"\x80" for piece in pieces])
-        # SentencePiece merges whole characters, and so has no piece for the start of a dash.
-        self._merges_bytes = b"\xe2\x80" in self._ids
-        self._respelt: dict[tuple[int, ...], Sequence[int]] = {}
+def hash_items(messages: pa.Array, owners: Indices, items: range, n: int) -> Wanted:
+    """`owners` has each message's place among the `items`."""
+    units = split_words(messages)
+    as_it_is = units.without_signs()
+    without_signs = split_words(pc.replace_substring_regex(messages, _SIGNS, "")).without_signs()
+    hashes, places = _item_ngrams(as_it_is, owners, len(items), n)
+    other_hashes, other_places = _item_ngrams(without_signs, owners, len(items), n)
+    differs = as_it_is.joined(owners, len(items)).lengths != without_signs.joined(owners, len(items)).lengths
+    other_hashes, other_places = other_hashes[differs[other_places]], other_places[differs[other_places]]
 
-    def read(self, batches: Iterable[tuple[Json, Documents]]) -> Ngrams:
-        found, first = [], 0
-        for manifest, items in batches:
-            starts, stops = self._texts(manifest, items)
-            owners = (items.offsets.searchsorted(starts.view(np.uint64), side="right") + (first - 1)).astype(
-                np.int32
-            ) * 4
-            found += self._ngrams(items.ids, starts, stops, owners)
-            first += len(items)
-        return Ngrams(*map(np.concatenate, zip(*found, strict=True)))
+    short = _without_ngrams(places, len(items))
+    short_units = units.joined(owners, len(items)).take(short)
+    anchors, rows = _ngrams(short_units, n)
+    rows, firsts = np.unique(rows, return_index=True)
+    whole = short_units.take(rows)
 
-    def _texts(self, manifest: Json, items: Documents) -> tuple[Indices, Indices]:
-        """Each stretch of an item's own tokens, without blank ones at its ends. A chat has one for each message."""
-        vocabulary, is_own = manifest["vocabulary"], np.ones(len(items.ids), np.bool_)
-        for token in {vocabulary["bos"], vocabulary["eos"]} - {None}:
-            is_own &= items.ids != token
-        if manifest["mask"]:
-            is_own[self._template_tokens(items.ids, vocabulary["template_lines"])] = False
-        foreign, edges = np.flatnonzero(~is_own), items.offsets.view(np.int64)
-        starts, stops = np.sort(np.append(edges[:-1], foreign + 1)), np.sort(np.append(edges[1:], foreign))
-        filled = np.flatnonzero(~self._is_blank[items.ids])
-        first, after = filled.searchsorted([starts, stops])
-        return filled[first[first < after]], filled[after[first < after] - 1] + 1
+    spellings = np.concatenate([places * SPELLINGS, short[rows] * SPELLINGS, other_places * SPELLINGS + 1])
+    return Wanted(
+        np.concatenate([hashes, whole.row_hashes(), other_hashes]),
+        (spellings + items.start * SPELLINGS).astype(np.int32),
+        anchors[firsts],
+        whole.lengths,
+    )
 
-    def _template_tokens(self, ids: Indices, lines: list[str]) -> Indices:
-        _, edges, data = pa.array(self._pieces, pa.large_binary()).take(ids).buffers()
-        pattern = b"|".join(re.escape(line.encode()) for line in sorted(lines, key=len, reverse=True))
-        # SentencePiece puts a space after a control token.
-        pattern = re.sub(rb"([>\]])(?=[^|])", rb"\1 ?", pattern)
-        spans = np.array([found.span() for found in re.finditer(pattern, data)], np.int64).reshape(-1, 2)
-        places = np.frombuffer(edges, np.int64, len(ids) + 1)
-        starts = places.searchsorted(spans[:, 0], side="right") - 1
-        return ranges(starts, places.searchsorted(spans[:, 1]) - starts)
 
-    def _ngrams(self, ids: Indices, starts: Indices, stops: Indices, owners: NDArray[np.int32]) -> list[Ngrams]:
-        n, long = self._n, stops - starts >= self._n
-        starts, stops, owners = starts[long], stops[long], owners[long]
-        ahead = starts[:, None] + np.arange(WORD_TOKENS)
-        openings = ids.take(ahead, mode="clip")
-        in_word = self._continues_word[openings] & (ahead < stops[:, None])
-        in_word[:, 0] = True
-        in_word = np.logical_and.accumulate(in_word, axis=1)
-        word = in_word.sum(axis=1)
+def _item_ngrams(messages: Words, owners: Indices, count: int, n: int) -> tuple[Hashes, Indices]:
+    """The n-grams within each message, or else across an item's messages. Also the item of each."""
+    within, rows = _ngrams(messages, n)
+    short = _without_ngrams(owners[rows], count)
+    across, short_rows = _ngrams(messages.joined(owners, count).take(short), n)
+    return np.concatenate([within, across]), np.concatenate([owners[rows], short[short_rows]])
 
-        counts = stops - starts - n + 1
-        stored = Ngrams(ngram_hashes(self.plain[ids], n)[ranges(starts, counts)], np.repeat(owners + LATER, counts))
-        stored.owners[ranges(counts.cumsum() - counts, np.minimum(word, counts))] += STORED
 
-        # Each first word in its other spelling, and then as many tokens as the n-grams that start in it need.
-        words = [tuple(row[:size]) for row, size in zip(openings.tolist(), word.tolist(), strict=True)]
-        self._respelt |= {each: self._respell(each) for each in set(words).difference(self._respelt)}
-        respelt = list(map(self._respelt.__getitem__, words))
-        sizes = np.array(list(map(len, respelt)), np.int64)
-        pool = np.append(ids, np.fromiter(chain.from_iterable(respelt), ids.dtype))
-        sources = np.stack([len(ids) + sizes.cumsum() - sizes, starts + word], axis=1)
-        lengths = np.stack([sizes, np.minimum(stops - starts - word, n - 1)], axis=1)
-        hashes = ngram_hashes(self.plain[pool[ranges(sources.ravel(), lengths.ravel())]], n)
-        counts = np.maximum((totals := lengths.sum(axis=1)) - n + 1, 0)
-        places = ranges(offsets_of(totals)[:-1].view(np.int64), counts)
-        return [stored, Ngrams(hashes[places], np.repeat(owners + RESPELT, counts))]
+def _ngrams(words: Words, n: int) -> tuple[Hashes, Indices]:
+    """The n-grams, and the row of each."""
+    ngrams = hash_ngrams(words, n)
+    whole = ngrams.is_whole()
+    return ngrams.hashes[whole], np.repeat(np.arange(len(words)), words.lengths)[whole]
 
-    def _respell(self, tokens: tuple[int, ...]) -> Sequence[int]:
-        """A word with a space in front if it has none, and without if it has.
 
-        There is no model to ask, but BPE and SentencePiece number their pieces in the order in which they merge.
-        """
-        ids, word = self._ids, b"".join([self._pieces[token] for token in tokens])
-        word = word[1:] if word.startswith(b" ") else b" " + word
-        if word in ids:
-            return [ids[word]]
-        parts = list(map(_BYTES.__getitem__, word))
-        if not (self._merges_bytes or word.isascii()):
-            letters = re.findall(rb"(?s).[\x80-\xbf]*", word)
-            parts = [part for each in letters for part in ([each] if each in ids else map(_BYTES.__getitem__, each))]
-        none = len(self._pieces)
-        ranks = [ids.get(left + right, none) for left, right in pairwise(parts)]
-        while ranks and (best := min(ranks)) < none:
-            at = ranks.index(best)
-            parts[at] += parts.pop(at + 1)
-            del ranks[at]
-            if at:
-                ranks[at - 1] = ids.get(parts[at - 1] + parts[at], none)
-            if at < len(ranks):
-                ranks[at] = ids.get(parts[at] + parts[at + 1], none)
-        return [ids[part] for part in parts] if all(part in ids for part in parts) else tokens
+def _without_ngrams(places: Indices, count: int) -> Indices:
+    return np.flatnonzero(np.bincount(places, minlength=count) == 0)

@@ -1,158 +1,110 @@
-"""How alike two documents are, and keys that alike ones are likely to share. All take documents from `comparable`."""
+"""Works out how alike pairs of documents are: the share of their distinct shingles that both hold (the Jaccard index).
 
-from itertools import pairwise
+With shingles of two words, "a b c d" has ab, bc and cd, and "a b c e" has ab, bc and ce: they share 2 of 4.
+
+In chats, a shingle that both hold counts only if it ends in a learnt word. So a long shared prompt makes no two chats
+alike, while each difference in their prompts counts against them.
+
+A pair is given as two rows of `words`: `ones[i]` and `others[i]`.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
-from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps.ngrams import CACHED_TOKENS, Hashes, Indices, batches, cut_off, ngram_hashes
+from tokenmill_worker.arrays import Flags, Indices, batches, row_sums
+from tokenmill_worker.steps.dedup.shingles import LEARNT, NO_SHINGLE, SHINGLE_WORDS, bins_of, shingles_of
+from tokenmill_worker.text.words import Words
 
-NGRAM = 5
-BANDS = 16
-# The least chance that two long documents at the very threshold share a key.
-RECALL = 0.93
-MOST_ROWS = 16
-# For a threshold that has this many rows, a short document needs this many bands of several n-grams.
-ENOUGH_ROWS, ENOUGH_BANDS = 8, 4
-# A document of more tokens would fill most of its sketch.
+# A document of more words would fill most of its sketch.
 SKETCH_BITS = 512
-# No hash is greater, so it never wins a bin. It also stands for a key that a document lacks.
-EMPTY = np.uint64(2**64 - 1)
+# As many words as leave NumPy's temporary arrays in the processor's cache.
+BATCH_WORDS = 1 << 16
 
 
-def rows_for(threshold: float) -> int:
-    """The bins in a band. With more, fewer unlike documents meet."""
-    return max(rows for rows in range(1, MOST_ROWS + 1) if rows == 1 or (1 - threshold**rows) ** BANDS <= 1 - RECALL)
+def similarities(words: Words, ones: Indices, others: Indices, threshold: float, chats: bool) -> NDArray[np.float64]:
+    """Each pair's similarity, or 0 where that is sure to be under the threshold. Equal documents always have 1."""
+    found = np.zeros(len(ones))
+    hopeful = np.flatnonzero(may_reach(words, ones, others, threshold))
+    lengths = words.lengths
+    for start, stop in batches(lengths[ones[hopeful]] + lengths[others[hopeful]], BATCH_WORDS):
+        pairs = hopeful[start:stop]
+        equal = are_equal(words, ones[pairs], others[pairs])
+        found[pairs[equal]] = 1
+        if len(pairs := pairs[~equal]):
+            found[pairs] = jaccard(words, ones[pairs], others[pairs], chats)
+    return found
 
 
-def comparable(documents: Documents) -> Documents:
-    """With any mask as the ids' lowest bit, so that a token that is learnt differs from one that is not."""
-    if documents.mask is None:
-        return documents
-    return Documents(documents.ids.astype(np.uint32) << np.uint32(1) | documents.mask, documents.offsets)
+def may_reach(words: Words, ones: Indices, others: Indices, threshold: float) -> Flags:
+    """A quick test that most unlike pairs of short documents fail, and that every pair which is alike enough passes.
 
-
-def exact_keys(documents: Documents) -> Hashes:
-    data = documents.ids.data
-    keys = [xxh3_64_intdigest(data[start:stop]) for start, stop in pairwise(documents.offsets.tolist())]
-    return np.array(keys, np.uint64)
-
-
-def band_keys(documents: Documents, rows: int, chats: bool) -> Hashes:
-    """A row of keys for each document, by MinHash with one hash for each n-gram, which also picks its bin.
-
-    A short document's empty bins stay empty: its bands then agree wherever no differing n-gram falls, which is
-    likelier than for a long one. A chat is signed by what it teaches, so a shared system prompt fills no bucket.
+    Each shingle sets one bit of its document's sketch. A bit that only one of two sketches has proves a shingle that
+    only one document holds. With `u` such shingles among at most `m`, the similarity is at most (m - u) / (m + u).
     """
-    bins = BANDS * rows
-    firsts, spare = _first_bins(documents, bins)
-    if chats:
-        firsts[~_is_taught(documents)] = spare
-    least = np.full(spare + bins, EMPTY)
-    for start in range(0, len(firsts), CACHED_TOKENS):
-        hashes = ngram_hashes(documents.ids[start : start + CACHED_TOKENS + NGRAM - 1], NGRAM)[:CACHED_TOKENS]
-        places = _bins_of(hashes, bins)
-        places += firsts[start : start + CACHED_TOKENS]
-        np.minimum.at(least, places, hashes)
-    # An empty bin adds 0.
-    bands = np.invert(least, out=least)[:spare].reshape(-1, BANDS, rows)
-    filled = np.einsum("ijk->ij", (bands != 0).view(np.uint8))
-    # A band of one n-gram is shared by all who use that phrase, so a document with enough fuller ones does without.
-    has_enough = (np.einsum("ij->i", (filled > 1).view(np.uint8)) >= ENOUGH_BANDS) & (rows >= ENOUGH_ROWS)
-    # The high bits of a sum say little more than which band it is of.
-    keys = np.einsum("ijk->ij", bands) * np.uint64(0x94D049BB133111EB)
-    return np.where(filled > has_enough[:, None], keys, EMPTY)
-
-
-def _first_bins(documents: Documents, bins: int) -> tuple[Indices, int]:
-    """Where each n-gram's row of bins starts, with a row for each document, and a spare for those that do not count."""
-    spare = len(documents) * bins
-    firsts = np.repeat(np.arange(0, spare, bins), documents.lengths)
-    firsts[cut_off(documents, NGRAM)] = spare
-    return firsts, spare
-
-
-def _bins_of(hashes: Hashes, bins: int) -> Indices:
-    if bins.bit_count() == 1:
-        return (hashes >> np.uint64(65 - bins.bit_length())).view(np.int64)
-    places = (hashes >> np.uint64(32)).view(np.int64)
-    places *= bins
-    places >>= 32
-    return places
-
-
-def may_reach(documents: Documents, ones: Indices, others: Indices, threshold: float) -> NDArray[np.bool_]:
-    """False for most pairs of short documents that are less alike than this, and for no pair that is alike enough.
-
-    Each n-gram sets a bit of its document's sketch. A bit that only one sketch has is an n-gram that only one holds.
-    """
-    lengths = documents.lengths
+    lengths = words.lengths
     short = np.flatnonzero(lengths <= SKETCH_BITS)
-    sketches = np.zeros((len(documents), SKETCH_BITS // 64), np.uint64)
-    for start, stop in batches(lengths[short], CACHED_TOKENS):
-        some = documents.take(short[start:stop])
-        places, spare = _first_bins(some, SKETCH_BITS)
-        places += _bins_of(ngram_hashes(some.ids, NGRAM), SKETCH_BITS)
-        bits = np.zeros(spare + SKETCH_BITS, np.bool_)
-        bits[places] = True
-        sketches[short[start:stop]] = np.packbits(bits[:spare]).view(np.uint64).reshape(len(some), -1)
-    unshared = np.einsum("ij->i", np.bitwise_count(sketches[ones] ^ sketches[others]), dtype=np.int64)
-    counts = np.maximum(lengths - (NGRAM - 1), 0)
-    most = counts[ones] + counts[others]
+    sketches = np.zeros((len(words), SKETCH_BITS // 64), np.uint64)
+    for start, stop in batches(lengths[short], BATCH_WORDS):
+        sketches[short[start:stop]] = _sketches(words.take(short[start:stop]))
+    differing = np.bitwise_count(sketches.take(ones, axis=0) ^ sketches.take(others, axis=0))
+    unshared = np.einsum("ij->i", differing, dtype=np.int64)
+    shingles = np.maximum(lengths - (SHINGLE_WORDS - 1), 0)
+    most = shingles[ones] + shingles[others]
     has_no_sketch = np.maximum(lengths[ones], lengths[others]) > SKETCH_BITS
-    return np.asarray(has_no_sketch | ((most - unshared) / np.maximum(most + unshared, 1) >= threshold))
+    return np.asarray(
+        has_no_sketch | (unshared == 0) | ((most - unshared) / np.maximum(most + unshared, 1) >= threshold)
+    )
 
 
-def are_equal(documents: Documents, ones: Indices, others: Indices) -> NDArray[np.bool_]:
-    lengths = documents.lengths
-    equal: NDArray[np.bool_] = lengths[ones] == lengths[others]
-    filled = np.flatnonzero(equal & (lengths[ones] > 0))
-    if len(filled):
-        one, other = documents.take(ones[filled]), documents.take(others[filled])
-        equal[filled] = np.logical_and.reduceat(one.ids == other.ids, one.offsets[:-1].view(np.int64))
+def _sketches(words: Words) -> NDArray[np.uint64]:
+    bits = np.zeros((len(words), SKETCH_BITS), np.bool_)
+    places = bins_of(shingles_of(words, chats=False), SKETCH_BITS)
+    places += np.repeat(np.arange(0, bits.size, SKETCH_BITS), words.lengths)
+    bits.reshape(-1)[places] = True
+    # Places without a shingle fall into the first bit.
+    bits[:, 0] = False
+    return np.packbits(bits).view(np.uint64).reshape(len(words), -1)
+
+
+def are_equal(words: Words, ones: Indices, others: Indices) -> Flags:
+    lengths = words.offsets[ones + 1] - words.offsets[ones]
+    equal: Flags = lengths == words.offsets[others + 1] - words.offsets[others]
+    one, other = words.take(ones[equal]), words.take(others[equal])
+    equal[equal.copy()] = row_sums(one.hashes != other.hashes, one.offsets) == 0
     return equal
 
 
-def jaccard(documents: Documents, ones: Indices, others: Indices, chats: bool) -> NDArray[np.float64]:
-    """For each pair, the share of their distinct n-grams that both hold, or 0 if they have none.
+def jaccard(words: Words, ones: Indices, others: Indices, chats: bool) -> NDArray[np.float64]:
+    """0 for a pair without shingles.
 
-    In chats, an n-gram that both hold counts only if it ends in a learnt token. So a long shared prompt makes no two
-    alike, while each difference in their prompts counts.
+    All pairs are done in one sort, of a 64-bit number for each shingle. From the highest bit down, that has:
+
+        the pair's number | most of the shingle's hash | whether it is learnt | which of the two documents holds it
+
+    So equal neighbours are repeats within a document, and neighbours that differ in the last bit alone are shared.
     """
-    similarities, lengths = np.empty(len(ones)), documents.lengths
-    for start, stop in batches(lengths[ones] + lengths[others], CACHED_TOKENS):
-        sides = documents.take(np.stack([ones[start:stop], others[start:stop]], axis=1).ravel())
-        similarities[start:stop] = _jaccard(sides, chats)
-    return similarities
+    sides = words.take(np.stack([ones, others], axis=1).ravel())
+    shingles = shingles_of(sides, chats)
+    pair_bits = np.uint64(len(ones).bit_length())
+    pair_starts = np.arange(len(ones) + 1, dtype=np.uint64) << np.uint64(64) - pair_bits
+    labels = np.repeat(pair_starts[:-1], 2)
+    labels[1::2] |= np.uint64(1)
 
+    numbers = shingles >> pair_bits + np.uint64(2) << np.uint64(2)
+    numbers |= np.repeat(labels, sides.lengths)
+    numbers |= (shingles & LEARNT) << np.uint64(1)
+    numbers = numbers[shingles != NO_SHINGLE]
+    numbers.sort()
+    edges = numbers.searchsorted(pair_starts)
+    changes = numbers[1:] ^ numbers[:-1]
 
-def _jaccard(sides: Documents, chats: bool) -> NDArray[np.float64]:
-    """Of documents 0 and 1, 2 and 3, and so on. Each n-gram is a word of pair, hash, "not taught" and side."""
-    pairs = len(sides) // 2
-    shift = np.uint64(64 - pairs.bit_length())
-    numbers = np.arange(len(sides), dtype=np.uint64)
-    words = ngram_hashes(sides.ids, NGRAM) >> np.uint64(66) - shift << np.uint64(2)
-    words |= np.repeat(numbers >> np.uint64(1) << shift | numbers & np.uint64(1), sides.lengths)
+    def count(chosen: Flags) -> Indices:
+        return np.asarray(np.diff(np.flatnonzero(chosen).searchsorted(edges)))
+
+    is_shared = changes == 1
+    shared = count(is_shared)
+    either = np.diff(edges) - count(changes == 0) - shared
     if chats:
-        words[~_is_taught(sides)] |= np.uint64(2)
-    words[cut_off(sides, NGRAM)] = EMPTY
-    words.sort()
-    edges = words.searchsorted(np.arange(pairs + 1, dtype=np.uint64) << shift)
-    changes = words[1:] ^ words[:-1]
-
-    def count(places: NDArray[np.bool_]) -> Indices:
-        return np.diff(np.flatnonzero(places).searchsorted(edges))
-
-    in_both = changes == 1
-    union = np.diff(edges) - count(changes == 0) - (shared := count(in_both))
-    if chats:
-        prompts = count(in_both & (words[1:] & np.uint64(2) != 0))
-        union, shared = union - prompts, shared - prompts
-    return np.asarray(shared / np.maximum(union, 1))
-
-
-def _is_taught(documents: Documents) -> NDArray[np.bool_]:
-    """Whether the n-gram from each place ends in a learnt token."""
-    return np.asarray(np.roll(documents.ids, 1 - NGRAM) & 1, np.bool_)
+        shared_prompts = count(is_shared & (numbers[1:] >> np.uint64(1) & LEARNT == 0))
+        either, shared = either - shared_prompts, shared - shared_prompts
+    return np.asarray(shared / np.maximum(either, 1))
