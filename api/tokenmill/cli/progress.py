@@ -125,7 +125,7 @@ def _share(status: "JobStatus") -> float:
 class _Display:
     def __init__(self) -> None:
         self._is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._drawn = False
+        self._bar: Any = None
         self._waiting: str | None = None
         self._next_line = time.monotonic() + 2
         # (time, bytes done) of the last half minute of this phase, by this machine's clock.
@@ -143,19 +143,27 @@ class _Display:
             return
         line = describe(status, self._rate(status))
         if self._is_terminal:
-            filled = round(_share(status) * BAR_WIDTH)
-            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            bar = f"[{'#' * filled:-<{BAR_WIDTH}}] {escape(line)}"
-            print(f"\r{bar[: width - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
-            self._drawn = True
+            self._draw(_share(status), escape(line))
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + LINE_SECONDS
             note(line)
 
     def clear(self) -> None:
-        if self._drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-            self._drawn = False
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def _draw(self, share: float, line: str) -> None:
+        # A terminal that does not know its size gives 0.
+        width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+        if self._bar is None:
+            # Imported late, since a short job ends before its first bar.
+            from tqdm import tqdm
+
+            layout = f"[{{bar:{BAR_WIDTH}}}] {{desc}}"
+            self._bar = tqdm(total=1, initial=share, desc=line, bar_format=layout, ncols=width, nrows=2, leave=False)
+        self._bar.n, self._bar.ncols = share, width
+        self._bar.set_description_str(line)
 
     def _rate(self, status: "JobStatus") -> float:
         if status.phase != self._phase:

@@ -84,7 +84,7 @@ def check_stretches(location: str, stretches: list[layout.Json]) -> str | None:
         return "is missing"
     if entry.size != (size := sum(stretch["size"] for stretch in stretches)):
         return f"has {entry.size:,} bytes, not {size:,}"
-    with storage.open_read(entry) as file:
+    with storage.open_read(location) as file:
         for stretch in (each for each in stretches if "xxh3" in each):
             checksum = xxh3_64()
             for left in range(stretch["size"], 0, -CHUNK_SIZE):

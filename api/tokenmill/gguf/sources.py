@@ -52,7 +52,7 @@ def find(model: str | os.PathLike[str]) -> storage.Entry:
     try:
         return storage.stat(ollama.find_blob(location) if location.startswith(ollama.PREFIX) else location)
     except NotFoundError as error:
-        raise ModelError(f"{error} Give the path or URL of a GGUF file.") from None
+        raise ModelError(f"{error.message} Give the path or URL of a GGUF file.") from None
 
 
 def find_parts(entry: storage.Entry) -> dict[int, storage.Entry]:

@@ -1,7 +1,8 @@
 """The only door to files and objects: paths, s3://, hf://, https:// and http://.
 
 Failures are NotFoundError, TransientError (worth another try) or StorageError. A function that is given an `Entry`
-reads that very version, and raises InputError if the file has changed.
+reads that very version, and raises InputError if the file has changed. Given a location, it reads whichever version is
+there, so another run may replace the file meanwhile.
 """
 
 import io
@@ -67,6 +68,7 @@ class _Backend(Protocol):
     def walk(self, folder: str, skip: Skip, /) -> Iterator[Entry]: ...
     def fetch(self, entry: Entry, start: int, stop: int, /) -> remote.Chunks: ...
     def read(self, location: str, /) -> bytes: ...
+    def read_range(self, location: str, start: int, length: int, /) -> bytes: ...
     def create(self, location: str, /, *, exclusive: bool, durable: bool) -> AbstractContextManager[BinaryIO]: ...
     def create_piece(self, work: str, offset: int, /) -> AbstractContextManager[BinaryIO]: ...
     def assemble(self, work: str, location: str, /) -> None: ...
@@ -126,8 +128,11 @@ def read(source: str | Entry) -> bytes:
     return read_range(entry, 0, entry.size)
 
 
-def read_range(entry: Entry, start: int, length: int) -> bytes:
+def read_range(source: str | Entry, start: int, length: int) -> bytes:
     """Fewer bytes come back only at the end of the file."""
+    if isinstance(source, str) and scheme(source) in _WRITABLE:
+        return _backend(source).read_range(source, start, length)
+    entry = source if isinstance(source, Entry) else stat(source)
     with open_read(entry) as file:
         file.seek(start)
         return file.read(max(0, min(length, entry.size - start)))
@@ -137,8 +142,9 @@ def open_read(source: str | Entry, *, until: int = 0) -> io.BufferedReader:
     """A seekable file. A remote one is fetched by ranges as it is read, and up to byte `until` in one request."""
     entry = source if isinstance(source, Entry) else stat(source)
     backend = _backend(entry.location)
-    raw = remote.RemoteFile(entry, backend.fetch, until) if is_remote(entry.location) else local.PinnedFile(entry)
-    return io.BufferedReader(raw, _BUFFER_SIZE)
+    if is_remote(entry.location):
+        return io.BufferedReader(remote.RemoteFile(entry, backend.fetch, until), _BUFFER_SIZE)
+    return io.BufferedReader(local.PinnedFile(entry, latest=isinstance(source, str)), _BUFFER_SIZE)
 
 
 def map_file(location: str) -> mmap.mmap | bytes:

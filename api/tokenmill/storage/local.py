@@ -19,7 +19,7 @@ TEMPORARY_SUFFIX = ".tokenmill-tmp"
 _LARGE_READ = 1 << 16
 # The most that one call reads or writes, so that a large transfer reports more than once.
 _MAX_TRANSFER = 16 << 20
-_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENFILE, errno.ENOTCONN}
+_TRANSIENT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENFILE, errno.ENOTCONN}
 _NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS}
 
 
@@ -30,7 +30,7 @@ def explain(error: OSError, verb: str, path: str) -> StorageError:
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return StorageError(f"{problem} Free some space, then run the same command to resume.")
     # A writer misses its temporary file when another run cleared the folder.
-    return TransientError(problem) if error.errno in {*_PASSING, errno.ENOENT} else StorageError(problem)
+    return TransientError(problem) if error.errno in {*_TRANSIENT, errno.ENOENT} else StorageError(problem)
 
 
 @contextmanager
@@ -88,10 +88,11 @@ def _open(path: str, flags: int) -> int:
 class PinnedFile(io.FileIO):
     """Checks the version after every read, so that no byte of a changed file is ever handed out."""
 
-    def __init__(self, entry: Entry) -> None:
-        self._entry = entry
+    def __init__(self, entry: Entry, *, latest: bool = False) -> None:
+        """With `latest`, the version is the one that it opens, which may have replaced the entry's."""
         try:
             super().__init__(entry.location, opener=_open)
+            self._entry = _entry(entry.location, os.fstat(self.fileno())) if latest else entry
         except OSError as error:
             raise explain(error, "read", entry.location) from error
 
@@ -117,6 +118,13 @@ def read(path: str) -> bytes:
     progress.report()
     with explained("read", path), open(stat(path).location, "rb") as file:
         return file.read()
+
+
+def read_range(path: str, start: int, length: int) -> bytes:
+    with io.BufferedReader(PinnedFile(stat(path), latest=True)) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(start)
+        return file.read(max(0, min(length, size - start)))
 
 
 def map_file(path: str) -> mmap.mmap | bytes:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from tokenmill.errors import InputError
+from tokenmill.wording import option
 
 _WEB = ("http", "https")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]+)://")
@@ -30,7 +31,7 @@ class Entry:
     def changed(self) -> InputError:
         return InputError(
             f"{redact(self.location)} changed after the job was planned. "
-            "Put the old file back, or start again with --overwrite."
+            f"Put the old file back, or start again with {option('overwrite', True)}."
         )
 
 

@@ -14,7 +14,7 @@ ATTEMPTS = 6
 FIRST_DELAY = 0.25
 # The longest pause that a server may ask for. The Hugging Face Hub's rate limits renew every five minutes.
 MAX_PAUSE = 330
-PASSING_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 CHUNK_SIZE = 1 << 18
 _MAX_WINDOW = 64 << 20
 # A reader that has come this far in sequence will most likely go on.
@@ -50,12 +50,12 @@ def retry(action: Callable[[], _Result]) -> _Result:
         except TransientError as error:
             pause = error.pause if isinstance(error, BusyError) else 0
             if pause > MAX_PAUSE:
-                raise TransientError(str(error)) from None
+                raise TransientError(error.message) from None
             progress.pause(pause + FIRST_DELAY * 2**attempt * random.uniform(0.5, 1))
     try:
         return action()
     except BusyError as error:
-        raise TransientError(str(error)) from None
+        raise TransientError(error.message) from None
 
 
 class Pruner:

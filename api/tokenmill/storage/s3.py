@@ -92,6 +92,13 @@ def read(location: str, **arguments: str) -> bytes:
     return remote.retry(ask)
 
 
+def read_range(location: str, start: int, length: int) -> bytes:
+    # The server answers a range that starts past the end with a failed condition.
+    with suppress(ConditionError):
+        return read(location, Range=f"bytes={start}-{start + length - 1}") if length > 0 else b""
+    return b""
+
+
 def create(location: str, *, exclusive: bool = False, durable: bool = True) -> AbstractContextManager[BinaryIO]:
     return _spooled(location, lambda size: "", exclusive)
 

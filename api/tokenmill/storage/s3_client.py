@@ -20,9 +20,10 @@ from tokenmill.errors import NotFoundError, StorageError, TokenmillError, Transi
 from tokenmill.storage import remote
 from tokenmill.storage.locations import redact
 
+# botocore lets some errors of its own HTTP library through while a body is read.
 _DROPPED = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError, HTTPError)
 _ROLE_PROVIDERS = ("iam-role", "container-role")
-_PASSING_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
+_TRANSIENT_CODES = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest", "IncompleteBody"}
 
 
 class ConditionError(Exception):
@@ -107,7 +108,7 @@ def _explain(response: Any, problem: str, location: str, signed: bool) -> Except
         return kind(f"{problem} No credentials were found: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret.")
     if status == 507:
         return StorageError(f"{problem} Free some space, then run the same command to resume.")
-    if status in remote.PASSING_STATUSES or code in _PASSING_CODES:
+    if status in remote.TRANSIENT_STATUSES or code in _TRANSIENT_CODES:
         asked = response["ResponseMetadata"].get("HTTPHeaders", {}).get("retry-after", "")
         return remote.BusyError(f"{problem} Try again later.", remote.pause_of(asked))
     return StorageError(f"{problem} Check the name, AWS_REGION and AWS_ENDPOINT_URL.")

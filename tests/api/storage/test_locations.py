@@ -43,6 +43,7 @@ CALLS = {
     "exists": storage.exists,
     "read": storage.read,
     "open_read": lambda location: storage.open_read(storage.Entry(location, 1, "")),
+    "read_range": lambda location: storage.read_range(location, 0, 1),
     "map_file": storage.map_file,
     "write": lambda location: storage.write(location, b"new"),
     "write below": lambda location: storage.write(f"{location}-folder/a", b"new"),

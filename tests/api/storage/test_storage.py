@@ -34,7 +34,9 @@ def test_a_file_from_writing_to_removal(folder: str) -> None:
     entry = storage.stat(location)
     assert list(storage.walk(folder)) == [entry]
     assert storage.read(location) == storage.read(entry) == storage.map_file(location)[:] == b"headdata"
-    assert [storage.read_range(entry, at, 3) for at in (2, 6, 8, 99)] == [b"add", b"ta", b"", b""]
+    for source in (entry, location):
+        assert [storage.read_range(source, at, 3) for at in (2, 6, 8, 99)] == [b"add", b"ta", b"", b""]
+        assert storage.read_range(source, 2, 0) == b""
     assert not storage.exists(storage.join(folder, "new"))
     storage.remove(location)
     storage.remove(location)

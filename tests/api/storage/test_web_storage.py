@@ -145,7 +145,29 @@ def test_a_plan_holds_no_secret_and_the_job_supplies_it(web: WebServer) -> None:
         read(url, f"{web.url}/a.jsonl?page=2")
 
 
-def test_https_needs_a_trusted_certificate(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_no_log_holds_a_secret(web: WebServer, url: str, caplog: pytest.LogCaptureFixture) -> None:
+    caplog.set_level("DEBUG")
+    assert storage.read_range(url.replace("//", "//me:hunter2@") + "?signature=hunter2", 5, 5) == DATA[5:10]
+    assert "hunter2" not in caplog.text
+
+
+def test_bytes_come_as_stored_whatever_their_label(web: WebServer) -> None:
+    stored = gzip.compress(b"text")
+    web.replies = [Reply(200, {"Content-Encoding": "gzip"}, stored)] * 2
+    assert storage.read(f"{web.url}/a.gz") == stored
+
+
+def test_addresses_that_lead_nowhere(web: WebServer) -> None:
+    web.replies = [Reply(302, {"Location": "again"})] * 40
+    for url in (f"{web.url}/a", "http:///a", "http://127.0.0.1:port/a", f"{web.url}/\n"):
+        with pytest.raises(StorageError, match=r"\)\. Check the address\.") as caught:
+            storage.stat(url)
+        assert type(caught.value) is StorageError
+
+
+@pytest.mark.parametrize("setting", ["REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_https_needs_a_trusted_certificate(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, setting: str) -> None:
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     command = [program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
@@ -156,7 +178,7 @@ def test_https_needs_a_trusted_certificate(tmp_path: Path, monkeypatch: pytest.M
     with serving(site, tls=tls):
         with pytest.raises(StorageError, match="certificate is not trusted"):
             storage.read(f"{site.url}/a")
-        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+        monkeypatch.setenv(setting, str(certificate))
         assert storage.read(f"{site.url}/a") == b"data"
 
 

@@ -192,7 +192,7 @@ def _parent(location: str) -> str:
 
 def _is_ours(location: str) -> bool:
     try:
-        opening = storage.read_range(storage.stat(location), 0, 256)
+        opening = storage.read_range(location, 0, 256)
     except NotFoundError:
         return False
     return re.match(rb'\{\s*"format":\s*\d+,', opening) is not None

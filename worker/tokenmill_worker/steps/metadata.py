@@ -148,8 +148,6 @@ def _is_current(target: str, source: dict[str, Any]) -> bool:
 
 def _start(target: str, size: int) -> bytes:
     try:
-        return storage.read_range(storage.stat(target), 0, size)
+        return storage.read_range(target, 0, size)
     except NotFoundError:
         return b""
-    except InputError:  # Another run has just replaced it.
-        return _start(target, size)

@@ -2,6 +2,7 @@
 
 Each task of the first pass writes one file, with its rows in the order of their buckets. A task of the second reads its
 bucket's stretch of every file. The files are scratch, and are not synced: a checksum stands guard instead.
+A task may run twice, so a file may be replaced between any two reads.
 """
 
 import struct
@@ -69,7 +70,7 @@ class Buckets:
 
     def _header(self, file: int) -> NDArray[np.uint64] | None:
         try:
-            data = storage.read_range(storage.stat(self._location(file)), 0, 8 + 8 * self.buckets * self._width)
+            data = storage.read_range(self._location(file), 0, 8 + 8 * self.buckets * self._width)
         except NotFoundError:
             return None
         if xxh3_64_intdigest(data[8:]).to_bytes(8, "little") != data[:8]:
@@ -79,21 +80,21 @@ class Buckets:
     def stretch(self, bucket: int, file: int) -> pa.Table | None:
         """A bucket's rows from one file, whose header `survey` has checked."""
         location = self._location(file)
-        entry = storage.stat(location)
-        start, stop, checksum = struct.unpack("<3Q", storage.read_range(entry, 8 + 8 * bucket * self._width, 24))
-        if start == stop:
-            return None
-        if stop - start > MAPPED_BYTES and not storage.is_remote(location):
-            data = pa.py_buffer(storage.map_file(location))[start:stop]
-        else:
-            data = pa.allocate_buffer(stop - start)
-            with storage.open_read(entry, until=stop) as source:
-                source.seek(start)
-                source.readinto(data)
-        if xxh3_64_intdigest(data) != checksum:
-            storage.remove(location)
-            raise DatasetError(f"{storage.redact(location)} was damaged. Run the same command again to restore it.")
-        return pa.ipc.open_stream(data).read_all()
+        tried = None
+        # If the checksum fails and the bucket's row has changed, the file was only replaced.
+        while (row := storage.read_range(location, 8 + 8 * bucket * self._width, 24)) != tried:
+            start, stop, checksum = struct.unpack("<3Q", row)
+            if start == stop:
+                return None
+            if stop - start > MAPPED_BYTES and not storage.is_remote(location):
+                data = pa.py_buffer(storage.map_file(location))[start:stop]
+            else:
+                data = pa.py_buffer(storage.read_range(location, start, stop - start))
+            if xxh3_64_intdigest(data) == checksum:
+                return pa.ipc.open_stream(data).read_all()
+            tried = row
+        storage.remove(location)
+        raise DatasetError(f"{storage.redact(location)} was damaged. Run the same command again to restore it.")
 
     def _location(self, file: int) -> str:
         return self._folder.work(note_name(self._name, file))
