@@ -97,9 +97,12 @@ def _check(spec: DatasetSpec, dataset: "Dataset") -> None:
     if not len(dataset):
         raise DatasetError(f"{dataset.name} has no documents.")
     dataset.require_text()
-    if spec.overlong != "drop" and (added := list(dataset.manifest.get("columns", {}))):
+    stale = list(dataset.manifest.get("columns", {})) if spec.overlong != "drop" else []
+    if spec.overlong == "truncate" and "chunk_end" in dataset.manifest["kept"]:
+        stale.append("chunk_end")
+    if stale:
         raise DatasetError(
-            f'{dataset.name} has the column "{added[0]}", which {option("overlong", spec.overlong)} would make stale. '
+            f'{dataset.name} has the column "{stale[0]}", which {option("overlong", spec.overlong)} would make stale. '
             "Cut the documents before the step that adds it."
         )
 
@@ -108,7 +111,7 @@ def read_records(shard: Shard, schema: str | None) -> Generator[Records, None, N
     """`schema` is that of all the inputs' columns. A record's line is its document's number in the dataset."""
     from tokenmill.dataset import open_dataset
     from tokenmill.dataset.columns import read_schema
-    from tokenmill_worker.store.reading import TextReader, read_part
+    from tokenmill_worker.store.reading import TextReader, read_part, with_split_keys
     from tokenmill_worker.text.utf8 import Utf8
 
     (piece,) = shard.slices
@@ -118,6 +121,8 @@ def read_records(shard: Shard, schema: str | None) -> Generator[Records, None, N
         raise DatasetError(f"{dataset.name} changed while this job ran. Run it again with {option('overwrite', True)}.")
     part, reader = dataset.parts[shard.part], TextReader(dataset)
     whole = read_part(part, schema=read_schema(schema) if schema else None, sources=True)
+    # Other ids would give another hash, and a document never changes its side of a split.
+    whole = with_split_keys(whole, dataset)
     first_line = dataset.parts.first_document(shard.part) + 1
     starts = whole.offsets[:-1].searchsorted(np.arange(0, part.token_count, _BATCH_TOKENS))
     for start, stop in pairwise(sorted({0, *starts.tolist(), len(whole)})):

@@ -11,7 +11,7 @@ from tokenmill.jobs import DatasetSpec
 from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, TextBatch, record_keys
 from tokenmill_worker.readers import Records, Reject
-from tokenmill_worker.steps.tokenize.splitting import COLUMNS, split_records
+from tokenmill_worker.steps.tokenize.splitting import split_records
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.unspelled import UnspelledTexts
 
@@ -107,7 +107,5 @@ class Encoder:
         return replace(stored, texts=self._unspelled.find_truncated(texts, whole, stored), split_keys=keys)
 
 
-def _keys_before_cutting(records: Records, whole: Documents, before: int, after: int) -> NDArray[np.uint64] | None:
-    """An older dataset's chunks have no keys, and their records are gone, so they get none."""
-    are_chunks = records.sources is not None and records.kept is not None and COLUMNS[0] in records.kept.column_names
-    return records.split_keys if records.split_keys is not None or are_chunks else record_keys(whole, before, after)
+def _keys_before_cutting(records: Records, whole: Documents, before: int, after: int) -> NDArray[np.uint64]:
+    return record_keys(whole, before, after) if records.split_keys is None else records.split_keys
