@@ -44,6 +44,7 @@ __all__ = [
     "open_read",
     "read",
     "read_range",
+    "read_stretch",
     "redact",
     "remove",
     "remove_empty_folders",
@@ -69,6 +70,7 @@ class _Backend(Protocol):
     def fetch(self, entry: Entry, start: int, stop: int, /) -> remote.Chunks: ...
     def read(self, location: str, /) -> bytes: ...
     def read_range(self, location: str, start: int, length: int, /) -> bytes: ...
+    def read_stretch(self, location: str, start: int, length: int, /) -> bytes: ...
     def create(self, location: str, /, *, exclusive: bool, durable: bool) -> AbstractContextManager[BinaryIO]: ...
     def create_piece(self, work: str, offset: int, /) -> AbstractContextManager[BinaryIO]: ...
     def assemble(self, work: str, location: str, /) -> None: ...
@@ -136,6 +138,13 @@ def read_range(source: str | Entry, start: int, length: int) -> bytes:
     with open_read(entry) as file:
         file.seek(start)
         return file.read(max(0, min(length, entry.size - start)))
+
+
+def read_stretch(location: str, start: int, length: int) -> bytes:
+    """`read_range` for a file that never changes, which on S3 spares the request for its version."""
+    if scheme(location) == "s3" and length:
+        return _backend(location).read_stretch(location, start, length)
+    return read_range(stat(location), start, length)
 
 
 def open_read(source: str | Entry, *, until: int = 0) -> io.BufferedReader:

@@ -30,12 +30,13 @@ from tests.support.datasets import (
 )
 from tests.support.texts import variant
 from tokenmill import layout, open_dataset, storage
+from tokenmill.dataset.packing import best_fit
 from tokenmill.dataset.verify import find_export_faults
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec, Format
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.exporters import EXPORTERS
-from tokenmill_worker.steps.export.packing import best_fit, pack
+from tokenmill_worker.steps.export.packing import pack
 from tokenmill_worker.tokenizer import Tokenizer
 
 TEXTS = [*sentences(299), ""]
