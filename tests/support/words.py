@@ -61,9 +61,9 @@ def items_held(items: list[str], documents: list[str], n: int) -> list[dict[int,
 
 
 def _spellings(item: str, n: int) -> list[set[tuple[str, ...]]]:
-    """An item's n-grams as it is, and with its signs deleted."""
-    bare = "".join(character for character in item if character.isspace() or not is_sign(character))
-    return [ngrams for text in (item, bare) if (ngrams := set(ngram_list(words_of(text), n)))]
+    """An item's n-grams as it is, and with its signs deleted, apart from underscores or not."""
+    bare = "".join(each for each in item if each.isspace() or each == "_" or not is_sign(each))
+    return [ngrams for text in (item, bare, bare.replace("_", "")) if (ngrams := set(ngram_list(words_of(text), n)))]
 
 
 def _spaced(sequence: list[str]) -> str:

@@ -53,7 +53,9 @@ def test_a_document_goes_if_it_holds_enough_of_one_item(tmp_path, monkeypatch, s
     chance = random.Random(seed)
 
     def some(count: int) -> list[str]:
-        return [chance.choice([word] * 9 + [f"{word}'s", "?", "東京", "ภาษา"]) for word in words(chance, count)]
+        return [
+            chance.choice([word] * 9 + [f"{word}'s", f"a_{word}", "?", "東京", "ภาษา"]) for word in words(chance, count)
+        ]
 
     phrases = [some(chance.randrange(3, 25)) for _ in range(6)]
     items = [

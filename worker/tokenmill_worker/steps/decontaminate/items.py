@@ -1,7 +1,8 @@
 """Turns test items into the hashes that are looked for.
 
-Each item has two spellings: as it is, and with its signs deleted. Cleaning text that way joins words, so that "it's
-1,000" has the words "its" and "1000", and none of the item's own. Below this module a spelling is an item of its own.
+Cleaning text by deleting its signs joins words: "it's 1,000" becomes "its 1000", which has none of the item's words. So
+an item has up to three spellings: as it is, without signs but for underscores (as `\\w` leaves it), and without any.
+Below this module each spelling is an item of its own.
 
 An item gives the first of these that it has. If it has none, it is too short.
 
@@ -22,13 +23,14 @@ from tokenmill_worker.arrays import Hashes, Indices
 from tokenmill_worker.text.ngrams import hash_ngrams
 from tokenmill_worker.text.words import Words, split_words
 
-SPELLINGS = 2
-_SIGNS = r"[^\pL\pN\pM\pZ\s]+"
+# What each further spelling deletes from the one before it.
+_DELETED = (r"[^\pL\pN\pM\pZ\s_]+", "_")
+SPELLINGS = 1 + len(_DELETED)
 
 
 class Wanted(NamedTuple):
     hashes: Hashes
-    # For each hash, `SPELLINGS` times its item's number, plus 1 for the spelling without signs.
+    # For each hash, `SPELLINGS` times its item's number, plus the number of the spelling.
     spellings: NDArray[np.int32]
     # For each item that is looked for whole.
     anchors: Hashes
@@ -41,27 +43,27 @@ class Wanted(NamedTuple):
 
 def hash_items(messages: pa.Array, owners: Indices, items: range, n: int) -> Wanted:
     """`owners` has each message's place among the `items`."""
-    units = split_words(messages)
-    as_it_is = units.without_signs()
-    without_signs = split_words(pc.replace_substring_regex(messages, _SIGNS, "")).without_signs()
-    hashes, places = _item_ngrams(as_it_is, owners, len(items), n)
-    other_hashes, other_places = _item_ngrams(without_signs, owners, len(items), n)
-    differs = as_it_is.joined(owners, len(items)).lengths != without_signs.joined(owners, len(items)).lengths
-    other_hashes, other_places = other_hashes[differs[other_places]], other_places[differs[other_places]]
+    units, count = split_words(messages), len(items)
+    words = units.without_signs()
+    hashes, places = _item_ngrams(words, owners, count, n)
+    found = [(hashes, places * SPELLINGS)]
 
-    short = _without_ngrams(places, len(items))
-    short_units = units.joined(owners, len(items)).take(short)
+    short = _without_ngrams(places, count)
+    short_units = units.joined(owners, count).take(short)
     anchors, rows = _ngrams(short_units, n)
     rows, firsts = np.unique(rows, return_index=True)
     whole = short_units.take(rows)
+    found.append((whole.row_hashes(), short[rows] * SPELLINGS))
 
-    spellings = np.concatenate([places * SPELLINGS, short[rows] * SPELLINGS, other_places * SPELLINGS + 1])
-    return Wanted(
-        np.concatenate([hashes, whole.row_hashes(), other_hashes]),
-        (spellings + items.start * SPELLINGS).astype(np.int32),
-        anchors[firsts],
-        whole.lengths,
-    )
+    for spelling, pattern in enumerate(_DELETED, 1):
+        messages, before = pc.replace_substring_regex(messages, pattern, ""), words
+        words = split_words(messages).without_signs()
+        is_new = words.joined(owners, count).lengths != before.joined(owners, count).lengths
+        hashes, places = _item_ngrams(words, owners, count, n)
+        found.append((hashes[is_new[places]], places[is_new[places]] * SPELLINGS + spelling))
+
+    hashes, spellings = map(np.concatenate, zip(*found, strict=True))
+    return Wanted(hashes, (spellings + items.start * SPELLINGS).astype(np.int32), anchors[firsts], whole.lengths)
 
 
 def _item_ngrams(messages: Words, owners: Indices, count: int, n: int) -> tuple[Hashes, Indices]:
