@@ -25,6 +25,7 @@ TURN_AS_TEXT = [27, 91, 320, 62, 9688, 91, 29, 7220, 198, 15496, 27, 91, 320, 62
 CHAT = Chat([{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi there"}])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["auto", "llama.cpp"])
 @pytest.mark.parametrize(
     ("model", "text", "add_special", "parse_special", "ids"),

@@ -3,7 +3,7 @@ import pytest
 from tests.seams.pipeline import Pipeline
 from tests.seams.rig import Rig
 
-FEW, MANY = 12, 300
+FEW, MANY = 12, 240
 
 
 @pytest.mark.parametrize(

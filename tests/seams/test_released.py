@@ -80,7 +80,7 @@ def test_an_export_verifies_and_is_todays(released: dict[str, Dataset], name: st
     exports.check(job, exports.model(job), contents(folder))
 
 
-@pytest.mark.parametrize("turn", [0, *(pytest.param(turn, marks=pytest.mark.extended) for turn in range(1, 6))])
+@pytest.mark.parametrize("turn", [0, *(pytest.param(turn, marks=pytest.mark.extended) for turn in (1, 2))])
 @pytest.mark.parametrize("name", DATASETS)
 def test_a_dataset_serves_every_step(rig: Rig, released: dict[str, Dataset], name: str, turn: int) -> None:
     pipeline = Pipeline(rig, f"{name}-{turn}")

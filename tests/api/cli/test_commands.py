@@ -103,6 +103,7 @@ def test_a_terminal_that_is_not_utf8_gets_escapes():
     assert "\\xe9" in run.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", summaries())
 def test_help_imports_nothing_heavy(command):
     assert not imported_by(command, "--help") & {"numpy", "redis", "llama_cpp", "pyarrow", "anyio", "fastapi"}

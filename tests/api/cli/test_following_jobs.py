@@ -88,6 +88,7 @@ def test_ctrl_c_while_waiting_for_a_worker(redis, job, redis_dies):
             assert [job.state for job in client.fleet().jobs] == ["cancelled"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_ctrl_c_stops_the_workers(tmp_path):
     (tmp_path / "a.jsonl").write_text(('{"text": "' + "Hello there. " * 80 + '"}\n') * 50_000)
     flags = [

@@ -106,6 +106,7 @@ def one_batch(rows: list[dict]) -> bytes:
     return as_arrow(rows, batch_rows=len(rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "write"),
     [
@@ -121,6 +122,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path: Path, name: str, write) ->
     assert large[1:] == [50_000, 0] and large[0] < small[0] + 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "opening", "closing"),
     [

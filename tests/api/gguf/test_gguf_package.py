@@ -28,6 +28,7 @@ def assert_same(path):
     assert Metadata.from_json(metadata.to_json()) == metadata
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.extended) for name in VOCABULARIES]
 )

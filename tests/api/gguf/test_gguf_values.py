@@ -44,6 +44,7 @@ def typed(metadata):
     return repr({key: (metadata.types[key], metadata[key]) for key in metadata})
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(KEYS, ORDERS, st.sampled_from([2, 3]))
 def test_values_survive_a_file_and_json(keys, byte_order, version):

@@ -74,6 +74,7 @@ def test_the_region_and_the_payer_are_signed(s3: WebServer, monkeypatch: pytest.
     assert "x-amz-request-payer" in after["Authorization"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["instance", "container"])
 def test_a_busy_credentials_service_is_asked_again(
     s3: WebServer, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, kind: str

@@ -233,6 +233,7 @@ def test_a_hub_bucket_is_read_by_the_hash_of_each_file(hub: Hub) -> None:
         storage.read(entry)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "result"),
     [

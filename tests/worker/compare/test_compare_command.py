@@ -75,6 +75,7 @@ def test_a_wrong_pre_tokenizer_name_is_found_in_a_corpus(tmp_path, prose):
     assert "".join(example["tokens"][0]) == "".join(example["tokens"][1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -89,6 +90,7 @@ def test_a_fault_in_a_gguf(tmp_path, changes, cause):
     assert differences(changed(tmp_path, changes), GPT2)[0].cause.startswith(cause)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -103,6 +105,7 @@ def test_a_step_that_only_hugging_face_has(tmp_path, changes, cause):
     assert all(len(example.text) <= len("<|endoftext|> ") for example in difference.examples)
 
 
+@pytest.mark.slow
 def test_bos_and_eos_of_a_tokenizer_json(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"bos_token": "<|endoftext|>", "eos_token": {"content": "!"}}')
     adds = {"type": "BertProcessing", "cls": ["<|endoftext|>", 50256], "sep": ["!", 0]}
@@ -156,6 +159,7 @@ def converted(folder, **keys):
     return write(folder / "model.gguf", own | ends | keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "keys", "expected"),
     [

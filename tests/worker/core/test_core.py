@@ -51,6 +51,7 @@ def test_a_malformed_batch_is_refused(batch: TextBatch) -> None:
         new_engine("gpt-2").encode(batch, add_special=False, parse_special=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
 def test_ids_stay_right_while_the_word_cache_overflows(name: str) -> None:
     """Millions of new words evict every entry and wrap the ring, while the same probes keep coming back."""

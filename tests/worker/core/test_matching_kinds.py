@@ -77,6 +77,7 @@ def rwkv(chance: random.Random) -> dict[str, Any]:
     return {"model": "rwkv", "tokens": tokens} | chance.choice([{}, {"unknown_token_id": 0}])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 @pytest.mark.parametrize("kind", [wordpiece, unigram, rwkv])
 def test_ids_equal_those_of_llama_cpp(kind: Any, seed: int, tmp_path: Path) -> None:
@@ -96,6 +97,7 @@ def test_ids_equal_those_of_llama_cpp(kind: Any, seed: int, tmp_path: Path) -> N
         assert (np.diff(spans, axis=0) >= 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "covered"),
     [

@@ -61,7 +61,7 @@ def test_a_name_gives_the_ids_of_llama_cpp(name: str, tmp_path: Path) -> None:
 @pytest.mark.extended
 @pytest.mark.parametrize("name", NAMES)
 def test_a_name_set_on_a_shipped_vocabulary(name: str, tmp_path: Path) -> None:
-    shipped = vocabulary("gemma-4" if name in ON_CHARACTERS else "qwen2")
+    shipped = vocabulary("gemma-4" if name in ON_CHARACTERS else "gpt-2")
     changes = {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": name}
     gguf.write_vocabulary(gguf.read_metadata(str(shipped)), tmp_path / "renamed.gguf", changes=changes)
     samples = Path(f"{shipped}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")

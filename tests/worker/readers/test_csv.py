@@ -39,12 +39,14 @@ def test_a_padded_header_trims_no_text(tmp_path: Path) -> None:
     assert read(saved(tmp_path, "a.csv", "id, text\n1, a \n2,b\n")).texts == [" a ", "b"]
 
 
+@pytest.mark.slow
 def test_a_10_mb_cell_with_line_breaks(tmp_path: Path) -> None:
     texts = ['a "line",\r\n' * 1_000_000, "after"]
     result = read(saved(tmp_path, "a.csv", as_csv([{"text": text} for text in texts])))
     assert (result.texts, result.lines) == (texts, [2, 1_000_003])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [17 << 20, 64 << 20])
 def test_a_cell_too_long_to_hold_at_once(tmp_path: Path, limit: int) -> None:
     long = f'{"x" * 1000}"\n' * 20_000
@@ -106,6 +108,7 @@ def test_a_large_file_with_cr_ends_is_no_long_line(tmp_path: Path) -> None:
     assert (result.texts, result.lines) == (texts, list(range(2, 4002, 2)))
 
 
+@pytest.mark.slow
 def test_regular_rows_are_read_as_csv_reader_reads_them(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     chance, fast, real = random.Random(0), [], csv.read_regular
     cells = ["a", "é b", "", '""', '"a,\tb"', '"a\nb"', '"""q"""', '"\r\n"', " ", "\u3000", "id", "text", "a\rb"] * 6

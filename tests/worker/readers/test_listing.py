@@ -164,6 +164,7 @@ def test_small_files_share_shards_and_batches(tmp_path: Path) -> None:
     assert len(list(readers.read_shard(result.shards[0], readers.ReadOptions()))) < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("terabytes", "given", "megabytes"),
     [(0.01, None, 64), (1, None, 64), (2, None, 192), (8.5, None, 1024), (2, 64, 64)],

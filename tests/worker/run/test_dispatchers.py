@@ -210,6 +210,7 @@ def test_only_cancel_stops_a_running_job(rig, tmp_path):
         job.retry()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_worker_that_spins_or_freezes_is_replaced_but_not_one_that_uploads(kind, tmp_path):
     with rig_up(kind, tmp_path, stall=3) as rig:

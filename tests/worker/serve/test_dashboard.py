@@ -15,8 +15,8 @@ from tests.support.redis import RedisServer
 from tests.support.serve import TOKEN, Server, frozen, write_lines
 from tokenmill import read_metadata
 from tokenmill.gguf import write_gguf
+from tokenmill.jobs import LONG_JOBS
 from tokenmill_worker.serve import weights
-from tokenmill_worker.serve.long_jobs import KINDS
 from tools.llama_source import vocabulary
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -159,7 +159,7 @@ def test_the_api_page_lists_every_endpoint_and_its_examples_work_on_a_fleet_of_s
         for path in (path for path in paths if "{id}" not in path and path not in need_weights):
             form = operation(page, path)
             form.get_by_role("button", name="Send").click()
-            is_job = any(path == known for known, *_ in KINDS)
+            is_job = any(path == job.endpoint for job in LONG_JOBS.values())
             expect(form.locator("output")).to_contain_text(re.compile("^Replace <" if is_job else "^200"))
             if path == "/api/datasets":
                 for answer in ("in.jsonl", "out"):

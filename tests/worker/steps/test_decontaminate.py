@@ -101,6 +101,7 @@ def test_an_item_is_found_in_any_layout_and_vocabulary(tmp_path, model):
     assert (report["found"], report["too_short"]) == (len(QUESTIONS), 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "template"),
     [

@@ -43,6 +43,7 @@ def check(source, out, threshold: float = 0.8) -> list[float]:
     return [max((jaccard(sets[i], sets[j]) for j in stay[:at]), default=0) for at, i in enumerate(stay)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "threshold"), [(0, 0.8), (1, 0.8), (2, 0.5), (3, 0.9), (4, 0.1), (5, 1.0)])
 def test_copies_go_for_a_document_that_stays(tmp_path, seed, threshold):
     chance, rows = random.Random(seed), []
@@ -86,6 +87,7 @@ def test_layout_case_and_vocabulary_do_not_matter_and_signs_do(tmp_path, model):
     assert {each.similarity for each in gone} == {1} and (gone[2].text, gone[2].match_text) == (copies[2], PAGES[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [16, 2])
 @pytest.mark.parametrize("step", [1, 4, 15])
 def test_a_text_that_drifts_is_kept_each_time_it_has_gone_far_enough(tmp_path, monkeypatch, step, rounds):
@@ -99,6 +101,7 @@ def test_a_text_that_drifts_is_kept_each_time_it_has_gone_far_enough(tmp_path, m
     assert max(b - a for a, b in pairwise(lines(tmp_path / "out"))) == 22 // step + 1
 
 
+@pytest.mark.slow
 def test_crowded_keys_cost_few_comparisons(tmp_path, monkeypatch):
     chance, compared = random.Random(0), []
     page, frame = words(chance, 200), words(chance, 160)

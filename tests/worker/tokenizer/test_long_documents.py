@@ -29,6 +29,7 @@ def awkward(seed):
     return "".join(chance.choice(runs) * chance.choice((1, 2, 9, 150)) for _ in range(chance.randrange(25)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("limit", [12, 40, 300])
 def test_each_cut_is_between_words_and_the_longest_that_fits(name, limit):
@@ -43,6 +44,7 @@ def test_each_cut_is_between_words_and_the_longest_that_fits(name, limit):
         assert len(oracle.ids(text[start:with_next_word], add_special=True)) > limit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 def test_any_text_is_covered_by_chunks_that_fit(name):
     tokenizer = shipped_model(name)

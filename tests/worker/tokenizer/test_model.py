@@ -47,6 +47,7 @@ def rewritten(path, name="llama-spm", changes=(), types=(), **options):
     return str(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "oddity",
     [
@@ -68,6 +69,7 @@ def test_the_rest_of_the_file_changes_neither_ids_nor_fingerprint(tmp_path, monk
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_whatever_changes_ids_changes_the_fingerprint(tmp_path):
     scores = gguf.read_metadata(SPM)["tokenizer.ggml.scores"]
     changes = ({}, {"add_space_prefix": False}, {"eos_token_id": 1}, {"scores": [*scores[:-1], 0.0]})
@@ -152,6 +154,7 @@ def test_an_open_model_outlives_its_file(tmp_path, cache, change):
     assert model.metadata["tokenizer.ggml.tokens"][15043] == "▁Hello"
 
 
+@pytest.mark.slow
 def test_workers_that_start_at_once_agree_and_stay_light():
     script = """if True:
         import json, sys

@@ -18,6 +18,7 @@ def covered(tokenizer, text, **options):
     return [text[start:end] for start, end in tokenizer.offsets(text, add_special=False, **options)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["native", "llama.cpp"])
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
@@ -42,6 +43,7 @@ def test_a_byte_without_a_token_belongs_to_none(tmp_path, engine):
     assert Tokenizer(tmp_path / "m.gguf").offsets("é\x04\x04!b", engine=engine) == [(0, 1), (3, 4), (4, 5)]
 
 
+@pytest.mark.slow
 def test_a_vocabulary_that_only_llama_cpp_has(tmp_path):
     tokenizer = Tokenizer(variant("nomic-bert-moe", tmp_path, **{"normalizer.nfc": True}))
     assert tokenizer.fallback_reason
@@ -51,6 +53,7 @@ def test_a_vocabulary_that_only_llama_cpp_has(tmp_path):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama-bpe", "phi-3", "bert-bge", "nomic-bert-moe"])
 def test_a_batch_of_hard_texts(name):
     tokenizer = shipped_model(name)

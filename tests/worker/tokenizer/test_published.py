@@ -39,6 +39,7 @@ def pulled(tmp_path, monkeypatch):
     return pull
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pre", [None, "default", "llama-bpe"])
 def test_ollamas_llama_3(pulled, pre):
     tokenizer = Tokenizer(pulled("llama-bpe", "llama", {"pre": pre}))
@@ -46,6 +47,7 @@ def test_ollamas_llama_3(pulled, pre):
     assert (tokenizer.vocabulary.eos, tokenizer.vocabulary.eot, tokenizer.flaw) == (128009, 128009, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "keys", "rows", "expected"),
     [
@@ -74,12 +76,14 @@ def test_ollama_cuts_gemmas_vocabulary_to_its_embeddings(pulled):
     assert tokenizer.decode(tokenizer.encode("🦙", add_special=False)) == "🦙"
 
 
+@pytest.mark.slow
 def test_ollama_decodes_a_normalizer_in_base_64(pulled):
     charsmap = gguf.read_metadata(vocabulary("nomic-bert-moe")).raw("tokenizer.ggml.precompiled_charsmap")
     name = pulled("nomic-bert-moe", "bert", {"precompiled_charsmap": list(base64.b64encode(charsmap).decode())})
     assert Tokenizer(name).encode("ｆｕｌｌ ﬁt", add_special=False) == reference("nomic-bert-moe").ids("ｆｕｌｌ ﬁt")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["command-r", "deepseek-coder", "deepseek-llm", "falcon", "gpt-2", "llama-bpe", "qwen2", "starcoder"]
 )
@@ -88,6 +92,7 @@ def test_the_likely_pre_is_the_models_own(tmp_path, name):
     assert f"--set {PRE}={own} " in Tokenizer(variant(name, tmp_path, pre=None)).flaw
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama-spm", "gemma-4", "bert-bge", "nomic-bert-moe"])
 def test_sound_vocabularies_have_no_flaw(name):
     assert Tokenizer(vocabulary(name)).flaw is None

@@ -28,6 +28,7 @@ def run_python(script, *arguments):
     return subprocess.run([sys.executable, "-c", f"if True:\n{script}", *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("options", [{}, {"add_special": False, "parse_special": True}])
 def test_every_call_gives_llama_cpps_ids(name, options):

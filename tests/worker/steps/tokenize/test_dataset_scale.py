@@ -66,6 +66,7 @@ def megabyte(tmp_path_factory) -> bytes:
     return jsonl(sentences(1100, longest=250))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "large"), [("a.jsonl", 200), pytest.param("a.jsonl.gz", 2000, marks=pytest.mark.extended)]
 )

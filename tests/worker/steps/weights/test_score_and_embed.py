@@ -66,6 +66,7 @@ def embedded(model: Tokenizer, texts, **options) -> np.ndarray:
     return np.array([tiny.embedding(model.location, model.encode(text), **options) for text in texts])
 
 
+@pytest.mark.slow
 def test_files_are_tokenized_scored_and_then_filtered(decoder, file, out, tmp_path):
     manifest = score(decoder, file, out, keep=("id",), shard_size=700)
     assert_losses(out, decoder)
@@ -108,6 +109,7 @@ def test_a_chat_is_scored_on_its_learnt_tokens(decoder, tmp_path):
         embed(decoder, tmp_path / "out", tmp_path / "again", pooling="last", overlong="split")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "query: "])
 @pytest.mark.parametrize(("name", "stored_as"), [("encoder", None), ("decoder", None), ("encoder", "gpt-2")])
 def test_embeddings_are_those_of_the_prefix_and_text_together(request, name, stored_as, prefix, file, tmp_path):

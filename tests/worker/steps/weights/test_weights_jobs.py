@@ -58,6 +58,7 @@ def embeddings_of(path, texts) -> np.ndarray:
     return np.array([tiny.embedding(path, ids) for ids in Tokenizer(path).encode_batch(texts)])
 
 
+@pytest.mark.slow
 def test_small_jobs(served, models):
     client, names = served
     chat = Chat(chat_row(*TEXTS[:2])["messages"])

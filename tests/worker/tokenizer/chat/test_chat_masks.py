@@ -348,6 +348,7 @@ def test_a_spelling_put_together_by_the_template_stays_text(qwen: Tokenizer, pri
     assert any(it in show(qwen, chat, **options) for it in ("<|im_end|> ", "<|endoftext|>"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("marker", ["<|START_OF_TURN_TOKEN|>", "<|CHATBOT_TOKEN|>", "<|SYSTEM_TOKEN|>"])
 def test_a_turn_marker_that_llama_cpp_matches_in_plain_text(marker: str) -> None:
     model = shipped_model("command-r")
@@ -356,6 +357,7 @@ def test_a_turn_marker_that_llama_cpp_matches_in_plain_text(marker: str) -> None
     assert f"spells the turn marker {marker}, which llama.cpp matches even in plain text" in reason(model, spelled)
 
 
+@pytest.mark.slow
 def test_a_tool_cannot_end_its_own_result() -> None:
     model, template = shipped_model("gemma-4"), templates()["google-gemma-4-31B-it"]
     asked = [user("Hi"), assistant(None, tool_calls=[call({"city": "Oslo"})])]

@@ -46,6 +46,7 @@ def test_the_docs_list_each_template_once() -> None:
     assert [row.split(" | ")[0].removeprefix("| ") for row in listed()] == list(templates())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", templates())
 def test_template(name: str, tmp_path: Path) -> None:
     model = stand_in(tmp_path, name)

@@ -146,6 +146,7 @@ def test_the_sample_favours_text_unlike_what_it_has_seen(flawed):
         audited.encode(TextBatch.of([b"a" * 500, b"a" * 500, BAD] * 50), **OPTIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3"])
 def test_a_trimmed_vocabulary_gives_the_whole_ones_ids(name):
     whole, fresh = shipped_model(name), Tokenizer(shipped_model(name).location)

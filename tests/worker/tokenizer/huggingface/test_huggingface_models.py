@@ -54,6 +54,7 @@ def test_what_a_name_means(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> N
         assert model_location(name) == os.path.abspath(name)
 
 
+@pytest.mark.slow
 def test_a_dataset_from_the_hub(hub: Hub, folder: Path, expected: list, corpus: Path, tmp_path: Path) -> None:
     commit = hub.commit("owner/name", {**files_of(folder), "model.safetensors": b"weights"})
     run = tokenmill("tokenize", corpus, "--model", "owner/name", "--out", "out", "--audit", 1, cwd=tmp_path)
@@ -134,6 +135,7 @@ def test_settings_beside_the_file(folder: Path, tmp_path: Path) -> None:
     assert Tokenizer(tmp_path).chat_templates == {"default": "C\n", "tool_use": "D"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["qwen", "llama2", "unknown-split"])
 def test_chats_get_one_mask_from_either_engine(name: str, tmp_path: Path) -> None:
     model = build(name, tmp_path / "model")
