@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Protocol
 from tokenmill.errors import UsageError
 
 if TYPE_CHECKING:
+    import pyarrow
+
+    from tokenmill.dataset import Dataset
     from tokenmill.dispatch.base import Dispatcher
 
 _NOT_INSTALLED = (
@@ -19,6 +22,8 @@ class WorkerPlugin(Protocol):
     def command(self, name: str) -> ModuleType: ...
 
     def local_dispatcher(self, workers: int | None, gpus: str | None, gpu_layers: int | str | None) -> "Dispatcher": ...
+
+    def query(self, dataset: "Dataset", sql: str) -> "pyarrow.Table": ...
 
 
 _plugin: WorkerPlugin | None = None

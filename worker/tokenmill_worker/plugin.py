@@ -6,6 +6,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import pyarrow
+
+    from tokenmill.dataset import Dataset
     from tokenmill.dispatch.base import Dispatcher
 
 # Set by the `tokenmill` script, whose process runs no code but ours.
@@ -22,6 +25,13 @@ def local_dispatcher(workers: int | None, gpus: str | None, gpu_layers: int | st
 
     layers = "all" if gpus is not None and gpu_layers is None else gpu_layers or 0
     return LocalDispatcher(workers, place(gpus, layers), may_fork=_may_fork)
+
+
+def query(dataset: "Dataset", sql: str) -> "pyarrow.Table":
+    from tokenmill_worker.table.documents import DocumentTable
+    from tokenmill_worker.table.query import query
+
+    return query(DocumentTable(dataset), sql)
 
 
 def _may_fork() -> bool:

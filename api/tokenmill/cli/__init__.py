@@ -17,6 +17,7 @@ from tokenmill.jobs.base import summary_of
 # Only the chosen command's module is imported, so help and a wrong flag answer at once.
 COMMANDS = {
     "show": "summarize a dataset, or print one of its documents",
+    "query": "answer an SQL SELECT over the documents of datasets",
     "verify": "check the files of a dataset or an export against their checksums",
     "encode": "print the token ids of a text",
     "decode": "print the text of token ids",

@@ -69,10 +69,14 @@ def _step_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for tests in step["against"] if step["step"] == "decontaminate" else ():
         short = f", {tests['too_short']:,} too short to look for" if tests["too_short"] else ""
         yield "test set", f"{tests['folder']}: {tests['found']:,} of {counted(tests['items'], 'item')} found{short}"
+    yield from removal_rows(step, "removed")
+
+
+def removal_rows(step: dict[str, Any], heading: str) -> Iterator[tuple[str, str]]:
     for reason, gone in step["removed"].items():
-        yield "removed", f"{counted(gone['documents'], 'document')}, {counted(gone['tokens'], 'token')}: {reason}"
+        yield heading, f"{counted(gone['documents'], 'document')}, {counted(gone['tokens'], 'token')}: {reason}"
     if not step["removed"]:
-        yield "removed", "nothing"
+        yield heading, "nothing"
 
 
 def _weights_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:

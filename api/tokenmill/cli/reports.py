@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TextIO
 
-from tokenmill.cli.dataset_text import counted, summary_rows
+from tokenmill.cli.dataset_text import counted, removal_rows, summary_rows
 from tokenmill.cli.terminal import escape, format_duration, format_size, print_table
 
 
@@ -17,6 +17,14 @@ class Ended(NamedTuple):
 def dataset(job: Ended, file: TextIO, more: Iterable[tuple[str, str]] = ()) -> None:
     place = [("dataset", job.folder)] if job.folder else []
     print_table([*summary_rows(job.result, job.folder), *more, *place], file=file)
+
+
+def filtered(job: Ended, file: TextIO) -> None:
+    if job.folder:
+        dataset(job, file)
+        return
+    stays = f"{counted(job.result['documents'], 'document')}, {counted(job.result['tokens'], 'token')}"
+    print_table([("would stay", stays), *removal_rows(job.result["steps"][-1], "would go")], file=file)
 
 
 def timed(job: Ended, file: TextIO) -> None:

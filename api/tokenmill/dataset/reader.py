@@ -16,6 +16,7 @@ from tokenmill.dataset.parts import Part, Source, Stored
 from tokenmill.dataset.pieces import Pieces
 from tokenmill.dataset.views import Lazy, Removals, Windows, locate
 from tokenmill.errors import DatasetError, UsageError
+from tokenmill.plugin import worker_plugin
 
 if TYPE_CHECKING:
     import pyarrow
@@ -210,6 +211,14 @@ class Dataset(Lazy[NDArray[Any]]):
         schema = pyarrow.schema([self.schema.field(stored[name])])
         chunks = [chunk for part in self.parts for chunk in part.read_columns(schema)[0].chunks]
         return to_numpy(pyarrow.chunked_array(chunks, schema[0].type))
+
+    def query(self, sql: str) -> "pyarrow.Table":
+        """Answer one SQL SELECT over the table `documents`, in this process.
+
+        >>> dataset.query("SELECT _language, sum(length) AS tokens FROM documents GROUP BY 1").to_pylist()
+        [{'_language': 'en', 'tokens': 5120}]
+        """
+        return worker_plugin("A query").query(self, sql)
 
     def windows(self, length: int) -> Windows:
         """Arrays of this length, cut from the documents end to end. The tokens after the last whole one are left."""

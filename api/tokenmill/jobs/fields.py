@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     Documents = _Converted[Iterable[Any], list[Document]]
     IdLists = _Converted[Iterable[Iterable[int]], list[list[int]]]
     Several = _Converted[Sequence[Item], tuple[Item, ...]]
+    OneOrSeveral = _Converted[str | Sequence[str], tuple[str, ...]]
     OptionalSeveral = _Converted[Sequence[Item] | None, tuple[Item, ...] | None]
 else:
     # A client makes locations absolute, and a server holds them to its roots.
@@ -47,6 +48,8 @@ else:
     Documents = list[Document]
     IdLists = list[list[int]]
     Several = tuple[Item, ...]
+    # The spec makes a tuple of a single string.
+    OneOrSeveral = str | tuple[str, ...]
     OptionalSeveral = tuple[Item, ...] | None
 
 # A plan holds a field's "value", or the "content" that it names, such as a model's fingerprint. The step sees to that.

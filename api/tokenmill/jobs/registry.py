@@ -35,7 +35,7 @@ _ROWS = [
     LongJob(DatasetSpec, f"{_STEPS}.tokenize:Tokenize", "tokenize", "/api/datasets", report="tokenized"),
     LongJob(DedupSpec, f"{_STEPS}.dedup:Dedup", "dedup", "/api/dedup"),
     LongJob(DecontaminateSpec, f"{_STEPS}.decontaminate:Decontaminate", "decontaminate", "/api/decontaminate"),
-    LongJob(FilterSpec, f"{_STEPS}.filter:Filter", "filter", "/api/filter"),
+    LongJob(FilterSpec, f"{_STEPS}.filter:Filter", "filter", "/api/filter", report="filtered"),
     LongJob(MixSpec, f"{_STEPS}.mix:Mix", "mix", "/api/mix"),
     LongJob(ScoreDatasetSpec, f"{_STEPS}.score", "score", "/api/score-datasets", report="timed"),
     LongJob(EmbedDatasetSpec, f"{_STEPS}.embed", "embed", "/api/embed-datasets", report="timed"),

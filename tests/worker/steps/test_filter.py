@@ -1,6 +1,7 @@
 """`filter`: what a condition sees, and what it may not."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,7 +9,8 @@ import pyarrow.parquet
 import pytest
 
 from tests.support.cli import tokenmill
-from tests.support.datasets import contents, derive, documents, jsonl, saved, sentences, tokenize
+from tests.support.datasets import Steps, contents, derive, documents, jsonl, saved, sentences, tokenize
+from tests.support.pages import ENGLISH, FRENCH, GERMAN
 from tokenmill import open_dataset
 from tokenmill.errors import DatasetError, InputError, LimitError, UsageError
 from tokenmill.jobs import FilterSpec
@@ -62,9 +64,9 @@ def test_text_is_the_text_that_was_tokenized(tmp_path, model, recorded):
     assert derive(FilterSpec, [tmp_path / "in"], tmp_path / "out", where="text = copy")["documents"] == 80
 
 
-def test_a_character_that_truncation_cut_is_replaced(tmp_path):
+def test_a_condition_sees_no_part_of_a_character_that_truncation_cut(tmp_path):
     tokenize(saved(tmp_path / "a.jsonl", jsonl(["🦙", "a"])), tmp_path / "in", max_length=1, overlong="truncate")
-    assert derive(FilterSpec, [tmp_path / "in"], tmp_path / "out", where="text = '\ufffd'")["documents"] == 1
+    assert derive(FilterSpec, [tmp_path / "in"], tmp_path / "out", where="text = ''")["documents"] == 1
 
 
 @pytest.mark.parametrize(
@@ -114,6 +116,90 @@ def test_a_condition_that_fails_or_leaves_nothing_can_be_mended(source, tmp_path
     with pytest.raises(DatasetError, match=r"leave no document .*is false: 40; .*is null: 40"):
         derive(FilterSpec, [source], tmp_path, where="score < 0")
     assert derive(FilterSpec, [source], tmp_path, where="score >= 0")["documents"] == 40
+
+
+def test_a_document_goes_for_the_first_condition_that_it_fails(source, tmp_path):
+    where = ["id >= 10", "score > 4", "text NOT LIKE '7%'"]
+    step = derive(FilterSpec, [source], tmp_path, where=where)["steps"][-1]
+    right = {}
+    for i in range(80):
+        if i < 10:
+            right[i] = "condition 1 is false (id >= 10)"
+        elif i % 4 in (1, 2):
+            right[i] = "condition 2 is null (score > 4)"
+        elif i <= 40:
+            right[i] = "condition 2 is false (score > 4)"
+        elif 70 <= i < 78:
+            right[i] = "condition 3 is false (text NOT LIKE '7%')"
+    assert {gone.source.line - 1: gone.reason for gone in open_dataset(tmp_path).removed()} == right
+    assert {reason: gone["documents"] for reason, gone in step["removed"].items()} == Counter(right.values())
+    assert step["options"]["where"] == where
+
+
+def test_a_condition_guards_the_next(source, tmp_path):
+    where = ["regexp_matches(text, '^[0-9]')", "split_part(text, ' ', 1)::INTEGER < 5"]
+    assert derive(FilterSpec, [source], tmp_path, where=where)["documents"] == 5
+
+
+@pytest.mark.parametrize("where", [("id >= 10", "score > 4"), ("id < 0",)])
+def test_a_count_gives_the_totals_of_a_real_run_and_leaves_nothing(source, tmp_path, monkeypatch, where):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    counted = Steps(FilterSpec(str(source), where=where, count=True)).begin().complete()
+    assert not list(tmp_path.iterdir())
+    if len(where) == 1:
+        assert (counted["documents"], counted["removed"]["documents"]) == (0, 80)
+        return
+    real = derive(FilterSpec, [source], tmp_path, where=where)
+    assert counted["steps"][-1].items() <= real["steps"][-1].items()
+    assert (counted["documents"], counted["tokens"]) == (real["documents"], real["tokens"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "nothing to filter by"),
+        ({"language": "english"}, '"english", which is none of the codes af, am, .*, en, '),
+        ({"language": ["en') OR ('a"]}, "none of the codes"),
+        ({"rules": "gopher,c4"}, '"c4". The rules are gopher and fineweb'),
+        ({"where": ["true", "lenght > 1"]}, "lenght"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_at_once(source, tmp_path, options, message):
+    with pytest.raises(UsageError, match=message):
+        derive(FilterSpec, [source], tmp_path, **options)
+    assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize("model", ["gpt-2", "llama-spm", "bert-bge"])
+def test_language_and_rules_judge_the_text_whatever_the_vocabulary_and_the_columns(tmp_path, model):
+    texts = {
+        ENGLISH: None,
+        GERMAN: None,
+        FRENCH: "language",
+        "": "language",
+        ENGLISH[:200]: "gopher_words",
+        f"{ENGLISH}\n\n{ENGLISH}": "gopher_repeated_paragraphs",
+        ENGLISH.replace(".", ""): "fineweb_punctuated_lines",
+        GERMAN.replace(".", ""): None,
+    }
+    rows = [{"text": text, "_words": 0, "_Language": "fr"} for text in texts]
+    tokenize(saved(tmp_path / "a.jsonl", jsonl(rows)), tmp_path / "in", model, keep=("_words", "_Language"))
+    options = {"where": "_words = 0 AND _language = 'fr'", "language": "en,de", "rules": ["gopher", "fineweb"]}
+    derive(FilterSpec, [tmp_path / "in"], tmp_path / "out", **options)
+    found = {gone.source.line: gone.reason.split()[0] for gone in open_dataset(tmp_path / "out").removed()}
+    assert found == {line: reason for line, reason in enumerate(texts.values(), 1) if reason}
+
+
+def test_the_command_counts_what_each_condition_would_remove(source, tmp_path):
+    flags = ("--where", "id >= 10", "--where", "id < 50", "--rules", "gopher", "--count")
+    lines = tokenmill("filter", source, *flags, "--out", tmp_path / "out").stdout.splitlines()
+    assert [(line.split(" document")[0].split()[-1], line.partition(": ")[2].partition(" (")[0]) for line in lines] == [
+        ("0", ""),
+        ("10", "condition 1 is false"),
+        ("30", "condition 2 is false"),
+        ("40", "gopher_words is false"),
+    ]
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_command_says_what_went_and_shows_examples(source, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from tests.support.words import is_letter, is_sign, ngram_list, units, words_of
 from tokenmill_worker.text import words as module
 from tokenmill_worker.text.ngrams import hash_ngrams
-from tokenmill_worker.text.words import LETTER, SIGN, WORD, split_in_batches, split_words
+from tokenmill_worker.text.words import LETTER, SIGN, WORD, split_words
 
 ASCII = [*map(chr, range(128)), " ", " ", "\n", " " * 30, "the", "The", "mill", "a" * 8, "abcdefgh" * 5]
 OTHERS = [
@@ -41,8 +41,6 @@ def check(texts: list[str]) -> None:
     flat = [unit for row in wanted for unit in row]
     assert_one_to_one(words.hashes.tolist(), flat)
     assert words.kinds.tolist() == [SIGN if is_sign(each) else LETTER if is_letter(each) else WORD for each in flat]
-    sizes = [size for _, batch in split_in_batches(pa.array(texts), sizes=True) for size in batch.sizes.tolist()]
-    assert sizes == list(map(len, flat))
     assert_one_to_one(words.row_hashes().tolist(), list(map(tuple, wanted)))
 
 

@@ -4,6 +4,8 @@ Other runs and late workers may be writing to a folder at any time, so its owner
 counts.
 """
 
+import os
+import tempfile
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +14,7 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
 import orjson
+from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
 from tokenmill.errors import DatasetError, NotFoundError
@@ -146,3 +149,10 @@ class Folder(ABC):
 
 def note_name(phase: str, index: int) -> str:
     return f"{phase}-{index:06}"
+
+
+def scratch_location(out: str | None, run: str) -> str:
+    """The folder of a job that only counts. On a fleet, every worker must be able to reach it."""
+    roots = storage.current_roots()
+    parent = out or (roots[0] if roots else tempfile.gettempdir())
+    return storage.join(parent, f".tokenmill-count-{xxh3_64_hexdigest(os.fsencode(run))}")

@@ -28,7 +28,7 @@ _UNSTEADY = ("current_", "get_current", "getenv", "getvariable", "json_serialize
 class Condition:
     def __init__(self, database: duckdb.DuckDBPyConnection, table: DocumentTable, sql: str) -> None:
         check_text(sql, "where")
-        self._database, self._table, self._sql = database, table, sql
+        self._database, self._table, self.sql = database, table, sql
         self._tree = self._parse(sql)
         # DuckDB needs some column to count the rows by.
         self._columns = table.find(parts[0] for parts in dotted_names(self._tree)) or ["length"]
@@ -58,7 +58,7 @@ class Condition:
             ) from None
 
     def _select(self, rows: pa.Table) -> duckdb.DuckDBPyRelation:
-        return self._database.from_arrow(rows).select(duckdb.SQLExpression(self._sql))
+        return self._database.from_arrow(rows).select(duckdb.SQLExpression(self.sql))
 
     def _parse(self, sql: str) -> Json:
         try:

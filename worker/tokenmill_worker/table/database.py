@@ -11,15 +11,13 @@ from tokenmill.layout import Json
 from tokenmill.wording import option
 
 MAX_LENGTH = 100_000
+MEMORY_LIMIT = "600MB"
 
 _SETTINGS: dict[str, Any] = {
-    "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_community_extensions": False,
     "python_enable_replacements": False,
-    "temp_directory": "",
-    "memory_limit": "600MB",
     "threads": 1,
     # Otherwise 0 / 0 is NaN, which DuckDB takes for the greatest number.
     "ieee_floating_point_ops": False,
@@ -27,14 +25,18 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config=_SETTINGS)
-    database.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
+def connect(scratch: str = "") -> duckdb.DuckDBPyConnection:
+    """Given a folder of its own, it keeps there what a sort or a grouping cannot hold in memory."""
+    database = duckdb.connect(config={"temp_directory": scratch, "memory_limit": MEMORY_LIMIT, **_SETTINGS})
+    # Once files are shut off, DuckDB takes no scratch folder.
+    database.execute("SET enable_external_access = false; SET TimeZone = 'UTC'; SET lock_configuration = true")
     return database
 
 
 def check_text(sql: str, field: str) -> None:
     """`field` is the option that gave the SQL."""
+    if not isinstance(sql, str):
+        raise UsageError(f"{option(field)} must be a string, not {sql!r}.")
     if len(sql) > MAX_LENGTH:
         raise LimitError(f"{option(field)} has {len(sql):,} characters, over the limit of {MAX_LENGTH:,}.")
     # DuckDB would take a NUL for the end, and run only what comes before it.

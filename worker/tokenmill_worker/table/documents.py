@@ -14,6 +14,7 @@ from tokenmill.errors import UsageError
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.store.reading import TextReader, read_part
 from tokenmill_worker.table.values import for_sql
+from tokenmill_worker.text import signals
 
 BATCH_TOKENS = 1 << 20
 BATCH_DOCUMENTS = 1 << 16
@@ -21,7 +22,7 @@ BATCH_DOCUMENTS = 1 << 16
 _DOCUMENT = {"length": pa.int64(), "text": pa.large_string()}
 _SOURCE = {"_file": pa.large_string(), "_line": pa.int64(), "_dataset": pa.large_string()}
 # What every dataset has, whatever it kept.
-BUILT_IN = _DOCUMENT | _SOURCE
+BUILT_IN = _DOCUMENT | _SOURCE | signals.TYPES
 
 
 class DocumentTable:
@@ -50,13 +51,17 @@ class DocumentTable:
             )
         return columns
 
-    def schema(self, names: Iterable[str]) -> pa.Schema:
+    def schema(self, names: Collection[str]) -> pa.Schema:
+        """It raises at once if one of them needs a text that the dataset has lost."""
+        if any(name == "text" or (name in signals.TYPES and name not in self.kept) for name in names):
+            self.dataset.require_text()
         return pa.schema({name: self._type(name) for name in names})
 
     def listing(self) -> str:
         """For a message about a wrong name."""
-        names = (name if name.isidentifier() else f'"{name}"' for name in self.names)
-        return f"The columns are {', '.join(names)}. A string goes in single quotes."
+        shown = [*self.plain_names, *_SOURCE, "_language"]
+        names = ", ".join(name if name.isidentifier() else f'"{name}"' for name in dict.fromkeys(shown))
+        return f"The columns are {names}, and signals such as _words. A string goes in single quotes."
 
     def batches(self, part: Part) -> "Iterator[Rows]":
         part.checked = True
@@ -114,10 +119,13 @@ class Rows:
         """As a user's SQL sees them, where a kept column hides the built-in one of its name."""
         kept = self._source.kept_columns([name for name in names if name in self._source.table.kept])
         found = {name: for_sql(column.take(self.places)) for name, column in kept.items()}
-        found |= self._built_in([name for name in names if name not in kept])
+        found |= self.built_in([name for name in names if name not in kept])
         return pa.record_batch({name: found[name] for name in names})
 
-    def _built_in(self, names: Collection[str]) -> dict[str, pa.Array]:
+    def built_in(self, names: Collection[str]) -> dict[str, pa.Array]:
+        """As a rule sees them, whatever columns were kept."""
+        if unmeasured := [name for name in names if name in signals.TYPES and name not in self._known]:
+            self._known |= signals.measure(self.built_in(["text"])["text"], unmeasured)
         for name in names:
             if name not in self._known:
                 self._known[name] = self._work_out(name)

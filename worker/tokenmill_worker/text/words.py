@@ -45,8 +45,6 @@ class Words:
     # SIGN, WORD or LETTER.
     kinds: NDArray[np.uint8]
     offsets: Indices
-    # The characters of each, once folded. Only `split_in_batches` gives these, and only if it is asked.
-    sizes: Indices | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -113,22 +111,23 @@ def split_words(texts: pa.Array) -> Words:
     return Words.concat([words for _, words in split_in_batches(texts)])
 
 
-def split_in_batches(texts: pa.Array, *, sizes: bool = False) -> Iterator[tuple[int, Words]]:
+def split_in_batches(texts: pa.Array) -> Iterator[tuple[int, Words]]:
     """The same a few rows at a time, each batch with the number of its first row. Further work on those is faster."""
     data, offsets = Utf8.of(texts)
     for start, stop in batches(np.diff(offsets), BATCH_BYTES):
         edges = offsets[start : stop + 1]
-        yield start, _split(Utf8(data[edges[0] : edges[-1]], edges - edges[0]), sizes)
+        yield start, locate_words(Utf8(data[edges[0] : edges[-1]], edges - edges[0]))[0]
 
 
-def _split(texts: Utf8, with_sizes: bool) -> Words:
+def locate_words(texts: Utf8) -> tuple[Words, Utf8, Indices]:
+    """The units of one batch, its text with all but ASCII folded, and the byte of that at which each unit starts."""
     is_ascii = texts.is_ascii()
     if not is_ascii:
         texts = fold_non_ascii(texts)
     data = texts.data
     is_letter = _is_between(data | np.uint8(0x20), "a", "z")
     in_word = is_letter | _is_between(data, "0", "9")
-    is_visible = (data != ord(" ")) & ~_is_between(data, "\t", "\r")
+    is_visible = is_not_space(data)
     if not is_ascii:
         in_word |= data >= 0x80
 
@@ -148,11 +147,12 @@ def _split(texts: Utf8, with_sizes: bool) -> Words:
 
     starts = np.flatnonzero(is_start)
     hashes = _hash_units(_fold_ascii(data, is_letter, is_visible), starts)
-    sizes = None
-    if with_sizes:
-        starts_character = is_visible & (data & 0xC0 != 0x80)
-        sizes = np.diff(edges_of(starts_character)[np.append(starts, len(data))])
-    return Words(hashes, kinds.take(starts, mode="wrap"), starts.searchsorted(texts.offsets), sizes)
+    return Words(hashes, kinds.take(starts, mode="wrap"), starts.searchsorted(texts.offsets)), texts, starts
+
+
+def is_not_space(data: Bytes) -> Flags:
+    """In folded text, all white space is ASCII."""
+    return np.asarray((data != ord(" ")) & ~_is_between(data, "\t", "\r"))
 
 
 def _is_between(data: Bytes, low: str, high: str) -> Flags:

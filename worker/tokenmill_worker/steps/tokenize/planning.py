@@ -1,14 +1,10 @@
 """The first step: cut the inputs into shards, claim the folder, and find what an earlier run finished."""
 
 import codecs
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 from typing import NamedTuple
-
-from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
 from tokenmill.errors import InputError
@@ -22,6 +18,7 @@ from tokenmill_worker.steps.tokenize.encoding import Encoder
 from tokenmill_worker.steps.tokenize.options import check_options
 from tokenmill_worker.steps.tokenize.shard import count_parts
 from tokenmill_worker.store.dataset import DatasetFolder
+from tokenmill_worker.store.folder import scratch_location
 from tokenmill_worker.store.pages import Pager
 from tokenmill_worker.store.plans import Draft
 from tokenmill_worker.tokenizer import Tokenizer
@@ -189,13 +186,11 @@ def _settled_options(spec: DatasetSpec, encoder: Encoder) -> Json:
 
 
 def location(spec: DatasetSpec) -> str:
-    """A count keeps its markers in a scratch folder, which on a fleet every worker must be able to reach."""
-    if not spec.count:
-        assert spec.out is not None
-        return spec.out
-    roots = storage.current_roots()
-    parent = spec.out or (roots[0] if roots else tempfile.gettempdir())
-    return storage.join(parent, f".tokenmill-count-{xxh3_64_hexdigest(os.fsencode(spec.run))}")
+    """A count keeps its markers in a scratch folder."""
+    if spec.count:
+        return scratch_location(spec.out, spec.run)
+    assert spec.out is not None
+    return spec.out
 
 
 def _find_done(folder: DatasetFolder, plan: layout.Plan) -> tuple[list[int], Counts]:
