@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenmill.dataset.columns import conform, shown_schema
 from tokenmill.jobs.flags import as_flag
 from tokenmill.wording import spell
 from tokenmill_worker import readers
@@ -104,7 +105,7 @@ def read(*patterns: str | Path, shard_size: int = 64 << 20, out: str | None = No
             result.rows += batch.rows or []
             result.files += [shard.slices[index].location for index in batch.slices]
             result.lines += [before[index] + int(line) for index, line in zip(batch.slices, batch.lines, strict=True)]
-            result.kept += batch.kept.to_pylist() if batch.kept else []
+            result.kept += conform(batch.kept, shown_schema(batch.kept.schema)).to_pylist() if batch.kept else []
             result.weights += batch.weights().tolist()
             result.rejects |= {before[each.slice] + each.line: spell(each.reason, as_flag) for each in batch.rejects}
             result.replaced += batch.replaced

@@ -19,15 +19,19 @@ def llama_factory_demos() -> Path:
     return unpacked(url, "1702c0bfb864e80577a59521d2edcacd2aab05ec6aee06188fcba335a589681f") / "data"
 
 
-def sft_trainer(config: Any, dataset: Any, tokenizer: Any) -> Any:
-    """TRL's trainer, on a tiny Llama with random weights."""
+def tiny_llama(tokenizer: Any) -> Any:
+    """With random weights."""
     from transformers import LlamaConfig, LlamaForCausalLM, set_seed
-    from trl import SFTTrainer
 
     set_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
-    return SFTTrainer(model, args=config, train_dataset=dataset, processing_class=tokenizer)
+    return LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes))
+
+
+def sft_trainer(config: Any, dataset: Any, tokenizer: Any) -> Any:
+    from trl import SFTTrainer
+
+    return SFTTrainer(tiny_llama(tokenizer), args=config, train_dataset=dataset, processing_class=tokenizer)
 
 
 def import_axolotl(monkeypatch: pytest.MonkeyPatch) -> ModuleType:

@@ -44,7 +44,8 @@ def tokenized(job: Ended, file: TextIO) -> None:
 
 def export(job: Ended, file: TextIO) -> None:
     record = job.result
-    rows = [("export", f"{record['export_format']}, with ids as {record['dtype']}")]
+    has_ids = record["export_format"] != "jsonl"
+    rows = [("export", f"{record['export_format']}, with ids as {record['dtype']}" if has_ids else "jsonl")]
     for split in dict.fromkeys(part["split"] for part in record["parts"]):
         parts = [part for part in record["parts"] if part["split"] == split]
         documents, tokens = (sum(part[name] for part in parts) for name in ("documents", "tokens"))
@@ -63,6 +64,8 @@ def export(job: Ended, file: TextIO) -> None:
         full = record["tokens"] / (record["rows"] * length)
         rows.append(("packed", f"{counted(record['rows'], 'row')} of up to {length:,} tokens, {full:.1%} full"))
     if record["columns_left_out"]:
-        rows.append(("left out", f"{', '.join(record['columns_left_out'])}: only parquet carries kept columns"))
+        rows.append(("left out", f"{', '.join(record['columns_left_out'])}: only parquet and jsonl carry kept columns"))
+    if has_ids:
+        rows.append(("check", "AutoTokenizer can differ from the file that gave these ids: see `tokenmill compare`"))
     print_table(rows, file=file)
     print("", *map(escape, record["settings"]), sep="\n", file=file)

@@ -1,4 +1,8 @@
-"""Columns. JSON has no schema, so parts may disagree on a type; a column with no common one holds strings."""
+"""Columns. JSON has no schema, so rows and parts may disagree on a type.
+
+A column of lists, objects or mixed types is stored in Arrow's JSON type, from which an export can give each value as it
+came. Everything else sees a column of strings: a string as it is, and any other value as its JSON text.
+"""
 
 import json
 from base64 import b64decode, b64encode
@@ -12,12 +16,37 @@ from numpy.typing import NDArray
 from tokenmill.dataset.integers import Bits, holds, integer_bits, leaves
 from tokenmill.errors import DatasetError
 
+JSON = pa.json_()
 
-def strings(values: list[Any]) -> pa.Array:
-    return pa.array(
-        [v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str) for v in values],
-        pa.string(),
-    )
+
+def json_column(values: Iterable[Any], written: type | tuple[()] = ()) -> pa.Array:
+    """A value of the type `written` is JSON text already."""
+    texts = [value if value is None or isinstance(value, written) else _dumps(value) for value in values]
+    return pa.ExtensionArray.from_storage(JSON, pa.array(texts, pa.string()))
+
+
+def shown_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(column.with_type(_shown_type(column.type)) for column in schema)
+
+
+def _shown_type(kind: pa.DataType) -> pa.DataType:
+    return pa.string() if kind == JSON else kind
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _strings(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    if column.type != JSON:
+        values = column.to_pylist()
+        return pa.array([it if it is None or isinstance(it, str) else _dumps(it) for it in values], pa.string())
+    import pyarrow.compute as pc
+
+    texts = column.cast(pa.string())
+    if not pc.any(pc.starts_with(texts, '"')).as_py():
+        return texts
+    return pa.array([json.loads(it) if it and it[0] == '"' else it for it in texts.to_pylist()], pa.string())
 
 
 def common_schema(schemas: Iterable[pa.Schema], bits: Bits) -> pa.Schema:
@@ -28,16 +57,18 @@ def common_schema(schemas: Iterable[pa.Schema], bits: Bits) -> pa.Schema:
             types.setdefault(column.name, set()).add(column.type)
     common = {name: common_type(sorted(kinds, key=str)) for name, kinds in types.items()}
     return pa.schema(
-        pa.field(name, kind if kind is not None and holds(pa.field(name, kind), bits) else pa.string())
+        pa.field(name, kind if kind is not None and holds(pa.field(name, kind), bits) else JSON)
         for name, kind in common.items()
     )
 
 
-def common_type(types: Iterable[pa.DataType]) -> pa.DataType | None:
+def common_type(types: Sequence[pa.DataType]) -> pa.DataType | None:
+    schemas = [pa.schema([("", _shown_type(kind))]) for kind in types]
     try:
-        return pa.unify_schemas([pa.schema([("", kind)]) for kind in types], promote_options="permissive")[0].type
+        common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
     except pa.ArrowException:
         return None
+    return JSON if JSON in types else common
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -54,8 +85,10 @@ def _convert(table: pa.Table, wanted: pa.Field) -> Any:
     column = table[name]
     if column.type == kind:
         return column
+    if kind == JSON:
+        return json_column(column.to_pylist())
     if kind == pa.string():
-        return strings(column.to_pylist())
+        return _strings(column)
     if not holds(wanted, integer_bits(table.select([name]))):
         # Only the datasets of earlier releases come this far, since they did not record their integers' sizes.
         raise DatasetError(
@@ -65,7 +98,9 @@ def _convert(table: pa.Table, wanted: pa.Field) -> Any:
     return column.cast(kind)
 
 
-def concat(tables: Sequence[pa.Table]) -> pa.Table:
+def concat(batches: Sequence[pa.Table | int]) -> pa.Table:
+    """A number stands for that many rows that have none of the columns."""
+    tables = [pa.table({"": pa.nulls(each)}).select([]) if isinstance(each, int) else each for each in batches]
     if all(table.schema.equals(tables[0].schema) for table in tables):
         return pa.concat_tables(tables)
     schema = common_schema((table.schema for table in tables), integer_bits(*tables))

@@ -102,7 +102,10 @@ class Part:
             return None
         import pyarrow
 
-        return pyarrow.Table.from_batches(self.kept_batches())
+        from tokenmill.dataset.columns import conform, shown_schema
+
+        table = pyarrow.Table.from_batches(self.kept_batches())
+        return conform(table, shown_schema(table.schema))
 
     @cached_property
     def marker(self) -> layout.Marker:
@@ -197,7 +200,15 @@ class Part:
     ) -> "Iterator[pyarrow.RecordBatch]":
         """The rows of `kept` from `start` to `stop`, a few at a time."""
         stop = self.documents if stop is None else stop
-        for batch in self._batches(layout.KEPT, names) if self.stored.manifest["kept"] else ():
+        if not self.stored.manifest["kept"]:
+            return
+        if layout.KEPT not in self.marker.files:
+            # Its records had no field but their text, and those of other parts had.
+            import pyarrow
+
+            yield pyarrow.record_batch({"": pyarrow.nulls(stop - start)}).select([])
+            return
+        for batch in self._batches(layout.KEPT, names):
             if start < len(batch):
                 yield batch[max(start, 0) : stop]
             start, stop = start - len(batch), stop - len(batch)

@@ -96,7 +96,7 @@ class Dataset(Lazy[NDArray[Any]]):
         if len(stored) > 1:
             self.id = xxh3_64_hexdigest("".join(each.plan.id for each in stored).encode())
         if sum(bool(each.manifest["kept"]) for each in stored) > 1:
-            self.schema = join_schemas(stored)
+            self.stored_schema = join_schemas(stored)
         self.parts = Parts(stored)
         self.open_part: Callable[[int], Part] = lru_cache(OPEN_PARTS)(self.parts._item)
 
@@ -137,6 +137,13 @@ class Dataset(Lazy[NDArray[Any]]):
     @cached_property
     def schema(self) -> "pyarrow.Schema":
         """The names and types of the kept columns, and of those that steps added."""
+        from tokenmill.dataset.columns import shown_schema
+
+        return shown_schema(self.stored_schema)
+
+    @cached_property
+    def stored_schema(self) -> "pyarrow.Schema":
+        """The same, with Arrow's JSON type where values came as JSON. A step that carries columns on reads by this."""
         return join_schemas(self.stored)
 
     def mask(self, index: int) -> NDArray[np.uint8] | None:

@@ -7,7 +7,7 @@ from tokenmill.jobs.base import FolderSpec
 from tokenmill.jobs.derived import SOURCES
 from tokenmill.jobs.fields import Location, Locations, Positive, Seed, declare
 
-Format = Literal["npy", "megatron", "parquet", "datatrove", "llmc", "raw"]
+Format = Literal["npy", "megatron", "parquet", "datatrove", "llmc", "raw", "jsonl"]
 
 
 class _SourceSpec(FolderSpec):
@@ -18,7 +18,7 @@ class ExportSpec(_SourceSpec, tag="export"):
     """Convert datasets to the format that a trainer reads."""
 
     out: Location = declare(shared.OUT, metavar="DIR", in_plan="no")
-    format: Format = declare("the layout that your trainer reads")
+    format: Format = declare("the layout that your trainer reads, or jsonl for the texts")
     shuffle: Seed | None = declare("shuffle documents across all shards, with this seed", default=None, metavar="SEED")
     pack: Positive | None = declare("pack documents into rows this long", default=None, metavar="LENGTH")
     split: Annotated[float, Meta(gt=0, lt=1)] | None = declare(
@@ -29,3 +29,4 @@ class ExportSpec(_SourceSpec, tag="export"):
         "the token between documents (default: the model's EOS)", default=None, metavar="TEXT"
     )
     labels: bool = declare("give text a labels column in parquet, as Axolotl needs", default=False)
+    text: bool = declare("add the columns text, _file and _line, in parquet or jsonl", default=False)

@@ -15,7 +15,7 @@ from tokenmill.wording import option
 # What plans and messages call standard input. The command line's copy of it has this name, and a suffix.
 STDIN = "<stdin>"
 
-InputFormat = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text"]
+InputFormat = Literal["jsonl", "json", "parquet", "arrow", "csv", "tsv", "text", "wet"]
 READING, TOKENS, RUNNING = "reading", "tokens", "running"
 
 
@@ -38,7 +38,7 @@ class FilesSpec(_InputsSpec):
         "where that file's relative paths start", default_factory=os.getcwd, in_plan="no", python_only=True
     )
     text_field: str = declare("the field or column, or a path like a.b", default="text", metavar="NAME", group=READING)
-    keep: Several[str] = declare("columns to carry along", default=(), metavar="COLUMN", group=READING)
+    keep: Several[str] = declare("columns to carry along, or '*' for all", default=(), metavar="COLUMN", group=READING)
     encoding: str = declare("of text, JSON and CSV files", default="utf-8", metavar="NAME", group=READING)
     input_format: InputFormat | None = declare(
         "read every input as this (default: by its suffix)", default=None, group=READING
@@ -99,6 +99,9 @@ class FilesSpec(_InputsSpec):
         # The order of the flags changes nothing, but a template may print the order of keys within a value.
         options["template_vars"] = dict(sorted(options["template_vars"].items()))
         options["keep"] = list(dict.fromkeys(self.keep))
+        if options.get("overlong") == "split":
+            # It tells these chunks from those of older releases, which an export cannot keep on one side of a split.
+            options["split_keys"] = True
         return options
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.support.chats import CHATML
+from tests.support.chats import CHATML, assistant, user
 from tests.support.cli import tokenmill
 from tests.support.datasets import chat_row, documents, export, jsonl, saved, sentences, tokenize
 from tests.support.models import SMOLLM2, original, smollm2
-from tests.support.trainers import import_axolotl, sft_trainer
+from tests.support.trainers import import_axolotl, sft_trainer, tiny_llama
 from tokenmill import Client, open_dataset
 
 pytestmark = pytest.mark.extended
@@ -302,3 +302,39 @@ def test_from_a_name_on_the_hub_and_chats_to_two_steps_of_trl(smol_tokenizer, tm
     config.max_steps, config.per_device_train_batch_size = 2, 2
     result = sft_trainer(config, loaded["train"], smol_tokenizer).train()
     assert result.global_step == 2 and 0 < result.training_loss < 20
+
+
+def test_preference_rows_are_curated_and_then_train_with_dpo(smol_tokenizer, tmp_path, datasets):
+    from trl import DPOConfig, DPOTrainer
+
+    rows = [
+        {"prompt": [user(f"{it} + 1?")], "chosen": [assistant(f"{it + 1}.")], "rejected": [assistant("No.")], "n": it}
+        for it in range(6)
+    ]
+    inputs, model = [saved(tmp_path / "a.jsonl", jsonl([*rows, rows[2]]))], original(SMOLLM2)
+    with Client(workers=1) as client:
+        client.tokenize_dataset(inputs, model=model, out="all", chat=True, answer="chosen", keep=["*"]).result()
+        client.dedup("all", out="unique", exact=True).result()
+        client.filter("unique", out="chosen", where="n >= 2").result()
+        settings = client.export("chosen", out="out", format="jsonl").result()["settings"]
+    loaded = eval(settings[0], {"datasets": datasets})["train"]
+    assert loaded.to_list() == rows[2:]
+    config = DPOConfig(max_steps=2, per_device_train_batch_size=2, bf16=False)
+    models = tiny_llama(smol_tokenizer), tiny_llama(smol_tokenizer)
+    result = DPOTrainer(*models, args=config, train_dataset=loaded, processing_class=smol_tokenizer).train()
+    # Both models start alike, so neither answer is preferred yet.
+    assert result.global_step == 2 and result.training_loss == pytest.approx(np.log(2), abs=0.01)
+
+
+def test_trl_takes_the_template_that_the_chats_were_rendered_with(tmp_path, datasets):
+    from transformers import AutoTokenizer
+    from trl import SFTConfig
+
+    row, model = chat_row("Hi", "Hello"), original(SMOLLM2)
+    options = {"model": model, "out": "data", "chat": True, "chat_template": CHATML, "format": "parquet"}
+    with Client(workers=1) as client:
+        done = client.tokenize_dataset([saved(tmp_path / "a.jsonl", jsonl([row]))], **options).result()
+    names = {"datasets": datasets, "SFTConfig": SFTConfig}
+    loaded, config = (eval(line, names) for line in done["export"]["settings"][:2])
+    tokenizer = sft_trainer(config, loaded["train"], AutoTokenizer.from_pretrained(model)).processing_class
+    assert tokenizer.apply_chat_template(row["messages"], return_dict=False) == loaded["train"][0]["input_ids"]

@@ -10,7 +10,12 @@ import numpy as np
 import pytest
 
 from tests.support.chats import CHATML
-from tests.support.datasets import chat_row, documents, export, jsonl, saved, sentences, tokenize
+from tests.support.cli import tokenmill
+from tests.support.datasets import Steps, chat_row, documents, export, jsonl, saved, sentences, tokenize
+from tests.support.reference import shipped_model
+from tokenmill.dataset.verify import find_export_faults
+from tokenmill.errors import DatasetError
+from tokenmill.jobs import ExportSpec
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +51,32 @@ def test_npy_loads_a_chats_mask_and_a_packs_lengths(tmp_path: Path) -> None:
     names = executed(export(tmp_path / "chats", tmp_path / "out", "npy", pack=100))
     assert names["tokens"][names["mask"] == 1].tolist() == [9707, 151645] * 3
     assert names["seq_lengths"].tolist() == [12] * 3
+
+
+def test_a_template_that_is_not_the_models_own_goes_with_the_export(tmp_path: Path) -> None:
+    path, out = saved(tmp_path / "chats.jsonl", jsonl([chat_row("Hi", "Hello")])), tmp_path / "out"
+    own = shipped_model("qwen2").chat_templates["default"]
+    for name, template in (("other", CHATML), ("own", own), ("third", f"Hi{CHATML}")):
+        tokenize(path, tmp_path / name, "qwen2", chat=True, chat_template=template)
+    file = out / "chat_template.jinja"
+    for _ in range(2):
+        record = export(tmp_path / "other", out, "parquet")
+        assert file.read_text() == CHATML and not list(find_export_faults(str(out), record))
+        assert eval(record["settings"][1], {"SFTConfig": dict})["chat_template_path"] == str(file)
+        file.unlink()
+    assert str(file) in export(tmp_path / "other", out, "npy", overwrite=True)["settings"][-1]
+    assert "chat_template" not in export(tmp_path / "own", out, "parquet", overwrite=True)["settings"][1]
+    assert not file.exists()
+
+    file.write_text("A user's own.")
+    with pytest.raises(DatasetError, match=r"chat_template\.jinja .*Move it away"):
+        export(tmp_path / "other", out, "parquet", overwrite=True)
+    with pytest.raises(DatasetError, match="different chat templates"):
+        Steps(ExportSpec((f"{tmp_path}/other", f"{tmp_path}/third"), out=f"{out}2", format="npy")).begin()
+
+
+def test_the_summary_says_that_transformers_can_differ(source: Path, tmp_path: Path) -> None:
+    assert "AutoTokenizer can differ" in tokenmill("export", source, "--out", tmp_path, "--format", "raw").stdout
 
 
 def test_the_printed_command_gives_nanotron_its_name(source: Path, tmp_path: Path) -> None:

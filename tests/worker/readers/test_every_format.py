@@ -65,6 +65,28 @@ def test_a_record_past_the_limit_is_rejected_alone(tmp_path: Path, name: str) ->
 
 
 @every_format
+def test_all_fields_but_the_text_can_be_kept(tmp_path: Path, name: str) -> None:
+    rows = [{"url": f"u{number}", "body": f"Text {number}", "text": "other", "a.b": "c"} for number in range(9)]
+    result = read(saved(tmp_path, name, WRITERS[name](rows)), text_field="body", keep=["text"], keep_all=True)
+    assert result.texts == [row.pop("body") for row in rows]
+    assert result.kept == rows
+
+
+@pytest.mark.parametrize("name", ["lines.jsonl", "groups.parquet", "file.arrow"])
+def test_all_fields_leave_out_only_a_nested_text_itself(tmp_path: Path, name: str) -> None:
+    rows = [{"page": {"main": {"body": "Text"}, "url": "u"}, "id": 1}]
+    result = read(saved(tmp_path, name, WRITERS[name](rows)), text_field="page.main.body", keep_all=True)
+    assert result.texts == ["Text"]
+    assert result.kept == [{"page": '{"url": "u"}' if name == "lines.jsonl" else {"url": "u"}, "id": 1}]
+
+
+def test_records_with_endless_new_fields_are_refused(tmp_path: Path) -> None:
+    path = saved(tmp_path, "a.jsonl", WRITERS["lines.jsonl"]([{"text": "a", f"f{it}": 1} for it in range(501)]))
+    with pytest.raises(InputError, match="over 500 different fields"):
+        read(path, keep_all=True)
+
+
+@every_format
 def test_a_missing_field_names_the_likely_one(tmp_path: Path, name: str) -> None:
     path = saved(tmp_path, name, WRITERS[name]([{"url": "https://example.org/long", "content": "a"}]))
     try:

@@ -194,7 +194,7 @@ def test_a_document_keeps_its_side_as_data_grows_and_so_do_its_copies(tmp_path, 
 @pytest.mark.parametrize("name", EXPORTERS)
 @pytest.mark.parametrize("options", [{}, {"shuffle": 1, "split": 0.3, "part_size": 9000}])
 def test_no_byte_depends_on_how_the_work_is_cut(source, tmp_path, small_blocks, monkeypatch, name, options):
-    if options and not EXPORTERS[name].delimiter:
+    if options and name in ("npy", "parquet"):
         options = options | {"pack": 16}
     export(source, tmp_path / "out", name, **options)
     first = contents(tmp_path / "out", *EXPORTERS[name].suffixes)
@@ -323,7 +323,7 @@ def test_chats_keep_their_masks_and_are_never_cut(chats, tmp_path, small_blocks)
     export(chats, tmp_path / "npy", "npy", pack=128, shuffle=5)
     ids, mask, lengths = (np.load(tmp_path / f"npy/train.{name}.npy") for name in ("tokens", "mask", "seq_lengths"))
     assert sorted(cut(np.where(mask, ids.astype(int), -100), accumulate(lengths, initial=0))) == sorted(labels)
-    with pytest.raises(DatasetError, match=r"never cut.*--max-length 20"):
+    with pytest.raises(DatasetError, match=r"never cut.*max_length=20"):
         export(chats, tmp_path / "short", "parquet", pack=20)
     with pytest.raises(UsageError, match="no place for a chat's mask"):
         export(chats, tmp_path / "flat", "megatron")
@@ -339,13 +339,13 @@ def test_kept_columns_that_change_type_or_take_our_names(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "error", "message"),
     [
-        ("megatron", {"pack": 64}, UsageError, "Use --pack with parquet"),
+        ("megatron", {"pack": 64}, UsageError, "Use pack with parquet"),
         ("parquet", {"eos_token": "a"}, UsageError, "no delimiter"),
         ("raw", {"eos_token": "two words"}, UsageError, "not one token"),
-        ("raw", {"labels": True}, UsageError, "Use --format parquet"),
-        ("raw", {"split": 1e-9}, DatasetError, "none of the 300 documents .* for validation.*Raise --split"),
-        ("raw", {"split": 1 - 1e-9}, DatasetError, "for training.*Lower --split"),
-        ("raw", {"part_size": 1}, LimitError, "Raise --part-size"),
+        ("raw", {"labels": True}, UsageError, "Use format='parquet'"),
+        ("raw", {"split": 1e-9}, DatasetError, "none of the 300 documents .* for validation.*Raise split"),
+        ("raw", {"split": 1 - 1e-9}, DatasetError, "for training.*Lower split"),
+        ("raw", {"part_size": 1}, LimitError, "Raise part_size"),
         ("npy", {"pack": 10**9}, LimitError, "over the limit"),
     ],
 )

@@ -2,10 +2,10 @@
 
 from tokenmill.errors import UsageError
 from tokenmill.wording import option
-from tokenmill_worker.exporters import datatrove, llmc, megatron, npy, parquet, raw
-from tokenmill_worker.exporters.base import Exporter, Piece, PiecedPart, Sink, Written, reserve_names
+from tokenmill_worker.exporters import datatrove, jsonl, llmc, megatron, npy, parquet, raw
+from tokenmill_worker.exporters.base import ID_COLUMNS, Exporter, Piece, PiecedPart, Sink, Written
 
-__all__ = ["EXPORTERS", "Exporter", "Piece", "PiecedPart", "Sink", "Written", "check_format", "reserve_names"]
+__all__ = ["EXPORTERS", "ID_COLUMNS", "Exporter", "Piece", "PiecedPart", "Sink", "Written", "check_format"]
 
 EXPORTERS = {
     "npy": npy.EXPORTER,
@@ -14,10 +14,16 @@ EXPORTERS = {
     "datatrove": datatrove.EXPORTER,
     "llmc": llmc.EXPORTER,
     "raw": raw.EXPORTER,
+    "jsonl": jsonl.EXPORTER,
 }
 
 
-def check_format(export_format: str, *, has_mask: bool) -> None:
+def check_format(export_format: str, *, has_mask: bool, has_columns: bool = True) -> None:
+    if has_mask and not has_columns and not EXPORTERS[export_format].has_ids:
+        raise UsageError(
+            f"For chats, {export_format} holds the columns alone, and these have none. "
+            f"Tokenize them with {option('keep', '*')}."
+        )
     if has_mask and EXPORTERS[export_format].delimiter:
         raise UsageError(
             f"{export_format} has no place for a chat's mask, so a model would learn the users' turns too. "

@@ -6,7 +6,7 @@ Several tasks each `write` a piece of a part. Then one task has the format `join
 import glob
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -19,7 +19,7 @@ from tokenmill_worker.documents import Documents
 # The column in which packed rows have the lengths of their sequences.
 SEQ_LENGTHS = "seq_lengths"
 LOCAL_ONLY = "# These read from a disk only: copy the files there, and change the paths."
-_OUR_COLUMNS = ("input_ids", "attention_mask", "labels", SEQ_LENGTHS)
+ID_COLUMNS = ("input_ids", "attention_mask", "labels", SEQ_LENGTHS)
 
 
 class Sink(Protocol):
@@ -71,10 +71,16 @@ class Written(NamedTuple):
     # For each split, what all its parts' locations start with.
     stems: dict[str, str]
     manifest: Json
+    # Where the export has the chat template, if that is not the model's own.
+    template: str | None
 
     @property
     def is_remote(self) -> bool:
         return storage.is_remote(self.stems["train"])
+
+    def template_note(self) -> Iterator[str]:
+        if self.template:
+            yield f"# Give the trainer the chat template in {self.template!r}, which is not the model's own."
 
     def pattern(self, split: str, suffix: str) -> str:
         """A glob for a split's parts that leaves out a user's files beside them, such as `train-old`."""
@@ -106,6 +112,8 @@ class Exporter:
     dtype: Callable[[Json], str] = stored_dtype
     # Where a token must part documents, because the trainer joins them. Such a format has no masks or packs.
     delimiter: Literal["before", "after"] | None = None
+    # A format without ids is given each text as a column.
+    has_ids: bool = True
     keeps_columns: bool = False
     # In bytes of ids. Without one, a split is one part.
     part_size: int | None = None
@@ -125,16 +133,3 @@ def write_flat(piece: Piece, batches: Iterable[Documents], *, suffix: str, heade
 def commented_yaml(**settings: Any) -> Iterator[str]:
     """As comments, since the lines around them are Python."""
     return (f"#   {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items())
-
-
-def reserve_names(documents: Documents) -> Documents:
-    """A trainer would take a kept column called `labels` for ours."""
-    if documents.columns is None:
-        return documents
-    names = list(documents.columns.column_names)
-    for index, name in enumerate(names):
-        if name in _OUR_COLUMNS:
-            while name in names:
-                name = f"kept_{name}"
-            names[index] = name
-    return replace(documents, columns=documents.columns.rename_columns(names))

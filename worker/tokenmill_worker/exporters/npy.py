@@ -49,6 +49,7 @@ def settings(written: Written) -> Iterator[str]:
             variable = name if split == "train" else f"{split}_{name}"
             yield written.assignment(variable, split, suffix, "np.load({}, mmap_mode='r')")
     yield "# Row i of a part is its tokens[offsets[i]:offsets[i + 1]]."
+    yield from written.template_note()
     if written.is_remote:
         yield LOCAL_ONLY
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import pyarrow
 
 NO_LOSS = -100
+# As Parquet names the items of these lists.
+_IDS, _MASK = "input_ids.list.element", "attention_mask.list.element"
 
 
 def write(piece: Piece, batches: Iterable[Documents]) -> None:
@@ -20,12 +22,24 @@ def write(piece: Piece, batches: Iterable[Documents]) -> None:
 
     tables = (_table(rows, labels=piece.record["labels"]) for rows in batches)
     first = next(tables)
-    # Minimums and maximums of ids help no reader, and take a good share of the time.
-    with pyarrow.parquet.ParquetWriter(
-        piece.save("rows"), first.schema, write_statistics=False, write_batch_size=1 << 14
-    ) as writer:
+    with pyarrow.parquet.ParquetWriter(piece.save("rows"), first.schema, **_writer_options(first.schema)) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
+
+
+def _writer_options(schema: "pyarrow.Schema") -> dict[str, Any]:
+    """Most of an export's time goes into encoding ids and masks, so those get only what makes them smaller."""
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_metadata(schema, footer := pyarrow.BufferOutputStream())
+    leaves = pyarrow.parquet.read_metadata(pyarrow.BufferReader(footer.getvalue())).schema
+    paths = [leaf.path for leaf in leaves]
+    return {
+        "use_dictionary": [path for path in paths if path not in (_MASK, "text")],
+        "compression": dict.fromkeys(paths, "snappy") | {_IDS: "none", _MASK: "zstd"},
+        "write_statistics": False,
+        "write_batch_size": 1 << 16,
+    }
 
 
 def join(part: PiecedPart) -> None:
@@ -51,10 +65,13 @@ def settings(written: Written) -> Iterator[str]:
     files = {split: written.pattern(split, ".parquet") for split in written.parts}
     yield f"datasets.load_dataset('parquet', data_files={files!r})"
     # TRL's default length would cut the rows, and its default precision fails on a CPU or an older GPU.
-    yield "SFTConfig(max_length=None, packing=False, bf16=False)"
+    template = f", chat_template_path={written.template!r}" if written.template else ""
+    yield f"SFTConfig(max_length=None, packing=False, bf16=False{template})"
     pack = written.record["pack"]
     longest = pack or written.manifest["lengths"]["max"]
     yield f"# Those are for TRL's SFTTrainer. Rows have up to {longest:,} tokens. On a recent GPU, bf16=True is faster."
+    if written.template and written.is_remote:
+        yield "# Trainers read the chat template from a disk only: copy it there, and change its path."
     if pack:
         yield "# For a model with recurrent or convolutional layers, add padding_free=True to keep documents apart."
     elif not (written.manifest["mask"] or written.manifest["suffix"]):
@@ -76,7 +93,8 @@ def _for_axolotl(written: Written, longest: int) -> Iterator[str]:
             ]
             for split, parts in written.parts.items()
         }
-        yield from commented_yaml(**entries, sequence_len=longest)
+        template = {"chat_template": "jinja", "chat_template_jinja": written.template} if written.template else {}
+        yield from commented_yaml(**entries, sequence_len=longest, **template)
 
 
 EXPORTER = Exporter(

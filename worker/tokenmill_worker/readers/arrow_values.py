@@ -49,6 +49,19 @@ def without_media(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
+def without(kind: pa.StructType, path: str) -> pa.StructType:
+    """A struct less the member at a dotted path, and less any struct that held nothing else."""
+    name, _, rest = path.partition(".")
+    members = []
+    for member in kind:
+        if rest and member.name == name and pa.types.is_struct(member.type):
+            inner = without(member.type, rest)
+            members += [member.with_type(inner)] if inner.num_fields else []
+        elif member.name != path:
+            members.append(member)
+    return pa.struct(members)
+
+
 def decoder(kind: pa.DataType, *, nulls: bool) -> Decoder | None:
     """What to apply to a value from `to_pylist` that is not None, if anything. It raises ValueError for bad JSON.
 

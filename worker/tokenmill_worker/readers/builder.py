@@ -14,6 +14,8 @@ from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile
 from tokenmill_worker.readers.records import BATCH_SIZE, Records, Reject
 
 MISSING: Any = object()
+# Each is a column with a value for every document, so records that use data as names would take square memory.
+MAX_FIELDS = 500
 TOO_DEEP = "the record is nested too deeply to read."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TEXT_NAMES = ("content", "body", "document", "raw_content", "markdown", "code", "sentence", "article")
@@ -34,6 +36,10 @@ _KINDS = {
     list: "a list",
     str: "a string",
 }
+
+
+class JsonText(str):
+    """A list or an object, written as JSON."""
 
 
 def field(row: Any, path: str) -> Any:
@@ -74,9 +80,20 @@ def _kind(value: Any) -> str:
     return _KINDS.get(type(value), "an object" if isinstance(value, dict) else type(value).__name__)
 
 
+def _without(row: dict[str, Any], path: str) -> dict[str, Any]:
+    """A row less the value at a dotted path, and less any object that held nothing else. A list stays whole."""
+    name, _, rest = path.partition(".")
+    if rest and isinstance(row.get(name), dict) and field(row[name], rest) is not MISSING:
+        inner = _without(row[name], rest)
+        return {key: inner if key == name else value for key, value in row.items() if inner or key != name}
+    return {key: value for key, value in row.items() if key != path}
+
+
 def _flat(value: Any) -> Any:
     """A kept list or object is JSON text, since its shape may differ in every record."""
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
+    if isinstance(value, list | dict):
+        return JsonText(json.dumps(value, ensure_ascii=False, default=str))
+    return value
 
 
 def _string_paths(row: dict[str, Any], depth: int = 3) -> Iterator[str]:
@@ -97,6 +114,8 @@ class Builder:
         self._texts: list[bytes] = []
         self._rows: list[dict[str, Any]] = []
         self._kept: dict[str, list[Any]] = {name: [] for name in source.options.keep if name not in typed}
+        # For each row, the kept fields that were not asked for by name.
+        self._found: list[dict[str, Any]] = []
         self._rejects: list[Reject] = []
         self._replaced = 0
 
@@ -121,9 +140,12 @@ class Builder:
             return False
         try:
             document = row if self._options.chat else field(row, self._options.text_field)
-            kept = [_flat(field(row, name)) for name in self._kept]
+            fields = _without(row, self._options.text_field) if self._options.keeps_the_rest else row
+            kept = [field(row if name == self._options.text_field else fields, name) for name in self._kept]
+            found = fields if self._source.finds_fields else {}
             if surrogates:
-                document, kept = self._mend(document), self._mend(kept)
+                document, kept, found = self._mend(document), self._mend(kept), self._mend(found)
+            kept, found = list(map(_flat, kept)), {name: _flat(value) for name, value in found.items()}
         except RecursionError:
             self.reject(line, TOO_DEEP)
             return False
@@ -135,7 +157,17 @@ class Builder:
             return False
         for values, value in zip(self._kept.values(), kept, strict=True):
             values.append(value)
+        if self._source.finds_fields:
+            self._add_found(found)
         return True
+
+    def _add_found(self, fields: dict[str, Any]) -> None:
+        self._found.append(fields)
+        self._source.fields_found.update(fields)
+        if len(self._source.fields_found) > MAX_FIELDS:
+            raise self._source.error(
+                f"its records have over {MAX_FIELDS} different fields. Name those to keep with {option('keep')}."
+            )
 
     def _add_value(self, line: int, text: Any, row: dict[str, Any]) -> str | None:
         wanted = self._options.text_field
@@ -169,11 +201,13 @@ class Builder:
         position: int | None = None,
         typed: dict[str, Any] | None = None,
     ) -> Records:
+        names = dict.fromkeys(name for row in self._found for name in row)
+        found = {name: [row.get(name) for row in self._found] for name in names}
         return self._source.records(
             np.array(self._lines, np.uint64),
             texts=None if self._options.chat else TextBatch.of(self._texts),
             rows=self._rows if self._options.chat else None,
-            kept={**(typed or {}), **{name: self._kept_values(name) for name in self._kept}},
+            kept=found | (typed or {}) | {name: self._kept_values(name) for name in self._kept},
             rejects=self._rejects,
             replaced=self._replaced,
             lines_read=lines_read,

@@ -1,5 +1,6 @@
 """From Arrow's record batches to documents, without copying the text. Parquet and Arrow files share this."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,6 +32,8 @@ def explained(source: InputFile, format_name: str) -> Iterator[None]:
 
 def needed_columns(source: InputFile, schema: pa.Schema) -> list[str] | None:
     """The columns to read, or None for all. Raises InputError if one is missing."""
+    if source.options.keep_all:
+        _keep_all(source, schema)
     options = source.options
     types = dict(_paths(schema))
     kept = [_stored_as(name, types) for name in options.keep]
@@ -50,6 +53,13 @@ def needed_columns(source: InputFile, schema: pa.Schema) -> list[str] | None:
     if len(schema.get_all_field_indices(wanted)) > 1:
         raise source.error(f"several columns are named {quoted([wanted])}. Rename all but one.")
     return list(dict.fromkeys(filter(None, [wanted, *kept])))
+
+
+def _keep_all(source: InputFile, schema: pa.Schema) -> None:
+    if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+        raise source.error(f"several columns are named {quoted(repeated[:1])}. Rename all but one.")
+    columns = pa.struct(schema)
+    source.keep_too((columns if source.options.chat else values.without(columns, source.options.text_field)).names)
 
 
 def _stored_as(path: str, types: dict[str, pa.DataType]) -> str | None:
@@ -93,6 +103,9 @@ def read_batch(source: InputFile, batch: pa.RecordBatch, *, position: int) -> Re
     options = source.options
     first, last = source.lines_read + 1, source.lines_read + batch.num_rows
     typed = {name: column for name in options.keep if (column := _column(batch, name)) is not None}
+    holder, _, path = options.text_field.partition(".")
+    if options.keeps_the_rest and path and holder in typed and pa.types.is_struct(typed[holder].type):
+        typed[holder] = typed[holder].cast(values.without(typed[holder].type, path))
     for each in typed.values():
         each.validate(full=True)
     column = None if options.chat else _column(batch, options.text_field)

@@ -4,8 +4,8 @@ import codecs
 import io
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any, Self
@@ -74,6 +74,9 @@ class InputFile:
         self.lines_read = 0
         # For each kept field, whether every record so far has lacked it.
         self.lacking: dict[str, bool] = {}
+        # Whether to keep whatever fields each record has, as in a format that does not name them up front.
+        self.finds_fields = options.keep_all
+        self.fields_found: set[str] = set()
         self.progress = self._before = before
         if piece.size < 1024 and self.file.peek().startswith(_GIT_LFS_POINTER):
             self.file.close()
@@ -127,6 +130,11 @@ class InputFile:
             if not data:
                 return
 
+    def keep_too(self, names: Iterable[str]) -> None:
+        """For a format that names its fields: keep these as if they had been asked for, and look for no others."""
+        self.options = replace(self.options, keep=tuple(dict.fromkeys([*self.options.keep, *names])))
+        self.finds_fields = False
+
     def even_size(self, shard_size: int) -> int:
         """The size that cuts the file into as few pieces as `shard_size` does, but equal, so workers end together."""
         return math.ceil(self.slice.size / math.ceil(self.slice.size / shard_size))
@@ -148,7 +156,7 @@ class InputFile:
         if kept:
             from tokenmill_worker.readers.kept import table_of
 
-            table, sizes = table_of({name: kept[name] for name in self.options.keep})
+            table, sizes = table_of({name: kept[name] for name in [*self.options.keep, *kept]})
             fields |= {"kept": table, "kept_sizes": sizes}
             # A column that is stored as a dictionary is far larger than its bytes in the file.
             size = max(size, int(sizes.sum()))

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.dataset.columns import strings
+from tokenmill.dataset.columns import json_column
 from tokenmill_worker.documents import offsets_of
 from tokenmill_worker.readers.arrow_values import OFFSET_TYPES, VIEW_TYPES, is_list, text_offsets
+from tokenmill_worker.readers.builder import JsonText
 
 _MISFITS = (pa.ArrowException, OverflowError)
 
@@ -57,4 +58,4 @@ def _column(values: list[Any]) -> pa.Array:
             return pa.array(values)
         except _MISFITS:
             pass  # An integer that 64 bits, or a float, cannot hold exactly.
-    return strings(values)
+    return json_column(values, JsonText)

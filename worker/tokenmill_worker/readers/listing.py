@@ -170,6 +170,10 @@ class _Finder:
         name, folder = storage.name(location), _parent(location)
         if _PLANNED.match(name) and storage.name(folder) in _DATASET_FOLDERS:
             return self._is_dataset(_parent(folder))
+        if name == layout.EXPORT and _is_ours(location):
+            if not (layout.read_export(folder) or {}).get("finished"):
+                raise InputError(f"{storage.redact(folder)} is an unfinished export. Run its command again first.")
+            return True
         return name in _DATASET_FILES and self._is_dataset(folder)
 
     def _is_output_folder(self, location: str) -> bool:

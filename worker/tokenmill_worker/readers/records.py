@@ -28,6 +28,8 @@ CHAT_WEIGHT = 2000
 class ReadOptions:
     text_field: str = "text"
     keep: Sequence[str] = ()
+    # Whether every other field is kept too, but for the text's own.
+    keep_all: bool = False
     encoding: str = "utf-8"
     split_text: str | None = None
     input_format: str | None = None
@@ -43,6 +45,16 @@ class ReadOptions:
             raise UsageError(
                 f"{option('encoding', self.encoding)} is unknown. Try utf-8, utf-16, cp1252 or latin-1."
             ) from None
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether more is wanted of a record than its text."""
+        return bool(self.chat or self.keep or self.keep_all)
+
+    @property
+    def keeps_the_rest(self) -> bool:
+        """Whether all is kept but the text's own field. A chat has none."""
+        return self.keep_all and not self.chat
 
     @property
     def is_utf8(self) -> bool:
@@ -106,11 +118,12 @@ def merge(batches: Sequence[Records]) -> Records:
         return batches[0]
     texts = [batch.texts for batch in batches if batch.texts is not None]
     kept = kept_sizes = None
-    if tables := [batch.kept for batch in batches if batch.kept is not None]:
+    if any(batch.kept is not None for batch in batches):
         from tokenmill.dataset.columns import concat
 
-        kept = concat(tables)
-        kept_sizes = np.concatenate([batch.kept_sizes for batch in batches if batch.kept_sizes is not None])
+        kept = concat([len(batch) if batch.kept is None else batch.kept for batch in batches])
+        sizes = [np.zeros(len(batch), np.int64) if batch.kept_sizes is None else batch.kept_sizes for batch in batches]
+        kept_sizes = np.concatenate(sizes)
     return Records(
         texts=_join(texts) if texts else None,
         rows=None if texts else [row for batch in batches for row in batch.rows or ()],

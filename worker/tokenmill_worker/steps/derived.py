@@ -117,7 +117,7 @@ class DerivedStep(FolderStep):
     @property
     def schema(self) -> "pyarrow.Schema | None":
         """That of the input's columns, if it has any."""
-        return self.dataset.schema if self.dataset.manifest["kept"] else None
+        return self.dataset.stored_schema if self.dataset.manifest["kept"] else None
 
     def counts(self, documents: int, tokens: int) -> Counts:
         return Counts(tokens * self._width, documents, tokens)
@@ -222,7 +222,8 @@ class DerivedStep(FolderStep):
 
             from tokenmill.dataset.columns import schema_text
 
-            types = {name: added[name][0] if name in added else self.dataset.schema.field(name).type for name in kept}
+            stored = self.dataset.stored_schema
+            types = {name: added[name][0] if name in added else stored.field(name).type for name in kept}
             facts["schema"] = schema_text(pyarrow.schema(types))
         return write_manifest(self.folder, facts, self._describe_step)
 

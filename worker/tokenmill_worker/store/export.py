@@ -9,6 +9,9 @@ from tokenmill.layout import Json
 from tokenmill_worker.exporters import EXPORTERS
 from tokenmill_worker.store.folder import Folder
 
+# The chat template, in an export of chats whose model has another.
+TEMPLATE = "chat_template.jinja"
+
 
 class ExportFolder(Folder):
     RECORD = layout.EXPORT
@@ -35,16 +38,22 @@ class ExportFolder(Folder):
             return location not in folders if is_folder else not name.fullmatch(storage.name(location))
 
         found = {entry.location for entry in storage.walk(self.location, skip=skip)}
+        if new.get("chat_template") and storage.exists(self.path(TEMPLATE)):
+            found.add(self.path(TEMPLATE))
         return found - set(map(self.path, _recorded_files(old) if old else ()))
+
+    def is_whole(self, record: Json) -> bool:
+        """Whether a finished export has all of its files."""
+        return self.has(record["parts"]) and (not record.get("chat_template") or storage.exists(self.path(TEMPLATE)))
 
     def has(self, parts: list[Json]) -> bool:
         """Whether these parts' files are all there, with the sizes that they were written with."""
         files: dict[str, int] = {name: size for part in parts for name, size in part["files"].items()}
 
-        def is_whole(name: str) -> bool:
+        def is_there(name: str) -> bool:
             return storage.exists(self.path(name)) and storage.stat(self.path(name)).size == files[name]
 
-        return all(self.map(is_whole, files))
+        return all(self.map(is_there, files))
 
     def clear_work(self) -> None:
         super().clear_work()
@@ -69,6 +78,8 @@ def _recorded_files(record: Json) -> Iterator[str]:
     """A finished export lists its files. One that is being written has the number of parts that it `planned`."""
     exporter = EXPORTERS[record["export_format"]]
     written = record.get("parts", [])
+    if record.get("chat_template"):
+        yield TEMPLATE
     yield from (name for part in written for name in part["files"])
     for split, count in (record.get("planned") or Counter(part["split"] for part in written)).items():
         if count > 1 and exporter.list_suffix:

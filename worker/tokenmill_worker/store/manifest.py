@@ -71,7 +71,8 @@ class Totals:
         self.missing = layout.count_rows(folder.read_plan().shards)
         # For each reason, the `documents` and `tokens` that went.
         self.removed: dict[str, Counter[str]] = {}
-        self._schemas: set[str | None] = set()
+        # In the order of the parts, so that columns keep that of the records.
+        self._schemas: dict[str | None, None] = {}
         self._integer_bits: Counter[str] = Counter()
         self._lengths = Lengths()
         self._engines: set[str] = set()
@@ -82,7 +83,7 @@ class Totals:
             self._lengths.merge(marker.lengths)
             self._engines.add(marker.engine)
             self._fallback_reason = self._fallback_reason or marker.fallback_reason
-            self._schemas.add(marker.schema)
+            self._schemas.setdefault(marker.schema)
             self._integer_bits |= Counter(marker.integer_bits)
             for reason, gone in marker.removed.items():
                 self.removed.setdefault(reason, Counter()).update(gone)
@@ -104,8 +105,15 @@ class Totals:
             "integer_bits": dict(self._integer_bits),
         }
 
+    def column_names(self) -> list[str]:
+        if (schema := self._schema()) is None:
+            return []
+        from tokenmill.dataset.columns import read_schema
+
+        return list(read_schema(schema).names)
+
     def _schema(self) -> str | None:
-        schemas = sorted(filter(None, self._schemas))
+        schemas = list(filter(None, self._schemas))
         if len(schemas) < 2:
             return min(schemas, default=None)
         from tokenmill.dataset.columns import common_schema, read_schema, schema_text

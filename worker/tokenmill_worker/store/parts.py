@@ -32,7 +32,8 @@ class PartWriter:
         self._with_arrays = arrays
         self._stack = ExitStack()
         self._streams: dict[str, Stream] = {}
-        self._kept: list[pyarrow.Table] = []
+        # For each batch, its columns, or its number of documents if it has none.
+        self._kept: list[pyarrow.Table | int] = []
         self._lengths = Lengths()
         # Each input file's number, for documents that bring their files along.
         self._files: dict[str, int] = {}
@@ -95,7 +96,7 @@ class PartWriter:
                 file.write_table(rows)
 
     def commit(self, *, engine: str, fallback_reason: str | None = None, last: bool = True, lines: int = 0) -> Marker:
-        if self._kept:
+        if not all(isinstance(batch, int) for batch in self._kept):
             import pyarrow.parquet
 
             from tokenmill.dataset.columns import concat, schema_text
@@ -153,8 +154,7 @@ class PartWriter:
         self._stream(layout.OFFSETS).write(offsets)
         if documents.mask is not None:
             self._stream(layout.MASK).write(documents.mask)
-        if documents.columns is not None:
-            self._kept.append(documents.columns)
+        self._kept.append(len(documents) if documents.columns is None else documents.columns)
         if documents.split_keys is not None:
             self._stream(layout.SPLIT_KEYS).write(np.ascontiguousarray(documents.split_keys))
         if documents.texts is not None and documents.texts.null_count < len(documents):

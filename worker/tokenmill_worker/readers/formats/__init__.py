@@ -25,6 +25,8 @@ FORMATS = {
     "ipc": "arrow",
     "csv": "csv",
     "tsv": "csv",
+    "wet": "wet",
+    "warc": "wet",
     "txt": "text",
     "text": "text",
     "md": "text",

@@ -27,7 +27,7 @@ def read(source: InputFile) -> Iterator[Records]:
         yield from jsonl.read(source)
         return
     rest, line = b"", 0
-    if opening["array"] and not (source.options.chat or source.options.keep):
+    if opening["array"] and not source.options.needs_rows:
         rest, line = yield from _read_uniform(source)
     chunks = chain([rest], iter(lambda: source.text.read(_CHUNK_SIZE), b""))
     stream = stream_of(_record_per_line(source, chunks, line, is_array=bool(opening["array"])))

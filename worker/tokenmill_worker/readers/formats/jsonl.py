@@ -32,7 +32,7 @@ def read_blocks(source: InputFile, blocks: Iterable[lines.LineBlock | None]) -> 
             batch = Builder(source)
             batch.reject(source.lines_read + 1, options.too_large)
             yield batch.finish(source.lines_read + 1)
-        elif options.chat or options.keep:
+        elif options.needs_rows:
             yield _read_rows(source, block)
         else:
             yield _read_texts(source, block)

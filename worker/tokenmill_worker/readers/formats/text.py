@@ -18,6 +18,7 @@ from tokenmill_worker.readers.scanning import find, gather
 _LF, _CR, _SPACE = b"\n\r "
 # An object that fills the first line, and then another or nothing; or one that goes on past what is looked at.
 _JSON_LINES = re.compile(rb'\s*\{ ?"[^"\n]+" ?:[^\n]*(?:\}[ \t\r]*(?:\n\s*(?:\{|\Z)|\Z)|(?<=[^\n]{4096})\Z)')
+_WARC = re.compile(rb"WARC/\d+\.\d+\r?\nWARC-")
 
 
 def read(source: InputFile) -> Iterator[Records]:
@@ -29,6 +30,11 @@ def read(source: InputFile) -> Iterator[Records]:
     if not is_chosen and not source.slice.continues and _JSON_LINES.match(source.text.peek()):
         raise source.error(
             f"this looks like JSONL. Name it .jsonl or give {option('input_format', 'jsonl')} to read its records, "
+            f"or give {option('input_format', 'text')} to read it as it is."
+        )
+    if not is_chosen and not source.slice.continues and _WARC.match(source.text.peek()):
+        raise source.error(
+            f"this looks like a WARC. Name it .wet or give {option('input_format', 'wet')} to read its pages, "
             f"or give {option('input_format', 'text')} to read it as it is."
         )
     return {None: _whole, "line": _lines, "paragraph": _paragraphs}[options.split_text](source)

@@ -1,6 +1,6 @@
 """The step that writes datasets in the layout that a trainer reads, shuffled, split and packed as asked.
 
-weigh    with a split or columns: how much each part of the dataset gives to each split
+weigh    with a split, columns or texts to shuffle: how much each part of the dataset gives to each split
 shuffle  with a seed: deal the documents into buckets by their random keys
 write    put each stretch of documents in its place in the export's files
 join     give each part of the export its headers and indexes, and let its files appear
@@ -8,13 +8,15 @@ join     give each part of the export its headers and indexes, and let its files
 
 from collections.abc import Iterator
 
+from xxhash import xxh3_64_hexdigest
+
 from tokenmill import storage
 from tokenmill.layout import Json
 from tokenmill_worker.exporters import Written
 from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.export import joining, weighing, writing
 from tokenmill_worker.steps.export.job import Export
-from tokenmill_worker.store.export import splits, stem
+from tokenmill_worker.store.export import TEMPLATE, splits, stem
 
 
 class ExportStep(Export):
@@ -49,6 +51,9 @@ class ExportStep(Export):
     def finish(self) -> Json:
         parts = [part for index in range(len(self.groups)) for part in self.read_note("join", index)["parts"]]
         checksums = {name: stretches for part in parts for name, stretches in part.pop("checksums").items()}
+        if self.template:
+            storage.write(self.folder.path(TEMPLATE), data := self.template.encode())
+            checksums[TEMPLATE] = [{"size": len(data), "xxh3": xxh3_64_hexdigest(data)}]
         totals = {name: sum(part[name] for part in parts) for name in ("documents", "rows", "tokens")}
         left_out = [] if self.exporter.keeps_columns else self.dataset.manifest["kept"]
         rest = {"columns_left_out": left_out, "parts": parts, "checksums": checksums}
@@ -66,4 +71,6 @@ class ExportStep(Export):
         for part in record["parts"]:
             parts.setdefault(part["split"], {})[storage.join(out, part["name"])] = part["tokens"]
         stems = {split: storage.join(out, stem(record, split)) for split in splits(record)}
-        return record | {"settings": list(self.exporter.settings(Written(record, parts, stems, self.dataset.manifest)))}
+        template = storage.join(out, TEMPLATE) if self.template else None
+        written = Written(record, parts, stems, self.dataset.manifest, template)
+        return record | {"settings": list(self.exporter.settings(written))}

@@ -7,6 +7,7 @@ import numpy as np
 from tokenmill.dataset import Dataset
 from tokenmill.errors import UsageError
 from tokenmill.layout import Json
+from tokenmill.wording import option
 from tokenmill_worker.documents import Documents
 
 
@@ -43,8 +44,10 @@ def choose_delimiter(dataset: Dataset, place: str, text: str | None) -> Delimite
     if text is None:
         token = next(iter([*stored, *suffix[-1:]]), dataset.manifest["vocabulary"]["eos"])
         if token is None:
-            raise UsageError("The model has no EOS token to put between documents. Name one with --eos-token TEXT.")
+            raise UsageError(
+                f"The model has no EOS token to put between documents. Name one with {option('eos_token')}."
+            )
     elif (token := dataset.vocabulary.find(text.encode(errors="surrogatepass"))) is None:
-        raise UsageError(f"--eos-token {text!r} is not one token of the dataset's model. Check its spelling.")
+        raise UsageError(f"{option('eos_token', text)} is not one token of the dataset's model. Check its spelling.")
     added = stored != [token]
     return Delimiter(id=token, place=place, added=added, replaces_end=added and bool(suffix))

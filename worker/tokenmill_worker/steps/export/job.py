@@ -11,20 +11,22 @@ from tokenmill import storage
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec
 from tokenmill.layout import Json
-from tokenmill_worker.exporters import EXPORTERS, check_format
+from tokenmill.wording import option
+from tokenmill_worker.exporters import EXPORTERS
 from tokenmill_worker.steps import Counts
 from tokenmill_worker.steps.base import FolderStep
+from tokenmill_worker.steps.export.checks import check_export
+from tokenmill_worker.steps.export.columns import Columns
 from tokenmill_worker.steps.export.delimiter import choose_delimiter
 from tokenmill_worker.steps.export.weighing import BUCKETS, Blocks
 from tokenmill_worker.store import OUTPUT_VERSION
-from tokenmill_worker.store.export import ExportFolder, splits
+from tokenmill_worker.store.export import TEMPLATE, ExportFolder, splits
 from tokenmill_worker.store.order import Order
 
 if TYPE_CHECKING:
     from tokenmill_worker.steps.export.shuffle import Shuffle
 
 MAX_PARTS = 10_000
-MAX_PACK = 1 << 22
 # The weight of a batch of rows, and so of a Parquet row group and of the window within which rows are packed.
 BATCH_WEIGHT = 1 << 20
 MIN_PACKED_ROWS = 32
@@ -57,8 +59,9 @@ class Export(FolderStep):
             return f"its {'release' if name in ('run', 'finished') else name.replace('_', ' ')} differs"
 
         self._prepare()
+        self._check()
         record = self.folder.claim(self.spec.run, self.record, difference, self.spec.overwrite)
-        if record["finished"] and not self.folder.has(record["parts"]):
+        if record["finished"] and not self.folder.is_whole(record):
             self.folder.clear_work()
             self.folder.write_record(self.record() | {name: record[name] for name in ("planned", "run")})
         return self.folder.plan
@@ -66,20 +69,24 @@ class Export(FolderStep):
     def open(self) -> None:
         self._prepare()
         if self.plan != self.folder.plan:
-            raise DatasetError(f"{self.dataset.name} changed while it was exported. Export it with --overwrite.")
+            raise DatasetError(
+                f"{self.dataset.name} changed while it was exported. Export it with {option('overwrite', True)}."
+            )
 
     def _prepare(self) -> None:
         spec = self.spec
         self.dataset = self.open_dataset(spec.source)
+        check_export(spec, self.dataset)
         self.exporter = EXPORTERS[spec.format]
         manifest = self.dataset.manifest
         self.dtype = np.dtype(self.exporter.dtype(manifest))
         # Texts in a pack run into each other, unless a token parts them.
         self._place = self.exporter.delimiter or ("after" if spec.pack and not manifest["mask"] else None)
-        self._check()
         self.delimiter = choose_delimiter(self.dataset, self._place, spec.eos_token) if self._place else None
-        self.has_columns = self.exporter.keeps_columns and bool(manifest["kept"])
-        self.is_weighed = self.has_columns or bool(spec.split)
+        self.columns = Columns(self.dataset, self.exporter, spec)
+        # Only a shuffle holds the texts of several parts at once.
+        holds_texts = self.columns.has_text and spec.shuffle is not None
+        self.is_weighed = bool(self.columns.has_kept or self.columns.has_sources or holds_texts or spec.split)
         self.window = max(BATCH_WEIGHT, MIN_PACKED_ROWS * (spec.pack or 0))
         facts = [OUTPUT_VERSION, self._options(), manifest["tokens"], manifest["documents"]]
         self.folder = ExportFolder(spec.out, xxh3_64_hexdigest(repr(facts).encode()), self.context.tick)
@@ -88,10 +95,17 @@ class Export(FolderStep):
     def size(self) -> int:
         return self.counts(0, self.dataset.manifest["tokens"]).size
 
+    @property
+    def template(self) -> str | None:
+        """The chats' template, if it is not the model's own."""
+        templates = (each.manifest["vocabulary"].get("chat_template") for each in self.dataset.stored)
+        return next(filter(None, templates), None)
+
     def record(self) -> Json:
         """`export.json` before the export is finished."""
         delimiter = self.delimiter and self.delimiter.to_json(self.dataset)
         own = {"delimiter": delimiter, "dtype": self.dtype.name, "run": self.spec.run, "finished": False}
+        own["chat_template"] = TEMPLATE if self.template else None
         return {"id": self.folder.plan, **self._options(), **own}
 
     def withdraw(self) -> None:
@@ -111,7 +125,8 @@ class Export(FolderStep):
     def shuffled(self) -> "Shuffle":
         from tokenmill_worker.steps.export.shuffle import Shuffle
 
-        return Shuffle(self.stored, self.spec.shuffle or 0, self.folder, self.dataset.manifest["dtype"])
+        seed, dtype = self.spec.shuffle or 0, self.dataset.manifest["dtype"]
+        return Shuffle(self.stored, seed, self.folder, dtype, has_text=self.columns.has_text)
 
     @cached_property
     def orders(self) -> dict[str, Order]:
@@ -150,32 +165,19 @@ class Export(FolderStep):
         parts = -(-weight // max(limit - int(self.dataset.manifest["lengths"]["max"]), limit // 2, 1))
         if parts > MAX_PARTS:
             raise LimitError(
-                f"The export would have {parts:,} parts, over the limit of {MAX_PARTS:,}. Raise --part-size."
+                f"The export would have {parts:,} parts, over the limit of {MAX_PARTS:,}. Raise {option('part_size')}."
             )
         return parts
 
     def _check(self) -> None:
         spec, manifest = self.spec, self.dataset.manifest
-        check_format(spec.format, has_mask=manifest["mask"])
-        if spec.pack and self.exporter.delimiter:
-            raise UsageError(
-                f"A trainer that reads {spec.format} cuts its own samples. Use --pack with parquet or npy."
-            )
         if spec.eos_token is not None and not self._place:
             raise UsageError(
-                f"This {spec.format} export has no delimiter for --eos-token to choose. Use `tokenize --append-eos`."
+                f"This {spec.format} export has no delimiter for {option('eos_token')} to choose. "
+                "Use `tokenize --append-eos`."
             )
-        if spec.labels and spec.format != "parquet":
-            raise UsageError(f"--labels adds a column, and {spec.format} has none. Use --format parquet.")
-        if not manifest["documents"]:
-            raise DatasetError(f"{self.dataset.name} has no documents, so there is nothing to export.")
-        if spec.pack and spec.pack > MAX_PACK:
-            raise LimitError(f"--pack {spec.pack:,} is over the limit of {MAX_PACK:,} tokens.")
-        if spec.pack and manifest["mask"] and manifest["lengths"]["max"] > spec.pack:
-            raise DatasetError(
-                f"The longest chat has {manifest['lengths']['max']:,} tokens, and a chat is never cut. "
-                f"Raise --pack, or tokenize with --max-length {spec.pack}."
-            )
+        if self.columns.has_text:
+            self.dataset.require_text()
         self._count_parts(manifest["tokens"] + manifest["documents"])
 
     def _options(self) -> Json:

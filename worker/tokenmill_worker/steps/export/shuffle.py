@@ -1,5 +1,6 @@
 """Shuffles a dataset of any size: each document has a random key, and the export is in the order of the keys."""
 
+from dataclasses import replace
 from math import isqrt
 
 import numpy as np
@@ -20,7 +21,8 @@ WORTH_A_READ = 1 << 14
 class Shuffle:
     """Buckets are ranges of keys, so their number does not change the order. Training's come before validation's."""
 
-    def __init__(self, stored: Blocks, seed: int, folder: Folder, dtype: str) -> None:
+    def __init__(self, stored: Blocks, seed: int, folder: Folder, dtype: str, *, has_text: bool) -> None:
+        self._has_text = has_text
         self._stored, self._seed, self._dtype = stored, seed, dtype
         weights = stored.sizes[:, :, 2]
         self.step = min(max(isqrt(int(weights.sum()) * WORTH_A_READ), MIN_BLOCK), MAX_BLOCK)
@@ -35,7 +37,11 @@ class Shuffle:
         for number in np.flatnonzero(self._tasks == task).tolist():
             block, held, first = self._stored.load(number)
             own = random_keys(np.arange(first, first + len(held)), self._seed)
-            tables.append(block.documents.to_arrow(key=own, weight=block.weights))
+            table = block.documents.to_arrow(key=own, weight=block.weights)
+            if self._has_text:
+                texts = block.documents.texts
+                table = table.append_column("text", pa.nulls(len(own), pa.large_string()) if texts is None else texts)
+            tables.append(table)
             sides.append(held)
             lengths.append(block.documents.lengths)
         table, side, tokens = pa.concat_tables(tables), np.concatenate(sides), np.concatenate(lengths)
@@ -46,6 +52,7 @@ class Shuffle:
 
     def load(self, side: int, block: int) -> Block:
         table = pa.concat_tables(self.buckets.read(block + side * int(self.counts[0])))
-        return Block(
-            Documents.from_arrow(table, self._dtype), table["weight"].to_numpy(), table["key"].to_numpy().argsort()
-        )
+        documents = Documents.from_arrow(table, self._dtype)
+        if self._has_text:
+            documents = replace(documents, texts=table["text"].combine_chunks())
+        return Block(documents, table["weight"].to_numpy(), table["key"].to_numpy().argsort())

@@ -1,6 +1,7 @@
 """The dataset as blocks of bounded size, with each document's split.
 
-A document weighs its tokens, plus one that gives an empty document a place, plus one for each four bytes of columns.
+A document weighs its tokens, plus one that gives an empty document a place, plus one for each four bytes that
+it brings along, such as columns.
 """
 
 from base64 import b64decode, b64encode
@@ -10,11 +11,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from tokenmill.errors import DatasetError
 from tokenmill.layout import Json
-from tokenmill_worker.documents import Documents
+from tokenmill.wording import option
+from tokenmill_worker.documents import Documents, record_keys
 from tokenmill_worker.steps import Counts
 from tokenmill_worker.store.order import Block
 from tokenmill_worker.store.reading import read_part
@@ -29,23 +30,16 @@ MAX_BLOCK = 1 << 25
 
 
 def is_validation(documents: Documents, manifest: Json, share: float) -> NDArray[np.bool_]:
-    """A document's own ids choose its side, so it stays there as the data grows, and so do its copies."""
-    data = documents.ids.astype("<u4", copy=False).data
-    starts = (documents.offsets[:-1].view(np.int64) + len(manifest["prefix"])).tolist()
-    stops = (documents.offsets[1:].view(np.int64) - len(manifest["suffix"])).tolist()
-    hashes = (xxh3_64_intdigest(data[start:stop]) for start, stop in zip(starts, stops, strict=True))
-    return np.fromiter(hashes, np.uint64, len(documents)) < np.uint64(min(share * 2**64, 2**64 - 1))
+    """A record's own ids choose its side, so it stays there as the data grows, and so do its copies and its chunks."""
+    keys = record_keys(documents, len(manifest["prefix"]), len(manifest["suffix"]))
+    return keys < np.uint64(min(share * 2**64, 2**64 - 1))
 
 
 def weigh(export: "Export", index: int) -> Counts:
     part, share = export.dataset.parts[index], export.spec.split
     documents = read_part(part)
     held = is_validation(documents, export.dataset.manifest, share) if share else np.zeros(len(documents), np.bool_)
-    size = 0
-    for batch in part.kept_batches() if export.has_columns else ():
-        export.context.tick()
-        size += batch.nbytes
-    extra = 1 + size // (4 * len(documents))
+    extra = 1 + export.columns.size(part, export.context.tick) // (4 * len(documents))
     lengths = documents.lengths
     positions = (lengths + extra).cumsum() - (lengths + extra)
     edges = [*np.flatnonzero(np.diff(positions // MAX_BLOCK, prepend=-1)).tolist(), len(documents)]
@@ -65,9 +59,9 @@ def gather(export: "Export") -> None:
         if export.spec.split and not any(block[column] for block in blocks):
             export.withdraw()
             raise DatasetError(
-                f"--split {export.spec.split:g} leaves none of the {len(export.dataset):,} documents of "
+                f"{option('split', export.spec.split)} leaves none of the {len(export.dataset):,} documents of "
                 f"{export.dataset.name} for {split}: a hash of its ids chooses each one's side. "
-                f"{advice} --split, or add documents."
+                f"{advice} {option('split')}, or add documents."
             )
     export.folder.write_note(BLOCKS, {"blocks": blocks})
 
@@ -91,8 +85,7 @@ class Blocks:
         export = self._export
         export.folder.tick()
         part, start, stop, extra = self._note["blocks"][block][:4]
-        schema = export.dataset.schema if export.has_columns else None
-        documents = read_part(export.dataset.parts[part], start, stop, schema)
+        documents = export.columns.read(export.dataset.parts[part], start, stop)
         held = np.zeros(stop - start, np.bool_)
         if export.spec.split:
             bits = np.frombuffer(b64decode(export.read_note("weigh", part)["held"]), np.uint8)

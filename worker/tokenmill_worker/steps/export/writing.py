@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
+from typing import Any
+
+import numpy as np
 
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.exporters import Piece, Sink, reserve_names
+from tokenmill_worker.exporters import Piece, Sink
 from tokenmill_worker.steps import Counts
 from tokenmill_worker.steps.export.job import Export, Group
 from tokenmill_worker.store.streams import Stream
@@ -71,7 +74,7 @@ def _write_piece(export: Export, group: Group, number: int, task: int, piece: Js
 def _rows(export: Export, batches: Iterator[Documents], piece: Json, tick: Callable[[], None]) -> Iterator[Documents]:
     """The rows of one piece, counted in its entry as they pass."""
     for documents in batches:
-        rows = reserve_names(documents)
+        rows = export.columns.with_text(documents)
         if export.delimiter:
             rows = export.delimiter.apply(rows)
         if export.spec.pack:
@@ -82,7 +85,10 @@ def _rows(export: Export, batches: Iterator[Documents], piece: Json, tick: Calla
         piece["stored_tokens"] += len(documents.ids)
         piece["rows"] += len(rows)
         piece["tokens"] += len(rows.ids)
-        # No id has its top bit set, so a change of sign alone needs no copy.
-        same_width = rows.ids.itemsize == export.dtype.itemsize
-        yield replace(rows, ids=rows.ids.view(export.dtype) if same_width else rows.ids.astype(export.dtype))
+        yield _with_dtype(rows, export.dtype) if export.exporter.has_ids else rows
         tick()
+
+
+def _with_dtype(rows: Documents, dtype: np.dtype[Any]) -> Documents:
+    # No id has its top bit set, so a change of sign alone needs no copy.
+    return replace(rows, ids=rows.ids.view(dtype) if rows.ids.itemsize == dtype.itemsize else rows.ids.astype(dtype))

@@ -38,7 +38,8 @@ def stored_rejects(location: str) -> Iterator[Json]:
 def _review(spec: DatasetSpec, folder: DatasetFolder, facts: Json, totals: Totals) -> Json:
     _check(spec, folder, totals)
     if "steps" not in facts:
-        return {}
+        # With `keep="*"`, and for WET files, only the records have shown which columns there are.
+        return {"kept": list(dict.fromkeys([*totals.column_names(), *facts["kept"]]))}
     *earlier, step = facts["steps"]
     return {"steps": [*earlier, step | {name: totals.counts[name] for name in ("documents", "tokens")}]}
 

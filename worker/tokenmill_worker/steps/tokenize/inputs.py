@@ -13,12 +13,14 @@ from tokenmill_worker import readers
 from tokenmill_worker.readers import ReadOptions, Reject, Shard
 
 MAX_LISTED_PATH = 16_384
+ALL_FIELDS = "*"
 
 
 def read_options(spec: DatasetSpec) -> ReadOptions:
     return ReadOptions(
         text_field=spec.text_field,
-        keep=tuple(dict.fromkeys(spec.keep)),
+        keep=tuple(name for name in dict.fromkeys(spec.keep) if name != ALL_FIELDS),
+        keep_all=ALL_FIELDS in spec.keep,
         encoding=spec.encoding,
         split_text=spec.split_text,
         input_format=spec.input_format,

@@ -26,7 +26,7 @@ def check_options(spec: DatasetSpec) -> None:
     if spec.format:
         from tokenmill_worker.exporters import check_format
 
-        check_format(spec.format, has_mask=spec.chat)
+        check_format(spec.format, has_mask=spec.chat, has_columns=bool(spec.keep))
 
 
 def _check_kind_of_document(spec: DatasetSpec) -> None:

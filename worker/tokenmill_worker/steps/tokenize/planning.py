@@ -75,7 +75,7 @@ def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layo
         **describe(folder, drafted.tokenizer, spec.model, encoder.prefix, encoder.suffix, with_pieces=not spec.count),
         "mask": spec.chat,
         "has_text": True,
-        "kept": plan.options["keep"],
+        "kept": list(inputs.read_options(spec).keep),
         "input_bytes": plan.size,
         "skipped": drafted.skipped,
     }
@@ -85,6 +85,7 @@ def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layo
         facts["kept"] = list(dict.fromkeys([*facts["kept"], *splitting.COLUMNS]))
     if encoder.chats:
         facts["vocabulary"]["template_lines"] = encoder.chats.template_lines()
+        facts["vocabulary"]["chat_template"] = encoder.chats.other_template
     phase = Phase(
         name="tokenize",
         needs="vocabulary",

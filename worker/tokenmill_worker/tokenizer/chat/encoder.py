@@ -172,7 +172,7 @@ class ChatEncoder:
         turns = [{"role": role, "content": "Probe"} for role in ("system", "user", "assistant", "user", "assistant")]
         tools = [{"type": "function", "function": {"name": "probe", "description": "Probe", "parameters": {}}}]
         call = {"id": "probe1234", "function": {"name": "probe", "arguments": {"probe": "Probe"}}}
-        calling = [
+        calling: list[dict[str, Any]] = [
             {"role": "assistant", "content": None, "tool_calls": [call]},
             {"role": "tool", "content": "Probe", "tool_call_id": call["id"], "name": "probe"},
         ]

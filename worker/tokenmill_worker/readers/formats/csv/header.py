@@ -99,6 +99,10 @@ def _fold(name: str) -> str:
 
 
 def _find_columns(source: InputFile, names: list[str]) -> dict[str, int]:
+    if source.options.keep_all:
+        # A column with no name is a spreadsheet's padding, or pandas' row numbers.
+        own = _fold(source.options.text_field) if source.options.keeps_the_rest else ""
+        source.keep_too(name.strip() for name in names if _fold(name) not in ("", own))
     options = source.options
     columns = {_fold(name): index for index, name in enumerate(names)} if options.chat else {}
     for wanted in filter(None, [options.messages_field if options.chat else options.text_field, *options.keep]):
