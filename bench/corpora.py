@@ -65,6 +65,16 @@ def html_paragraphs(package: str) -> Iterator[str]:
             yield " ".join(html.unescape(re.sub(r"<[^>]*>", "", block)).split())
 
 
+def html_pages(package: str) -> Iterator[str]:
+    """Each page's text with its menus, as a crawler extracts it: a line for each block, and paragraphs apart."""
+    for data in package_files(package, r"\.html$"):
+        text = " ".join(re.sub(r"(?s)<(script|style|head)\b.*?</\1>", "", data.decode(errors="replace")).split())
+        text = re.sub(r"</(?:div|h\d|li|dt|tr)>|<br ?/?>", "\n", re.sub(r"</(?:p|pre|ul|table)>", "\f", text))
+        blocks = html.unescape(re.sub(r"<[^>]*>", "", text)).split("\f")
+        paragraphs = ("\n".join(filter(None, map(str.strip, block.split("\n")))) for block in blocks)
+        yield "\n\n".join(filter(None, paragraphs))
+
+
 def documents(paragraphs: Iterable[str], characters: int) -> Iterator[str]:
     """Join paragraphs up to a size, each only once: repeats would flatter a cache."""
     seen: set[int] = set()
@@ -106,6 +116,11 @@ def linux() -> Iterator[str]:
     return (data.decode(errors="replace") for data in package_files(linux_package("source"), r"\.[ch]$"))
 
 
+def pages() -> Iterator[str]:
+    """Web pages with their menus and footers, so that `strip` changes nearly all."""
+    return chain(*map(html_pages, ("python3.11-doc", "debian-handbook", linux_package("doc"))))
+
+
 def mixed() -> Iterator[str]:
     sources = (
         html_paragraphs("debian-handbook"),
@@ -145,7 +160,7 @@ def corpus(name: str) -> Path:
         if not path.exists():
             print(f"Building {path} ...", file=sys.stderr)
             with path.with_suffix(".partial").open("wb") as file:
-                for index, text in enumerate((CORPORA | {"linux": linux})[name]()):
+                for index, text in enumerate((CORPORA | {"linux": linux, "pages": pages})[name]()):
                     file.write(orjson.dumps({"id": index, "text": text}, option=orjson.OPT_APPEND_NEWLINE))
             path.with_suffix(".partial").rename(path)
     return path

@@ -188,6 +188,7 @@ class AsyncClient:
     export = _awaited_job(Client.export)
     filter = _awaited_job(Client.filter)
     mix = _awaited_job(Client.mix)
+    strip = _awaited_job(Client.strip)
     dedup = _awaited_job(Client.dedup)
     decontaminate = _awaited_job(Client.decontaminate)
     score_dataset = _awaited_job(Client.score_dataset)

@@ -155,6 +155,7 @@ class Client:
     embed = method(jobs.EmbedSpec, _submit_array)
 
     tokenize_dataset = method(jobs.DatasetSpec, _submit_long)
+    strip = method(jobs.StripSpec, _submit_long)
     dedup = method(jobs.DedupSpec, _submit_long)
     decontaminate = method(jobs.DecontaminateSpec, _submit_long)
     filter = method(jobs.FilterSpec, _submit_long)
@@ -208,8 +209,6 @@ class Client:
             changes["documents"] = check_ids(spec.documents)
         elif isinstance(spec, DocumentsSpec):
             changes["documents"] = check_documents(spec.documents)
-        if (model := jobs.model_of(spec)) is not None:
-            changes["model"] = model_location(_checked("model", model)) if self.is_local else str(model)
         # A location means the same to a worker only if it is absolute.
         for field in spec.location_fields():
             given = getattr(spec, field.name)
@@ -217,6 +216,11 @@ class Client:
                 changes[field.name] = tuple(storage.absolute(_checked(field.name, each)) for each in given)
             elif given is not None:
                 changes[field.name] = storage.absolute(_checked(field.name, given))
+        model = jobs.model_of(spec)
+        if model is None and isinstance(spec, jobs.LongSpec):
+            model = replace(spec, **changes).default_model()
+        if model is not None:
+            changes["model"] = model_location(_checked("model", model)) if self.is_local else str(model)
         if changes.get("out") and hasattr(spec, "run"):
             changes["run"] = jobs.new_run()
         spec = replace(spec, **changes)

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from tests.chaos.faults import FAULTS, Victim
+from tests.support import stripping
+from tests.support.datasets import jsonl, saved
 from tests.support.fleet import arrays, write_corpus
 from tests.support.redis import eventually
 from tokenmill import Client
@@ -26,7 +28,7 @@ _EXPORTS: list[dict[str, Any]] = [
     {"format": "raw", "part_size": 100_000},
 ]
 _TIMEOUT = 600
-_STEPS = 4
+_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,14 @@ def _exported(out: Path) -> dict[str, bytes]:
     return found
 
 
-def _curate(client: Client, data: Path, number: int, out: Path) -> None:
+def _curate(client: Client, data: Path, number: int, out: Path, model: Path | str) -> None:
     """The steps that turn datasets into a dataset, in turn."""
     source = data / "calm"
     jobs = [
         lambda: client.dedup([source, source], out=out),
         lambda: client.decontaminate([source], against=[data / "items"], out=out),
         lambda: client.filter([source], where="length > 50", out=out),
+        lambda: client.strip([data / "pages"], repeats=3, model=model, out=out),
         lambda: client.mix([source, data / "items"], weights=[0.9, 0.1], out=out),
     ]
     jobs[number % _STEPS]().result(_TIMEOUT)
@@ -81,8 +84,10 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
             local.export(data / "calm", out=folder / f"export-{number}", **options).result()
         local.export(data / "calm", out=folder / "export-format", format="megatron").result()
         local.filter([data / "calm"], where="length % 5 = 0", out=data / "items").result()
+        pages = saved(data / "pages.jsonl", jsonl(stripping.pages(1500)))
+        local.tokenize_dataset(pages, model=model, out=data / "pages", **_OPTIONS).result()
         for number in range(_STEPS):
-            _curate(local, data, number, folder / f"step-{number}")
+            _curate(local, data, number, folder / f"step-{number}", model)
     expected, calm = arrays(data / "calm"), threading.Event()
 
     def run_datasets(client: Client, name: str, **options: Any) -> list[Path]:
@@ -106,7 +111,7 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
     def run_steps(client: Client) -> int:
         count = 0
         while count < _STEPS or not calm.is_set():
-            _curate(client, data, count, data / f"step-{count}")
+            _curate(client, data, count, data / f"step-{count}", "m")
             count += 1
         return count
 

@@ -69,6 +69,8 @@ def _step_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for tests in step["against"] if step["step"] == "decontaminate" else ():
         short = f", {tests['too_short']:,} too short to look for" if tests["too_short"] else ""
         yield "test set", f"{tests['folder']}: {tests['found']:,} of {counted(tests['items'], 'item')} found{short}"
+    if step["step"] == "strip":
+        yield from _strip_rows(step)
     yield from removal_rows(step, "removed")
 
 
@@ -77,6 +79,15 @@ def removal_rows(step: dict[str, Any], heading: str) -> Iterator[tuple[str, str]
         yield heading, f"{counted(gone['documents'], 'document')}, {counted(gone['tokens'], 'token')}: {reason}"
     if not step["removed"]:
         yield heading, "nothing"
+
+
+def _strip_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    gone, before = step["stripped"], step["before"]
+    share = gone["tokens"] / (before["tokens"] or 1)
+    yield "stripped", f"{share:.1%} of the tokens, in {gone['lines']:,} of {counted(before['lines'], 'line')}"
+    yield "changed", counted(step["changed"], "document")
+    for line in step["commonest"]:
+        yield "line", f"in {counted(line['documents'], 'document')}: {line['text']}"
 
 
 def _weights_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:

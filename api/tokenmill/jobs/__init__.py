@@ -18,6 +18,7 @@ from tokenmill.jobs.registry import LONG_JOBS, SMALL_KINDS, WEIGHTS_KINDS
 from tokenmill.jobs.score import ScoreDatasetSpec
 from tokenmill.jobs.shared import ContextLength, EngineChoice, Pooling
 from tokenmill.jobs.small import CountSpec, DecodeSpec, EmbedSpec, MetadataSpec, ScoreSpec, SmallSpec, TokenizeSpec
+from tokenmill.jobs.strip import StripSpec
 from tokenmill.jobs.tokenize import DatasetSpec
 
 WeightsDatasetSpec = ScoreDatasetSpec | EmbedDatasetSpec
@@ -52,6 +53,7 @@ __all__ = [
     "ScoreSpec",
     "SmallSpec",
     "Spec",
+    "StripSpec",
     "TokenizeSpec",
     "WeightsDatasetSpec",
     "decode",

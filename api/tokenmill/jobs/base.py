@@ -72,6 +72,10 @@ class LongSpec(BaseSpec):
         for field in fields_of(type(self)).values():
             field.check(getattr(self, field.name))
 
+    def default_model(self) -> str | None:
+        """For a job that needs a model and was given none. The client asks, since a job goes to its model's workers."""
+        return None
+
     def plan_options(self) -> dict[str, Any]:
         """The values that change what the job writes, as JSON gives them back from a stored plan."""
         names = [field.name for field in fields_of(type(self)).values() if field.declared.in_plan == "value"]

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     OptionalLocation = _Converted[PathOrURL | None, str | None]
     Locations = _Converted[PathOrURL | Iterable[PathOrURL], tuple[str, ...]]
     Model = _Converted[PathOrURL, str]
+    OptionalModel = _Converted[PathOrURL | None, str | None]
     Documents = _Converted[Iterable[Any], list[Document]]
     IdLists = _Converted[Iterable[Iterable[int]], list[list[int]]]
     Several = _Converted[Sequence[Item], tuple[Item, ...]]
@@ -45,6 +46,7 @@ else:
     Locations = Annotated[str | tuple[str, ...], _MANY_LOCATIONS]
     # A location for local workers, and a served name on a fleet.
     Model = str
+    OptionalModel = str | None
     Documents = list[Document]
     IdLists = list[list[int]]
     Several = tuple[Item, ...]

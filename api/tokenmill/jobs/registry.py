@@ -12,6 +12,7 @@ from tokenmill.jobs.metadata import MetadataFolderSpec
 from tokenmill.jobs.mix import MixSpec
 from tokenmill.jobs.score import ScoreDatasetSpec
 from tokenmill.jobs.small import SmallSpec
+from tokenmill.jobs.strip import StripSpec
 from tokenmill.jobs.tokenize import DatasetSpec
 
 
@@ -33,6 +34,7 @@ class LongJob(NamedTuple):
 _STEPS = "tokenmill_worker.steps"
 _ROWS = [
     LongJob(DatasetSpec, f"{_STEPS}.tokenize:Tokenize", "tokenize", "/api/datasets", report="tokenized"),
+    LongJob(StripSpec, f"{_STEPS}.strip:Strip", "strip", "/api/strip"),
     LongJob(DedupSpec, f"{_STEPS}.dedup:Dedup", "dedup", "/api/dedup"),
     LongJob(DecontaminateSpec, f"{_STEPS}.decontaminate:Decontaminate", "decontaminate", "/api/decontaminate"),
     LongJob(FilterSpec, f"{_STEPS}.filter:Filter", "filter", "/api/filter", report="filtered"),

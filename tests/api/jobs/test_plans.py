@@ -8,6 +8,7 @@ from msgspec import inspect as types
 
 from tests.support import tiny_models
 from tests.support.datasets import Steps, chat_row, jsonl, saved, sentences, tokenize
+from tokenmill.errors import ModelError
 from tokenmill.jobs import LONG_JOBS
 from tokenmill.jobs.base import FolderSpec, fields_of
 from tokenmill.jobs.fields import Field
@@ -17,6 +18,8 @@ from tokenmill_worker.tokenizer import Tokenizer
 EXEMPT = {"out", "overwrite", "run", "cwd", "max_rejects", "engine", "audit", "count"}
 # The export has a plan of its own, in a folder of its own.
 EXEMPT_IN_ONE = {("dataset", "format")}
+# The inputs fix what these must name, so another value is refused.
+FIXED_BY_INPUTS = {("strip", "model"), ("strip", "overrides")}
 
 TEMPLATE = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}</s>{% endfor %}"
 CHAT = {"chat": True, "chat_template": TEMPLATE}
@@ -133,6 +136,10 @@ def test_a_field_changes_the_plan_unless_it_is_exempt(kind, name, folder, tmp_pa
     changed = options if name == "out" else options | {name: another(field, options.get(name, field.default))}
     if name == "chat":
         changed |= CHAT
+    if (kind, name) in FIXED_BY_INPUTS:
+        with pytest.raises(ModelError, match="gives other ids"):
+            plan_id(kind, changed, folder, tmp_path)
+        return
 
     before, after = plan_id(kind, options, folder, tmp_path / "one"), plan_id(kind, changed, folder, tmp_path / "two")
 

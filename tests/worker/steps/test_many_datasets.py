@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.datasets import Steps, derive, jsonl, saved, sentences, tokenize
+from tests.support.reference import shipped_model
 from tokenmill import storage
 from tokenmill.errors import DatasetError
-from tokenmill.jobs import DecontaminateSpec, DedupSpec, ExportSpec, FilterSpec, MixSpec
+from tokenmill.jobs import DecontaminateSpec, DedupSpec, ExportSpec, FilterSpec, MixSpec, StripSpec
 
 FEW, MANY = 4, 16
 JOBS = {
@@ -19,6 +20,7 @@ JOBS = {
     "dedup": lambda folders, out: DedupSpec(folders, out=out),
     "dedup against": lambda folders, out: DedupSpec(folders[::2], out=out, against=folders[1::2]),
     "decontaminate": lambda folders, out: DecontaminateSpec(folders[::2], out=out, against=folders[1::2]),
+    "strip": lambda folders, out: StripSpec(folders, out=out),
     "export": lambda folders, out: ExportSpec(folders, out=out, format="parquet", shuffle=1, split=0.2),
 }
 
@@ -42,7 +44,7 @@ def test_four_times_the_datasets_take_about_four_times_the_reads(folders, tmp_pa
 
         monkeypatch.setattr(storage, function, counted)
     for count in (FEW, MANY):
-        Steps(JOBS[name](folders[:count], f"{tmp_path}/{count}")).begin().complete()
+        Steps(JOBS[name](folders[:count], f"{tmp_path}/{count}"), shipped_model("gpt-2")).begin().complete()
     assert FEW < reads[FEW] < reads[MANY] < 4.5 * reads[FEW]
 
 
