@@ -8,22 +8,12 @@ import msgspec
 
 from tokenmill.errors import JobError, UsageError
 from tokenmill.lazy import lazy
+from tokenmill.pieces import Pieces
 from tokenmill.wording import Spelling, as_argument, spell
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-
-class AllPieces(msgspec.Struct, frozen=True, array_like=True):
-    """A vocabulary's pieces end to end, and the little-endian uint32 at which each starts, with the last one's end."""
-
-    data: bytes
-    offsets: bytes
-
-    def __getitem__(self, token: int) -> bytes:
-        start, stop = struct.unpack_from("<II", self.offsets, 4 * token)
-        return self.data[start:stop]
 
 
 class PackedTokens(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -33,7 +23,7 @@ class PackedTokens(msgspec.Struct, frozen=True, omit_defaults=True):
     ids: bytearray
     offsets: list[int]
     # Each distinct id's piece, once; or, for many ids, all pieces, which takes less time than picking theirs out.
-    pieces: dict[int, bytes] | AllPieces | None = None
+    pieces: dict[int, bytes] | Pieces | None = None
     # A byte for each token of each document that is a chat.
     masks: dict[int, bytearray] = {}
     # Each token's start and end in characters, as little-endian uint32.

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 from tokenmill import layout, storage
 from tokenmill.dataset.joining import join_manifests, join_schemas
 from tokenmill.dataset.parts import Part, Source, Stored
-from tokenmill.dataset.pieces import Pieces
+from tokenmill.dataset.pieces import StoredPieces
 from tokenmill.dataset.views import Lazy, Removals, Windows, locate
 from tokenmill.errors import DatasetError, UsageError
 from tokenmill.plugin import worker_plugin
@@ -131,8 +131,8 @@ class Dataset(Lazy[NDArray[Any]]):
         return self.stored[0].steps if len(self.stored) == 1 else list(self.manifest["steps"])
 
     @cached_property
-    def vocabulary(self) -> Pieces:
-        return Pieces(self.stored[0].folder, self.stored[0].manifest)
+    def vocabulary(self) -> StoredPieces:
+        return StoredPieces.read(self.stored[0].folder, self.stored[0].manifest)
 
     @cached_property
     def schema(self) -> "pyarrow.Schema":

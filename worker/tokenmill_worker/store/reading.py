@@ -74,10 +74,9 @@ class TextReader:
     def __init__(self, dataset: Dataset, *, words_only: bool = False) -> None:
         if not words_only:
             dataset.require_text()
-        stored = dataset.vocabulary.stored
         self._added = len(dataset.manifest["prefix"]), len(dataset.manifest["suffix"])
-        edges = np.frombuffer(stored, "<u4", len(dataset.vocabulary) + 1)
-        self._decoder = _core.Decoder(stored[edges.nbytes :], edges, dataset.adds_space, [])
+        pieces = dataset.vocabulary
+        self._decoder = _core.Decoder(pieces.data, np.asarray(pieces.edges), dataset.adds_space, [])
 
     def texts(self, documents: Documents) -> "pyarrow.Array":
         """As large_string. Where `documents.texts` has none, a text is what the ids spell."""

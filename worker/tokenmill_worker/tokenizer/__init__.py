@@ -3,6 +3,7 @@
 tokenizer   `Tokenizer`, which everything else calls
 model       what it needs of a model; `gguf` and `huggingface` are its kinds, and `opening` chooses
 engines     the native core, and how it is held to a model's own library
+spans       how tokens are laid on their text where a library does not say; `offsets` gives users the result
 chat        templates and masks
 """
 

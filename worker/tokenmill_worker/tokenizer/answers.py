@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from tokenmill.documents import Chat, Trusted
 from tokenmill.errors import InputError
 from tokenmill.jobs import TokenizeSpec
-from tokenmill.results import AllPieces, PackedTokens
+from tokenmill.pieces import Pieces
+from tokenmill.results import PackedTokens
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
@@ -31,7 +32,7 @@ def for_caller(spec: TokenizeSpec, tokens: Documents, vocabulary: Vocabulary, wa
         width=2 if tokens.ids.itemsize == 2 else 4,
         ids=cast(bytearray, tokens.ids.view(np.uint8)),
         offsets=offsets,
-        pieces=cast(dict[int, bytes], vocabulary) if spec.pieces else None,
+        pieces=vocabulary.pieces if spec.pieces else None,
         masks={} if tokens.mask is None else _masks(spec, tokens.mask, offsets),
         spans=bytearray(tokens.spans.tobytes()) if spec.offsets and tokens.spans is not None else None,
         controls=list(dict.fromkeys(controls)),
@@ -81,7 +82,8 @@ def texts(spec: TokenizeSpec, *, trusted: bool) -> list[str]:
     ]
 
 
-def _pieces(ids: NDArray[Any], vocabulary: Vocabulary) -> dict[int, bytes] | AllPieces:
+def _pieces(ids: NDArray[Any], vocabulary: Vocabulary) -> dict[int, bytes] | Pieces:
     if len(ids) > vocabulary.size // 2:
-        return AllPieces(vocabulary.piece_data, vocabulary.piece_offset_data)
-    return vocabulary.pieces(set(ids.tolist()))
+        return vocabulary.pieces
+    distinct = set(ids.tolist())
+    return dict(zip(distinct, vocabulary.pieces.take(distinct), strict=True))

@@ -1,18 +1,17 @@
 """Which characters of its text each token came from, as `tokenizers` reports them."""
 
-import unicodedata
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill_worker.documents import Documents, TextBatch
-from tokenmill_worker.tokenizer.engines.base import Engine
+from tokenmill_worker.tokenizer.engines.base import Engine, RefusedError
 from tokenmill_worker.tokenizer.model import Model
+from tokenmill_worker.tokenizer.spans import Aligner, Rules, Spans, may_join
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
-# In place of a character that has no token.
-_UNKNOWN = b"\0"
 # SentencePiece's normalizer treats these as whitespace.
 _BECOME_SPACES = list("\u200b\u200c\u200d\u200e\u200f\u2581\ufeff\ufffd")
 
@@ -33,11 +32,14 @@ def encode_with_offsets(
         spans = _in_characters(batch, placed, vocabulary)
     else:
         spans = np.zeros((len(tokens.ids), 2), np.uint32)
+        aligner = _probing_aligner(engine, vocabulary)
         for index in range(len(batch)):
             inside = slice(int(tokens.offsets[index]) + added[0], int(tokens.offsets[index + 1]) - added[1])
-            found = _lay_pieces(batch.text(index).decode(), tokens.ids[inside].tolist(), engine, vocabulary)
-            if found is None:
-                return replace(tokens, refused={index: "its tokens' pieces cannot be found in its text"})
+            text = batch.text(index).decode()
+            try:
+                found = _with_marks(text, aligner.align(text, tokens.ids[inside].tolist()))
+            except RefusedError as error:
+                return replace(tokens, refused={index: str(error)})
             spans[inside] = np.reshape(found, (-1, 2))
     if model.drops_spaces:
         _leave_out_spaces(batch, tokens, spans, vocabulary)
@@ -64,7 +66,7 @@ def _in_characters(batch: TextBatch, tokens: Documents, vocabulary: Vocabulary) 
 
 def _leave_out_spaces(batch: TextBatch, tokens: Documents, spans: NDArray[np.uint32], vocabulary: Vocabulary) -> None:
     """Start each word's first token at the word. A token that is only a space then shares the next character."""
-    pieces = vocabulary.pieces(np.unique(tokens.ids).tolist())
+    pieces = {token: vocabulary.piece(token) for token in np.unique(tokens.ids).tolist()}
     opens_word = np.isin(tokens.ids, [token for token, piece in pieces.items() if piece.startswith(b" ")])
     has_text = np.isin(tokens.ids, [token for token, piece in pieces.items() if piece != b" "])
     for index in range(len(batch)):
@@ -81,36 +83,23 @@ def _leave_out_spaces(batch: TextBatch, tokens: Documents, spans: NDArray[np.uin
         rows[moves] = np.stack([start, np.maximum(rows[:, 1], start + 1)], axis=1)[moves]
 
 
-def _lay_pieces(text: str, ids: list[int], engine: Engine, vocabulary: Vocabulary) -> list[tuple[int, int]] | None:
-    """For an engine that does not say what it normalizes a text to: ask it about each character alone."""
-    letters: list[str] = []  # with a character that composes joined to the one before, and leaving an empty place
-    base = 0
-    for letter in text:
-        if letters and len(unicodedata.normalize("NFC", letters[base] + letter)) == 1:
-            letters[base] += letter
-            letters.append("")
-        else:
-            base = len(letters)
-            letters.append(letter)
-    distinct = list(set(letters))
-    alone = engine.encode(TextBatch.of([each.encode() for each in distinct]), add_special=False, parse_special=False)
+def _probing_aligner(engine: Engine, vocabulary: Vocabulary) -> Aligner:
+    """For an engine that does not say what it normalizes a text to: its tokens for each character alone show that."""
 
-    def spell(tokens: list[int]) -> bytes:
-        return _UNKNOWN if vocabulary.unknown in tokens else b"".join(map(vocabulary.piece, tokens)).strip(b" ").lower()
+    def normalize(letter: str) -> str:
+        ids = engine.encode(TextBatch.of([letter.encode()]), add_special=False, parse_special=False).ids.tolist()
+        if letter.isspace() or vocabulary.unknown in ids:
+            return letter
+        return vocabulary.pieces.join(ids).strip(b" ").decode(errors="ignore")
 
-    spellings = {
-        each: b" " if each.isspace() else spell(alone.document(at).tolist()) for at, each in enumerate(distinct)
-    }
-    normal = b"".join(map(spellings.__getitem__, letters))
-    origins = [at for at, letter in enumerate(letters) for _ in spellings[letter]] + [len(text)]
-    spans, at = [], 0
-    for token in ids:
-        piece = spell([token])
-        if (start := normal.find(piece, at)) < 0:
-            return None
-        at = start + len(piece)
-        while piece == _UNKNOWN and normal.startswith(_UNKNOWN, at):
-            at += 1
-        last = origins[max(start, at - 1)]
-        spans.append((origins[start], last + len("".join(letters[last : last + 1]))))
-    return spans
+    return Aligner(vocabulary, Rules(drops_spaces=True, unknown="run"), normalize)
+
+
+def _with_marks(text: str, spans: Spans) -> Spans:
+    """The core counts a mark that was joined to a token's last letter as part of that token."""
+    widened = []
+    for (start, end), (limit, _) in pairwise([*spans, (len(text), 0)]):
+        while end < limit and may_join(text[end]):
+            end += 1
+        widened.append((start, end))
+    return widened

@@ -18,8 +18,9 @@ from tokenmill.results import Texts, Tokens
 from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, TextBatch
-from tokenmill_worker.tokenizer import answers, engines
+from tokenmill_worker.tokenizer.answers import check, for_caller, interleave
 from tokenmill_worker.tokenizer.chunks import Chunk, Cutter, NoRoomError
+from tokenmill_worker.tokenizer.engines import Audited, pack
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference, no_shortcut
 from tokenmill_worker.tokenizer.engines.certify import certify
 from tokenmill_worker.tokenizer.engines.native import UnsupportedError
@@ -75,15 +76,13 @@ class Tokenizer:
         if ids is None:
             options |= {"add_special": add_special, "parse_special": parse_special}
             spec = self._spec(TokenizeSpec, [document], options)
-            ids = answers.check(self.overridden(spec.overrides).tokenize(spec, masks=False)).ids.tolist()
+            ids = check(self.overridden(spec.overrides).tokenize(spec, masks=False)).ids.tolist()
         return ids
 
     def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens:
         spec = self._spec(TokenizeSpec, documents, options)
         tokenizer = self.overridden(spec.overrides)
-        return Tokens(
-            answers.for_caller(spec, answers.check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw)
-        )
+        return Tokens(for_caller(spec, check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw))
 
     def count(self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
         count: int | None = None if options else self._encode_text(document, add_special, parse_special, True)
@@ -93,7 +92,7 @@ class Tokenizer:
 
     def count_batch(self, documents: Iterable[Any], **options: Any) -> list[int]:
         spec = self._spec(CountSpec, documents, options)
-        lengths: list[int] = answers.check(self.overridden(spec.overrides).tokenize(spec)).lengths.tolist()
+        lengths: list[int] = check(self.overridden(spec.overrides).tokenize(spec)).lengths.tolist()
         return lengths
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -189,7 +188,7 @@ class Tokenizer:
             forged = self._forged_turns(spec)
             # An empty text holds the place of each of these, so that an error counts documents as the caller does.
             held = ["" if isinstance(item, Chat) or at in forged else item for at, item in enumerate(spec.documents)]
-            batch = engines.pack(held, self.vocabulary)
+            batch = pack(held, self.vocabulary)
         if spec.offsets:
             if chats:
                 raise UsageError(f"Document {min(chats)} is a chat, which has no text for offsets to count in.")
@@ -200,7 +199,7 @@ class Tokenizer:
         if chats:
             masks = masks and not isinstance(spec, CountSpec)
             encoded = self._chats.encode(engine, spec, list(chats.values()), masks=masks)
-            tokens = answers.interleave(tokens, encoded, list(chats))
+            tokens = interleave(tokens, encoded, list(chats))
         return replace(tokens, refused=tokens.refused | forged) if forged else tokens
 
     def engine(self, choice: str = "auto") -> Engine:
@@ -218,10 +217,10 @@ class Tokenizer:
             )
         return self._native
 
-    def audited(self, choice: str = "auto", fraction: float | None = None) -> engines.Audited:
+    def audited(self, choice: str = "auto", fraction: float | None = None) -> Audited:
         """The engine for one shard of a dataset, which is never made from a flawed vocabulary."""
         self.refuse_flaw()
-        return engines.Audited(self.reference, self.engine(choice), fraction)
+        return Audited(self.reference, self.engine(choice), fraction)
 
     @property
     def reference(self) -> Reference:

@@ -22,12 +22,12 @@ from tokenmill_worker.tokenizer.engines.base import Engine
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.offsets import encode_with_offsets
 from tokenmill_worker.tokenizer.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer.vocabulary import SPACE_MARK
 
 if TYPE_CHECKING:
     import pyarrow
 
 _PLANE, _CODE_POINTS = 0x10000, 0x110000
-_SPACE_MARK = "\u2581"
 # A vocabulary that changes one of these may change any text.
 _ORDINARY = ["", " ", "a", " a", "a ", "  a  b  ", "\n", "a\n\n b\t\r\n", "It's 10,000. Go ."]
 _ORDINARY += [chr(code) for code in range(0x21, 0x7F)]
@@ -53,8 +53,8 @@ class UnspelledTexts:
         self._added, self._parse_special = (before, after), parse_special
         vocabulary = tokenizer.vocabulary
         # It decodes as a dataset does, which knows nothing of the spaces after special tokens.
-        edges = np.frombuffer(vocabulary.piece_offset_data, np.uint32)
-        self._decoder = _core.Decoder(vocabulary.piece_data, edges, vocabulary.adds_space, [])
+        pieces = vocabulary.pieces
+        self._decoder = _core.Decoder(pieces.data, np.asarray(pieces.edges), vocabulary.adds_space, [])
         self._losses = Losses(anywhere=True)
         if self._engine is not tokenizer.reference:
             name = f"{tokenizer.fingerprint}.{'controls' if parse_special else 'text'}.losses"
@@ -145,7 +145,7 @@ class UnspelledTexts:
         if lost(_ORDINARY) or lost(form.format(each) for each in specials for form in ("a {} b", "a{}b")):
             return Losses(anywhere=True)
         planes = {ord(letter) // _PLANE for letter in lost(_OTHERS)}
-        return Losses(anywhere=False, characters=lost([*_CONTROLS, _SPACE_MARK]), planes=sorted(planes))
+        return Losses(anywhere=False, characters=lost([*_CONTROLS, SPACE_MARK]), planes=sorted(planes))
 
 
 def _marks(losses: Losses) -> bytes:

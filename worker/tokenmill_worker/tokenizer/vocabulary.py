@@ -9,11 +9,16 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
 from tokenmill.lazy import lazy
+from tokenmill.pieces import Pieces
 from tokenmill_worker import _core
 
 # Bits of `llama_token_attr`.
 UNKNOWN, UNUSED, NORMAL, CONTROL, USER_DEFINED, BYTE, LSTRIP, RSTRIP = 1, 2, 4, 8, 16, 32, 128, 256
 SPECIAL = UNKNOWN | CONTROL | USER_DEFINED
+# How SentencePiece writes a space.
+SPACE_MARK = "▁"
+# Unicode's White_Space. Python's `str.isspace` has four more.
+WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
 class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
@@ -31,8 +36,15 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     specials: dict[bytes, int]  # control, unknown and user-defined tokens, longest first
     end_of_generation: list[int]
     attribute_data: bytes
-    piece_data: bytes
-    piece_offset_data: bytes
+    pieces: Pieces
+
+    @property
+    def piece_data(self) -> bytes:
+        return self.pieces.data
+
+    @property
+    def piece_offset_data(self) -> bytes:
+        return self.pieces.offsets
 
     def __repr__(self) -> str:
         return f"<Vocabulary of {self.size:,} tokens>"
@@ -56,16 +68,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
 
     def piece(self, token: int) -> bytes:
         """A token's bytes, which need not be whole characters. A control token is spelled out."""
-        token = self.check(token)
-        return self.piece_data[self._piece_offsets[token] : self._piece_offsets[token + 1]]
-
-    def pieces(self, tokens: Iterable[int]) -> dict[int, bytes]:
-        """The piece of each of these ids, which an engine gave."""
-        data, offsets = self.piece_data, self._piece_offsets
-        return {token: data[offsets[token] : offsets[token + 1]] for token in tokens}
-
-    def __getitem__(self, token: int) -> bytes:
-        return self.piece(token)
+        return self.pieces[self.check(token)]
 
     def spell(self, token: int) -> str:
         """A token as people read it."""
@@ -92,8 +95,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
 
     @lazy
     def decoder(self) -> _core.Decoder:
-        offsets = np.array(self._piece_offsets, np.uint32)
-        return _core.Decoder(self.piece_data, offsets, self.adds_space, list(self.stretch_ends))
+        return _core.Decoder(self.pieces.data, np.asarray(self.pieces.edges), self.adds_space, list(self.stretch_ends))
 
     def token_id(self, text: str | bytes) -> int | None:
         """The special token with this text, or else the token that decodes to it."""
@@ -117,11 +119,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         return {token: spelling for spelling, token in self.specials.items()}
 
     @lazy
-    def _piece_offsets(self) -> memoryview:
-        return memoryview(self.piece_offset_data).cast("I")
-
-    @lazy
     def _ids(self) -> dict[bytes, int]:
         # Normal tokens come last, so that they win over byte tokens with the same piece.
         order = np.argsort(self.attributes & NORMAL, kind="stable").tolist()
-        return {piece: token for token in order if (piece := self.piece(token))}
+        return {piece: token for token, piece in zip(order, self.pieces.take(order), strict=True) if piece}

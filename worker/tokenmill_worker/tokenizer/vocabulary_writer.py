@@ -8,8 +8,8 @@ from tokenmill import gguf, storage
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf.overrides import Overrides
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
+from tokenmill_worker.tokenizer.tokenizer import Tokenizer
 
 
 def write_vocab(

@@ -17,7 +17,6 @@ from tokenmill import Trusted
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import Tokenizer
 from tokenmill_worker.tokenizer.engines import pack
-from tokenmill_worker.tokenizer.huggingface.spans import Aligner
 from tokenmill_worker.tokenizer.opening import open_model
 
 PUBLISHED = (
@@ -177,7 +176,7 @@ def test_offsets_are_those_of_tokenizers_0(opened: Open, name: str) -> None:
     oracle = Oracle(folder, post_processor=None)
     assert oracle.is_old, "transformers no longer needs tokenizers 0.x. Install that version for this test."
     # This is what places tokens under version 1.
-    aligner = Aligner(json.loads((folder / "tokenizer.json").read_bytes()), tokenizer.vocabulary)
+    aligner = tokenizer.reference.aligner
     texts = [PROSE]
     for kind in ("prose", "code", "mixed"):
         with open(corpus(kind), "rb") as lines:

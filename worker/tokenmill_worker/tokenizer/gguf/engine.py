@@ -1,6 +1,6 @@
 """The engine that defines what is right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from itertools import accumulate
 
@@ -13,15 +13,13 @@ from tokenmill_worker.llama import Llama, on_large_stack
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.segments import excerpt
 from tokenmill_worker.tokenizer.gguf.hazards import Hazards
-from tokenmill_worker.tokenizer.gguf.spans import align
 from tokenmill_worker.tokenizer.gguf.specials import cut_specials
 from tokenmill_worker.tokenizer.keys import BPE_KINDS, TokenizerKeys
-from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+from tokenmill_worker.tokenizer.spans import Rules, Spans, lay_pieces
+from tokenmill_worker.tokenizer.vocabulary import BYTE, SPACE_MARK, Vocabulary
 
 # llama.cpp's time grows with the square of a text's special tokens, so past this many we cut them out for it.
 _FEW_SPECIAL_TOKENS = 4096
-
-Spans = list[tuple[int, int]]
 
 
 class LlamaEngine:
@@ -114,11 +112,25 @@ class LlamaEngine:
             stretch = self._tokenize(text[begin:end]).tolist()
             ids += stretch
             if spans:
-                found += ((begin + first, begin + last) for first, last in align(text[begin:end], stretch, vocabulary))
+                found += ((begin + first, begin + last) for first, last in self._place(text[begin:end], stretch))
         if add_special:
             ids += vocabulary.suffix
             found += [(len(text), len(text))] * len(vocabulary.suffix)
         return np.array(ids, np.int32), found
+
+    def _place(self, text: bytes, ids: list[int]) -> Iterator[tuple[int, int]]:
+        """The bytes of one stretch that each of its tokens came from."""
+        vocabulary, mark = self._vocabulary, SPACE_MARK.encode()
+        normal: bytes = text
+        origins: Sequence[int] = range(len(text) + 1)
+        if mark in text and mark not in vocabulary.pieces.join(ids):
+            # SentencePiece took its own mark for a space.
+            normal = text.replace(mark, b" ")
+            origins = [at for at in origins if mark not in text[max(0, at - 2) : at + 2]]
+        rules = Rules(prepends=vocabulary.adds_space, drops_bytes=True)
+        for token, (start, end) in zip(ids, lay_pieces(normal, ids, vocabulary, rules, vocabulary.piece), strict=True):
+            span = origins[start], origins[end]
+            yield _whole_character(text, *span) if vocabulary.attribute(token) & BYTE else span
 
     def _tokenize(self, text: bytes, *, add_special: bool = False, parse_special: bool = False) -> NDArray[np.int32]:
         self._hazards.check_characters(text)
@@ -140,3 +152,12 @@ class LlamaEngine:
     @lazy
     def _marks_first_stretch(self) -> bool:
         return self._keys.kind in BPE_KINDS and self._keys.scalars.get("metaspace.prepend_scheme") == "first"
+
+
+def _whole_character(text: bytes, begin: int, end: int) -> tuple[int, int]:
+    """Byte tokens stand for a character together, so each of them covers it all."""
+    while 0 < begin < end and text[begin] >> 6 == 2 and end - begin < 4:
+        begin -= 1
+    while end < len(text) and text[end] >> 6 == 2 and end - begin < 4:
+        end += 1
+    return begin, end

@@ -1,9 +1,8 @@
 """Give llama.cpp a GGUF's keys, and ask what it made of them."""
 
-from itertools import accumulate
-
 import numpy as np
 
+from tokenmill.pieces import Pieces
 from tokenmill_worker.llama import Llama, LoadError
 from tokenmill_worker.tokenizer.keys import TokenizerKeys
 from tokenmill_worker.tokenizer.vocabulary import SPECIAL, Vocabulary
@@ -62,6 +61,5 @@ def resolve(keys: TokenizerKeys, texts: list[bytes], llama: Llama) -> Vocabulary
         specials={texts[token]: token for token in specials},
         end_of_generation=sorted(filter(llama.is_end_of_generation, ends)),
         attribute_data=attributes.tobytes(),
-        piece_data=b"".join(pieces),
-        piece_offset_data=np.fromiter(accumulate(map(len, pieces), initial=0), np.uint32).tobytes(),
+        pieces=Pieces.of(pieces),
     )

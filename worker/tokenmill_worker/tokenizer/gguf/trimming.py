@@ -14,7 +14,7 @@ from tokenmill.gguf.arrays import StoredArray
 from tokenmill.lazy import lazy
 from tokenmill_worker.llama import Llama, LoadError
 from tokenmill_worker.tokenizer.keys import TokenizerKeys
-from tokenmill_worker.tokenizer.spelling import SpelledTokens
+from tokenmill_worker.tokenizer.spelled_tokens import SpelledTokens
 from tokenmill_worker.tokenizer.vocabulary import SPECIAL, Vocabulary
 
 KINDS = ("gpt2", "llama")

@@ -3,7 +3,8 @@
 files        tokenizer.json and the settings and chat templates beside it
 settings     the tokens that those settings name and add
 library      `tokenizers` 0.x and 1.x behind one face
-engine       the reference engine; `spans` lays its tokens on the text
+engine       the reference engine
+aligning     the rules by which its tokens are laid on a text
 trimming     a quick start for the library, when it has only a few documents to tokenize
 vocabulary   the file's tokens as a `Vocabulary`
 translation  the file as the core takes it, if it has every step

@@ -5,7 +5,6 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,15 +12,13 @@ from tokenmill.lazy import lazy
 from tokenmill_worker.documents import Documents, TextBatch, offsets_of
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.segments import excerpt
+from tokenmill_worker.tokenizer.huggingface.aligning import aligner_for
 from tokenmill_worker.tokenizer.huggingface.library import BREAK, Library
 from tokenmill_worker.tokenizer.huggingface.trimming import Trimmer
-from tokenmill_worker.tokenizer.huggingface.vocabulary import WHITESPACE, merges_of
-from tokenmill_worker.tokenizer.vocabulary import LSTRIP, RSTRIP, Vocabulary
+from tokenmill_worker.tokenizer.huggingface.vocabulary import merges_of
+from tokenmill_worker.tokenizer.spans import Aligner, Spans
+from tokenmill_worker.tokenizer.vocabulary import LSTRIP, RSTRIP, WHITESPACE, Vocabulary
 
-if TYPE_CHECKING:
-    from tokenmill_worker.tokenizer.huggingface.spans import Aligner
-
-Spans = list[tuple[int, int]]
 # Where a token stands in a document's bytes, and its id.
 _Placed = tuple[int, int, int]
 
@@ -169,10 +166,8 @@ class TokenizersEngine:
         return re.compile(b"|".join(map(re.escape, self._vocabulary.specials)) or b"(?!)")
 
     @lazy
-    def aligner(self) -> "Aligner":
-        from tokenmill_worker.tokenizer.huggingface.spans import Aligner
-
-        return Aligner(json.loads(self._source()), self._vocabulary)
+    def aligner(self) -> Aligner:
+        return aligner_for(json.loads(self._source()), self._vocabulary)
 
     @lazy
     def _guarded(self) -> Library:

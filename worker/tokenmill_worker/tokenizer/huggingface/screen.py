@@ -18,8 +18,8 @@ from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tokenmill_worker.tokenizer.engines.segments import excerpt
 from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.translation import NORMAL_FORMS, Keys
-from tokenmill_worker.tokenizer.huggingface.vocabulary import SPACE_MARK, steps
-from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+from tokenmill_worker.tokenizer.huggingface.vocabulary import steps
+from tokenmill_worker.tokenizer.vocabulary import SPACE_MARK, Vocabulary
 
 # A character's mark: its document goes to the library, or does so unless it is in normal form.
 _DOUBTFUL, _UNLESS_NORMAL = 1, 2

@@ -8,14 +8,13 @@ import numpy as np
 from tokenmill_worker.tokenizer.engines.native import UnsupportedError
 from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.vocabulary import (
-    SPACE_MARK,
     is_byte_level,
     merges_of,
     model_kind,
     prepend_scheme,
     steps,
 )
-from tokenmill_worker.tokenizer.vocabulary import SPECIAL, USER_DEFINED, Vocabulary
+from tokenmill_worker.tokenizer.vocabulary import SPACE_MARK, SPECIAL, USER_DEFINED, Vocabulary
 
 _ENDINGS = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"

@@ -15,7 +15,7 @@ from tokenmill.lazy import lazy
 from tokenmill_worker.tokenizer.huggingface.library import Library
 from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.vocabulary import STAND_INS, bytes_of, merges_of
-from tokenmill_worker.tokenizer.spelling import SpelledTokens
+from tokenmill_worker.tokenizer.spelled_tokens import SpelledTokens
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 _MAX_TEXT_SIZE = 1 << 18
@@ -95,10 +95,8 @@ class Trimmer:
 
     @lazy
     def _missing(self) -> bytes:
-        singles = np.frombuffer(self._vocabulary.piece_offset_data, np.uint32)[:-1][
-            self._spelled.is_byte & self._usable
-        ]
-        return bytes(set(range(256)) - {self._vocabulary.piece_data[at] for at in singles.tolist()})
+        singles = np.flatnonzero(self._spelled.is_byte & self._usable).tolist()
+        return bytes(set(range(256)) - set(self._vocabulary.pieces.join(singles)))
 
 
 def _spelling(piece: bytes) -> str:

@@ -1,11 +1,11 @@
 """A tokenizer.json's tokens and their roles, as a `Vocabulary`."""
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate
 
 import numpy as np
 
 from tokenmill.errors import ModelError
+from tokenmill.pieces import Pieces
 from tokenmill_worker.tokenizer.huggingface.files import Files
 from tokenmill_worker.tokenizer.huggingface.library import Library
 from tokenmill_worker.tokenizer.huggingface.settings import Json
@@ -15,6 +15,7 @@ from tokenmill_worker.tokenizer.vocabulary import (
     LSTRIP,
     NORMAL,
     RSTRIP,
+    SPACE_MARK,
     UNKNOWN,
     UNUSED,
     USER_DEFINED,
@@ -22,9 +23,6 @@ from tokenmill_worker.tokenizer.vocabulary import (
 )
 
 MAX_TOKENS = 1 << 22
-SPACE_MARK = "▁"
-# Unicode's White_Space. Python's `str.isspace` has four more.
-WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 # GPT-2 writes a visible byte as the Latin-1 character of that number, and numbers the others from U+0100.
 _VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 STAND_INS = {byte: chr(byte) for byte in _VISIBLE}
@@ -117,8 +115,7 @@ def resolve(files: Files, form: Json, library: Library) -> tuple[Vocabulary, lis
         specials=dict(sorted(specials.items(), key=lambda special: -len(special[0]))),
         end_of_generation=sorted(token for token in stops if token is not None and 0 <= token < size),
         attribute_data=attributes.tobytes(),
-        piece_data=b"".join(pieces),
-        piece_offset_data=np.fromiter(accumulate(map(len, pieces), initial=0), np.uint32).tobytes(),
+        pieces=Pieces.of(pieces),
     )
     return vocabulary, texts
 

@@ -14,9 +14,9 @@ _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 
 class SpelledTokens:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        offsets = np.frombuffer(vocabulary.piece_offset_data, np.uint32)
+        offsets = np.asarray(vocabulary.pieces.edges)
         self.is_byte: NDArray[np.bool_] = np.diff(offsets) == 1
-        self._starts = _hashes(_words(vocabulary.piece_data)[offsets[:-1]] & _MASKS[np.minimum(np.diff(offsets), 8)])
+        self._starts = _hashes(_words(vocabulary.pieces.data)[offsets[:-1]] & _MASKS[np.minimum(np.diff(offsets), 8)])
 
     def find(self, *texts: bytes) -> NDArray[np.bool_]:
         """For each id: whether it is one byte, or a text has the start of its piece. A few more are true by chance."""
