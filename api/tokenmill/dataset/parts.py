@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -13,6 +12,7 @@ from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
 from tokenmill.errors import DatasetError, NotFoundError
+from tokenmill.lazy import lazy
 
 if TYPE_CHECKING:
     import pyarrow
@@ -51,7 +51,7 @@ class Stored:
         options.pop("chat_template", None)
         return list(self.manifest.get("steps") or [{"step": "tokenize", "options": options, **totals}])
 
-    @cached_property
+    @lazy
     def schema(self) -> "pyarrow.Schema":
         from tokenmill.dataset.columns import common_schema, read_schema
 
@@ -79,11 +79,11 @@ class Part:
         self._lines_before = lines_before
         self._dtype = np.dtype(stored.manifest["dtype"]).newbyteorder("<")
 
-    @cached_property
+    @lazy
     def tokens(self) -> NDArray[Any]:
         return self._map(layout.TOKENS, self._dtype, self.token_count)
 
-    @cached_property
+    @lazy
     def offsets(self) -> NDArray[np.uint64]:
         return self._map(layout.OFFSETS, np.dtype("<u8"), self.documents + 1)
 
@@ -91,11 +91,11 @@ class Part:
     def lengths(self) -> NDArray[np.int64]:
         return (self.offsets[1:] - self.offsets[:-1]).view(np.int64)
 
-    @cached_property
+    @lazy
     def mask(self) -> NDArray[np.uint8] | None:
         return self._map(layout.MASK, np.dtype("u1"), self.token_count) if self.stored.manifest["mask"] else None
 
-    @cached_property
+    @lazy
     def kept(self) -> "pyarrow.Table | None":
         """The columns named by `--keep`, and those that steps added: a row for each document."""
         if not self.stored.manifest["kept"]:
@@ -107,12 +107,12 @@ class Part:
         table = pyarrow.Table.from_batches(self.kept_batches())
         return conform(table, shown_schema(table.schema))
 
-    @cached_property
+    @lazy
     def marker(self) -> layout.Marker:
         with self._opening(layout.MARKER):
             return layout.read_marker(self.stored.folder, self.name)
 
-    @cached_property
+    @lazy
     def files(self) -> list[str]:
         """The input files that `sources` numbers."""
         if layout.FILES in self.marker.files:
@@ -168,7 +168,7 @@ class Part:
         places, is_stored = self._text_places(indices)
         return texts.take(pa.array(places, mask=~is_stored))
 
-    @cached_property
+    @lazy
     def split_keys(self) -> NDArray[np.uint64] | None:
         """For documents that were cut or changed, the hash that puts each one's record on a side of a split."""
         has_keys = layout.SPLIT_KEYS in self.marker.files
@@ -230,7 +230,7 @@ class Part:
         except (pyarrow.ArrowException, OSError):
             raise self._damaged(suffix, "is not a whole Parquet file") from None
 
-    @cached_property
+    @lazy
     def _jumps(self) -> NDArray[np.uint64]:
         """Rows of (document, file, line), for each document that is not on the line after the one before it."""
         first = np.array([[0, *self.marker.first_source]], np.uint64)
@@ -239,14 +239,14 @@ class Part:
         rows = self._map(layout.SOURCES, np.dtype("<u8"), (stored["size"] - layout.NPY_HEADER_SIZE) // 8)
         return np.asfortranarray(np.concatenate([first, rows.reshape(-1, 3)]))
 
-    @cached_property
+    @lazy
     def _text_ends(self) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
         """The documents whose texts are stored, and where each text ends."""
         count = (self.marker.files[layout.TEXT_ENDS]["size"] - layout.NPY_HEADER_SIZE) // 8
         documents, ends = self._map(layout.TEXT_ENDS, np.dtype("<u8"), count).reshape(-1, 2).T
         return documents.astype(np.int64), ends.copy()
 
-    @cached_property
+    @lazy
     def _texts(self) -> NDArray[np.uint8]:
         return self._map(layout.TEXTS, np.dtype("u1"), int(self._text_ends[1][-1]))
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from tokenmill.dataset.parts import Part, Source, Stored
 from tokenmill.dataset.pieces import StoredPieces
 from tokenmill.dataset.views import Lazy, Removals, Windows, locate
 from tokenmill.errors import DatasetError, UsageError
+from tokenmill.lazy import lazy
 from tokenmill.plugin import worker_plugin
 
 if TYPE_CHECKING:
@@ -130,11 +131,11 @@ class Dataset(Lazy[NDArray[Any]]):
         """What made it, in order."""
         return self.stored[0].steps if len(self.stored) == 1 else list(self.manifest["steps"])
 
-    @cached_property
+    @lazy
     def vocabulary(self) -> StoredPieces:
         return StoredPieces.read(self.stored[0].folder, self.stored[0].manifest)
 
-    @cached_property
+    @lazy
     def schema(self) -> "pyarrow.Schema":
         """The names and types of the kept columns, and of those that steps added."""
         from tokenmill.dataset.columns import shown_schema
@@ -171,7 +172,7 @@ class Dataset(Lazy[NDArray[Any]]):
         data = self._join_body(ids)
         return (data.removeprefix(b" ") if self.adds_space else data).decode(errors="replace")
 
-    @cached_property
+    @lazy
     def has_text(self) -> bool:
         """Whether `text` is known. Releases before 0.3.0 stored only the ids, which may have lost case or spacing."""
         is_stored = all(each.manifest.get("has_text") for each in self.stored)
@@ -184,7 +185,7 @@ class Dataset(Lazy[NDArray[Any]]):
                 "case or spacing. Tokenize its files again."
             )
 
-    @cached_property
+    @lazy
     def adds_space(self) -> bool:
         """Whether the tokenizer put a space in front of each text."""
         if (recorded := self.manifest["vocabulary"].get("adds_space")) is not None:

@@ -31,7 +31,7 @@ def aligner_for(form: Json, vocabulary: Vocabulary) -> Aligner:
 def _normalizer(normalizers: list[Json]) -> Callable[[str], str]:
     """Version 1 has no call that only normalizes, so this is a tokenizer whose ids are the normalized text's bytes."""
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    form = {
+    form: Json = {
         "version": "1.0",
         "added_tokens": [],
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
