@@ -142,7 +142,7 @@ class Dataset(Lazy[NDArray[Any]]):
 
         return shown_schema(self.stored_schema)
 
-    @cached_property
+    @lazy
     def stored_schema(self) -> "pyarrow.Schema":
         """The same, with Arrow's JSON type where values came as JSON. A step that carries columns on reads by this."""
         return join_schemas(self.stored)
