@@ -94,6 +94,11 @@ def _writable(location: str) -> _Backend:
     if not is_remote(location):
         # Writing or removing acts on the folder, wherever a link of that name may point.
         check(location.rpartition("/")[0] or "/")
+    elif not {"", ".", ".."}.isdisjoint(location.split("/")[3:]):
+        # MinIO drops these when it writes but not when it lists, so a job would not see the files that it replaces.
+        raise UsageError(
+            f"Cannot write {redact(location)}: servers differ on what //, /./ and /../ mean. Leave them out."
+        )
     return _backend(location)
 
 

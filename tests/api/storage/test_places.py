@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tokenmill import storage
+from tokenmill.errors import UsageError
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,15 @@ def test_spellings_on_s3(spelling: str) -> None:
 @pytest.mark.parametrize("other", ["s3://b/x/ab", "s3://b/x/A", "s3://b/x", "s3://c/x/a", "hf://b/x/a", "/b/x/a"])
 def test_other_places_on_s3(other: str) -> None:
     assert not storage.is_inside(other, "s3://b/x/a")
+
+
+@pytest.mark.parametrize("key", ["/a", "x//a", "./a", "x/../a"])
+def test_an_unclear_key_is_not_written_or_removed(bucket: str, key: str) -> None:
+    storage.write(f"{bucket}/a", b"old")
+    for change in (lambda location: storage.write(location, b"new"), storage.remove):
+        with pytest.raises(UsageError, match="servers differ"):
+            change(f"{bucket}/{key}")
+    assert storage.read(f"{bucket}/a") == b"old"
 
 
 def test_a_signature_is_no_part_of_the_place() -> None:

@@ -16,6 +16,7 @@ from tokenmill.layout import Json, Plan
 from tokenmill.wording import option
 from tokenmill_worker.store import OUTPUT_VERSION
 from tokenmill_worker.store.dataset import DatasetFolder
+from tokenmill_worker.store.overwriting import check_inputs_stay
 from tokenmill_worker.store.pages import Pager
 
 _ADDING = "A finished dataset never changes: tokenize the new files alone, and join both datasets with `tokenmill mix`"
@@ -43,6 +44,8 @@ class Draft:
         folder = DatasetFolder(location, self._id(date), tick)
 
         def describe() -> Json:
+            if old:
+                check_inputs_stay(self._inputs(tick), location, old.id)
             plan = Plan(
                 id=folder.plan,
                 options=self.options,
@@ -61,6 +64,11 @@ class Draft:
         self.shards.write(folder, "shards")
         folder.set_failed(False)
         return folder, Plan(**record)
+
+    def _inputs(self, tick: Callable[[], None]) -> Iterator[str]:
+        for shard in self.shards.rows():
+            tick()
+            yield from (piece["location"] for piece in shard["slices"])
 
     def _id(self, date: str | None) -> str:
         facts = [self.options, self.fingerprint, OUTPUT_VERSION, date, self.shards.hash.hexdigest()]
