@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from itertools import zip_longest
 from typing import Any
 
 import pytest
@@ -48,7 +49,8 @@ def check_totals(expected: Dataset, manifest: dict[str, Any]) -> None:
 
 def check_in_python(expected: Dataset) -> None:
     stored, documents = open_dataset(expected.folder), expected.documents
-    assert read_documents(expected.folder) == documents
+    for found, document in zip_longest(read_documents(expected.folder), documents):
+        assert found == document
     assert stored.has_text == expected.has_text
     assert stored[-1].tolist() == documents[-1].ids
     assert stored.column("length").tolist() == [len(document.ids) for document in documents]

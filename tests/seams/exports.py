@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,8 @@ def check(job: Job, expected: dict[str, list[Row]], files: dict[str, bytes]) -> 
         if "shuffle" in options or "pack" in options:
             _check_in_any_order(found, rows)
         else:
-            assert found == rows, split
+            for row, wanted in zip_longest(found, rows):
+                assert row == wanted
 
 
 def _check_in_any_order(found: list[Any], expected: list[Any]) -> None:

@@ -24,7 +24,15 @@ class Document:
     # What chooses its side of a split: the ids of its whole record when that was first tokenized, less BOS and EOS.
     # An older release's chunks have lost them.
     record: list[int] | None = field(default=None, compare=False)
+    # A chat's, as far as its ids cover them.
     messages: list[dict[str, str]] | None = field(default=None, compare=False)
+
+    @property
+    def stretches(self) -> list[tuple[str, bool]]:
+        """Its text less what a template wrote, and whether each stretch is learnt."""
+        if self.messages is None:
+            return [(self.text, True)]
+        return [(message["content"], message["role"] == "assistant") for message in self.messages]
 
     def with_columns(self, **columns: Any) -> "Document":
         return replace(self, columns=self.columns | columns)
@@ -90,6 +98,9 @@ class Job:
     command: str
     inputs: Sequence[Dataset | Files]
     options: dict[str, Any]
+
+    def with_options(self, **options: Any) -> "Job":
+        return replace(self, options=self.options | options)
 
 
 # Reads the documents that a job wrote. A model asks only where the job is free to choose, and checks the choice.

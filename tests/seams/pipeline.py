@@ -27,23 +27,37 @@ class Pipeline:
     def __init__(self, rig: Rig, seed: int | str) -> None:
         self._rig, self._chance = rig, random.Random(seed)
         root = f"{rig.bucket if self._chance.random() < 0.1 else rig.folder}/{seed}"
-        self.scene = Scene(self._chance, root, rig.vocabularies)
+        self.scene = Scene(self._chance, root, rig.vocabularies, self._make)
 
     def run(self) -> None:
         while not self.scene.datasets:
             self.step(tokenize.draw_from_files(self.scene))
         if self.scene.sometimes(0.5):
-            self.step(tokenize.draw_from_files(self.scene, is_short=self.scene.sometimes(0.4)))
-            self.scene.datasets.reverse()
+            self.step(tokenize.draw_from_files(self.scene))
         for _ in range(self._chance.randint(2, 4)):
-            if job := self._chance.choice(list(STEPS.values())).draw(self.scene):
-                self.step(job)
+            self.step(self._chance.choice(list(STEPS.values())).draw(self.scene))
         self.export(exports.draw(self.scene))
         self._rig.check_logs()
 
     def step(self, job: Job) -> None:
-        job = self._with_folder(job)
-        out = job.options["out"]
+        if dataset := self._make(self._over_an_earlier_dataset(job)):
+            self.scene.datasets.append(dataset)
+
+    def export(self, job: Job) -> None:
+        job = job.with_options(out=self.scene.new_folder("export"))
+        if not (done := self._run(job, lambda result: exports.model(job))):
+            return
+        expected, (record, _) = done
+        if self.scene.sometimes(0.3):
+            again, _ = self._run_again(job)
+            assert (again["documents"], again["tokens"]) == (record["documents"], record["tokens"])
+        exports.check(job, expected, contents(job.options["out"]))
+        assert "is sound" in command("verify", job.options["out"])
+
+    def _make(self, job: Job) -> Dataset | None:
+        """Run a job and check its dataset. None if it was rightly refused."""
+        out = job.options.get("out") or self.scene.new_folder(job.command)
+        job = job.with_options(out=out)
 
         def model(result: Callable[[], Outcome]) -> Dataset:
             @cache
@@ -54,7 +68,7 @@ class Pipeline:
             return replace(STEPS[job.command].model(job, written), folder=out)
 
         if not (done := self._run(job, model)):
-            return
+            return None
         expected, (manifest, job_id) = done
         checks.check_totals(expected, manifest)
         if self.scene.sometimes(0.4):
@@ -64,27 +78,16 @@ class Pipeline:
         checks.check_in_commands(expected, self._chance)
         if job_id:
             checks.check_over_http(expected, self._rig.server, job_id, self._chance)
-        self.scene.datasets = [each for each in self.scene.datasets if each.folder != out] + [expected]
+        return expected
 
-    def export(self, job: Job) -> None:
-        job = replace(job, options=job.options | {"out": self.scene.new_folder("export")})
-        if not (done := self._run(job, lambda result: exports.model(job))):
-            return
-        expected, (record, _) = done
-        if self.scene.sometimes(0.3):
-            again, _ = self._run_again(job)
-            assert (again["documents"], again["tokens"]) == (record["documents"], record["tokens"])
-        exports.check(job, expected, contents(job.options["out"]))
-        assert "is sound" in command("verify", job.options["out"])
-
-    def _with_folder(self, job: Job) -> Job:
-        """A new one, or now and then that of an earlier dataset. What was made from that one must not change."""
+    def _over_an_earlier_dataset(self, job: Job) -> Job:
+        """Now and then a job overwrites one. What was made from that one must not change."""
         used = [each.folder for each in [*job.inputs, *job.options.get("against", [])]]
         spare = [each for each in self.scene.datasets if each.folder not in used]
         if len(self.scene.datasets) < 2 or not spare or not self.scene.sometimes(0.15):
-            return replace(job, options=job.options | {"out": self.scene.new_folder(job.command)})
+            return job
         self.scene.datasets = [each for each in self.scene.datasets if each is not spare[0]]
-        return replace(job, options=job.options | {"out": spare[0].folder, "overwrite": True})
+        return job.with_options(out=spare[0].folder, overwrite=True)
 
     def _run(self, job: Job, model: Callable[[Callable[[], Outcome]], Expected]) -> tuple[Expected, Outcome] | None:
         """What the model expects and what the job gave, or None if both refuse."""

@@ -1,17 +1,25 @@
 """What a step draws its next job from."""
 
 import random
+from collections.abc import Callable
 from typing import Any
 
 from tests.seams.corpora import Writer
-from tests.seams.model import Dataset, Files, are_alike
+from tests.seams.model import Dataset, Files, Job, are_alike
 from tests.seams.vocabularies import Vocabulary
 
 
 class Scene:
     """Most datasets of a pipeline share one `style` of tokenizing, so that they can be read as one."""
 
-    def __init__(self, chance: random.Random, root: str, vocabularies: dict[str, Vocabulary]) -> None:
+    def __init__(
+        self,
+        chance: random.Random,
+        root: str,
+        vocabularies: dict[str, Vocabulary],
+        run: Callable[[Job], Dataset | None],
+    ) -> None:
+        self._run = run
         self.chance, self.vocabularies = chance, vocabularies
         self.datasets: list[Dataset] = []
         self._root, self._folders = root, 0
@@ -30,8 +38,13 @@ class Scene:
         self._folders += 1
         return f"{self._root}/{self._folders}-{name}"
 
-    def new_files(self, *, is_chat: bool, is_short: bool = False) -> Files:
-        return self._writer.files(self.new_folder("files"), is_chat=is_chat, is_short=is_short)
+    def new_files(self, *, is_chat: bool) -> Files:
+        return self._writer.files(self.new_folder("files"), is_chat=is_chat)
+
+    def new_test_set(self) -> Dataset:
+        """Single sentences, many of which the pipeline's texts hold."""
+        files = self._writer.files(self.new_folder("items"), is_chat=False, is_short=True)
+        return self._run(Job("tokenize", [files], self.new_style(may_chat=False) | {"max_rejects": 10}))
 
     def sometimes(self, share: float) -> bool:
         return self.chance.random() < share

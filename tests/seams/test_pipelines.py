@@ -2,6 +2,8 @@ import pytest
 
 from tests.seams.pipeline import Pipeline
 from tests.seams.rig import Rig
+from tests.seams.steps import STEPS
+from tokenmill.jobs import LONG_JOBS
 
 FEW, MANY = 12, 240
 
@@ -11,3 +13,7 @@ FEW, MANY = 12, 240
 )
 def test_pipeline(rig: Rig, seed: int) -> None:
     Pipeline(rig, seed).run()
+
+
+def test_every_step_has_a_model() -> None:
+    assert {job.command for job in LONG_JOBS.values() if job.command} == {*STEPS, "export"}

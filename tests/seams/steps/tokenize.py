@@ -16,10 +16,10 @@ def draw(scene: Scene) -> Job:
     return Job("tokenize", scene.inputs(), style | _draw_length(scene, is_chat=False))
 
 
-def draw_from_files(scene: Scene, *, is_short: bool = False) -> Job:
+def draw_from_files(scene: Scene) -> Job:
     style = scene.style if scene.sometimes(0.85) else scene.new_style()
-    files = scene.new_files(is_chat="chat" in style, is_short=is_short)
-    length = {} if is_short else _draw_length(scene, is_chat=files.is_chat)
+    files = scene.new_files(is_chat="chat" in style)
+    length = _draw_length(scene, is_chat=files.is_chat)
     return Job("tokenize", [files], style | draw_reading(scene, files) | length)
 
 
@@ -131,7 +131,16 @@ def _chat(dataset: Dataset, given: Document, options: dict[str, Any]) -> Iterato
             return
         text = text[: _covered(dataset.vocabulary, text, room, parse_special=True)]
     ids, mask = dataset.prefix + body[:room], [0] * len(dataset.prefix) + mask[:room]
-    yield replace(given, ids=ids, mask=mask, text=text, record=body)
+    yield replace(given, ids=ids, mask=mask, text=text, record=body, messages=list(_within(text, dataset, given)))
+
+
+def _within(text: str, dataset: Dataset, chat: Document) -> Iterator[dict[str, str]]:
+    """The messages as far as this start of their rendering has them."""
+    turn, start = dataset.vocabulary.turn, 0
+    for message in chat.messages:
+        start += len(turn.header.format(message["role"]))
+        yield message | {"content": text[start : start + len(message["content"])]}
+        start += len(message["content"] + turn.end + turn.after)
 
 
 def _rendered(vocabulary: Vocabulary, messages: list[dict[str, str]]) -> tuple[str, list[int], list[int]]:
