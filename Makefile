@@ -68,6 +68,7 @@ bench: $(VENV)/.developing extended-environment
 	$(BIN)/python -m bench.inputs
 	$(BIN)/python -m bench.exports
 	.venv-extended/bin/python -m bench.curating
+	.venv-extended/bin/python -m bench.filtering
 	$(BIN)/python -m bench.stripping
 	.venv-extended/bin/python -m bench.weights
 	$(BIN)/python -m bench.metadata

@@ -65,7 +65,8 @@ def check_in_python(expected: Dataset) -> None:
     assert [(each.source, each.tokens) for each in removed] == [
         (each.document.source, len(each.document.ids)) for each in expected.removed
     ]
-    for found, (_, match, similarity) in zip(removed, expected.removed, strict=True):
+    for found, (_, match, similarity, reason) in zip(removed, expected.removed, strict=True):
+        assert found.reason.startswith(reason)
         assert match is None or found.match == match
         assert similarity is None or found.similarity == pytest.approx(similarity, abs=1e-3)
 
@@ -75,6 +76,12 @@ def check_in_commands(expected: Dataset, chance: random.Random) -> None:
     assert f"is sound: {count:,} document" in command("verify", folder)
     check_totals(expected, json.loads(command("show", folder, "--json")))
     assert f"{expected.tokens:,} (uint" in command("show", folder)
+
+    names = ["length", "_file", "_line", *["text"] * expected.has_text, *{"big"}.intersection(expected.columns)]
+    rows = json.loads(command("query", folder, "--sql", f"SELECT {', '.join(names)} FROM documents", "--json"))
+    for row, each in zip(rows, expected.documents, strict=True):
+        own = {"length": len(each.ids), "_file": each.source[0], "_line": each.source[1], "text": each.text}
+        assert row == {name: (each.columns | own)[name] for name in names}
 
     index = chance.randrange(count)
     shown, document = json.loads(command("show", folder, index, "--json")), expected.documents[index]

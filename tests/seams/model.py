@@ -42,6 +42,8 @@ class Removed(NamedTuple):
     document: Document
     match: Source | None = None
     similarity: float | None = None
+    # How its reason starts.
+    reason: str = ""
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,10 @@ class Pipeline:
             return None
         expected, (manifest, job_id) = done
         checks.check_totals(expected, manifest)
+        if job.command == "filter" and self.scene.sometimes(0.4):
+            options = {name: value for name, value in job.options.items() if name not in ("out", "overwrite")}
+            counted, _ = self._rig.run(replace(job, options=options | {"count": True}), self._way())
+            assert counted["steps"][-1].items() <= manifest["steps"][-1].items()
         if self.scene.sometimes(0.4):
             manifest, job_id = self._run_again(job)
             checks.check_totals(expected, manifest)

@@ -4,7 +4,6 @@ import html
 import json
 import random
 import re
-from collections import Counter
 from itertools import islice
 
 import numpy as np
@@ -17,73 +16,17 @@ from bench.corpora import corpus, linux_package, package_files
 from tests import ROOT
 from tests.support.datasets import jsonl, saved, tokenize
 from tests.support.pages import CHINESE, ENGLISH, FRENCH, GERMAN, THAI
-from tests.support.words import is_sign, units, words_of
+from tests.support.signals import slow_signals
 from tokenmill import open_dataset
 from tokenmill_worker.text import language, signals
-from tokenmill_worker.text.characters import fold
 from tokenmill_worker.text.rules import RULES
 
 MEASURES = [name for name in signals.TYPES if "language" not in name]
-PIECES = ["a", "b", "The", "of", "Größe", "42", "٤", "x²", *" " * 6, *"\n" * 3, "\r\n", "\u00a0", *".,(#-•…/_"]
+PIECES = ["a", "b", "The", "of", "Größe", "42", "٤", "x²", "世", *" " * 6, *"\n" * 3, "\r\n", "\u00a0", *".,(#-•…/_"]
 
 
 def measured(texts: list[str], names: list[str] = MEASURES) -> list[dict]:
     return pa.table(signals.measure(pa.array(texts, pa.large_string()), names)).select(names).to_pylist()
-
-
-def terms(text: str) -> list[str]:
-    found = []
-    for chunk in fold(text).split():
-        pieces = units(chunk)
-        core = [at for at, unit in enumerate(pieces) if not is_sign(unit) or unit in "-+~^|/\\@"]
-        start, stop = (core[0], core[-1] + 1) if core else (len(pieces), len(pieces))
-        before, after = (re.findall(r"\.+|.", "".join(each)) for each in (pieces[:start], pieces[stop:]))
-        found += [*before, *filter(None, ["".join(pieces[start:stop])]), *after]
-    return found
-
-
-def slow_signals(text: str) -> dict:
-    def share(part, whole):
-        return part / whole if whole else 0
-
-    def line_share(test):
-        return share(sum(map(test, lines)), len(lines))
-
-    words, own_terms = words_of(text), terms(text)
-    trimmed = [line.rstrip() for line in text.split("\n")]
-    lines = list(filter(None, trimmed))
-    paragraphs = [each for each in re.split(r"\n\n+", "\n".join(trimmed).strip("\n")) if each]
-    found = {
-        "_words": len(words),
-        "_word_length": share(len("".join(words)), len(words)),
-        "_letter_word_share": share(sum(any(map(str.isalpha, word)) for word in words), len(words)),
-        "_stop_words": len({"the", "be", "to", "of", "and", "that", "have", "with"} & {*words}),
-        "_hashes_per_term": share(text.count("#"), len(own_terms)),
-        "_ellipses_per_term": share(fold(text).count("..."), len(own_terms)),
-        "_newlines_per_term": share(text.count("\n"), len(own_terms)),
-        "_lines": len(lines),
-        "_bullet_line_share": line_share(lambda line: line.lstrip()[0] in "-•"),
-        "_ellipsis_line_share": line_share(lambda line: line.endswith(("...", "…"))),
-        "_punctuated_line_share": line_share(lambda line: line[-1] in ".!?"),
-        "_short_line_share": line_share(lambda line: len(line) <= 30),
-    }
-    for name, pieces in (("line", lines), ("paragraph", paragraphs)):
-        later = [piece for at, piece in enumerate(pieces) if piece in pieces[:at]]
-        found[f"_repeated_{name}_share"] = share(len(later), len(pieces))
-        found[f"_repeated_{name}_characters"] = share(len("".join(later)), len(text))
-    for n in range(2, 11):
-        ngrams = [" ".join(own_terms[at : at + n]) for at in range(len(own_terms) - n + 1)]
-        if n < 5:
-            [(commonest, times)] = Counter(ngrams).most_common(1) or [("", 0)]
-            found[f"_top_{n}gram_characters"] = min(share(len(commonest) * times * (times > 1), len(text)), 1)
-            continue
-        covered, run = set(), 0
-        for at, ngram in enumerate(ngrams):
-            run = run + 1 if ngram in ngrams[:at] else 0
-            if run % n == 1:
-                covered.update(range(at, at + n))
-        found[f"_repeated_{n}gram_characters"] = min(share(sum(len(own_terms[at]) for at in covered), len(text)), 1)
-    return found
 
 
 PASSAGES = st.lists(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), min_size=1, max_size=3)
@@ -160,5 +103,4 @@ def test_verdicts_agree_with_datatroves_on_real_english_pages(kind, tmp_path):
         rules = " AND ".join(f"({rule.sql})" for rule in RULES[name] if rule.name != "gopher_letter_words")
         ours = open_dataset(tmp_path / "in").query(f"SELECT {rules} FROM documents")[0].to_pylist()
         theirs = [all(each.filter(Document(page, "")) is True for each in filters) for page in pages]
-        print(kind, name, np.mean(theirs), np.equal(ours, theirs).mean())
         assert np.equal(ours, theirs).mean() >= 0.95
