@@ -169,8 +169,8 @@ class Client:
         """The metadata of a served model, or else of the GGUF file at that location."""
         from tokenmill.gguf.folders import is_served_name
 
-        if not self.is_local and is_served_name(str(model), self.models()):
-            return self.submit(jobs.MetadataSpec(model=str(model), out=out))
+        if not self.is_local and isinstance(model, str) and is_served_name(model, self.models()):
+            return self.submit(jobs.MetadataSpec(model=model, out=out))
         return self.submit(jobs.MetadataSpec(location=model, out=out))
 
     def submit(self, spec: jobs.Spec) -> Job[Any]:

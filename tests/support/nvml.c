@@ -33,6 +33,12 @@ int nvmlDeviceGetUUID(int *device, char *uuid, unsigned length) {
     return SUCCESS;
 }
 
+/* With NVML_MIXED set, the last GPU is of another kind. */
+int nvmlDeviceGetName(int *device, char *name, unsigned length) {
+    snprintf(name, length, "%s", getenv("NVML_MIXED") && device == &cores[COUNT - 1] ? "Large" : "Small");
+    return SUCCESS;
+}
+
 int nvmlDeviceGetCpuAffinity(int *device, unsigned words, unsigned long *mask) {
     if (*device < 0) return NOT_SUPPORTED;
     memset(mask, 0, words * sizeof *mask);

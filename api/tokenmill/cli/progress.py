@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 REDRAW_SECONDS = 0.25
 LINE_SECONDS = 10
-FAREWELL_SECONDS = 2
+STOP_TIMEOUT = 2
 BAR_WIDTH = 20
 RESUME = "Run the same command again to resume."
 
@@ -51,7 +51,7 @@ def ask(args: argparse.Namespace, spec: "SmallSpec") -> Any:
         try:
             return watch(job)
         finally:
-            _briefly(job.forget)
+            _try_with_timeout(job.forget)
 
 
 def follow(job: "Job[Result]", *, resume: str = RESUME) -> Result:
@@ -59,7 +59,7 @@ def follow(job: "Job[Result]", *, resume: str = RESUME) -> Result:
     try:
         return watch(job)
     except KeyboardInterrupt:
-        if _briefly(job.cancel):
+        if _try_with_timeout(job.cancel):
             note(f"Stopped. {resume}".rstrip())
         else:
             note(f"Redis did not answer, so the job may go on. `tokenmill cancel {job.id}` stops it. {resume}".rstrip())
@@ -79,7 +79,7 @@ def watch(job: "Job[Result]") -> Result:
         display.clear()
 
 
-def _briefly(request: Callable[[], None]) -> bool:
+def _try_with_timeout(request: Callable[[], None]) -> bool:
     """Whether it succeeded at once. Someone who pressed Ctrl-C should not wait for a Redis that hangs."""
     done = threading.Event()
 
@@ -90,7 +90,7 @@ def _briefly(request: Callable[[], None]) -> bool:
 
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
-    thread.join(FAREWELL_SECONDS)
+    thread.join(STOP_TIMEOUT)
     return done.is_set()
 
 

@@ -1,20 +1,18 @@
 """Sequences that a dataset reads as they are asked for: windows of tokens, and the documents that a step removed."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import index as as_index
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.dataset.parts import Source
+from tokenmill.dataset.parts import Part, Source, Stored
 
 if TYPE_CHECKING:
     import pyarrow
-
-    from tokenmill.dataset.reader import Dataset
 
 Item = TypeVar("Item")
 
@@ -49,12 +47,27 @@ def locate(ends: NDArray[np.int64], index: int) -> tuple[int, int]:
     return stretch, index - (int(ends[stretch - 1]) if stretch else 0)
 
 
+class _PartList(Protocol):
+    token_ends: NDArray[np.int64]
+
+
+class _Dataset(Protocol):
+    """What the views need of a dataset."""
+
+    stored: Sequence[Stored]
+    manifest: dict[str, Any]
+    open_part: Callable[[int], Part]
+
+    @property
+    def parts(self) -> _PartList: ...
+
+
 class Windows(Lazy[NDArray[np.int64]]):
     """Its arrays are `int64`, which is what PyTorch's embeddings and losses take."""
 
     NOUN = "window"
 
-    def __init__(self, dataset: "Dataset", length: int) -> None:
+    def __init__(self, dataset: _Dataset, length: int) -> None:
         self._dataset, self._length = dataset, length
 
     def __len__(self) -> int:
@@ -88,7 +101,7 @@ class Removed(NamedTuple):
 class Removals(Lazy[Removed]):
     NOUN = "removed document"
 
-    def __init__(self, dataset: "Dataset") -> None:
+    def __init__(self, dataset: _Dataset) -> None:
         listed = [(stored, row) for stored in dataset.stored for row in stored.removal_rows()]
         self._parts = [stored.part(shard=row["shard"], number=row["number"]) for stored, row in listed]
         self._ends = np.cumsum([row["removed"] for _, row in listed], dtype=np.int64)

@@ -1,12 +1,13 @@
 """Small jobs on a real Redis, with the test as the worker."""
 
 import threading
+from pathlib import Path
 
 import pytest
 
 from tests.support.redis import RedisServer, eventually
 from tests.support.tasks import MODEL, Queues, small
-from tokenmill import jobs, limits
+from tokenmill import Client, jobs, limits
 from tokenmill.dispatch.fleet import FleetDispatcher
 from tokenmill.errors import (
     InputError,
@@ -126,7 +127,7 @@ def test_a_worker_whose_lease_has_lapsed_takes_nothing(queues: Queues) -> None:
     assert queues.worker(lease=0).take() == {}
 
 
-def test_a_passing_error_waits_twice_as_long_each_time(queues: Queues) -> None:
+def test_a_transient_error_waits_twice_as_long_each_time(queues: Queues) -> None:
     job, worker, reconciler = queues.client.submit(small()), queues.worker(), queues.reconciler()
     scheduled, delays = f"rq:scheduled:tokenmill.{MODEL}.small", []
 
@@ -236,3 +237,9 @@ def test_a_client_gives_up_on_a_redis_that_stays_away(
     with pytest.raises(QueueError, match=f"Redis at {queues.url} cannot be reached"):
         client.result(job, None)
     assert caplog.messages == [f"Redis at {queues.url} does not answer. Waiting up to 0.3 s."]
+
+
+def test_a_path_is_never_taken_for_a_served_name(queues: Queues) -> None:
+    with Client(queues.url) as client:
+        served = [client.metadata(model).status().model for model in (MODEL, f"./{MODEL}", Path(MODEL))]
+    assert served == [MODEL, None, None]

@@ -73,12 +73,26 @@ def _visible_devices() -> list[str]:
         if _find(name) is None:
             break  # as CUDA does at the first name that it does not know
         visible.append(name)
+    if any(map(str.isdecimal, visible)):
+        _check_same_numbers(given)
     return visible
 
 
+def _check_same_numbers(given: str) -> None:
+    """CUDA counts the fastest GPU first unless it is told otherwise, and NVML counts along the bus."""
+    if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and len(set(map(pynvml.nvmlDeviceGetName, _handles()))) > 1:
+        raise UsageError(
+            f"This machine has GPUs of several kinds, so CUDA_VISIBLE_DEVICES={given} may mean other ones to CUDA than "
+            "to nvidia-smi. Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or name the GPUs by their UUIDs."
+        )
+
+
+def _handles() -> list[Any]:
+    return [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+
+
 def _uuids() -> list[str]:
-    handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-    return [pynvml.nvmlDeviceGetUUID(handle) for handle in handles]
+    return [pynvml.nvmlDeviceGetUUID(handle) for handle in _handles()]
 
 
 def _find(name: str) -> Any:

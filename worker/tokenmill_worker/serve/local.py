@@ -67,7 +67,7 @@ class LocalService(Service):
                 return await endpoint.call(self, request)
         try:
             status, body = await anyio.to_process.run_sync(
-                _answer_aside, self._settings, endpoint, data, query, cancellable=True, limiter=self._limiter
+                _answer_in_side_process, self._settings, endpoint, data, query, cancellable=True, limiter=self._limiter
             )
         except anyio.BrokenWorkerProcess:
             raise Refusal(503, "The process that had this request died, perhaps for lack of memory.") from None
@@ -106,16 +106,18 @@ def _is_quick(request: Struct, size: int) -> bool:
     return is_plain and given.keys().isdisjoint(("with_pieces", "pieces", "offsets"))
 
 
-def _answer_aside(settings: _Settings, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> tuple[int, bytes]:
+def _answer_in_side_process(
+    settings: _Settings, endpoint: Endpoint, data: bytes, query: Mapping[str, str]
+) -> tuple[int, bytes]:
     try:
-        response = asyncio.run(endpoint.call(_service_aside(settings), endpoint.read(data, query)))
+        response = asyncio.run(endpoint.call(_side_service(settings), endpoint.read(data, query)))
     except TokenmillError as error:
         response = failure(error)
     return response.status_code, bytes(response.body)
 
 
 @cache
-def _service_aside(settings: _Settings) -> LocalService:
+def _side_service(settings: _Settings) -> LocalService:
     # Ctrl-C reaches the whole process group, and the server decides when this process ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(_NICENESS)

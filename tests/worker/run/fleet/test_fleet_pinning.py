@@ -78,6 +78,13 @@ def test_gpus_are_named_so_that_cuda_means_the_same_ones(cores: tuple[int, int])
     assert place("0", NVML_CORES="-1 -1 -1") == [["GPU-00-stand-in", []]]
 
 
+def test_numbers_of_mixed_gpus_count_only_in_the_order_of_the_bus(cores: tuple[int, int]) -> None:
+    mixed = {"NVML_MIXED": "1", "CUDA_VISIBLE_DEVICES": "1"}
+    assert "Set CUDA_DEVICE_ORDER" in str(place("0", **mixed, CUDA_DEVICE_ORDER="FASTEST_FIRST"))
+    assert place("0", **mixed, CUDA_DEVICE_ORDER="PCI_BUS_ID") == [["1", [cores[1]]]]
+    assert place("0", **mixed | {"CUDA_VISIBLE_DEVICES": "GPU-11"}) == [["GPU-11", [cores[1]]]]
+
+
 @pytest.mark.parametrize(
     ("gpus", "env", "message"),
     [
