@@ -17,6 +17,7 @@ from tokenmill_worker.llama import library_path
 
 T = TypeVar("T")
 
+MAX_SIZE = 2_000_000_000
 _SEAL_SIZE = 16
 # Raise this to void every entry, as when certification learns a new check.
 _GENERATION = 2
@@ -35,7 +36,18 @@ def cached(name: str, kind: type[T], build: Callable[[], T]) -> T:
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(_seal(name, content) + content)
+        _trim(path.parent)
     return value
+
+
+def _trim(folder: Path) -> None:
+    """Keep the newest entries that fit. Each new value of a request's `overrides` adds some, whoever sends it."""
+    entries = [(path.stat(), path) for path in folder.iterdir()]
+    size = 0
+    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime_ns, reverse=True):
+        size += status.st_size
+        if size > MAX_SIZE:
+            path.unlink(missing_ok=True)
 
 
 def _seal(name: str, content: bytes | memoryview) -> bytes:
