@@ -1,4 +1,4 @@
-"""The manual's `python` and `bash` examples run, in order, and its links lead somewhere."""
+"""The manual's `python` and `bash` examples run, in order, and its links lead somewhere. See test_readme.py too."""
 
 import os
 import re
@@ -36,7 +36,7 @@ def model(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return path
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page: Path, model: Path, fleet: Fleet, tmp_path: Path) -> None:
     os.link(model, tmp_path / "model.gguf")
     tiny_models.decoder(tmp_path / "smollm2-135m.gguf")
