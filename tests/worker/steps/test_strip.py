@@ -13,7 +13,7 @@ from tests.support.reference import shipped_model
 from tests.support.words import units
 from tokenmill import Client, Tokenizer, Trusted, open_dataset
 from tokenmill.dataset.verify import find_faults
-from tokenmill.errors import AuditError, DatasetError, InputError, ModelError, UsageError
+from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, ModelError, UsageError
 from tokenmill.jobs import MixSpec, ScoreDatasetSpec, StripSpec
 from tokenmill_worker.documents import record_keys
 from tokenmill_worker.steps import strip as module
@@ -208,6 +208,13 @@ def test_what_would_go_stale_is_refused_before_any_work(tmp_path):
         with pytest.raises(error, match=message):
             strip(tmp_path / name, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_worker_with_another_model_hands_its_task_back(tmp_path):
+    steps = begin([made(tmp_path / "in", OTHERS)], tmp_path / "out", repeats=3)
+    steps.model = shipped_model("llama-spm")
+    with pytest.raises(IncompatibleWorkerError, match="fingerprint"):
+        steps.complete()
 
 
 def test_a_job_that_would_leave_nothing_fails(tmp_path):

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.dataset import Part
-from tokenmill.errors import DatasetError, IncompatibleWorkerError, ModelError, NotFoundError
+from tokenmill.errors import DatasetError, ModelError, NotFoundError
 from tokenmill.jobs import StripSpec
 from tokenmill.layout import Json
 from tokenmill.wording import option
@@ -30,6 +30,7 @@ from tokenmill_worker.steps.strip import counting, summary
 from tokenmill_worker.steps.strip.cuts import Cuts, apply_cuts, choose_lines, plan_cuts
 from tokenmill_worker.steps.strip.encoding import Encoder
 from tokenmill_worker.steps.strip.lines import NO_LINES, Lines, read_lines
+from tokenmill_worker.steps.tokenize.shard import check_worker
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.parts import PartWriter
 from tokenmill_worker.store.reading import TextReader, read_part, with_split_keys
@@ -151,11 +152,8 @@ class Strip(DerivedStep):
         return Cuts(*map(np.concatenate, zip(*all_cuts, strict=True))), gone
 
     def _write_changed(self, index: int, part: Part, cuts: Cuts) -> Counts:
-        tokenizer, expected = self._tokenizer, self.dataset.manifest["fingerprint"]
-        if tokenizer.fingerprint != expected:
-            raise IncompatibleWorkerError(
-                f"the dataset's model has fingerprint {expected}, and this worker's has {tokenizer.fingerprint}"
-            )
+        tokenizer = self._tokenizer
+        check_worker(self.folder.read_plan(), tokenizer)
         encoder = Encoder(tokenizer, self.spec.engine, self.dataset.manifest, self.folder)
         documents = read_part(part, schema=self.schema, sources=True)
         with PartWriter(self.folder, index, 0) as writer:

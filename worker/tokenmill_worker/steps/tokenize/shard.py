@@ -32,7 +32,7 @@ def run_shard(
     """`schema` is that of the columns, if the inputs are datasets."""
     plan = folder.read_plan()
     tokenizer = context.tokenizer.overridden(spec.overrides)
-    _check_worker(plan, tokenizer)
+    check_worker(plan, tokenizer)
     shard = inputs.load_shard(spec, next(layout.read_rows(folder.location, plan.shards, index)))
     parts = folder.done_parts(index)
     if not (parts and parts[-1].last):
@@ -51,7 +51,8 @@ def run_shard(
     return count_parts(parts, shard.size)
 
 
-def _check_worker(plan: layout.Plan, tokenizer: Tokenizer) -> None:
+def check_worker(plan: layout.Plan, tokenizer: Tokenizer) -> None:
+    """Hand the task back if this worker would give other ids than the plan's."""
     if plan.output_version != OUTPUT_VERSION:
         raise IncompatibleWorkerError(
             f"the plan has output version {plan.output_version}, and this worker's release writes {OUTPUT_VERSION}"
