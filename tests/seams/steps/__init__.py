@@ -4,6 +4,7 @@
 raises `RefusedError`. A model follows the manual, not its step's code.
 """
 
-from tests.seams.steps import decontaminate, dedup, embed, filter, mix, score, tokenize
+from tests.seams.steps import decontaminate, dedup, embed, filter, mix, score, strip, tokenize
 
-STEPS = {step.__name__.rpartition(".")[2]: step for step in (tokenize, filter, dedup, decontaminate, mix, score, embed)}
+_MODULES = (tokenize, filter, dedup, decontaminate, strip, mix, score, embed)
+STEPS = {step.__name__.rpartition(".")[2]: step for step in _MODULES}

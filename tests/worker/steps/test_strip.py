@@ -21,6 +21,8 @@ from tokenmill_worker.store.reading import read_part
 from tokenmill_worker.tokenizer.engines import audit
 from tools.llama_source import vocabulary
 
+pytestmark = pytest.mark.slow
+
 MENU, FOOTER = "Home\nAbout us\n\nContact", "Privacy | Terms\n© 2024 The Mill. All rights reserved."
 # They make these lines repeated, for `repeats=3`.
 OTHERS = [f"{MENU}\nPage {n} is here.\nAdvertisement\nUnited States.\nthe end.\n}}\n{FOOTER}" for n in range(3)]
