@@ -37,7 +37,7 @@ def encode_with_offsets(
             inside = slice(int(tokens.offsets[index]) + added[0], int(tokens.offsets[index + 1]) - added[1])
             text = batch.text(index).decode()
             try:
-                found = _with_marks(text, aligner.align(text, tokens.ids[inside].tolist()))
+                found = _with_marks(text, aligner.align(text, tokens.ids[inside].tolist(), parse_special=parse_special))
             except RefusedError as error:
                 return replace(tokens, refused={index: str(error)})
             spans[inside] = np.reshape(found, (-1, 2))

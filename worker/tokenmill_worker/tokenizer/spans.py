@@ -35,6 +35,8 @@ class Rules(NamedTuple):
     drops_bytes: bool = False
     # What one unknown token stands for: a character, a run of them, or a word, which punctuation ends too.
     unknown: Literal["character", "run", "word"] = "character"
+    # A text that spells the unknown token gives that token, like any other special one.
+    parses_unknown: bool = False
 
 
 def lay_pieces(
@@ -63,8 +65,12 @@ def lay_pieces(
         piece, attributes = pieces[token], vocabulary.attribute(token)
         if rules.prepends and starts_stretch and not attributes & SPECIAL:
             piece = piece.removeprefix(b" ")
+        while attributes & LSTRIP and at < len(normal) and is_blank(at) and not normal.startswith(piece, at):
+            at += 1
         start = find(piece, at)
-        if token == vocabulary.unknown and (start is None or rules.unknown == "run"):
+        is_run = rules.unknown == "run" and not rules.parses_unknown
+        stands_in = token == vocabulary.unknown and (start is None or is_run)
+        if stands_in:
             following = ids[index + 1] if index + 1 < len(ids) else token
             ends_word = following == token or (rules.drops_spaces and vocabulary.piece(following)[:1] == b" ")
             start, end = _unknown(normal, at, piece, b"" if ends_word else pieces[following], rules)
@@ -77,12 +83,10 @@ def lay_pieces(
             raise RefusedError("its pieces do not spell its text, so this engine cannot place a mask or offsets")
         if rules.drops_spaces and start == end:
             start = end = _skip_spaces(normal, start)
-        while attributes & LSTRIP and start > at and is_blank(start - 1):
-            start -= 1
-        while attributes & RSTRIP and end < len(normal) and is_blank(end):
-            end += 1
         yield start, end
-        at, starts_stretch = end, bool(attributes & SPECIAL)
+        at, starts_stretch = end, bool(attributes & SPECIAL) and not stands_in
+        while attributes & RSTRIP and at < len(normal) and is_blank(at):
+            at += 1
 
 
 class Aligner:
@@ -100,15 +104,27 @@ class Aligner:
         self._squeezes = squeezes
         self._normal = lru_cache(1 << 16)(self._normalize)
 
-    def align(self, text: str, ids: list[int]) -> Spans:
+    def align(self, text: str, ids: list[int], *, parse_special: bool = False) -> Spans:
+        vocabulary = self._vocabulary
+        parses_unknown = parse_special and vocabulary.unknown in vocabulary.specials.values()
+        rules = self._rules._replace(parses_unknown=parses_unknown)
         normal, origins = self._lay_out(text)
 
         def is_blank(at: int) -> bool:
             return text[origins[at]] in WHITESPACE
 
-        placed = lay_pieces(normal, ids, self._vocabulary, self._rules, self._piece, is_blank)
-        # A token that is only an added space shares the next character.
-        return [(origins[start], min(origins[max(start, end - 1)] + 1, len(text))) for start, end in placed]
+        spans: Spans = []
+        placed = lay_pieces(normal, ids, vocabulary, rules, self._piece, is_blank)
+        for token, (start, end) in zip(ids, placed, strict=True):
+            # A token that is only an added space shares the next character.
+            first, last = origins[start], min(origins[max(start, end - 1)] + 1, len(text))
+            attributes = vocabulary.attribute(token)
+            while attributes & LSTRIP and first > (spans[-1][1] if spans else 0) and text[first - 1] in WHITESPACE:
+                first -= 1
+            while attributes & RSTRIP and last < len(text) and text[last] in WHITESPACE:
+                last += 1
+            spans.append((first, last))
+        return spans
 
     def _piece(self, token: int) -> bytes:
         piece, attributes = self._vocabulary.piece(token), self._vocabulary.attribute(token)
@@ -158,7 +174,10 @@ def _unknown(normal: bytes, at: int, spelled: bytes, following: bytes, rules: Ru
     is_run = rules.unknown == "run"
     start = end = _skip_spaces(normal, at) if rules.drops_spaces else at
     while end < len(normal):
-        end += len(spelled) if is_run and spelled and normal.startswith(spelled, end) else 1
+        is_spelled = is_run and spelled and normal.startswith(spelled, end)
+        if is_spelled and rules.parses_unknown:
+            break
+        end += len(spelled) if is_spelled else 1
         if normal[end : end + 1] == b" " and rules.drops_spaces:
             break
         may_end = rules.unknown != "word" and end < len(normal) and normal[end] >> 6 != 2

@@ -122,7 +122,7 @@ def test_offsets(real: Real) -> None:
         # The library's own offsets slip when SentencePiece's rules delete the first character.
         if text[:1].isprintable():
             assert real.tokenizer.offsets(text, add_special=False, parse_special=True) == expected.offsets, text
-            assert aligner.align(text, expected.ids) == expected.offsets, text
+            assert aligner.align(text, expected.ids, parse_special=True) == expected.offsets, text
 
 
 @pytest.mark.slow

@@ -153,7 +153,7 @@ class TokenizersEngine:
         if library.has_offsets:
             places = [(first - len(lead), last - len(lead)) for first, last in encoding.offsets[follows_token:]]
         else:
-            places = self.aligner.align(text, ids)
+            places = self.aligner.align(text, ids, parse_special=parse_special)
         if data.isascii():
             return ids, places
         starts = list(accumulate((len(letter.encode()) for letter in text), initial=0))
