@@ -2,14 +2,13 @@
 
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tokenmill.errors import UsageError
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from tokenmill.dataset import Dataset
     from tokenmill.dispatch.base import Dispatcher
 
 _NOT_INSTALLED = (
@@ -23,7 +22,7 @@ class WorkerPlugin(Protocol):
 
     def local_dispatcher(self, workers: int | None, gpus: str | None, gpu_layers: int | str | None) -> "Dispatcher": ...
 
-    def query(self, dataset: "Dataset", sql: str) -> "pyarrow.Table": ...
+    def query(self, dataset: Any, sql: str) -> "pyarrow.Table": ...
 
 
 _plugin: WorkerPlugin | None = None

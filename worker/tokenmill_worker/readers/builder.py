@@ -11,7 +11,7 @@ from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers.input_file import NOT_UTF8, InputFile
-from tokenmill_worker.readers.records import BATCH_SIZE, Records, Reject
+from tokenmill_worker.readers.records import BATCH_SIZE, JsonText, Records, Reject
 
 MISSING: Any = object()
 # Each is a column with a value for every document, so records that use data as names would take square memory.
@@ -36,10 +36,6 @@ _KINDS = {
     list: "a list",
     str: "a string",
 }
-
-
-class JsonText(str):
-    """A list or an object, written as JSON."""
 
 
 def field(row: Any, path: str) -> Any:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokenmill.dataset.columns import json_column
 from tokenmill_worker.documents import offsets_of
 from tokenmill_worker.readers.arrow_values import OFFSET_TYPES, VIEW_TYPES, is_list, text_offsets
-from tokenmill_worker.readers.builder import JsonText
+from tokenmill_worker.readers.records import JsonText
 
 _MISFITS = (pa.ArrowException, OverflowError)
 

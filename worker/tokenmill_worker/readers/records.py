@@ -24,6 +24,10 @@ DOCUMENT_WEIGHT = 16
 CHAT_WEIGHT = 2000
 
 
+class JsonText(str):
+    """A list or an object, written as JSON."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReadOptions:
     text_field: str = "text"
