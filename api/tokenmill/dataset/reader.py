@@ -70,6 +70,7 @@ class Parts(Lazy[Part]):
         self.dataset_ends = np.cumsum([layout.count_rows(each.manifest["parts"]) for each in stored])
         kind = np.dtype((np.int64, len(_COLUMNS)))
         self._rows = np.fromiter(map(itemgetter(*_COLUMNS), rows), kind, self.dataset_ends[-1])
+        self.shards = self._rows[:, _COLUMNS.index("shard")]
         self.document_ends = self._rows[:, _COLUMNS.index("documents")].cumsum()
         self.token_ends = self._rows[:, _COLUMNS.index("tokens")].cumsum()
 

@@ -1,9 +1,11 @@
 from typing import ClassVar, Literal
 
+from tokenmill.errors import UsageError
 from tokenmill.jobs import shared
-from tokenmill.jobs.fields import Location, Model, declare
+from tokenmill.jobs.fields import Location, Model, Natural, declare
 from tokenmill.jobs.files import FilesSpec
 from tokenmill.jobs.shared import ContextLength, Pooling
+from tokenmill.wording import option
 
 
 class EmbedDatasetSpec(FilesSpec, tag="embed-dataset"):
@@ -22,3 +24,16 @@ class EmbedDatasetSpec(FilesSpec, tag="embed-dataset"):
         default="mean",
         group=shared.THE_MODEL,
     )
+    overlap: Natural = declare("with split, the most tokens that a chunk repeats", default=0, group=shared.THE_MODEL)
+    column: str = declare("the new column's name", default="embedding", flag="--as", metavar="NAME")
+
+    def check(self) -> None:
+        super().check()
+        shared.check_column(self.column)
+        if self.max_length and self.overlong in ("mean", "split"):
+            raise UsageError(
+                f"With {option('max_length')}, give {option('overlong', 'drop')} or {option('overlong', 'truncate')}. "
+                f"To size the chunks, use {option('context')}."
+            )
+        if self.overlap and self.overlong != "split":
+            raise UsageError(f"{option('overlap')} needs {option('overlong', 'split')}.")

@@ -39,8 +39,8 @@ _ROWS = [
     LongJob(DecontaminateSpec, f"{_STEPS}.decontaminate:Decontaminate", "decontaminate", "/api/decontaminate"),
     LongJob(FilterSpec, f"{_STEPS}.filter:Filter", "filter", "/api/filter", report="filtered"),
     LongJob(MixSpec, f"{_STEPS}.mix:Mix", "mix", "/api/mix"),
-    LongJob(ScoreDatasetSpec, f"{_STEPS}.score", "score", "/api/score-datasets", report="timed"),
-    LongJob(EmbedDatasetSpec, f"{_STEPS}.embed", "embed", "/api/embed-datasets", report="timed"),
+    LongJob(ScoreDatasetSpec, f"{_STEPS}.score:Score", "score", "/api/score-datasets", report="timed"),
+    LongJob(EmbedDatasetSpec, f"{_STEPS}.embed:Embed", "embed", "/api/embed-datasets", report="timed"),
     LongJob(ExportSpec, f"{_STEPS}.export:ExportStep", "export", "/api/exports", report="export"),
     LongJob(MetadataFolderSpec, f"{_STEPS}.metadata:MetadataFolder", None, "/api/metadata-folders"),
 ]

@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from tokenmill.errors import UsageError
+from tokenmill.wording import option
+
 ContextLength = Annotated[int, Meta(ge=2)]
 EngineChoice = Literal["auto", "native", "llama.cpp", "tokenizers"]
 Overrides = dict[str, str | int | bool]
@@ -24,6 +27,11 @@ TEMPLATE_VARS = "variables for the chat template"
 
 # The heading of the flags that are about running weights.
 THE_MODEL = "the model"
+
+
+def check_column(name: str | None) -> None:
+    if name is not None and name.strip().lower() in ("", "text", "length"):
+        raise UsageError(f"A new column cannot be called {name!r}. Give another {option('column')}.")
 
 
 def check_overrides(overrides: Overrides) -> None:

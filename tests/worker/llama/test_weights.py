@@ -164,7 +164,7 @@ def test_what_cannot_be_asked_of_a_model(decoder, encoder):
         WeightsFile("http://127.0.0.1:1/model.gguf")
     with pytest.raises(ModelError, match="is an encoder"):
         losses(mapped(encoder), documents(9), context=64)
-    with pytest.raises(ModelError, match="Choose one with --pooling"):
+    with pytest.raises(ModelError, match="Choose one with pooling"):
         WeightsFile(str(decoder)).pooling(None)
     with pytest.raises(UsageError, match="reads at most 512 tokens"):
         WeightsFile(str(encoder)).context(513)
@@ -176,7 +176,7 @@ def test_what_cannot_be_asked_of_a_model(decoder, encoder):
 def test_too_little_memory_is_refused_before_it_is_taken(decoder, monkeypatch):
     weights = mapped(decoder)
     monkeypatch.setattr(door, "usable_memory", lambda: weights.file.size + 1_000_000)
-    with pytest.raises(LimitError, match="Lower --context, or use a smaller model"):
+    with pytest.raises(LimitError, match="Lower context, or use a smaller model"):
         losses(weights, documents(2000), context=2048)
     monkeypatch.setattr(door, "usable_memory", lambda: weights.file.size - 1)
     with pytest.raises(LimitError, match="Use a smaller model"):
@@ -194,4 +194,4 @@ inference.embeddings(model, [numpy.zeros(16384, int)], pooling="mean")
 """
     path = tiny.encoder(tmp_path / "model.gguf", context=16384)
     ended = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
-    assert ended.returncode == 1 and "LimitError" in ended.stderr and "Lower --context" in ended.stderr
+    assert ended.returncode == 1 and "LimitError" in ended.stderr and "Lower context" in ended.stderr

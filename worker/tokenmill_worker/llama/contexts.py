@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import LimitError, ModelError
+from tokenmill.wording import option
 from tokenmill_worker.llama.calls import first_error, on_large_stack
 from tokenmill_worker.llama.weights_file import POOLINGS
 
@@ -113,5 +114,7 @@ class LlamaContext:
     def _failure(self, action: str, cause: str) -> Exception:
         start = f"{self._name}: llama.cpp cannot {action} ({cause})."
         if "alloc" in cause or "memory" in cause:
-            return LimitError(f"{start} Lower --context or --gpu-layers, or give the worker more memory.")
+            return LimitError(
+                f"{start} Lower {option('context')} or {option('gpu_layers')}, or give the worker more memory."
+            )
         return ModelError(f"{start} Use another model.")

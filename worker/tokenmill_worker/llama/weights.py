@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import llama_cpp
 
 from tokenmill.errors import LimitError, ModelError, TransientError
+from tokenmill.wording import option
 from tokenmill_worker.cpus import usable_memory
 from tokenmill_worker.llama.calls import can_offload, first_error, on_large_stack, start_backends
 from tokenmill_worker.llama.contexts import Batch, LlamaContext, Shape
@@ -40,7 +41,7 @@ class Weights:
         self.threads = 1
         self.progress = progress
         self._idle: list[LlamaContext] = []
-        self._check_memory(0, "")
+        self._check_memory(0, "Use")
         # Reading the file for its hash also brings it into memory, with the signs of progress that mapping lacks.
         self.identity = file.identity
         self.model = on_large_stack(lambda: self._load(gpu_layers))
@@ -95,7 +96,9 @@ class Weights:
         else:
             _free_contexts(self._idle)
             logits = 0 if shape.pooling else 8 * shape.outputs * self.vocabulary_size
-            self._check_memory(self.file.working_memory(shape.cells, shape.batch) + logits, "Lower --context, or ")
+            self._check_memory(
+                self.file.working_memory(shape.cells, shape.batch) + logits, f"Lower {option('context')}, or use"
+            )
         context = found or LlamaContext(self, shape)
         context.use_threads(min(self.threads, 1 + self.file.parameters // _PARAMETERS_FOR_A_THREAD))
         try:
@@ -108,7 +111,7 @@ class Weights:
         if self.on_gpu and not can_offload():
             raise ModelError(
                 "llama.cpp finds no GPU, or was built without CUDA. Install llama-cpp-python with "
-                'CMAKE_ARGS="-DGGML_CUDA=on", or leave out --gpus and --gpu-layers.'
+                f'CMAKE_ARGS="-DGGML_CUDA=on", or leave out {option("gpus")} and {option("gpu_layers")}.'
             )
         params, no_devices = llama_cpp.llama_model_default_params(), ctypes.c_void_p()
         # Extra buffer types would repack the weights into a private copy.
@@ -117,7 +120,8 @@ class Weights:
             params.devices = ctypes.addressof(no_devices)  # or large batches would go to a GPU all the same
         if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(self.file.paths[0]), params)):
             cause = first_error()
-            advice = "Lower --gpu-layers" if self.on_gpu and "alloc" in cause else "Check the file, and the memory left"
+            is_full = self.on_gpu and "alloc" in cause
+            advice = f"Lower {option('gpu_layers')}" if is_full else "Check the file, and the memory left"
             raise ModelError(f"{self.file.name}: llama.cpp cannot load the weights ({cause}). {advice}.")
         return llama_cpp.llama_model_p(model)
 
@@ -131,7 +135,7 @@ class Weights:
         if not self.on_gpu and (need := self.file.size + working) > (memory := usable_memory()):
             raise LimitError(
                 f"{self.file.name} needs about {need / 1e9:.1f} GB of memory, and {memory / 1e9:.1f} GB is left. "
-                + f"{advice}use a smaller model or more memory.".capitalize()
+                f"{advice} a smaller model or more memory."
             )
 
 

@@ -9,11 +9,13 @@ from xxhash import xxh3_128
 from tokenmill import gguf, storage
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import ollama, sources
+from tokenmill.wording import option
 
 # Attention costs more the further it reaches, so a model that was trained on more reads this much unless told to.
 DEFAULT_CONTEXT = 8192
 # `llama_pooling_type`
 POOLINGS = {"mean": 1, "cls": 2, "last": 3}
+_RANK = 4
 # The most bytes of logits that one call gives. llama.cpp holds them twice.
 LOGITS_SIZE = 2**27
 _MAX_LAYERS = 512
@@ -36,6 +38,7 @@ class WeightsFile:
             self.metadata = gguf.read_metadata(first.location)
         self.size = sum(tensor.size or 0 for tensor in self.metadata.tensors)
         self.parameters = sum(tensor.parameters for tensor in self.metadata.tensors)
+        self._shapes = {tensor.name: tensor.shape for tensor in self.metadata.tensors}
         self._check(parts)
 
     @cached_property
@@ -56,15 +59,31 @@ class WeightsFile:
         """How many tokens the model reads at once."""
         trained = self.number("context_length") or DEFAULT_CONTEXT
         if wanted is not None and wanted > trained:
-            raise UsageError(f"{self.name} reads at most {trained:,} tokens at once. Lower --context.")
+            raise UsageError(f"{self.name} reads at most {trained:,} tokens at once. Lower {option('context')}.")
         return wanted or min(trained, DEFAULT_CONTEXT)
 
+    def refuse_reranker(self) -> None:
+        # A cross-encoder's header often names no pooling, but its classifier shows: a last layer with one output.
+        is_classifier = "cls.output.weight" in self._shapes or self._shapes.get("cls.weight", (0, 0))[1:] in ((), (1,))
+        if self.number("pooling_type") == _RANK or is_classifier:
+            raise ModelError(
+                f"{self.name} is a reranker or a classifier. It was trained to judge a text or a pair of texts, and "
+                "gives neither embeddings nor losses. Use an embedding model, or a language model."
+            )
+
     def pooling(self, wanted: str | None) -> str:
+        """How to make one embedding of the tokens' vectors. It raises if the file cannot give the model's own."""
+        architecture = self.metadata.get("general.architecture")
+        if architecture == "gemma-embedding" and not {"dense_2.weight", "dense_3.weight"} <= self._shapes.keys():
+            raise ModelError(
+                f"{self.name} lacks EmbeddingGemma's dense layers, so its vectors would not be that model's. "
+                "Convert it again with `convert_hf_to_gguf.py --sentence-transformers-dense-modules`."
+            )
         own = next((name for name, code in POOLINGS.items() if code == self.number("pooling_type")), None)
         if (pooling := wanted or own) is None:
             raise ModelError(
                 f"{self.name} does not say how its tokens are pooled into an embedding, as embedding models do. "
-                "Choose one with --pooling mean, cls or last."
+                f"Choose one with {option('pooling')}: mean, cls or last."
             )
         return pooling
 

@@ -15,8 +15,8 @@ from tokenmill_worker.documents import Documents
 from tokenmill_worker.llama.inference import Tick, embeddings, losses
 from tokenmill_worker.llama.weights import Weights
 from tokenmill_worker.steps import Context, as_job_error
-from tokenmill_worker.steps.weights.chunks import Chunker, Chunks
-from tokenmill_worker.steps.weights.inputs import Ids, Reading, each
+from tokenmill_worker.steps.weights.passages import Ids, TextEncoder, each_document
+from tokenmill_worker.steps.weights.windows import WindowMaker, Windows, pooled_token
 from tokenmill_worker.tokenizer import Tokenizer, answers
 
 _USE_A_DATASET = "Send fewer at once, or run `tokenmill score` or `tokenmill embed` on a file."
@@ -27,8 +27,10 @@ class _Scoring(NamedTuple):
     start: tuple[int, ...]
 
     def run(self, jobs: list[Documents], weights: Weights, tick: Tick) -> Iterator[PackedValues]:
-        documents = [ids for job in jobs for ids in each(job)]
-        masks = [mask for job in jobs for mask in each(job, np.ones_like(job.ids) if job.mask is None else job.mask)]
+        documents = [ids for job in jobs for ids in each_document(job)]
+        masks = [
+            mask for job in jobs for mask in each_document(job, np.ones_like(job.ids) if job.mask is None else job.mask)
+        ]
         values, counts = losses(weights, documents, masks, context=self.context, start=self.start, tick=tick)
         for rows in _shares(jobs):
             yield PackedValues(bytearray(values[rows].data), counts[rows].tolist())
@@ -37,19 +39,20 @@ class _Scoring(NamedTuple):
 class _Embedding(NamedTuple):
     pooling: str
 
-    def run(self, jobs: list[Chunks], weights: Weights, tick: Tick) -> Iterator[PackedValues]:
-        windows = [job.windows for job in jobs]
+    def run(self, jobs: list[Windows], weights: Weights, tick: Tick) -> Iterator[PackedValues]:
+        windows = [job.ids for job in jobs]
         flat = [window for job in windows for window in job]
         vectors = embeddings(weights, flat, pooling=self.pooling, tick=tick)
         for job, rows in zip(jobs, _shares(windows), strict=True):
-            counts: NDArray[Any] = np.bincount(job.places[:, 0], list(map(len, job.windows))).astype(int)
-            means = job.means(vectors[rows], len(counts))
+            counts: NDArray[Any] = np.bincount(job.owners, list(map(len, job.ids))).astype(int)
+            means = job.means(vectors[rows])
             yield PackedValues(bytearray(means.tobytes()), counts.tolist(), weights.width)
 
 
 def run_together(specs: Sequence[ScoreSpec | EmbedSpec], context: Context) -> list[bytes | TokenmillError]:
     try:
         weights = context.weights
+        weights.file.refuse_reranker()
     except Exception as error:
         return [as_job_error(error)] * len(specs)
     outcomes: dict[int, bytes | TokenmillError] = {}
@@ -73,7 +76,7 @@ def run_together(specs: Sequence[ScoreSpec | EmbedSpec], context: Context) -> li
 
 def _prepare(
     spec: ScoreSpec | EmbedSpec, weights: Weights, tokenizer: Tokenizer
-) -> tuple[_Scoring, Documents] | tuple[_Embedding, Chunks]:
+) -> tuple[_Scoring, Documents] | tuple[_Embedding, Windows]:
     length, documents = weights.file.context(spec.context), _tokenize(spec, tokenizer)
     if isinstance(spec, ScoreSpec):
         _check_tokens(len(documents.ids))
@@ -82,9 +85,16 @@ def _prepare(
         raise LimitError(
             f"The result would be {size:,} bytes, over the limit of {limits.MAX_RESULT_SIZE:,}. {_USE_A_DATASET}"
         )
-    chunker = Chunker(Reading.own(tokenizer, spec.engine), length, spec.prefix)
-    _check_tokens(chunker.estimate(documents))
-    return _Embedding(weights.file.pooling(spec.pooling)), chunker.cut(each(documents))
+    pooling, encoder = weights.file.pooling(spec.pooling), TextEncoder(tokenizer, spec.engine)
+    end = pooled_token(tokenizer.vocabulary, pooling, spec.overrides)
+    maker = WindowMaker(encoder, context=length, prefix=spec.prefix, end=end)
+    _check_tokens(maker.estimate(documents))
+    bodies = list(map(maker.body, each_document(documents)))
+    texts = [
+        given if isinstance(given, str) else tokenizer.decode(ids.tolist())
+        for given, ids in zip(spec.documents, bodies, strict=True)
+    ]
+    return _Embedding(pooling), maker.windows(encoder.passages(bodies, texts))
 
 
 def _tokenize(spec: ScoreSpec | EmbedSpec, tokenizer: Tokenizer) -> Documents:

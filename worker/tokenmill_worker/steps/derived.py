@@ -64,23 +64,34 @@ class DerivedStep(FolderStep):
         if not len(self.dataset):
             raise DatasetError(f"{self.dataset.name} has no documents.")
         datasets = [each.id for each in self.inputs()]
-        options = {"step": spec.kind, "datasets": datasets, **spec.plan_options(), **self.options()}
+        options = {"step": self.name, "datasets": datasets, **spec.plan_options(), **self.options()}
         with Pager() as shards:
             for _ in range(self.shards()):
                 shards.add({"slices": []})
             fingerprint = self.dataset.manifest["fingerprint"]
-            draft = Draft(options=options, fingerprint=fingerprint, run=spec.run, size=self.size, shards=shards)
-            self.folder, _ = draft.claim(spec.out, overwrite=spec.overwrite, tick=self.context.tick)
-            if self.result() and sum(1 for _ in self.folder.done_shards()) < shards.count:
-                self.folder.reopen()
-        self._store_pieces()
+            self.claim_folder(
+                Draft(options=options, fingerprint=fingerprint, run=spec.run, size=self.size, shards=shards)
+            )
+        self.store_pieces()
         return self.folder.plan
+
+    def claim_folder(self, draft: Draft) -> layout.Plan:
+        """A finished dataset that has lost a part is unfinished again."""
+        self.folder, plan = draft.claim(self.spec.out, overwrite=self.spec.overwrite, tick=self.context.tick)
+        if self.result() and sum(1 for _ in self.folder.done_shards()) < draft.shards.count:
+            self.folder.reopen()
+        return plan
 
     def open(self) -> None:
         self.folder = DatasetFolder(self.spec.out, self.plan, self.context.tick)
         if self.folder.read_plan().options["datasets"] != [each.id for each in self.inputs()]:
             names = ", ".join(each.name for each in self.inputs())
             raise DatasetError(f"{names} changed while this job ran. Run it again with {option('overwrite', True)}.")
+
+    @property
+    def name(self) -> str:
+        """What plans, manifests and messages call the step."""
+        return str(self.spec.kind)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -212,8 +223,8 @@ class DerivedStep(FolderStep):
         facts = {name: manifest[name] for name in layout.DESCRIPTION} | {
             "has_text": self.dataset.has_text,
             "kept": kept,
-            "columns": manifest.get("columns", {}) | {name: origin for name, (_, origin) in added.items()},
-            "files": self._store_pieces(),
+            "columns": manifest.get("columns", {}) | {name: origin for name, (_, origin) in added.items() if origin},
+            "files": self.store_pieces(),
             "input_bytes": 0,
             "skipped": {"count": 0, "files": []},
         }
@@ -225,16 +236,17 @@ class DerivedStep(FolderStep):
             stored = self.dataset.stored_schema
             types = {name: added[name][0] if name in added else stored.field(name).type for name in kept}
             facts["schema"] = schema_text(pyarrow.schema(types))
-        return write_manifest(self.folder, facts, self._describe_step)
+        return write_manifest(self.folder, facts, self.describe_step)
 
-    def _describe_step(self, totals: Totals) -> Json:
+    def describe_step(self, totals: Totals) -> Json:
+        """The keys of the manifest that tell how the dataset was made."""
         if not totals.counts["documents"] and not totals.missing:
             self.folder.set_failed(True)
             reasons = "; ".join(f"{reason}: {each['documents']:,}" for reason, each in totals.removed.items())
-            raise DatasetError(f"{self.spec.kind} would leave no document of {self.dataset.name} ({reasons}).")
+            raise DatasetError(f"{self.name} would leave no document of {self.dataset.name} ({reasons}).")
         options = self.folder.read_plan().options
         step = {
-            "step": self.spec.kind,
+            "step": self.name,
             "options": {name: value for name, value in options.items() if name not in ("step", "datasets")},
             "plan": self.folder.plan,
             "inputs": [{"folder": storage.redact(each.folder), "plan": each.plan.id} for each in self.dataset.stored],
@@ -248,7 +260,7 @@ class DerivedStep(FolderStep):
     def _width(self) -> int:
         return int(np.dtype(self.dataset.manifest["dtype"]).itemsize)
 
-    def _store_pieces(self) -> Json:
+    def store_pieces(self) -> Json:
         return self.folder.store_pieces(self.dataset.vocabulary.stored)
 
     def _counts_of(self, part: layout.Marker) -> Counts:

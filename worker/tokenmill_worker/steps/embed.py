@@ -1,19 +1,21 @@
 """The step that adds each document's embedding."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.errors import UsageError
+from tokenmill.jobs import EmbedDatasetSpec
 from tokenmill.layout import Json
+from tokenmill.wording import option
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps.weights.chunks import Chunker
-from tokenmill_worker.steps.weights.course import Course
-from tokenmill_worker.steps.weights.inputs import Reading, each, joined
-from tokenmill_worker.steps.weights.job import Arrays, WeightsJob
+from tokenmill_worker.steps import Counts
+from tokenmill_worker.steps.weights import splitting
+from tokenmill_worker.steps.weights.passages import TextEncoder
+from tokenmill_worker.steps.weights.step import Arrays, WeightsStep
+from tokenmill_worker.steps.weights.windows import WindowMaker, pooled_token
 from tokenmill_worker.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -21,61 +23,80 @@ if TYPE_CHECKING:
     from tokenmill_worker.llama.weights import Weights
 
 
-class Embed(WeightsJob):
-    KIND = "embed"
-    embed = WeightsJob.run_weights
-
-    @classmethod
-    def settle(cls, spec: Any, weights: "Weights", tokenizer: Tokenizer) -> tuple[Json, int]:
-        overlong = "split" if spec.overlong == "split" else "mean"
-        if spec.max_length and spec.overlong in ("mean", "split"):
-            raise UsageError("With --max-length, give --overlong drop or truncate. To size the chunks, use --context.")
-        Chunker(Reading.own(tokenizer, spec.engine), weights.file.context(spec.context), spec.prefix)
-        settings = {"prefix": spec.prefix, "pooling": weights.file.pooling(spec.pooling), "overlong": overlong}
-        return settings, weights.width
-
-    def options(self) -> Json:
-        if self._splits and self.dataset.manifest["mask"]:
-            raise UsageError("--overlong split is for plain text, since a chunk of a chat is no chat. Leave it out.")
-        return super().options()
-
-    def added_columns(self) -> Mapping[str, tuple[pa.DataType, Json]]:
-        types = {"embedding": pa.list_(pa.float32(), self.spec.width)} | (
-            {"chunk": pa.uint32()} if self._splits else {}
-        )
-        return {name: (kind, self.spec.settings) for name, kind in types.items()}
-
-    def attach(self, documents: Documents, results: Arrays) -> Documents:
-        columns = {"embedding": pa.FixedSizeListArray.from_arrays(results["embedding"].ravel(), self.spec.width)}
-        if self._splits:
-            places, before, after = results["places"], self.dataset.manifest["prefix"], self.dataset.manifest["suffix"]
-            owners = places[:, 0]
-            ids = [documents.document(owner)[len(before) :][start:stop] for owner, start, stop in places.tolist()]
-            # Only the rows are wanted of `take`, which would copy a long document once for each of its chunks.
-            rows = replace(documents, offsets=np.zeros_like(documents.offsets)).take(owners)
-            chunks = joined(ids, before, after)
-            documents = replace(rows, ids=chunks.ids, offsets=chunks.offsets)
-            columns["chunk"] = pa.array(np.arange(len(owners)) - owners.searchsorted(owners), pa.uint32())
-        return documents.with_columns(columns)
-
-    def report(self) -> Json:
-        return {"width": self.spec.width, **self.sums()}
+class Embed(WeightsStep):
+    NAME = "embed"
+    spec: EmbedDatasetSpec
 
     @property
-    def _splits(self) -> bool:
-        return bool(self.spec.settings["overlong"] == "split")
+    def cuts_documents(self) -> bool:
+        return self.spec.overlong == "split"
 
-    def compute(self, weights: "Weights", source: Reading, documents: Documents, tick: "Tick") -> tuple[Arrays, Json]:
+    def settle(self, weights: "Weights", tokenizer: Tokenizer) -> tuple[Json, int]:
+        spec = self.spec
+        if self.cuts_documents and spec.column.lower() in splitting.COLUMNS:
+            split = option("overlong", "split")
+            raise UsageError(f"{split} writes a column {spec.column} of its own. Give another {option('column')}.")
+        pooling = weights.file.pooling(spec.pooling)
+        settings: Json = {
+            "prefix": spec.prefix,
+            "pooling": pooling,
+            "overlong": "split" if self.cuts_documents else "mean",
+        }
+        if spec.overlap:
+            settings["overlap"] = spec.overlap
+        if (end := pooled_token(tokenizer.vocabulary, pooling, spec.overrides)) is not None:
+            settings["end"] = end
+        # This refuses a prefix or an overlap that leaves no room.
+        self._window_maker(settings | {"context": weights.file.context(spec.context)})
+        return settings, weights.width
+
+    def check_dataset(self) -> None:
+        if self.cuts_documents:
+            splitting.check(self.dataset)
+        super().check_dataset()
+
+    def columns_to_keep(self) -> Iterable[str]:
+        replaceable = splitting.replaceable_columns(self.dataset) if self.cuts_documents else set()
+        return [name for name in super().columns_to_keep() if name not in replaceable]
+
+    def advice_for_column(self, name: str) -> str:
+        if name.lower() == self.spec.column.lower():
+            return super().advice_for_column(name)
+        return f"Do not keep that column, or leave out {option('overlong', 'split')}."
+
+    def added_columns(self) -> Mapping[str, tuple[pa.DataType, Json]]:
+        places = splitting.COLUMNS if self.cuts_documents else {}
+        return {
+            **{name: (kind, {}) for name, kind in places.items()},
+            self.spec.column: (pa.list_(pa.float32(), self.width), self.settings),
+        }
+
+    def embed(self, index: int) -> Counts:
+        return self.run_weights(index)
+
+    def compute(self, weights: "Weights", documents: Documents, tick: "Tick") -> tuple[Arrays, Json]:
         from tokenmill_worker.llama.inference import embeddings
 
-        settings = self.spec.settings
-        chunks = Chunker(source, settings["context"], settings["prefix"]).cut(each(documents))
-        rows = embeddings(weights, chunks.windows, pooling=settings["pooling"], tick=tick)
-        sums = {"overlong": int((np.bincount(chunks.places[:, 0]) > 1).sum()), "empty": int((~rows.any(axis=1)).sum())}
-        if self._splits:
-            return {"embedding": rows, "places": chunks.places}, sums
-        return {"embedding": chunks.means(rows, len(documents))}, sums
+        maker = self._window_maker(self.settings)
+        chunks = splitting.cut(documents, self.reader, maker) if self.cuts_documents else None
+        if chunks:
+            documents = splitting.as_documents(chunks, documents, self.dataset)
+        windows = maker.windows(self.reader.passages(documents))
+        rows = windows.means(embeddings(weights, windows.ids, pooling=self.settings["pooling"], tick=tick))
+        pieces = np.bincount(chunks.owners if chunks else windows.owners)
+        sums = {"overlong": int((pieces > 1).sum()), "empty": int((~rows.any(axis=1)).sum())}
+        return {"embedding": rows, **(chunks._asdict() if chunks else {})}, sums
 
+    def attach(self, documents: Documents, results: Arrays) -> Documents:
+        rows = results.pop("embedding")
+        if self.cuts_documents:
+            documents = splitting.as_documents(splitting.Chunks(**results), documents, self.dataset)
+        return documents.with_columns({self.spec.column: pa.FixedSizeListArray.from_arrays(rows.ravel(), self.width)})
 
-_course = Course(Embed)
-advance, run = _course.advance, _course.run
+    def report(self) -> Json:
+        return {"width": self.width, **self.sums()}
+
+    def _window_maker(self, settings: Json) -> WindowMaker:
+        encoder, spec = TextEncoder(self.tokenizer, self.spec.engine), self.spec
+        end = settings.get("end")
+        return WindowMaker(encoder, context=settings["context"], prefix=spec.prefix, end=end, overlap=spec.overlap)

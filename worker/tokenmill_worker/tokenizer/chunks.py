@@ -4,7 +4,8 @@ A stretch alone can get other tokens than it has inside the text, so every cut i
 """
 
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tokenmill.errors import InputError, UsageError
@@ -31,22 +32,33 @@ class NoRoomError(InputError):
 
 
 class Cutter:
-    """`count` gives a text's tokens without BOS and EOS, and `room` is how many of those a stretch may have."""
+    """`count` gives a text's tokens without BOS and EOS, and `room` is how many of those a stretch may have.
 
-    def __init__(self, count: Callable[[str], int], room: int, overlap: int = 0) -> None:
-        if not 0 <= overlap < max(room, 1):
-            raise UsageError(f"An overlap of {overlap} must be 0 or more, and below the {room} tokens left for text.")
-        self._count, self.room, self._overlap = count, room, overlap
+    A `prefix` is counted before each stretch, and is no part of it.
+    """
 
-    def chunks(self, text: str) -> Iterator[Chunk]:
+    def __init__(self, count: Callable[[str], int], room: int, overlap: int = 0, *, prefix: str = "") -> None:
+        left = room - count(prefix) if prefix else room
+        if not 0 <= overlap < max(left, 1):
+            raise UsageError(f"An overlap of {overlap} must be 0 or more, and below the {left} tokens left for text.")
+        self._count, self.room, self._overlap, self._prefix = count, room, overlap, prefix
+
+    def chunks(self, text: str, cuts: Sequence[int] | None = None) -> Iterator[Chunk]:
+        """`cuts` are the sorted places to prefer, up to the text's end, such as between another model's tokens."""
         start = end = 0
         guess = 4 * self.room
         while end < len(text):
             following = self.end(text, start, guess)
+            if cuts and cuts[0] <= following:
+                cut = cuts[bisect_right(cuts, following) - 1]
+                if end < cut < following and self._count(self._prefix + text[start:cut]) <= self.room:
+                    following = cut
             if following > end:
                 end, guess = following, following - start
                 yield Chunk(text[start:end], start, end)
                 start = self._overlap_start(text, start, end) if self._overlap and end < len(text) else end
+                if cuts:
+                    start = min(cuts[bisect_left(cuts, start)], end)
             elif start < end:
                 start = end  # The next word does not fit beside the overlap.
             else:
@@ -56,7 +68,7 @@ class Cutter:
         """Where the longest stretch from `start` ends. It is thought to have about `guess` characters."""
 
         def count(end: int) -> int:
-            return self._count(text[start:end])
+            return self._count(self._prefix + text[start:end])
 
         fits, size = (start, 0), guess + guess // 8 + 8
         while True:
@@ -73,7 +85,7 @@ class Cutter:
         cut, reach = fits[0], min(len(text), fits[0] + _LONGEST_WORD * (self.room + 1))
         word = _WORD_START.search(text, cut + 1, reach)
         word_end = word.start() if word else reach
-        if (word or reach == len(text)) and self._count(text[cut:word_end]) <= self.room:
+        if (word or reach == len(text)) and self._count(self._prefix + text[cut:word_end]) <= self.room:
             return cut if cut > start else word_end
         return _narrow(text, _CHARACTER, count, self.room, fits, passes)[0][0]
 
