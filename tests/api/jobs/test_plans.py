@@ -64,7 +64,7 @@ NEEDS: dict[str, dict[str, Any]] = {
 }
 NEEDS_IN_ONE: dict[tuple[str, str], dict[str, Any]] = {
     ("embed-dataset", "max_length"): {"overlong": "drop", "max_length": 400},
-    ("embed-dataset", "overlong"): {},
+    ("embed-dataset", "overlong"): {"overlong": "drop", "max_length": 400},
     ("embed-dataset", "overlap"): {"overlong": "split"},
     ("dataset", "eos_token"): {"append_eos": True},
 }

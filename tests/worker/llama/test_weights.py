@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import gguf
 import numpy as np
 import pytest
 
@@ -155,6 +156,38 @@ def test_damaged_weights_give_no_number(tmp_path):
     path.write_bytes(path.read_bytes()[:-64] + b"\xff" * 64)
     with pytest.raises(ModelError, match="gave NaN or infinity"):
         losses(mapped(path), documents(9), context=64)
+
+
+def header(path, architecture: str, pooling: gguf.PoolingType, shapes: dict) -> WeightsFile:
+    """A file with these tensors, which llama.cpp is never asked to load."""
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_block_count(1)
+    writer.add_pooling_type(pooling)
+    for name, shape in {"token_embd.weight": (8, 8), **shapes}.items():
+        writer.add_tensor(name, np.zeros(shape, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return WeightsFile(str(path))
+
+
+@pytest.mark.parametrize(
+    ("pooling", "shapes"),
+    [("RANK", {}), ("NONE", {"cls.output.weight": (8,)}), ("MEAN", {"cls.weight": (1, 8)})],
+)
+def test_a_reranker_is_refused(pooling, shapes, tmp_path):
+    with pytest.raises(ModelError, match="is a reranker"):
+        header(tmp_path / "model.gguf", "bert", gguf.PoolingType[pooling], shapes).refuse_reranker()
+    # The head of a masked language model has such a name too.
+    header(tmp_path / "base.gguf", "bert", gguf.PoolingType.MEAN, {"cls.weight": (8, 8)}).refuse_reranker()
+
+
+def test_embeddinggemma_needs_its_dense_layers(tmp_path):
+    dense = {"dense_2.weight": (16, 8), "dense_3.weight": (8, 16)}
+    assert header(tmp_path / "whole.gguf", "gemma-embedding", gguf.PoolingType.MEAN, dense).pooling(None) == "mean"
+    with pytest.raises(ModelError, match="--sentence-transformers-dense-modules"):
+        header(tmp_path / "bare.gguf", "gemma-embedding", gguf.PoolingType.MEAN, {}).pooling("mean")
 
 
 def test_what_cannot_be_asked_of_a_model(decoder, encoder):

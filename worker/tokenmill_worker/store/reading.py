@@ -65,6 +65,14 @@ def with_split_keys(documents: Documents, dataset: Dataset) -> Documents:
     return replace(documents, split_keys=record_keys(documents, *added))
 
 
+def keyless_cut(dataset: Dataset) -> str | None:
+    """The step, if any, that cut the dataset's documents into chunks in a release that stored no split keys."""
+    for step in dataset.steps:
+        if step["options"].get("overlong") == "split" and not step["options"].get("split_keys"):
+            return str(step["step"])
+    return None
+
+
 class TextReader:
     """Gives the text of a dataset's documents in bulk, as `Dataset.text` does for one. It needs no model.
 

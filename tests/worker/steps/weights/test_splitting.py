@@ -4,10 +4,11 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 from tests.support import tiny_models as tiny
-from tests.support.datasets import Steps, jsonl, saved, tokenize
+from tests.support.datasets import Steps, export, jsonl, saved, tokenize
 from tests.support.reference import shipped_model
 from tokenmill import open_dataset
 from tokenmill.dataset import Dataset
@@ -99,6 +100,18 @@ def test_a_chunk_that_is_cut_again_has_its_place_in_the_record(model, file, tmp_
 
     assert len(TEXTS) < len(open_dataset(tmp_path / "first")) < len(places(second)) < len(places(third))
     assert keys(third) == [keys(open_dataset(tmp_path / "whole"))[id] for id, _, _ in places(third)]
+
+
+def test_all_chunks_of_a_record_go_to_the_side_of_the_whole(model, tmp_path):
+    file = saved(tmp_path / "many.jsonl", jsonl(tiny.sentences(30, longest=60)))
+    tokenize(file, tmp_path / "whole", model, keep=("id",))
+    assert len(split(model, file, tmp_path / "chunks", keep=("id",))) > 45
+    sides = []
+    for name in ("whole", "chunks"):
+        export(tmp_path / name, out := tmp_path / f"{name}-split", "parquet", split=0.5)
+        files = [next(out.rglob(f"{side}*.parquet")) for side in ("train", "validation")]
+        sides.append([set(pyarrow.parquet.read_table(file)["id"].to_pylist()) for file in files])
+    assert sides[0] == sides[1] and all(sides[0])
 
 
 def test_places_are_written_also_where_nothing_is_cut(model, file, tmp_path):

@@ -126,7 +126,14 @@ def test_the_commands(models, tmp_path):
         assert line in summary
     flags = ["--model", models["encoder"], "--context", 64, "--overlong", "split", "--json"]
     manifest = json.loads(tokenmill("embed", tmp_path / "scored", *flags, "--out", tmp_path / "out").stdout)
-    assert manifest["documents"] > 7 and manifest["kept"] == ["loss", "scored", "embedding", "chunk"]
+    assert manifest["documents"] > 7 and manifest["kept"] == [
+        "loss",
+        "scored",
+        "chunk",
+        "chunk_start",
+        "chunk_end",
+        "embedding",
+    ]
 
 
 def test_a_model_without_weights_is_named(tmp_path, web):

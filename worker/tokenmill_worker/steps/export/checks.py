@@ -5,6 +5,7 @@ from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec
 from tokenmill.wording import option
 from tokenmill_worker.exporters import EXPORTERS, check_format
+from tokenmill_worker.store.reading import keyless_cut
 
 MAX_PACK = 1 << 22
 
@@ -53,10 +54,9 @@ def _check_pack(spec: ExportSpec, length: int, dataset: Dataset) -> None:
 
 
 def _check_split(dataset: Dataset) -> None:
-    for step in dataset.steps:
-        if step["options"].get("overlong") == "split" and not step["options"].get("split_keys"):
-            raise DatasetError(
-                f"{dataset.name} holds chunks that an older release cut, with no note of their records, so a split "
-                f"would put parts of one record on both sides. Run `tokenmill {step['step']}` again with this "
-                f"release, or leave out {option('split')}."
-            )
+    if step := keyless_cut(dataset):
+        raise DatasetError(
+            f"{dataset.name} holds chunks that an older release cut, with no note of their records, so a split "
+            f"would put parts of one record on both sides. Run `tokenmill {step}` again with this "
+            f"release, or leave out {option('split')}."
+        )

@@ -20,7 +20,7 @@ from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, offsets_of
 from tokenmill_worker.steps.weights.passages import DatasetReader, Ids
 from tokenmill_worker.steps.weights.windows import WindowMaker
-from tokenmill_worker.store.reading import TextReader, with_split_keys
+from tokenmill_worker.store.reading import TextReader, keyless_cut, with_split_keys
 from tokenmill_worker.tokenizer.chunks import Chunk
 
 COLUMNS = {"chunk": pa.uint32(), "chunk_start": pa.int64(), "chunk_end": pa.int64()}
@@ -44,12 +44,11 @@ def check(dataset: Dataset) -> None:
     if dataset.manifest["mask"]:
         raise UsageError(f"{split} is for plain text, since a chunk of a chat is no chat. Leave it out.")
     dataset.require_text()
-    for stored in dataset.stored:
-        if _was_split(stored.steps) and "has_text" not in stored.manifest:
-            raise DatasetError(
-                f"{dataset.name} holds chunks of an older release, which did not record what they were cut from. "
-                f"Give its files to `tokenmill embed`, or leave out {split}."
-            )
+    if keyless_cut(dataset):
+        raise DatasetError(
+            f"{dataset.name} holds chunks of an older release, which did not record what they were cut from. "
+            f"Give its files to `tokenmill embed`, or leave out {split}."
+        )
 
 
 def replaceable_columns(dataset: Dataset) -> set[str]:

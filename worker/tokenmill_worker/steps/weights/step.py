@@ -319,6 +319,8 @@ class WeightsStep(DerivedStep):
         step["model"] = storage.redact(self.spec.model)
         # The options for reading files are in the record of tokenizing.
         step["options"] = self.options() | {"column": self.spec.column}
+        if self.cuts_documents:
+            step["options"]["split_keys"] = True
         if self.from_files:
             step["inputs"] = []
             facts |= self._facts_of_files()
