@@ -174,6 +174,8 @@ class WeightsStep(DerivedStep):
         tokenizing = files.tokenizing_spec(self.spec)
         with planning.drafted(tokenizing, self.context) as drafted:
             options = {"step": self.NAME, **drafted.plan.options, **self.spec.plan_options(), **self.options()}
+            # The settings say only what becomes of a document that is too long for the context.
+            options["overlong"] = self.spec.overlong
             plan = self.claim_folder(replace(drafted.plan, options=options))
             if not self.result():
                 draft = replace(drafted.plan, date=plan.date)
