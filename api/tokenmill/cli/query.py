@@ -63,8 +63,10 @@ def _values(column: "pyarrow.ChunkedArray") -> list[Any]:
 
     # Python has no nanoseconds, and no year past 9999.
     is_time = pyarrow.types.is_timestamp(column.type) or pyarrow.types.is_date(column.type)
-    values: list[Any] = (column.cast(pyarrow.string()) if is_time else column).to_pylist()
-    return values
+    try:
+        return list((column.cast(pyarrow.string()) if is_time else column).to_pylist())
+    except (ValueError, OverflowError):
+        raise UsageError(f"A column of {column.type} cannot be printed. Cast it with ::VARCHAR.") from None
 
 
 def _cell(value: object) -> str:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.datasets import tokenize
+from tests.support.datasets import jsonl, saved, tokenize
 from tokenmill import open_dataset
 from tokenmill.errors import UsageError
 from tokenmill_worker.table.condition import Condition
@@ -62,6 +62,7 @@ def verdicts(table: DocumentTable, sql: str) -> list[bool | None]:
         ("meta.all[1] > 0", [True, None, None]),
         ("scores['a'] > 0", [None, True, None]),
         ("_line = 10 AND _file LIKE '%/a.parquet' AND _dataset LIKE '%/out'", [False, False, True]),
+        ("formatReadableSize(n) = '2 bytes'", [False, True, False]),
         ("true", [True, True, True]),
     ],
 )
@@ -72,6 +73,20 @@ def test_a_condition_gives_each_rows_verdict(table, sql, right):
 def test_two_columns_that_differ_only_in_case_are_never_taken_for_each_other(table):
     with pytest.raises(UsageError, match="ignores case"):
         verdicts(table, "n < N")
+
+
+def test_a_list_from_json_is_never_taken_for_its_text(tmp_path):
+    rows = [{"text": "a", "tags": tags, "meta": {"n": len(tags)}} for tags in (["news", "sport"], ["port"], [])]
+    tokenize(saved(tmp_path / "a.jsonl", jsonl(rows)), tmp_path / "out", keep=("tags", "meta"))
+    table = DocumentTable(open_dataset(tmp_path / "out"))
+    for sql in ("len(tags) = 2", "tags.len() = 2", "tags[1] = 'news'", "tags[1:1] = 'news'", "'port' IN tags"):
+        with pytest.raises(UsageError, match="holds JSON text"):
+            verdicts(table, sql)
+    with pytest.raises(UsageError, match="holds JSON text"):
+        table.dataset.query("SELECT length(d.tags) FROM documents d")
+    assert verdicts(table, "'port' IN tags::JSON::VARCHAR[]") == [False, True, False]
+    assert verdicts(table, "(meta->>'n') = '2'") == [True, False, False]
+    assert verdicts(table, "len(tags::VARCHAR) = 2") == [False, False, True]
 
 
 def without_nan(value):

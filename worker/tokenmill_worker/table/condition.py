@@ -10,6 +10,7 @@ from tokenmill.layout import Json
 from tokenmill.wording import option
 from tokenmill_worker.table.database import check_text, dotted_names, nodes, parse, reason
 from tokenmill_worker.table.documents import DocumentTable, Rows
+from tokenmill_worker.table.json_columns import refuse_json_as_list
 
 _WHERE = option("where")
 _ONE_ROW = "A condition sees one document, and gives the same on every run"
@@ -36,6 +37,7 @@ class Condition:
     def check(self) -> None:
         """Raises UsageError unless this is a condition on one row."""
         self._check_functions(self._tree, set())
+        refuse_json_as_list(self._table, self._tree, "where")
         lambdas = (node["lhs"] for node in nodes(self._tree) if node.get("class") == "LAMBDA")
         parameters = {name.lower() for each in lambdas for name in _column_names(each)}
         for name in sorted(_column_names(self._tree)):
@@ -98,8 +100,9 @@ class Condition:
     def _forms(self, names: Iterable[str]) -> dict[str, list[tuple[str, str, str]]]:
         """The kind, stability and definition of each overload of these functions."""
         forms: dict[str, list[tuple[str, str, str]]] = {name: [] for name in sorted(names)}
-        query = "SELECT function_name, function_type, stability, macro_definition FROM duckdb_functions()"
-        found = self._database.execute(f"{query} WHERE function_name IN ?", [list(forms)]).fetchall() if forms else []
+        wanted = "lower(function_name) AS name, function_type, stability, macro_definition"
+        query = f"SELECT {wanted} FROM duckdb_functions() WHERE name IN ?"
+        found = self._database.execute(query, [list(forms)]).fetchall() if forms else []
         for name, kind, stability, definition in found:
             forms[name].append((kind, stability, definition))
         return forms

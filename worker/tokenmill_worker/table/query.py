@@ -12,6 +12,7 @@ from tokenmill.layout import Json
 from tokenmill.wording import option
 from tokenmill_worker.table.database import check_text, connect, dotted_names, nodes, parse, reason
 from tokenmill_worker.table.documents import DocumentTable
+from tokenmill_worker.table.json_columns import refuse_json_as_list
 
 TABLE = "documents"
 MAX_RESULT_BYTES = 256_000_000
@@ -26,7 +27,9 @@ _MISTAKES = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserExcep
 def query(table: DocumentTable, sql: str) -> pa.Table:
     check_text(sql, "sql")
     with TemporaryDirectory(prefix="tokenmill-query-") as scratch, connect(scratch) as database:
-        scan = _Scan(table, _needed_columns(table, _parse_select(database, sql)))
+        select = _parse_select(database, sql)
+        refuse_json_as_list(table, select, "sql")
+        scan = _Scan(table, _needed_columns(table, select))
         try:
             database.register(TABLE, scan)
             return _collect(database.sql(sql).to_arrow_reader(_RESULT_ROWS))
