@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import tiny_models as tiny
+from tests.support.datasets import jsonl, saved
 from tests.support.fleet import Daemon
 from tests.support.redis import RedisServer, eventually
 from tokenmill import Client, Tokenizer, jobs
@@ -58,6 +59,18 @@ def test_a_slow_job_lets_quick_ones_in_and_stops_when_it_is_cancelled(served, sl
     first.cancel()
     with pytest.raises(JobCancelledError):
         first.result(120)
+
+
+def test_a_task_behind_a_slow_job_moves_to_another_worker(slow_model, redis_server, tmp_path):
+    file, models = saved(tmp_path / "in.jsonl", jsonl(TEXTS)), {"m": slow_model}
+    with Daemon(redis_server.url, models, "--lease=3", root=tmp_path), Client(redis_server.url) as client:
+        slow = client.score(["a" * 900_000], model="m")
+        eventually(lambda: slow.status().state == "running", "the slow job")
+        dataset = client.tokenize_dataset(file, model="m", out=tmp_path / "out")
+        eventually(lambda: dataset.status().state == "running", "the same worker to take the task")
+        with Daemon(redis_server.url, models, root=tmp_path):
+            assert dataset.result(120)["documents"] == len(TEXTS)
+            assert slow.status().state == "running"
 
 
 def test_a_job_that_others_interrupt_gives_the_same_result(tmp_path, monkeypatch):

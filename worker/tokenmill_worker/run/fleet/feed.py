@@ -14,6 +14,7 @@ import msgspec
 
 from tokenmill import limits
 from tokenmill.errors import IncompatibleWorkerError, JobCancelledError, TokenmillError, TransientError, flatten
+from tokenmill.queue import upkeep
 from tokenmill.queue.connection import Connection, UnreachableError
 from tokenmill.queue.long import HeldTask
 from tokenmill.queue.small import Batch, HeldJob, SmallQueue
@@ -41,6 +42,7 @@ class Feed:
     ) -> None:
         self._worker = worker
         self._policy = settings.policy
+        self._lease = settings.lease
         self._beat = min(_LONGEST_BEAT, settings.lease / 4)
         self._report = report
         self._connection = Connection(settings.redis, self._wait_for_redis)
@@ -154,7 +156,7 @@ class Feed:
 
     def _run_small(self, queue: SmallQueue, batch: Batch) -> None:
         began, totals = time.monotonic(), self._small_totals[queue.model]
-        results = self._worker.run_small(list(batch.values()), partial(self._pause, queue, batch))
+        results = self._worker.run_small(list(batch.values()), partial(self._pause, queue, batch, began))
         done = {}
         for job_id, result in zip(batch, results, strict=True):
             if isinstance(result, bytes):
@@ -168,16 +170,25 @@ class Feed:
         self._tally["done"] += len(done)
         self._rq.small_jobs += len(done)
 
-    def _pause(self, paused: SmallQueue, batch: Batch) -> bool:
+    def _pause(self, paused: SmallQueue, batch: Batch, began: float) -> bool:
         """As `Worker.run_small` asks. Every job that needs no weights is quick enough to cut in."""
         if not paused.holds_any(batch):
             raise JobCancelledError("The job was stopped.")
+        if time.monotonic() - began > self._lease:
+            self._pass_task_on()
         largest = max(len(payload) for payload in batch.values() if isinstance(payload, bytes))
         for queue in self._open_queues():
             if others := queue.take_ahead(largest / limits.WEIGHTS_CUT_IN_RATIO if queue.needs_weights else math.inf):
                 self._run_small(queue, others)
                 return True
         return False
+
+    def _pass_task_on(self) -> None:
+        """A task that waits here for a slow small job would hold up its whole job, so another worker gets it."""
+        task = self._task
+        if task and task is not self._lost and sum(upkeep.leases(self._connection, task.model).values()) > 1:
+            # The next heartbeat finds that it has moved. `task` itself belongs to the main thread.
+            ledger.hand_back(self._connection, HeldTask(self._connection, task.model, task.id, task.worker))
 
     def _small_job_failed(self, held: HeldJob, error: TokenmillError) -> str:
         """Returns the outcome, as the metrics name it."""
