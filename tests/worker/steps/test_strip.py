@@ -147,6 +147,17 @@ def test_control_tokens_stay_tokens_and_their_spellings_stay_text(tmp_path):
     assert {"Parsed" in text for text in left} == {True, False}
 
 
+@pytest.mark.parametrize("parse_special", [False, True])
+@pytest.mark.parametrize("length", [{}, {"max_length": 12, "overlong": "truncate"}])
+def test_the_unknown_token_does_not_hide_whether_control_tokens_were_parsed(tmp_path, parse_special, length):
+    texts = ["Home\n🦙 [UNK] a", "Home\n🦙 b", "Home\n[SEP]🦙 " + "tokenizers " * 9]
+    source = made(tmp_path / "in", texts, "bert-bge", parse_special=parse_special, **length)
+    strip(source, tmp_path / "out", "bert-bge", repeats=3)
+    left = [text.removeprefix("Home\n") for text in texts_of(source)]
+    encode = shipped_model("bert-bge").encode
+    assert documents(tmp_path / "out") == [encode(text, parse_special=parse_special) for text in left]
+
+
 def test_a_users_text_beside_a_trusted_token_never_becomes_one(tmp_path):
     mixed = [[f"Home\nPage {n} spells <s> ", Trusted("<s>")] for n in range(2)]
     with Client(workers=1) as client:

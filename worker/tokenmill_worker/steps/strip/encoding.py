@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tokenmill.errors import AuditError, InputError
 from tokenmill.layout import Json
-from tokenmill_worker.arrays import Flags, Indices
+from tokenmill_worker.arrays import Flags, Indices, edges_of, ranges
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.store.dataset import AFTER_AUDIT, DatasetFolder
 from tokenmill_worker.text.utf8 import Utf8
@@ -28,6 +28,8 @@ class Encoder:
         self._add_special = prefix == vocabulary.prefix and suffix[: len(vocabulary.suffix)] == vocabulary.suffix
         self._appended = suffix[len(vocabulary.suffix) :] if self._add_special else suffix
         self._is_control = vocabulary.attributes & (CONTROL | UNKNOWN) != 0
+        # The unknown token also comes out of plain text, and these never do.
+        self._is_marker = self._is_control & (np.arange(vocabulary.size) != vocabulary.unknown)
         self._added_controls = np.count_nonzero(self._is_control[prefix + suffix])
         self._unspelled = cache(
             lambda parse: UnspelledTexts(tokenizer, engine, len(prefix), len(suffix), parse_special=parse)
@@ -49,26 +51,21 @@ class Encoder:
 
         Its ids tell, where its dataset cannot: that may mix some that had `parse_special` with some that had not.
         """
-        controls = self._count_controls(old)
-        chosen = np.flatnonzero(controls > self._added_controls)
         parses = np.zeros(len(old), np.bool_)
-        if len(chosen):
-            # The unknown token also comes out of plain text.
-            batch = _batch(texts.take(chosen))
-            fewest, most = (
-                self._count_controls(self._encode(batch, old, chosen, parse_special=parse)) for parse in (False, True)
+        chosen = np.flatnonzero(_count(old, self._is_control) > self._added_controls)
+        if not len(chosen):
+            return parses
+        stored, batch = old.take(chosen), _batch(texts.take(chosen))
+        plain, parsed = (self._encode(batch, old, chosen, parse_special=parse) for parse in (False, True))
+        # A truncated document's last ids may differ from both.
+        parses[chosen] = is_parsed = _shared_start(stored, parsed) > _shared_start(stored, plain)
+        expected = np.where(is_parsed, _count(parsed, self._is_marker), _count(plain, self._is_marker))
+        for index in chosen[expected != _count(stored, self._is_marker)]:
+            raise InputError(
+                f"{_source(old, index)}: its ids have some control tokens as tokens and others as text, so it cannot "
+                "be tokenized again. Leave it out with `tokenmill filter`."
             )
-            parses[chosen] = controls[chosen] > fewest
-            if (is_mixed := parses[chosen] & (controls[chosen] < most)).any():
-                raise InputError(
-                    f"{_source(old, chosen[is_mixed][0])}: its ids have some control tokens as tokens and others as "
-                    "text, so it cannot be tokenized again. Leave it out with `tokenmill filter`."
-                )
         return parses
-
-    def _count_controls(self, documents: Documents) -> Indices:
-        places = np.flatnonzero(self._is_control.take(documents.ids))
-        return np.diff(places.searchsorted(documents.offsets.view(np.int64)))
 
     def _encode(self, batch: TextBatch, old: Documents, chosen: Indices, *, parse_special: bool) -> Documents:
         """The batch has the texts of the `chosen` ones of `old`."""
@@ -83,6 +80,21 @@ class Encoder:
         for index, reason in documents.refused.items():
             raise InputError(f"{_source(old, chosen[index])}: {reason}. Leave it out with `tokenmill filter`.")
         return documents
+
+
+def _count(documents: Documents, is_counted: Flags) -> Indices:
+    """How many of each document's ids have the flag."""
+    places = np.flatnonzero(is_counted.take(documents.ids))
+    return np.diff(places.searchsorted(documents.offsets.view(np.int64)))
+
+
+def _shared_start(ones: Documents, others: Documents) -> Indices:
+    """For each pair of documents, how many of their first ids are equal."""
+    lengths = np.minimum(ones.lengths, others.lengths)
+    one, other = (each.ids[ranges(each.offsets[:-1].view(np.int64), lengths)] for each in (ones, others))
+    edges = edges_of(lengths)
+    differences = np.append(np.flatnonzero(one != other), edges[-1])
+    return np.minimum(differences[differences.searchsorted(edges[:-1])] - edges[:-1], lengths)
 
 
 def _batch(texts: pa.Array) -> TextBatch:
