@@ -70,6 +70,8 @@ bench: $(VENV)/.developing extended-environment
 	.venv-extended/bin/python -m bench.curating
 	.venv-extended/bin/python -m bench.filtering
 	$(BIN)/python -m bench.stripping
+	.venv-extended/bin/python $(INSTALL) --upgrade --no-deps --target build/litdata --group litdata
+	PYTHONPATH=build/litdata .venv-extended/bin/python -m bench.batches
 	.venv-extended/bin/python -m bench.weights
 	$(BIN)/python -m bench.metadata
 	$(BIN)/python -m bench.queue

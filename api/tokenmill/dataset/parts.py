@@ -1,8 +1,10 @@
 """One dataset's folder, and its parts, whose files are opened as they are needed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
+from tokenmill.dataset.sequences import Lazy, locate
 from tokenmill.errors import DatasetError, NotFoundError
 from tokenmill.lazy import lazy
 
@@ -19,6 +22,9 @@ if TYPE_CHECKING:
 
 # Rows of columns that are decoded at once.
 BATCH_ROWS = 4096
+# Each mapped file holds a descriptor, and macOS allows a process 256 by default.
+OPEN_PARTS = 32
+_COLUMNS = ("shard", "number", "documents", "tokens", "lines_before")
 
 
 class Source(NamedTuple):
@@ -128,16 +134,27 @@ class Part:
 
     def token_range(self, start: int, stop: int) -> NDArray[Any]:
         if storage.is_remote(self.stored.folder):
-            return self._fetch(layout.TOKENS, self._dtype, start, stop, self.token_count)
+            return self.read_items(layout.TOKENS, start, stop).copy()
         # A view would keep the file open for as long as the caller keeps the document.
         return self.tokens[start:stop].copy()
+
+    def read_items(self, suffix: str, start: int, stop: int) -> NDArray[Any]:
+        """A range of the ids, offsets, mask or texts. It takes one request, and keeps no file open."""
+        dtype = {layout.TOKENS: self._dtype, layout.OFFSETS: np.dtype("<u8")}.get(suffix, np.dtype("u1"))
+        if not (size := (stop - start) * dtype.itemsize):
+            return np.empty(0, dtype)
+        with self._opening(suffix) as location:
+            data = storage.read_stretch(location, layout.NPY_HEADER_SIZE + start * dtype.itemsize, size)
+        if len(data) < size:
+            raise self._damaged(suffix, "is cut short")
+        return np.frombuffer(data, dtype)
 
     def document_mask(self, index: int) -> NDArray[np.uint8] | None:
         return self.mask_range(*self.offsets[index : index + 2].tolist())
 
     def mask_range(self, start: int, stop: int) -> NDArray[np.uint8] | None:
         if self.stored.manifest["mask"] and storage.is_remote(self.stored.folder):
-            return self._fetch(layout.MASK, np.dtype("u1"), start, stop, self.token_count)
+            return self.read_items(layout.MASK, start, stop).copy()
         return None if self.mask is None else self.mask[start:stop].copy()
 
     def stored_text(self, index: int) -> str | None:
@@ -150,7 +167,7 @@ class Part:
         _, ends = self._text_ends
         start, stop = int(ends[place - 1]) if place else 0, int(ends[place])
         if storage.is_remote(self.stored.folder):
-            return self._fetch(layout.TEXTS, np.dtype("u1"), start, stop, int(ends[-1])).tobytes().decode()
+            return self.read_items(layout.TEXTS, start, stop).tobytes().decode()
         return self._texts[start:stop].tobytes().decode()
 
     def stored_texts(self, indices: NDArray[np.integer]) -> "pyarrow.Array | None":
@@ -268,16 +285,6 @@ class Part:
             raise self._damaged(suffix, "has a wrong checksum")
         return data
 
-    def _fetch(self, suffix: str, dtype: np.dtype[Any], start: int, stop: int, count: int) -> NDArray[Any]:
-        """Read a range of a remote array of `count` items, and spare the rest of it."""
-        if start == stop:
-            return np.empty(0, dtype)
-        with self._opening(suffix) as location:
-            entry, width = storage.stat(location), dtype.itemsize
-            self._check_size(suffix, entry.size, count * width)
-            data = storage.read_range(entry, layout.NPY_HEADER_SIZE + start * width, (stop - start) * width)
-        return np.frombuffer(data, dtype).copy()
-
     def _check_size(self, suffix: str, size: int, data_size: int) -> None:
         if size != layout.NPY_HEADER_SIZE + data_size:
             raise self._damaged(suffix, f"has {size:,} bytes, not {layout.NPY_HEADER_SIZE + data_size:,}")
@@ -292,3 +299,35 @@ class Part:
     def _damaged(self, suffix: str, fault: str) -> DatasetError:
         location = storage.redact(self.location(suffix))
         return DatasetError(f"{location} {fault}. Run `tokenmill verify` on the dataset to find what to restore.")
+
+
+class Parts(Lazy[Part]):
+    """The parts that hold documents, in order. Each access makes a new `Part`, whose files close when it is dropped."""
+
+    NOUN = "part"
+
+    def __init__(self, stored: Sequence[Stored]) -> None:
+        self._stored = stored
+        rows = (row for each in stored for row in layout.read_rows(each.folder, each.manifest["parts"]))
+        # For each dataset, the number of parts up to its end.
+        self.dataset_ends = np.cumsum([layout.count_rows(each.manifest["parts"]) for each in stored])
+        kind = np.dtype((np.int64, len(_COLUMNS)))
+        self._rows = np.fromiter(map(itemgetter(*_COLUMNS), rows), kind, self.dataset_ends[-1])
+        self.shards = self._rows[:, _COLUMNS.index("shard")]
+        self.document_ends = self._rows[:, _COLUMNS.index("documents")].cumsum()
+        self.token_ends = self._rows[:, _COLUMNS.index("tokens")].cumsum()
+        self.token_count = int(self.token_ends[-1]) if len(self._rows) else 0
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def _item(self, index: int) -> Part:
+        stored = self._stored[locate(self.dataset_ends, index)[0]]
+        return stored.part(**dict(zip(_COLUMNS, self._rows[index].tolist(), strict=True)))
+
+    def keeping_open(self) -> Callable[[int], Part]:
+        """A way to get parts by number, which keeps the latest ones open."""
+        return lru_cache(OPEN_PARTS)(self._item)
+
+    def first_document(self, part: int) -> int:
+        return int(self.document_ends[part - 1]) if part else 0

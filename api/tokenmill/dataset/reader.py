@@ -1,9 +1,7 @@
 """`open_dataset`: the documents of output folders, as a sequence of arrays."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,9 +10,10 @@ from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
 from tokenmill.dataset.joining import join_manifests, join_schemas
-from tokenmill.dataset.parts import Part, Source, Stored
+from tokenmill.dataset.parts import Part, Parts, Source, Stored
 from tokenmill.dataset.pieces import StoredPieces
-from tokenmill.dataset.views import Lazy, Removals, Windows, locate
+from tokenmill.dataset.sequences import Lazy, locate
+from tokenmill.dataset.views import Removals, Windows
 from tokenmill.errors import DatasetError, UsageError
 from tokenmill.lazy import lazy
 from tokenmill.plugin import worker_plugin
@@ -22,12 +21,9 @@ from tokenmill.plugin import worker_plugin
 if TYPE_CHECKING:
     import pyarrow
 
+    from tokenmill.dataset.batching.batches import Batches
+
 Location = str | os.PathLike[str]
-
-# Each mapped file holds a descriptor, and macOS allows a process 256 by default.
-OPEN_PARTS = 32
-
-_COLUMNS = ("shard", "number", "documents", "tokens", "lines_before")
 
 
 def open_dataset(out: Location | Iterable[Location], *more: Location) -> "Dataset":
@@ -58,33 +54,6 @@ def _open(folder: str) -> Stored:
     return Stored(folder, plan, manifest)
 
 
-class Parts(Lazy[Part]):
-    """The parts that hold documents, in order. Each access makes a new `Part`, whose files close when it is dropped."""
-
-    NOUN = "part"
-
-    def __init__(self, stored: Sequence[Stored]) -> None:
-        self._stored = stored
-        rows = (row for each in stored for row in layout.read_rows(each.folder, each.manifest["parts"]))
-        # For each dataset, the number of parts up to its end.
-        self.dataset_ends = np.cumsum([layout.count_rows(each.manifest["parts"]) for each in stored])
-        kind = np.dtype((np.int64, len(_COLUMNS)))
-        self._rows = np.fromiter(map(itemgetter(*_COLUMNS), rows), kind, self.dataset_ends[-1])
-        self.shards = self._rows[:, _COLUMNS.index("shard")]
-        self.document_ends = self._rows[:, _COLUMNS.index("documents")].cumsum()
-        self.token_ends = self._rows[:, _COLUMNS.index("tokens")].cumsum()
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def _item(self, index: int) -> Part:
-        stored = self._stored[locate(self.dataset_ends, index)[0]]
-        return stored.part(**dict(zip(_COLUMNS, self._rows[index].tolist(), strict=True)))
-
-    def first_document(self, part: int) -> int:
-        return int(self.document_ends[part - 1]) if part else 0
-
-
 class Dataset(Lazy[NDArray[Any]]):
     """Token arrays by document. It can be pickled and forked, so it serves as a PyTorch dataset."""
 
@@ -100,7 +69,7 @@ class Dataset(Lazy[NDArray[Any]]):
         if sum(bool(each.manifest["kept"]) for each in stored) > 1:
             self.stored_schema = join_schemas(stored)
         self.parts = Parts(stored)
-        self.open_part: Callable[[int], Part] = lru_cache(OPEN_PARTS)(self.parts._item)
+        self.open_part = self.parts.keeping_open()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self.stored,)
@@ -108,7 +77,7 @@ class Dataset(Lazy[NDArray[Any]]):
     def __copy__(self) -> "Dataset":
         """It reads nothing, and shares no open part with this one."""
         twin = object.__new__(Dataset)
-        vars(twin).update(vars(self), open_part=lru_cache(OPEN_PARTS)(self.parts._item))
+        vars(twin).update(vars(self), open_part=self.parts.keeping_open())
         return twin
 
     def __repr__(self) -> str:
@@ -238,11 +207,39 @@ class Dataset(Lazy[NDArray[Any]]):
                 f"{self.name} holds chats, and a window has no mask, so a model would learn the users' turns too. "
                 "Use `tokenmill export --pack`."
             )
-        return Windows(self, int(length))
+        return Windows(self.parts, int(length))
+
+    def batches(
+        self,
+        length: int,
+        *,
+        batch_size: int = 1,
+        seed: int | None = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        start: int = 0,
+        epochs: int = 1,
+        fields: Iterable[str] = ("input_ids", "labels", "position_ids"),
+    ) -> "Batches":
+        """One rank's shuffled batches for a training loop. To resume, give their `position` as `start`."""
+        from tokenmill.dataset.batching.batches import Batches
+
+        return Batches(
+            self.parts,
+            self.manifest,
+            length,
+            batch_size=batch_size,
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+            start=start,
+            epochs=epochs,
+            fields=fields,
+        )
 
     def removed(self) -> Removals:
         """The documents that the last step left out."""
-        return Removals(self)
+        return Removals(self.stored)
 
     def _join_body(self, ids: NDArray[Any]) -> bytes:
         body = ids[len(self.manifest["prefix"]) : len(ids) - len(self.manifest["suffix"])]

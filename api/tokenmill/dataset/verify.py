@@ -6,8 +6,8 @@ import numpy as np
 from xxhash import xxh3_64
 
 from tokenmill import layout, storage
-from tokenmill.dataset.parts import Part, Stored
-from tokenmill.dataset.reader import Dataset, Parts
+from tokenmill.dataset.parts import Part, Parts, Stored
+from tokenmill.dataset.reader import Dataset
 from tokenmill.errors import DatasetError, NotFoundError
 
 CHUNK_SIZE = 1 << 20

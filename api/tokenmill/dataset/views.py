@@ -1,65 +1,17 @@
 """Sequences that a dataset reads as they are asked for: windows of tokens, and the documents that a step removed."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from operator import index as as_index
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.dataset.parts import Part, Source, Stored
+from tokenmill.dataset.parts import Parts, Source, Stored
+from tokenmill.dataset.sequences import Lazy, locate
 
 if TYPE_CHECKING:
     import pyarrow
-
-Item = TypeVar("Item")
-
-
-class Lazy(Sequence[Item]):
-    """A sequence that needs only its length, and one item at a time."""
-
-    NOUN: str
-
-    @abstractmethod
-    def _item(self, index: int) -> Item: ...
-
-    @overload
-    def __getitem__(self, index: int) -> Item: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Item]: ...
-    def __getitem__(self, index: int | slice) -> Item | list[Item]:
-        if isinstance(index, slice):
-            return [self._item(each) for each in range(len(self))[index]]
-        return self._item(self._position(index))
-
-    def _position(self, index: int) -> int:
-        index = as_index(index)
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"{self.NOUN} {index} is out of range: the dataset has {len(self):,}")
-        return index % len(self)
-
-
-def locate(ends: NDArray[np.int64], index: int) -> tuple[int, int]:
-    """Among stretches with these ends, the one that holds an index, and the index within it."""
-    stretch = int(ends.searchsorted(index, side="right"))
-    return stretch, index - (int(ends[stretch - 1]) if stretch else 0)
-
-
-class _PartList(Protocol):
-    token_ends: NDArray[np.int64]
-
-
-class _Dataset(Protocol):
-    """What the views need of a dataset."""
-
-    stored: Sequence[Stored]
-    manifest: dict[str, Any]
-    open_part: Callable[[int], Part]
-
-    @property
-    def parts(self) -> _PartList: ...
 
 
 class Windows(Lazy[NDArray[np.int64]]):
@@ -67,17 +19,21 @@ class Windows(Lazy[NDArray[np.int64]]):
 
     NOUN = "window"
 
-    def __init__(self, dataset: _Dataset, length: int) -> None:
-        self._dataset, self._length = dataset, length
+    def __init__(self, parts: Parts, length: int) -> None:
+        self._parts, self._length = parts, length
+        self._open_part = parts.keeping_open()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Windows, (self._parts, self._length)
 
     def __len__(self) -> int:
-        return int(self._dataset.manifest["tokens"]) // self._length
+        return self._parts.token_count // self._length
 
     def _item(self, index: int) -> NDArray[np.int64]:
         window, filled = np.empty(self._length, np.int64), 0
         while filled < self._length:
-            number, start = locate(self._dataset.parts.token_ends, index * self._length + filled)
-            part = self._dataset.open_part(number)
+            number, start = locate(self._parts.token_ends, index * self._length + filled)
+            part = self._open_part(number)
             ids = part.token_range(start, min(start + self._length - filled, part.token_count))
             window[filled : filled + len(ids)] = ids
             filled += len(ids)
@@ -101,8 +57,8 @@ class Removed(NamedTuple):
 class Removals(Lazy[Removed]):
     NOUN = "removed document"
 
-    def __init__(self, dataset: _Dataset) -> None:
-        listed = [(stored, row) for stored in dataset.stored for row in stored.removal_rows()]
+    def __init__(self, datasets: Sequence[Stored]) -> None:
+        listed = [(stored, row) for stored in datasets for row in stored.removal_rows()]
         self._parts = [stored.part(shard=row["shard"], number=row["number"]) for stored, row in listed]
         self._ends = np.cumsum([row["removed"] for _, row in listed], dtype=np.int64)
         self._table = lru_cache(1)(self._read)

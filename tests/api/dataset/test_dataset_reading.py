@@ -15,7 +15,7 @@ from tests.support.chats import CHATML
 from tests.support.datasets import chat_row, contents, documents, jsonl, saved, sentences, tokenize
 from tests.support.reference import reference
 from tokenmill import open_dataset
-from tokenmill.dataset.reader import OPEN_PARTS
+from tokenmill.dataset.parts import OPEN_PARTS
 from tokenmill.dataset.verify import find_faults
 from tokenmill.errors import DatasetError
 

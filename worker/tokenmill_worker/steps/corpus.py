@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.dataset import Dataset, Part
-from tokenmill.dataset.views import locate
+from tokenmill.dataset.sequences import locate
 from tokenmill_worker.arrays import Indices, batches, distinct, runs
 from tokenmill_worker.documents import Documents, offsets_of
 from tokenmill_worker.steps.derived import Removal

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.dataset import Part
-from tokenmill.dataset.views import locate
+from tokenmill.dataset.sequences import locate
 from tokenmill.errors import LimitError, UsageError
 from tokenmill.jobs import MixSpec
 from tokenmill.layout import Json

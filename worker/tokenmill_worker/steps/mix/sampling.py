@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.dataset.views import locate
+from tokenmill.dataset.sequences import locate
 
 if TYPE_CHECKING:
     from tokenmill_worker.store.buckets import Buckets

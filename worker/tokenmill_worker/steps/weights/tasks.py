@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.dataset import Dataset
-from tokenmill.dataset.views import locate
+from tokenmill.dataset.sequences import locate
 
 # A task's parameters times its tokens. One core does this in about a minute, and a GPU is taken to do 50 times more.
 TASK_COST = 6 * 10**12

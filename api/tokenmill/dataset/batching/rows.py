@@ -1,0 +1,145 @@
+"""Reads consecutive rows, each with where its documents start. Text is cut anywhere, and chats are packed whole."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise, repeat
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill import layout
+from tokenmill.dataset.packing import best_fit
+from tokenmill.dataset.parts import Part, Parts
+from tokenmill.dataset.sequences import locate
+
+Indices = NDArray[np.int64]
+
+# The offsets that are read besides those that a stretch is expected to need, so that one request usually finds them.
+_SPARE_OFFSETS = 8192
+# Chats are packed in groups of about this many rows. More would waste less room, and read more that is not needed.
+_GROUP_ROWS = 32
+
+
+class Row(NamedTuple):
+    ids: NDArray[Any]
+    # The tokens of each document in it, and of any padding. They sum to the row's length.
+    lengths: Indices | None
+    # Whether its first document began in the row before.
+    continues: bool
+    # For chats, the mask as packed bits.
+    mask: NDArray[np.uint8] | None
+
+
+class Rows(Protocol):
+    def __len__(self) -> int: ...
+
+    def read(self, rows: range) -> list[Row]: ...
+
+
+class TextRows:
+    """The rows of `Dataset.windows`. Without `with_lengths`, no offsets are read."""
+
+    def __init__(self, parts: Parts, length: int, *, with_lengths: bool) -> None:
+        self._parts, self._length, self._with_lengths = parts, length, with_lengths
+
+    def __len__(self) -> int:
+        return self._parts.token_count // self._length
+
+    def read(self, rows: range) -> list[Row]:
+        stretches = list(self._stretches(rows.start * self._length, rows.stop * self._length))
+        arrays = [part.read_items(layout.TOKENS, start, stop) for part, start, stop in stretches]
+        ids = (arrays[0] if len(arrays) == 1 else np.concatenate(arrays)).reshape(len(rows), self._length)
+        if not self._with_lengths:
+            return list(map(Row, ids, repeat(None), repeat(False), repeat(None)))
+        starts, before = [], 0
+        for part, start, stop in stretches:
+            starts.append(_document_starts(part, start, stop) - start + before)
+            before += stop - start
+        return list(map(Row, ids, *_cut_at_rows(np.concatenate(starts), len(rows), self._length), repeat(None)))
+
+    def _stretches(self, start: int, stop: int) -> Iterator[tuple[Part, int, int]]:
+        """The parts that hold these tokens of the dataset, each with the range that it has of them."""
+        while start < stop:
+            number, within = locate(self._parts.token_ends, start)
+            part = self._parts[number]
+            count = min(stop - start, part.token_count - within)
+            yield part, within, within + count
+            start += count
+
+
+def _document_starts(part: Part, start: int, stop: int) -> Indices:
+    """The offsets from token `start` up to `stop`. A part's may be megabytes, so this guesses where these lie."""
+    # Offsets that are known to lie on either side, each as (index, value).
+    low, high = (0, 0), (part.documents, part.token_count)
+    spare = _SPARE_OFFSETS // 2
+    while True:
+        density = (high[0] - low[0]) / (high[1] - low[1])
+        margin = spare + int((stop - start) * density) // 4
+        first = max(low[0] + int((start - low[1]) * density) - margin, low[0])
+        last = min(low[0] + int((stop - low[1]) * density) + margin, high[0])
+        offsets = part.read_items(layout.OFFSETS, first, last + 1).view(np.int64)
+        if offsets[0] <= start and offsets[-1] >= stop:
+            return offsets[offsets.searchsorted(start) : offsets.searchsorted(stop)]
+        if before := int(offsets.searchsorted(start, side="right")):
+            low = first + before - 1, int(offsets[before - 1])
+        if (after := int(offsets.searchsorted(stop))) < len(offsets):
+            high = first + after, int(offsets[after])
+        spare *= 2
+
+
+def _cut_at_rows(starts: Indices, rows: int, length: int) -> tuple[list[Indices], list[bool]]:
+    """From where documents start among some rows' tokens: each row's `lengths`, and whether it `continues`."""
+    row_starts = np.arange(rows + 1) * length
+    places = starts.searchsorted(row_starts)
+    continues = np.append(starts, -1)[places] != row_starts
+    cuts = np.insert(starts, places[continues], row_starts[continues])
+    lengths, edges = np.diff(cuts), cuts.searchsorted(row_starts).tolist()
+    return [lengths[first:stop] for first, stop in pairwise(edges)], continues[:-1].tolist()
+
+
+class ChatRows:
+    """Neighbouring chats form a group, which is packed by itself. Only the groups are listed, and not the rows."""
+
+    def __init__(self, parts: Parts, length: int, padding: int) -> None:
+        self._parts, self._length, self._padding = parts, length, padding
+        groups = [group for number, part in enumerate(parts) for group in self._groups_of(number, part)]
+        # A row of (part, first document, end of its documents, rows) for each group.
+        self._groups = np.array(groups, np.int64).reshape(-1, 4)
+        self._row_ends = self._groups[:, 3].cumsum()
+
+    def __len__(self) -> int:
+        return int(self._row_ends[-1]) if len(self._row_ends) else 0
+
+    def read(self, rows: range) -> list[Row]:
+        (first, skipped), (last, _) = locate(self._row_ends, rows[0]), locate(self._row_ends, rows[-1])
+        packed: list[Row] = []
+        for number, groups in groupby(self._groups[first : last + 1].tolist(), key=lambda group: group[0]):
+            packed += self._pack(self._parts[number], [(start, stop) for _, start, stop, _ in groups])
+        return packed[skipped : skipped + len(rows)]
+
+    def _groups_of(self, number: int, part: Part) -> Iterator[tuple[int, int, int, int]]:
+        offsets = part.offsets.view(np.int64)
+        starts = offsets[:-1].searchsorted(np.arange(0, part.token_count, _GROUP_ROWS * self._length))
+        for start, stop in pairwise(sorted({*starts.tolist(), part.documents})):
+            rows = best_fit(np.diff(offsets[start : stop + 1]), self._length)
+            yield number, start, stop, len(set(rows.tolist()))
+
+    def _pack(self, part: Part, groups: Sequence[tuple[int, int]]) -> Iterator[Row]:
+        """The rows of consecutive groups of one part."""
+        first = groups[0][0]
+        offsets = part.read_items(layout.OFFSETS, first, groups[-1][1] + 1).view(np.int64)
+        ids, mask = (part.read_items(name, int(offsets[0]), int(offsets[-1])) for name in (layout.TOKENS, layout.MASK))
+        for start, stop in groups:
+            edges = offsets[start - first : stop - first + 1] - offsets[0]
+            spans = list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
+            rows: dict[int, list[slice]] = {}
+            for span, row in zip(spans, best_fit(np.diff(edges), self._length).tolist(), strict=True):
+                rows.setdefault(row, []).append(span)
+            yield from (self._row(ids, mask, chats) for chats in rows.values())
+
+    def _row(self, ids: NDArray[Any], mask: NDArray[np.uint8], chats: list[slice]) -> Row:
+        lengths = [chat.stop - chat.start for chat in chats]
+        room = self._length - sum(lengths)
+        padded_ids = np.concatenate([*(ids[chat] for chat in chats), np.full(room, self._padding, ids.dtype)])
+        padded_mask = np.concatenate([*(mask[chat] for chat in chats), np.zeros(room, np.uint8)])
+        return Row(padded_ids, np.array([*lengths, room], np.int64), False, np.packbits(padded_mask))
