@@ -44,7 +44,7 @@ def same_json(one, other) -> bool:
 def test_lines_are_what_pythons_json_reads(values, name):
     rows = [{f"{name}1": maybe, "text": text, "x": number} for maybe, text, number in values]
     schema = pa.schema({f"{name}1": pa.string(), "text": pa.large_string(), "x": pa.float64()})
-    *lines, end = json_lines(pa.Table.from_pylist(rows, schema).slice(1)).to_pybytes().split(b"\n")
+    *lines, end = json_lines(None, pa.Table.from_pylist(rows, schema).slice(1)).tobytes().split(b"\n")
     expected = [row | {"x": row["x"] if row["x"] == row["x"] else None} for row in rows[1:]]
     assert not end and same_json(list(map(json.loads, lines)), expected)
 

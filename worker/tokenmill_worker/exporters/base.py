@@ -7,7 +7,7 @@ import glob
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from tokenmill import storage
 from tokenmill.layout import Json
 from tokenmill_worker.documents import Documents
+
+if TYPE_CHECKING:
+    import pyarrow
 
 # The column in which packed rows have the lengths of their sequences.
 SEQ_LENGTHS = "seq_lengths"
@@ -112,8 +115,9 @@ class Exporter:
     dtype: Callable[[Json], str] = stored_dtype
     # Where a token must part documents, because the trainer joins them. Such a format has no masks or packs.
     delimiter: Literal["before", "after"] | None = None
-    # A format without ids is given each text as a column.
     has_ids: bool = True
+    # What to make of the rows' `texts`, which they have only if they are to be written. See `TextReader`.
+    escape: "Callable[[pyarrow.Array], pyarrow.Array] | None" = None
     keeps_columns: bool = False
     # In bytes of ids. Without one, a split is one part.
     part_size: int | None = None

@@ -1,7 +1,7 @@
 """Arrow columns as JSON text, a column at a time.
 
-Texts are most of the bytes, so they never become Python strings: their one buffer is escaped in a few passes, and Arrow
-joins the values of each row.
+Strings are most of the bytes, so they never become Python objects: their one buffer is escaped in a few passes, and
+Arrow joins the values of each row.
 """
 
 import json
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill_worker.documents import offsets_of
+from tokenmill_worker.text.utf8 import Utf8
 
 _QUOTE, _BACKSLASH, _SPACE, _NEWLINE = b'"\\ \n'
 # The backslash comes first, since the others' escapes hold one.
@@ -21,16 +22,17 @@ _GROWTH = np.array([len(_ESCAPES.get(byte, b" ")) - 1 for byte in range(256)])
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
-def json_lines(rows: pa.Table) -> pa.Buffer:
-    """An object for each row, on a line of its own. The table has at least one column and one row."""
+def json_lines(texts: pa.Array | None, columns: pa.Table | None) -> NDArray[np.uint8]:
+    """An object for each row, on a line of its own. `texts` are escaped already, and become its first member."""
+    members = {} if texts is None else {"text": (texts, '"')}
+    if columns is not None:
+        members |= {name: _values(columns[name].combine_chunks()) for name in columns.column_names}
     parts: list[pa.Array | str] = []
     before = "{"
-    for name, column in zip(rows.column_names, rows.columns, strict=True):
-        values, quote = _values(column.combine_chunks() if column.num_chunks > 1 else column.chunk(0))
+    for name, (values, quote) in members.items():
         parts += [f"{before}{json.dumps(name, ensure_ascii=False)}:{quote}", values]
         before = f"{quote},"
-    lines = _joined(*parts, before.removesuffix(",") + "}\n")
-    return _data(lines)[0]
+    return Utf8.of(_joined(*parts, before.removesuffix(",") + "}\n")).data
 
 
 def _values(column: pa.Array) -> tuple[pa.Array, str]:
@@ -42,7 +44,7 @@ def _values(column: pa.Array) -> tuple[pa.Array, str]:
         escaped = escape(column.cast(pa.large_string()))
         if not column.null_count:
             return escaped, '"'
-        values = pc.if_else(column.is_valid(), _joined('"', escaped, '"'), None)
+        values = _joined('"', escaped, '"')
     elif isinstance(kind, pa.JsonType):
         values = column.storage.cast(pa.large_string())
     elif pa.types.is_integer(kind) or pa.types.is_boolean(kind):
@@ -53,16 +55,16 @@ def _values(column: pa.Array) -> tuple[pa.Array, str]:
 
 
 def escape(texts: pa.Array) -> pa.Array:
-    """Each large string as it stands between JSON's quotes. A null becomes a string too."""
-    buffer, offsets = _data(texts)
-    data = np.frombuffer(buffer, np.uint8)
+    """Each large string as it stands between JSON's quotes."""
+    data, offsets = Utf8.of(texts)
     places = np.flatnonzero((data < _SPACE) | (data == _QUOTE) | (data == _BACKSLASH))
     found = data[places]
-    escaped, counts = buffer.to_pybytes(), np.bincount(found, minlength=256)
+    escaped, counts = data.tobytes(), np.bincount(found, minlength=256)
     for byte, spelling in _ESCAPES.items():
         if counts[byte]:
             escaped = escaped.replace(bytes([byte]), spelling)
-    return _strings(escaped, offsets + offsets_of(_GROWTH[found]).view(np.int64)[places.searchsorted(offsets)])
+    strings = _strings(escaped, offsets + offsets_of(_GROWTH[found]).view(np.int64)[places.searchsorted(offsets)])
+    return pc.if_else(texts.is_valid(), strings, None) if texts.null_count else strings
 
 
 def _by_msgspec(column: pa.Array) -> pa.Array:
@@ -91,13 +93,6 @@ def _joined(*parts: pa.Array | str) -> pa.Array:
     """For each row, these end to end."""
     arguments = (pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, ""))
     return pc.binary_join_element_wise(*arguments)
-
-
-def _data(texts: pa.Array) -> tuple[pa.Buffer, NDArray[np.int64]]:
-    """Large strings end to end, and where each starts, with the last one's end."""
-    _, edges, data = texts.buffers()
-    offsets = np.frombuffer(edges, np.int64, len(texts) + 1, 8 * texts.offset)
-    return (data or pa.py_buffer(b""))[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def _strings(data: bytes, offsets: NDArray[np.int64]) -> pa.Array:

@@ -1,9 +1,20 @@
 """A JSON object for each document, with its text and its columns, and no ids."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.exporters.base import Exporter, Piece, PiecedPart, Written
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+def escape(texts: "pyarrow.Array") -> "pyarrow.Array":
+    # Every export imports this module, and most have no need of Arrow.
+    from tokenmill_worker.exporters import json_values
+
+    return json_values.escape(texts)
 
 
 def write(piece: Piece, batches: Iterable[Documents]) -> None:
@@ -11,7 +22,7 @@ def write(piece: Piece, batches: Iterable[Documents]) -> None:
 
     lines = piece.save("lines")
     for rows in batches:
-        lines.write(json_lines(rows.columns))
+        lines.write(json_lines(rows.texts, rows.columns))
 
 
 def join(part: PiecedPart) -> None:
@@ -34,6 +45,7 @@ EXPORTER = Exporter(
     # A token stands for about four bytes of text, so a part has about the size that was asked for.
     dtype=lambda manifest: "int32",
     has_ids=False,
+    escape=escape,
     keeps_columns=True,
     part_size=1_000_000_000,
 )

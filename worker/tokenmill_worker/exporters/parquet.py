@@ -56,6 +56,8 @@ def _table(rows: Documents, *, labels: bool) -> "pyarrow.Table":
         flat["labels"] = rows.ids if rows.mask is None else np.where(rows.mask, rows.ids, NO_LOSS)
     offsets = pyarrow.array(rows.offsets, pyarrow.int32())
     columns = {name: pyarrow.ListArray.from_arrays(offsets, values) for name, values in flat.items()}
+    if rows.texts is not None:
+        columns["text"] = rows.texts
     if rows.columns is not None:
         columns |= dict(zip(rows.columns.column_names, rows.columns.columns, strict=True))
     return pyarrow.table(columns)

@@ -1,5 +1,6 @@
 """Reads a stored part as a batch, and checks each file against its checksum on the way."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -73,22 +74,45 @@ def keyless_cut(dataset: Dataset) -> str | None:
     return None
 
 
+def _escaped_pieces(
+    data: bytes, edges: NDArray[np.uint32], escape: "Callable[[pyarrow.Array], pyarrow.Array]"
+) -> tuple[bytes, NDArray[np.uint32]]:
+    import pyarrow as pa
+
+    # A piece need not be whole characters, and `escape` does not mind that.
+    pieces = pa.LargeStringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges.astype(np.int64)), pa.py_buffer(data))
+    _, offsets, escaped = escape(pieces).buffers()
+    return escaped.to_pybytes(), np.frombuffer(offsets, np.int64).astype(np.uint32)
+
+
 class TextReader:
     """Gives the text of a dataset's documents in bulk, as `Dataset.text` does for one. It needs no model.
 
     A step that looks at `words_only` may go on with what an older dataset's ids spell. Any other is refused there.
+    `escape` changes large strings byte by byte. Texts then come escaped at no cost, since it is applied to the pieces.
     """
 
-    def __init__(self, dataset: Dataset, *, words_only: bool = False) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        words_only: bool = False,
+        escape: "Callable[[pyarrow.Array], pyarrow.Array] | None" = None,
+    ) -> None:
         if not words_only:
             dataset.require_text()
         self._added = len(dataset.manifest["prefix"]), len(dataset.manifest["suffix"])
-        pieces = dataset.vocabulary
-        self._decoder = _core.Decoder(pieces.data, np.asarray(pieces.edges), dataset.adds_space, [])
+        self._escape = escape
+        data, edges = dataset.vocabulary.data, np.asarray(dataset.vocabulary.edges)
+        if escape:
+            data, edges = _escaped_pieces(data, edges, escape)
+        self._decoder = _core.Decoder(data, edges, dataset.adds_space, [])
 
     def texts(self, documents: Documents) -> "pyarrow.Array":
         """As large_string. Where `documents.texts` has none, a text is what the ids spell."""
         stored = documents.texts
+        if stored is not None and self._escape:
+            stored = self._escape(stored)
         if stored is not None and not stored.null_count:
             return stored
         spelled = self.spell(documents.ids, documents.bodies(*self._added))

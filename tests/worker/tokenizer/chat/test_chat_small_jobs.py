@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support.chats import CHATML, TOOLS, assistant, call, chat_model, plain_render, result, templates, user
+from tests.support.real_tokenizers import real_tokenizer
 from tests.support.reference import shipped_model
-from tokenmill import Chat, Client, Trusted
+from tokenmill import Chat, Client, Tokenizer, Trusted
 from tokenmill.errors import InputError, UsageError
 
 OPEN, CLOSE = Trusted("<|START_OF_TURN_TOKEN|><|USER_TOKEN|>"), Trusted("<|END_OF_TURN_TOKEN|>")
@@ -21,6 +22,16 @@ def test_encode_needs_no_mask(arguments):
     assert model.count(chat, chat_template=template) == len(ids)
     with pytest.raises(InputError, match="mask"):
         model.encode_batch([chat], chat_template=template)
+
+
+@pytest.mark.slow
+def test_gpt_osss_own_files_take_a_tool_call():
+    model = Tokenizer(real_tokenizer("gptoss"))
+    chat = Chat([user("Hi"), assistant(None, tool_calls=[call({"city": "Oslo"})]), result("cold")], TOOLS, True)
+    tokens = model.encode_batch([chat])
+    assert model.encode(chat) == tokens.ids(0)
+    learnt = model.decode(tokens[0][tokens.mask(0) == 1])
+    assert learnt == ' to=functions.get_weather<|channel|>commentary json<|message|>{"city": "Oslo"}<|call|>'
 
 
 def test_a_text_that_the_template_rewrites_still_cannot_make_a_control_token():

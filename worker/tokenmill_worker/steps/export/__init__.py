@@ -15,6 +15,7 @@ from tokenmill.layout import Json
 from tokenmill_worker.exporters import Written
 from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.export import joining, weighing, writing
+from tokenmill_worker.steps.export.blocks import BLOCKS, BUCKETS
 from tokenmill_worker.steps.export.job import Export
 from tokenmill_worker.store.export import TEMPLATE, splits, stem
 
@@ -22,13 +23,13 @@ from tokenmill_worker.store.export import TEMPLATE, splits, stem
 class ExportStep(Export):
     def phases(self) -> Iterator[Phase]:
         folder = self.folder
-        if self.is_weighed and not folder.read_note(weighing.BLOCKS):
+        if self.is_weighed and not folder.read_note(BLOCKS):
             yield self.noted("weigh", len(self.dataset.parts))
             weighing.gather(self)
         if self.spec.shuffle is not None:
             done, sizes = self.shuffled.buckets.survey()
             yield self.phase("shuffle", self.shuffled.buckets.files, done, self.counts(*sizes.sum(0)[:2].tolist()))
-            folder.write_note(weighing.BUCKETS, {"sizes": sizes.tolist()})
+            folder.write_note(BUCKETS, {"sizes": sizes.tolist()})
         # From here on the record answers for files of these names.
         planned = {group.split: group.parts for group in self.groups}
         if "planned" not in (record := folder.check_owner()):

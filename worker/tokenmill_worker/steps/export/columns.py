@@ -15,6 +15,9 @@ from tokenmill_worker.store.reading import TextReader, read_part
 if TYPE_CHECKING:
     import pyarrow
 
+# The bytes of offsets, keys and indices that a row of text takes on its way, which are most of a very short one's.
+_TEXT_OVERHEAD = 64
+
 
 class Columns:
     def __init__(self, dataset: Dataset, exporter: Exporter, spec: ExportSpec) -> None:
@@ -40,14 +43,8 @@ class Columns:
         return plain.with_columns(sources)
 
     def with_text(self, documents: Documents) -> Documents:
-        if not self.has_text:
-            return documents
-        import pyarrow as pa
-
-        texts = self._text_reader.texts(documents)
-        if documents.columns is None:
-            return replace(documents, columns=pa.table({"text": texts}))
-        return replace(documents, columns=documents.columns.add_column(0, "text", texts))
+        """With all of their `texts`, as the exporter writes them, if it is to write them."""
+        return replace(documents, texts=self._text_reader.texts(documents) if self.has_text else None)
 
     def size(self, part: Part, tick: Callable[[], None]) -> int:
         """About how many bytes a part's documents bring along besides their ids."""
@@ -57,8 +54,8 @@ class Columns:
             size += batch.nbytes
         if self.has_sources:
             size += part.documents * (max(map(len, part.files)) + 12)
-        if self.has_text and layout.TEXTS in part.marker.files:
-            size += part.marker.files[layout.TEXTS]["size"]
+        if self.has_text:
+            size += part.documents * _TEXT_OVERHEAD + part.marker.files.get(layout.TEXTS, {}).get("size", 0)
         return size
 
     @cached_property
@@ -81,4 +78,4 @@ class Columns:
 
     @cached_property
     def _text_reader(self) -> TextReader:
-        return TextReader(self._dataset)
+        return TextReader(self._dataset, escape=self._exporter.escape)

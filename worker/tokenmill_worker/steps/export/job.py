@@ -15,10 +15,10 @@ from tokenmill.wording import option
 from tokenmill_worker.exporters import EXPORTERS
 from tokenmill_worker.steps import Counts
 from tokenmill_worker.steps.base import FolderStep
+from tokenmill_worker.steps.export.blocks import BLOCKS, BUCKETS, Blocks, whole_parts
 from tokenmill_worker.steps.export.checks import check_export
 from tokenmill_worker.steps.export.columns import Columns
 from tokenmill_worker.steps.export.delimiter import choose_delimiter
-from tokenmill_worker.steps.export.weighing import BUCKETS, Blocks
 from tokenmill_worker.store import OUTPUT_VERSION
 from tokenmill_worker.store.export import TEMPLATE, ExportFolder, splits
 from tokenmill_worker.store.order import Order
@@ -119,7 +119,9 @@ class Export(FolderStep):
 
     @cached_property
     def stored(self) -> Blocks:
-        return Blocks(self)
+        rows = self.read_note(BLOCKS)["blocks"] if self.is_weighed else whole_parts(self.dataset)
+        read_sides = partial(self.read_note, "weigh") if self.spec.split else None
+        return Blocks(self.dataset, self.columns, rows, read_sides, self.folder.tick)
 
     @cached_property
     def shuffled(self) -> "Shuffle":

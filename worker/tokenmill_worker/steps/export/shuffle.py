@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.steps.export.weighing import MAX_BLOCK, Blocks
+from tokenmill_worker.steps.export.blocks import MAX_BLOCK, Blocks
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.folder import Folder
 from tokenmill_worker.store.order import Block, random_keys

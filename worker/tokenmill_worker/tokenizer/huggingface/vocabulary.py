@@ -29,7 +29,10 @@ STAND_INS = {byte: chr(byte) for byte in _VISIBLE}
 STAND_INS |= {byte: chr(0x100 + at) for at, byte in enumerate(sorted(set(range(256)) - STAND_INS.keys()))}
 _BYTES = {ord(letter): byte for byte, letter in STAND_INS.items()}
 # A base model's settings name only the end of a text, though its template ends turns with one of these.
-_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>")
+_TURN_ENDS = (
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"),
+    *("<|call|>", "<|return|>"),
+)
 
 
 def steps(stage: Json | None) -> Iterator[Json]:
