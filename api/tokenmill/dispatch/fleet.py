@@ -137,13 +137,11 @@ class FleetDispatcher:
         self._reached, self._down_since = True, None
 
     def _pause_or_raise(self, error: UnreachableError) -> None:
-        """A Redis that has never answered is more likely a wrong URL than a restart."""
         began = self._down_since is None
         since = self._down_since = self._down_since or time.monotonic()
-        if (
-            not (self._reached or isinstance(error, NoReplicasError))
-            or time.monotonic() - since >= self._outage_seconds
-        ):
+        # A Redis that has never answered is more likely a wrong URL than a restart.
+        may_return = self._reached or isinstance(error, NoReplicasError)
+        if not may_return or time.monotonic() - since >= self._outage_seconds:
             raise error
         if began:
             log.warning(

@@ -2,5 +2,6 @@
 
 request ─► guard ─► app ─► an endpoint of `llama_server`, `batch`, `long_jobs`, `stored` or `monitor` ─► service
 
+`access` says which requests need the token, and `connection` drops silent clients.
 With a local model, `local` answers small requests without a worker.
 """
