@@ -1,6 +1,7 @@
 """One of llama.cpp's contexts, and the batches that go through it."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import llama_cpp
 import numpy as np
@@ -9,10 +10,7 @@ from numpy.typing import NDArray
 from tokenmill.errors import LimitError, ModelError
 from tokenmill.wording import option
 from tokenmill_worker.llama.calls import first_error, on_large_stack
-from tokenmill_worker.llama.weights_file import POOLINGS
-
-if TYPE_CHECKING:
-    from tokenmill_worker.llama.weights import Weights
+from tokenmill_worker.llama.weights_file import POOLINGS, WeightsFile
 
 # Parameters times tokens: a call of this size takes one core some ten seconds.
 _SLOW_CALL = 10**12
@@ -49,27 +47,26 @@ class Batch(NamedTuple):
 class LlamaContext:
     """Get one from `Weights.context`, which also frees it."""
 
-    def __init__(self, weights: "Weights", shape: Shape) -> None:
+    def __init__(
+        self, model: llama_cpp.llama_model_p, file: WeightsFile, shape: Shape, progress: Callable[[int], None]
+    ) -> None:
         self.shape = shape
-        self._name = weights.file.name
+        self._name = file.name
         params = llama_cpp.llama_context_default_params()
         params.n_ctx, params.n_batch, params.n_ubatch = shape.cells, shape.batch, shape.batch
         params.n_seq_max, params.n_outputs_max = shape.sequences, shape.outputs
         # Otherwise each sequence would get an equal share of the cells, whatever its length.
         params.kv_unified = True
         params.embeddings, params.pooling_type = bool(shape.pooling), POOLINGS.get(shape.pooling or "", 0)
-        if weights.file.parameters * shape.batch > _SLOW_CALL:
+        if file.parameters * shape.batch > _SLOW_CALL:
             # llama.cpp asks between two operations whether to give up, which shows that it is not stuck.
-            progress = weights.progress
             self._callback = params.abort_callback = llama_cpp.ggml_abort_callback(lambda _: bool(progress(0)))
-        context, cause = on_large_stack(lambda: (llama_cpp.llama_init_from_model(weights.model, params), first_error()))
+        context, cause = on_large_stack(lambda: (llama_cpp.llama_init_from_model(model, params), first_error()))
         if not context:
             raise self._failure(f"make a context of {shape.cells:,} tokens", cause)
         self._context = context
         self._memory = llama_cpp.llama_get_memory(context)
-        self._process = (
-            llama_cpp.llama_encode if llama_cpp.llama_model_has_encoder(weights.model) else llama_cpp.llama_decode
-        )
+        self._process = llama_cpp.llama_encode if llama_cpp.llama_model_has_encoder(model) else llama_cpp.llama_decode
         self._sequence_ids = np.arange(shape.sequences, dtype=np.int32)
         self._ones = np.ones(shape.batch, np.int32)
 

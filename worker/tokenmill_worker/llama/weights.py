@@ -99,7 +99,7 @@ class Weights:
             self._check_memory(
                 self.file.working_memory(shape.cells, shape.batch) + logits, f"Lower {option('context')}, or use"
             )
-        context = found or LlamaContext(self, shape)
+        context = found or LlamaContext(self.model, self.file, shape, self.progress)
         context.use_threads(min(self.threads, 1 + self.file.parameters // _PARAMETERS_FOR_A_THREAD))
         try:
             yield context

@@ -61,9 +61,8 @@ class DatasetReader:
 
     def __init__(self, dataset: "Dataset", encoder: TextEncoder) -> None:
         self.dataset, self.encoder = dataset, encoder
-        vocabulary = encoder.vocabulary
         # Whether each id means to the model what it means in the dataset.
-        self.is_own = bool(dataset.vocabulary.stored == vocabulary.piece_offset_data + vocabulary.piece_data)
+        self.is_own = dataset.vocabulary.stored == encoder.vocabulary.pieces.stored
 
     def whole(self, documents: Documents) -> list[Ids]:
         """With BOS and EOS: as they are stored, or else as the model adds them."""
