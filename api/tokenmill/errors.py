@@ -48,7 +48,7 @@ class UnknownModelError(ModelError):
 
 
 class AuditError(TokenmillError):
-    """The native core and llama.cpp gave different ids."""
+    """The native core and the model's own library gave different ids."""
 
 
 class DatasetError(TokenmillError):

@@ -50,10 +50,12 @@ def write_vocabulary(
     changes: Mapping[str, Any] | None = None,
     add_tokens: Sequence[str] = (),
     add_control_tokens: Sequence[str] = (),
+    first_id: int | None = None,
 ) -> None:
     """Write a model's keys in a form that llama.cpp loads: no tensors, no file layout and no nested arrays.
 
     `changes` sets keys, and removes those set to None. Control tokens are added after the other new tokens.
+    New tokens are appended, or with `first_id` take the place of the tokens from there on.
     """
     types = {
         key: name
@@ -65,25 +67,28 @@ def write_vocabulary(
     values, types = changed.stored, changed.types
     if add_tokens or add_control_tokens:
         added = [(text, _USER_DEFINED) for text in add_tokens] + [(text, _CONTROL) for text in add_control_tokens]
-        values |= _with_tokens(Metadata(values, types=types), added)
+        values |= _with_tokens(Metadata(values, types=types), added, first_id)
         types.setdefault(TOKEN_TYPES, "array[int32]")
     write_gguf(path, values, types)
 
 
-def _with_tokens(metadata: Metadata, added: Sequence[tuple[str, int]]) -> dict[str, Any]:
-    """The keys that change when tokens, each with its type, are appended."""
+def _with_tokens(metadata: Metadata, added: Sequence[tuple[str, int]], first_id: int | None) -> dict[str, Any]:
+    """The keys that change when tokens, each with its type, are added."""
     tokens = list(metadata[TOKENS])
     kinds = list(metadata.get(TOKEN_TYPES, [_NORMAL] * len(tokens))[: len(tokens)])
+    first = len(tokens) if first_id is None else first_id
+    places = slice(first, first + len(added))
     changed: dict[str, Any] = {TOKENS: tokens, TOKEN_TYPES: kinds}
     if SCORES in metadata:
-        changed[SCORES] = metadata[SCORES][: len(tokens)] + [0] * len(added)
+        changed[SCORES] = list(metadata[SCORES][: len(tokens)])
+        changed[SCORES][places] = [0] * len(added)
     ids = {text: index for index, text in enumerate(tokens)}
-    for text, kind in added:
+    for token, (text, _) in enumerate(added, start=first):
         if text in ids:
             raise ModelError(f"{text!r} is already token {ids[text]}. Leave it out.")
-        ids[text] = len(tokens)
-        tokens.append(text)
-        kinds.append(kind)
+        ids[text] = token
+    tokens[places] = [text for text, _ in added]
+    kinds[places] = [kind for _, kind in added]
     if (size_key := f"{metadata.get('general.architecture')}.vocab_size") in metadata:
         changed[size_key] = len(tokens)
     return changed

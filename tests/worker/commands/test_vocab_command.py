@@ -60,6 +60,15 @@ def test_added_tokens_are_kept_whole_by_llama_cpp(tmp_path):
     assert read_metadata(out)["llama.vocab_size"] == 32003
 
 
+@pytest.mark.parametrize(("count", "size"), [(2, 32064), (60, 32071)])
+def test_new_tokens_take_the_place_of_padding(tmp_path, count, size):
+    """Phi-3 has 32,011 tokens, which is where transformers goes on, and 32,064 rows of embeddings."""
+    tokens = [f"<new{number}>" for number in range(count)]
+    written = write_vocab(str(vocabulary("phi-3")), str(tmp_path / "small.gguf"), tokens=tokens)
+    assert Reference(tmp_path / "small.gguf").ids("".join(tokens)) == list(range(32011, 32011 + count))
+    assert written.vocabulary.size == len(written.metadata["tokenizer.ggml.scores"]) == size
+
+
 @pytest.mark.parametrize("name", ["gpt-2", "bert-bge"])
 def test_a_token_with_spaces_and_accents_is_kept_whole(tmp_path, name):
     written = write_vocab(str(vocabulary(name)), str(tmp_path / "small.gguf"), tokens=["Crème brûlée 🍮"])

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from tests.support.reference import reference, shipped_model
-from tests.support.texts import hard_texts, variant
+from tests.support.texts import hard_texts, tiny, variant
 from tokenmill import Chat, Tokenizer, Trusted
 from tokenmill.errors import InputError, ModelError, UsageError
 from tokenmill_worker.tokenizer.vocabulary import UNKNOWN
@@ -82,6 +82,15 @@ def test_decoding_joins_the_pieces_less_the_added_spaces(name):
         assert tokenizer.decode_batch([ids]).raw == [expected]
         for form in (list, tuple, iter, np.array, lambda ids: list(np.array(ids))):
             assert tokenizer.decode(form(ids)) == expected.decode(errors="replace")
+
+
+def test_a_space_that_bpe_adds_to_a_text_is_removed(tmp_path):
+    keys = {"pre": "sarvam-moe", "merges": ["▁ a"], "metaspace.prepend_scheme": "first", "token_type": [3, 1, 1, 1]}
+    ends = {"bos_token_id": 0, "eos_token_id": 0, "add_bos_token": False}
+    tokenizer = Tokenizer(tiny(tmp_path / "m.gguf", "gpt2", ["</s>", "▁", "a", "▁a"], **keys, **ends))
+    ids = tokenizer.encode("a</s> a", parse_special=True)
+    assert ids == [3, 0, 3] and tokenizer.decode(ids) == "a</s> a"
+    assert tokenizer.offsets("a a", engine="llama.cpp") == tokenizer.offsets("a a", engine="native") == [(0, 1), (1, 3)]
 
 
 def test_mistakes_are_named():

@@ -26,9 +26,8 @@ def run(args: argparse.Namespace) -> int:
     )
     if model.flaw:
         note(model.flaw)
-    added = [*args.add_token, *args.add_control_token]
-    for token, text in enumerate(added, start=model.vocabulary.size - len(added)):
-        print(f"{token}\t{spell(text)}")
+    for text in (*args.add_token, *args.add_control_token):
+        print(f"{model.vocabulary.token_id(text)}\t{spell(text)}")
     facts = f"{model.vocabulary.size:,} tokens, {format_size(model.metadata.header_size)}"
     print(f"Wrote {escape(storage.redact(args.out))}: {facts}, fingerprint {model.fingerprint}.")
     return 0

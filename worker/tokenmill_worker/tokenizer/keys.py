@@ -76,6 +76,11 @@ class TokenizerKeys:
         present = (key for key in (_ARCHITECTURE, _NAME) if self._metadata.types.get(key) == "string")
         return {key: self._metadata[key] for key in present}
 
+    @property
+    def marks_first_stretch(self) -> bool:
+        """Whether BPE puts a space in front of a text, but not after its special tokens."""
+        return self.kind in BPE_KINDS and self.scalars.get("metaspace.prepend_scheme") == "first"
+
     def header(self, *, architecture: str | None = None, changes: Mapping[str, Any] = {}) -> bytes:
         """A GGUF that holds only the vocabulary. `changes` has new values for some of its keys."""
         own = {**self.scalars, **self._arrays}

@@ -1,6 +1,7 @@
 """Write a vocabulary-only GGUF, and check it with llama.cpp before anyone gets it."""
 
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from tokenmill.gguf.overrides import Overrides
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
 from tokenmill_worker.tokenizer.tokenizer import Tokenizer
+
+_PADDING = re.compile(r"\[PAD\d+\]")
 
 
 def write_vocab(
@@ -29,12 +32,24 @@ def write_vocab(
         _check_new(source, text)
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "vocabulary.gguf")
-        gguf.write_vocabulary(source.metadata, path, add_tokens=tokens, add_control_tokens=control_tokens)
+        first = _first_free_id(source)
+        gguf.write_vocabulary(
+            source.metadata, path, add_tokens=tokens, add_control_tokens=control_tokens, first_id=first
+        )
         written = Tokenizer(GGUFModel(out, gguf.read_metadata(path)))
-        for token, text in enumerate((*tokens, *control_tokens), start=source.vocabulary.size):
+        for token, text in enumerate((*tokens, *control_tokens), start=first):
             _check_whole(written, text, token, control=text in control_tokens)
         storage.write(storage.absolute(out), storage.read(path))
     return written
+
+
+def _first_free_id(model: Tokenizer) -> int:
+    """The id that transformers gives a new token. The converter pads a vocabulary to its model's embedding table."""
+    tokens = model.metadata["tokenizer.ggml.tokens"]
+    end = len(tokens)
+    while end and _PADDING.fullmatch(str(tokens[end - 1])):
+        end -= 1
+    return end
 
 
 def _check_destination(location: str, out: str) -> None:

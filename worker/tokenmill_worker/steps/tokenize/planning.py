@@ -117,7 +117,7 @@ def describe(
     """Store the vocabulary's pieces, and return what the manifest says about the model."""
     vocabulary = tokenizer.vocabulary
     spellings = {str(token): vocabulary.spell(token) for token in prefix + suffix}
-    pieces = vocabulary.piece_offset_data + vocabulary.piece_data
+    pieces = vocabulary.pieces.stored
     return {
         "dtype": vocabulary.dtype.name,
         "model": storage.redact(name),

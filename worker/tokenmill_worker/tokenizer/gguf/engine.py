@@ -14,7 +14,7 @@ from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.segments import excerpt
 from tokenmill_worker.tokenizer.gguf.hazards import Hazards
 from tokenmill_worker.tokenizer.gguf.specials import cut_specials
-from tokenmill_worker.tokenizer.keys import BPE_KINDS, TokenizerKeys
+from tokenmill_worker.tokenizer.keys import TokenizerKeys
 from tokenmill_worker.tokenizer.spans import Rules, Spans, lay_pieces
 from tokenmill_worker.tokenizer.vocabulary import BYTE, SPACE_MARK, Vocabulary
 
@@ -105,7 +105,7 @@ class LlamaEngine:
                 ids.append(token)
                 found.append((begin, end))
                 continue
-            if index and self._marks_first_stretch:
+            if index and self._keys.marks_first_stretch:
                 raise RefusedError(
                     "llama.cpp cannot tokenize a text in stretches with this vocabulary's metaspace rule"
                 )
@@ -127,7 +127,7 @@ class LlamaEngine:
             # SentencePiece took its own mark for a space.
             normal = text.replace(mark, b" ")
             origins = [at for at in origins if mark not in text[max(0, at - 2) : at + 2]]
-        rules = Rules(prepends=vocabulary.adds_space, drops_bytes=True)
+        rules = Rules(prepends=vocabulary.adds_space_after_special, drops_bytes=True)
         for token, (start, end) in zip(ids, lay_pieces(normal, ids, vocabulary, rules, vocabulary.piece), strict=True):
             span = origins[start], origins[end]
             yield _whole_character(text, *span) if vocabulary.attribute(token) & BYTE else span
@@ -148,10 +148,6 @@ class LlamaEngine:
     @lazy
     def _user_defined(self) -> list[bytes]:
         return [text for text, token in self._vocabulary.specials.items() if not self._vocabulary.is_control(token)]
-
-    @lazy
-    def _marks_first_stretch(self) -> bool:
-        return self._keys.kind in BPE_KINDS and self._keys.scalars.get("metaspace.prepend_scheme") == "first"
 
 
 def _whole_character(text: bytes, begin: int, end: int) -> tuple[int, int]:

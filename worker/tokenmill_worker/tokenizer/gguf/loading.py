@@ -47,7 +47,7 @@ def resolve(keys: TokenizerKeys, texts: list[bytes], llama: Llama) -> Vocabulary
     named = (token for key, token in keys.scalars.items() if key.endswith("_token_id") and isinstance(token, int))
     ends = {token for token in (*specials, *named, eos) if token is not None and 0 <= token < llama.size}
     unknowns = (keys.scalars.get("unknown_token_id"), _USUAL_UNKNOWN.get(keys.kind))
-    adds_space = keys.kind in ("llama", "t5") and keys.scalars.get("add_space_prefix", keys.kind == "llama")
+    spaces_each_stretch = keys.kind in ("llama", "t5") and keys.scalars.get("add_space_prefix", keys.kind == "llama")
     return Vocabulary(
         bos=bos,
         eos=eos,
@@ -56,8 +56,8 @@ def resolve(keys: TokenizerKeys, texts: list[bytes], llama: Llama) -> Vocabulary
         unknown=next((token for token in unknowns if token is not None and token < llama.size), None),
         prefix=[token for role, token in added.items() if role == "BOS" and token is not None],
         suffix=[token for role, token in added.items() if role != "BOS" and token is not None],
-        adds_space=adds_space,
-        adds_space_after_special=adds_space,
+        adds_space=spaces_each_stretch or keys.marks_first_stretch,
+        adds_space_after_special=spaces_each_stretch,
         specials={texts[token]: token for token in specials},
         end_of_generation=sorted(filter(llama.is_end_of_generation, ends)),
         attribute_data=attributes.tobytes(),

@@ -140,8 +140,8 @@ def _read_beside(folder: str, name: str) -> bytes | None:
     try:
         return _read(storage.join(folder, name))
     except StorageError as error:
-        # S3 says "denied" for a missing object, to those who may not list its bucket.
-        if isinstance(error, NotFoundError) or (storage.is_remote(folder) and not isinstance(error, TransientError)):
+        # A server in front of S3 says "denied" for a missing file.
+        if isinstance(error, NotFoundError) or (storage.is_web(folder) and not isinstance(error, TransientError)):
             return None
         raise
 
