@@ -33,7 +33,7 @@ def test_a_dataset_is_never_its_own_output(out: str, alias: str) -> None:
         ):
             with pytest.raises(UsageError, match="is an input"):
                 derive(kind, sources, target, overwrite=True, **options)
-        with pytest.raises((UsageError, InputError)):
+        with pytest.raises(InputError, match="is an input"):
             tokenize(source, target, overwrite=True)
     assert contents(out) == before
     export(alias, out, "raw", overwrite=True)

@@ -14,6 +14,7 @@ from tokenmill import jobs, layout, storage
 from tokenmill.errors import InputError, NotFoundError
 from tokenmill.storage import Entry
 from tokenmill.storage.local import explained
+from tokenmill.wording import option
 from tokenmill_worker.readers.compression import COMPRESSIONS
 from tokenmill_worker.readers.formats import FORMATS, is_text, suffix_of
 
@@ -132,6 +133,8 @@ class _Finder:
         if entry is not None or (pattern == self._out and len(self._given) > 1):
             return
         shown = storage.redact(pattern)
+        if self._out and storage.same_place(pattern, self._out) and _is_ours(storage.join(self._out, layout.PLAN)):
+            raise InputError(f"{shown} is an input, and a dataset never changes. Use another {option('out')}.")
         if self._last_skip:
             raise InputError(f"{shown} has no data file ({self._last_skip}). Name the files, or a pattern like '*.py'.")
         if storage.is_pattern(pattern):
