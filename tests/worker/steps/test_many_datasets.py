@@ -10,7 +10,7 @@ from tests.support.datasets import Steps, derive, jsonl, saved, sentences, token
 from tests.support.reference import shipped_model
 from tokenmill import storage
 from tokenmill.errors import DatasetError
-from tokenmill.jobs import DecontaminateSpec, DedupSpec, ExportSpec, FilterSpec, MixSpec, StripSpec
+from tokenmill.jobs import DatasetSpec, DecontaminateSpec, DedupSpec, ExportSpec, FilterSpec, MixSpec, StripSpec
 
 FEW, MANY = 4, 16
 JOBS = {
@@ -21,6 +21,7 @@ JOBS = {
     "dedup against": lambda folders, out: DedupSpec(folders[::2], out=out, against=folders[1::2]),
     "decontaminate": lambda folders, out: DecontaminateSpec(folders[::2], out=out, against=folders[1::2]),
     "strip": lambda folders, out: StripSpec(folders, out=out),
+    "tokenize": lambda folders, out: DatasetSpec(folders, out=out, model=shipped_model("gpt-2").location),
     "export": lambda folders, out: ExportSpec(folders, out=out, format="parquet", shuffle=1, split=0.2),
 }
 

@@ -106,8 +106,12 @@ class Mix(DerivedStep):
                 writer.remove(self.describe_removed(part, [Removal("not drawn", left)]))
             self.commit(writer)
         lengths = part.lengths
-        sizes = slots(lengths).sum(), slots(lengths[sample]).sum(), len(sample), lengths[sample].sum()
-        note = dict(zip(_SIZES, map(int, sizes), strict=True))
+        note = {
+            "whole_slots": int(slots(lengths).sum()),
+            "sample_slots": int(slots(lengths[sample]).sum()),
+            "sample_documents": len(sample),
+            "sample_tokens": int(lengths[sample].sum()),
+        }
         return self.write_note("draw", index, self.counts(part.documents, part.token_count), note)
 
     def write(self, index: int) -> Counts:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill_worker.arrays import Flags, Indices, is_first, row_sums
-from tokenmill_worker.text.signals.shares import share
+from tokenmill_worker.text.signals.shares import Shares, share
 from tokenmill_worker.text.utf8 import Utf8
 
 NAMES = (
@@ -36,7 +36,7 @@ def measure(texts: pa.Array) -> dict[str, NDArray[Any]]:
     text_characters, sizes = np.asarray(pc.utf8_length(texts)), np.asarray(pc.utf8_length(lines))
     counts = np.bincount(owners, minlength=len(texts))
 
-    def share_of_lines(chosen: Flags) -> NDArray[np.float64]:
+    def share_of_lines(chosen: Flags) -> Shares:
         return share(np.bincount(owners, chosen, len(texts)), counts)
 
     found = {
@@ -52,16 +52,10 @@ def measure(texts: pa.Array) -> dict[str, NDArray[Any]]:
     edges = np.append(np.flatnonzero(starts_paragraph), len(lines))
     buffers = [None, pa.py_buffer(edges * numbers.itemsize), pa.py_buffer(numbers)]
     paragraphs = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)
-    pieces = {
-        "line": (numbers, owners, sizes),
-        # With the line breaks inside it.
-        "paragraph": (_numbered(paragraphs), owners[edges[:-1]], row_sums(sizes + 1, edges) - 1),
-    }
-    for name, (own_numbers, own_owners, own_sizes) in pieces.items():
-        later = _repeated(own_numbers, own_owners)
-        times, characters = (np.bincount(own_owners[later], each, len(texts)) for each in (None, own_sizes[later]))
-        found[f"_repeated_{name}_share"] = share(times, np.bincount(own_owners, minlength=len(texts)))
-        found[f"_repeated_{name}_characters"] = share(characters, text_characters)
+    # With the line breaks inside each.
+    paragraph_sizes = row_sums(sizes + 1, edges) - 1
+    found |= _repeats("line", numbers, owners, sizes, text_characters)
+    found |= _repeats("paragraph", _numbered(paragraphs), owners[edges[:-1]], paragraph_sizes, text_characters)
     return found
 
 
@@ -82,7 +76,15 @@ def _numbered(values: pa.Array) -> Indices:
     return np.asarray(values.dictionary_encode().indices, np.int64)
 
 
-def _repeated(numbers: Indices, owners: Indices) -> Indices:
-    """The places of the numbers that stood earlier in the same text."""
-    order = numbers.argsort(kind="stable")
-    return order[~(is_first(numbers[order]) | is_first(owners[order]))]
+def _repeats(
+    noun: str, numbers: Indices, owners: Indices, sizes: Indices, text_characters: Indices
+) -> dict[str, Shares]:
+    """The two signals on lines, or on paragraphs, whose number stood earlier in the same text."""
+    order, texts = numbers.argsort(kind="stable"), len(text_characters)
+    later = order[~(is_first(numbers[order]) | is_first(owners[order]))]
+    count, total = np.bincount(owners[later], minlength=texts), np.bincount(owners, minlength=texts)
+    characters = np.bincount(owners[later], sizes[later], texts)
+    return {
+        f"_repeated_{noun}_share": share(count, total),
+        f"_repeated_{noun}_characters": share(characters, text_characters),
+    }
