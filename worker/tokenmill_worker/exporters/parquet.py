@@ -39,6 +39,8 @@ def _writer_options(schema: "pyarrow.Schema") -> dict[str, Any]:
         "compression": dict.fromkeys(paths, "snappy") | {_IDS: "none", _MASK: "zstd"},
         "write_statistics": False,
         "write_batch_size": 1 << 16,
+        # A page of this size is encoded within the processor's cache.
+        "data_page_size": 1 << 16,
     }
 
 
