@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from tokenmill.errors import UsageError
-from tokenmill.jobs import ContextLength, EmbedSpec, Pooling, ScoreSpec
+from tokenmill.jobs import ContextLength, DecodeSpec, EmbedSpec, Pooling, ScoreSpec, TokenizeSpec
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
 from tokenmill_worker.serve.service import Service
 from tokenmill_worker.serve.spec_bodies import body_of, takes
@@ -27,6 +27,7 @@ class EmbeddingsRequest(Struct, frozen=True):
     prefix: str = ""
     pooling: Pooling | None = None
     context: ContextLength | None = None
+    check_ids: bool = True
 
 
 class Embedding(Struct, frozen=True):
@@ -61,12 +62,16 @@ async def score(service: Service, body: Any) -> Scores:
 async def embeddings(service: Service, body: EmbeddingsRequest) -> Embeddings:
     """Embed a text, an array of the model's own ids, or an array of either, as OpenAI's API does.
 
-    A text longer than the context gets the mean of its chunks. `prefix`, `pooling` and `context` are tokenmill's own.
+    A text longer than the context gets the mean of its chunks. `prefix`, `pooling`, `context` and `check_ids` are
+    tokenmill's own. Unless the last is false, ids must be those that the model makes of their text.
     """
     # A server that has one model ignores the name, since OpenAI's clients must send one.
     options = await service.options({"model": None if service.client.is_local else body.model})
+    documents = _documents(body.input)
+    if body.check_ids:
+        await _check_ids(service, [each for each in documents if isinstance(each, list)], options)
     options |= {"prefix": body.prefix, "pooling": body.pooling, "context": body.context}
-    rows, counts = await service.ask_worker(EmbedSpec(documents=_documents(body.input), with_counts=True, **options))
+    rows, counts = await service.ask_worker(EmbedSpec(documents=documents, with_counts=True, **options))
     if body.dimensions not in (None, width := rows.shape[1]):
         raise UsageError(f'This model\'s embeddings have {width} dimensions. Leave out "dimensions".')
 
@@ -78,6 +83,23 @@ async def embeddings(service: Service, body: EmbeddingsRequest) -> Embeddings:
 
     name, tokens = service.default if service.client.is_local else options["model"], int(counts.sum())
     return Embeddings(await service.compute(listed), str(name), Usage(tokens, tokens))
+
+
+async def _check_ids(service: Service, given: list[list[int]], options: dict[str, Any]) -> None:
+    """OpenAI's clients may send tiktoken's ids. To another model those spell nonsense, which it would cut otherwise."""
+    if not given:
+        return
+    texts = await service.ask_worker(DecodeSpec(given, **options))
+    # A control token's spelling may have been that token, or plain text.
+    for parse_special in (True, False):
+        spec = TokenizeSpec(texts, add_special=False, parse_special=parse_special, pieces=False, **options)
+        again = await service.ask_worker(spec)
+        if all(again.ids(index) == ids for index, ids in enumerate(given)):
+            return
+    raise UsageError(
+        '"input" has ids that this model does not make of their text, so they may be tiktoken\'s. Send texts: in '
+        'LangChain, set check_embedding_ctx_length=False. If the ids are this model\'s, give "check_ids": false.'
+    )
 
 
 def _documents(given: str | list[Any]) -> list[Any]:

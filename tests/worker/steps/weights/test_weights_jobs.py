@@ -167,6 +167,12 @@ def test_the_server_with_openais_client(models, tmp_path):
         for options in ({"input": []}, {"input": ["a", 1]}, {"input": "a", "dimensions": 3}, {"input": [-1]}):
             with pytest.raises(openai.BadRequestError):
                 create(model="any", **options)
+        # The letters of a word that the model has whole.
+        foreign = [Tokenizer(path).vocabulary.token_id(piece) for piece in (" m", "i", "l", "l")]
+        with pytest.raises(openai.BadRequestError, match="may be tiktoken"):
+            create(model="any", input=[ids[0], foreign])
+        (row,) = create(model="any", input=foreign, extra_body={"check_ids": False}).data
+        np.testing.assert_allclose(row.embedding, tiny.embedding(path, [ids[0][0], *foreign, ids[0][-1]]), atol=CLOSE)
         assert "is an encoder" in refusal(server.http.post("/api/score", json={"documents": TEXTS}), 422)
         file = saved(tmp_path / "in.jsonl", jsonl(TEXTS))
         assert (
