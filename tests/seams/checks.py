@@ -19,7 +19,7 @@ def plain_value(name: str, value: Any) -> Any:
     """A stored value as the model has it."""
     if isinstance(value, float) and math.isnan(value):
         return None
-    return json.loads(value) if name == NESTED and isinstance(value, str) else value
+    return json.loads(value) if name in (NESTED, "messages") and isinstance(value, str) else value
 
 
 def plain_columns(columns: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The model of `export`, and a reader for each format that follows its documented layout."""
 
 import io
+import json
 import struct
 from collections.abc import Iterator
 from itertools import accumulate, pairwise, zip_longest
@@ -24,12 +25,16 @@ END_TO_END = ["megatron", "datatrove", "raw", "llmc"]
 def draw(scene: Scene) -> Job:
     inputs, chance = scene.inputs(), scene.chance
     may_lose_masks = not inputs[0].is_chat or scene.sometimes(0.1)
-    options = {"format": chance.choice(["parquet", *WITH_MASKS, *(END_TO_END if may_lose_masks else [])])}
+    options = {
+        "format": chance.choice(["parquet", "jsonl", "jsonl", *WITH_MASKS, *(END_TO_END if may_lose_masks else [])])
+    }
     options |= scene.some(0.4, shuffle=chance.randrange(100), split=0.4, part_size=1500)
     if options["format"] in WITH_MASKS:
         options |= scene.some(0.4, pack=chance.choice([50, 400]))
     if options["format"] == "parquet":
         options |= scene.some(0.3, labels=True)
+    if options["format"] in ("parquet", "jsonl") and ("pack" not in options or scene.sometimes(0.1)):
+        options |= scene.some(0.4, text=True)
     if not inputs[0].vocabulary.has_eos and (options["format"] in END_TO_END or "pack" in options):
         options["eos_token"] = inputs[0].vocabulary.eos_text
     return Job("export", inputs, options)
@@ -38,6 +43,12 @@ def draw(scene: Scene) -> Job:
 def model(job: Job) -> dict[str, list[Row]]:
     """The rows of each split, in the dataset's order."""
     dataset, options = joined(job.inputs), job.options
+    if options.get("text") and "pack" in options:
+        raise RefusedError("pack")
+    if options.get("text") or options["format"] == "jsonl":
+        dataset.require_text()
+    if dataset.is_chat and options["format"] == "jsonl" and not (dataset.columns or options.get("text")):
+        raise RefusedError("keep")
     if dataset.is_chat and options["format"] in END_TO_END:
         raise RefusedError("mask")
     if dataset.is_chat and any(len(document.ids) > options.get("pack", 10**9) for document in dataset.documents):
@@ -85,6 +96,12 @@ def _check_in_any_order(found: list[Any], expected: list[Any]) -> None:
 
 def _rows(dataset: Dataset, document: Document, options: dict[str, Any]) -> Iterator[Row]:
     name, pack, ids = options["format"], options.get("pack"), document.ids
+    columns = document.columns
+    if options.get("text"):
+        columns = columns | {"text": document.text, "_file": document.source[0], "_line": document.source[1]}
+    if name == "jsonl":
+        yield columns if dataset.is_chat else {"text": document.text} | columns
+        return
     eos = dataset.suffix or [dataset.vocabulary.eos]
     if name == "llmc":
         ids = (
@@ -97,7 +114,7 @@ def _rows(dataset: Dataset, document: Document, options: dict[str, Any]) -> Iter
         if name == "npy" and dataset.is_chat:
             row["mask"] = document.mask
         if name == "parquet":
-            row |= document.columns
+            row |= columns
             if dataset.is_chat or options.get("labels"):
                 mask = document.mask or [1] * len(piece)
                 row["labels"] = [token if is_learnt else -100 for token, is_learnt in zip(piece, mask, strict=True)]
@@ -125,6 +142,16 @@ def _parquet(files: dict[str, bytes], dtype: str, pack: int | None) -> Iterator[
             assert ends[-1] <= pack
             row |= {name: _cut(values, ends) for name, values in tokens.items()}
             yield from (plain_columns(dict(zip(row, each, strict=True))) for each in zip(*row.values(), strict=True))
+
+
+def _jsonl(files: dict[str, bytes], dtype: str, pack: None) -> Iterator[Row]:
+    for line in b"".join(files.values()).splitlines():
+        row = json.loads(line)
+        # Its numbers have just the digits that a float32 needs.
+        for name, value in row.items():
+            if name.startswith(("loss", "embedding")) and isinstance(value, float | list):
+                row[name] = np.array(value, np.float32).tolist()
+        yield row
 
 
 def _npy(files: dict[str, bytes], dtype: str, pack: int | None) -> Iterator[Row]:
@@ -168,6 +195,7 @@ def _llmc(files: dict[str, bytes], dtype: str, pack: None) -> Iterator[Row]:
 
 _READERS = {
     "parquet": _parquet,
+    "jsonl": _jsonl,
     "npy": _npy,
     "megatron": _megatron,
     "datatrove": _datatrove,

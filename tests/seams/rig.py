@@ -35,6 +35,8 @@ def command(*arguments: object) -> str:
     output, errors = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.TextIOWrapper(io.BytesIO(), "utf-8")
     with redirect_stdout(output), redirect_stderr(errors):
         code = cli.main(list(map(str, arguments)))
+    if code == 130:
+        raise KeyboardInterrupt
     if code:
         raise JobFailedError(errors.buffer.getvalue().decode())
     return output.buffer.getvalue().decode()
@@ -43,7 +45,7 @@ def command(*arguments: object) -> str:
 def arguments(job: Job, *, is_local: bool) -> list[str]:
     words = [job.command, *(each.folder for each in job.inputs)]
     for name, value in _fields(job, is_local=is_local).items():
-        flag = name.replace("_", "-")
+        flag = "as" if name == "column" else name.replace("_", "-")
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
         elif name == "weights":

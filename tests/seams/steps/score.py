@@ -14,12 +14,15 @@ MODELS_CONTEXT = 2048
 
 def draw(scene: Scene) -> Job:
     inputs, options = weights.draw_inputs(scene, scene.vocabularies["decoder"])
-    return Job("score", inputs, options | scene.some(0.2, context=128))
+    return Job("score", inputs, options | scene.some(0.2, context=128, column="loss_2"))
 
 
 def model(job: Job, written: Written) -> Dataset:
     dataset, vocabulary = weights.read_inputs(job), job.options["model"]
     context = job.options.get("context", MODELS_CONTEXT)
+    name = job.options.get("column", "loss")
+    count_name = "scored" if name == "loss" else f"{name}_scored"
+    weights.refuse_taken(dataset, name)
     documents = []
     for document, found in zip(dataset.documents, written(), strict=True):
         ids = document.ids if dataset.vocabulary is vocabulary else vocabulary.encode(document.text, add_special=True)
@@ -27,11 +30,11 @@ def model(job: Job, written: Written) -> Dataset:
         if document.mask:
             losses = [loss for loss, is_learnt in zip(losses, document.mask[1:], strict=True) if is_learnt]
         # The last digits depend on the batch, so later steps go by the stored ones.
-        loss = found.columns["loss"]
+        loss = found.columns[name]
         assert loss == (pytest.approx(sum(losses) / len(losses), abs=0.01) if losses else None), document
-        documents.append(document.with_columns(loss=loss, scored=len(losses)))
-    columns = [*(name for name in dataset.columns if name not in ("loss", "scored")), "loss", "scored"]
-    return replace(dataset, documents=documents, columns=columns, origins=dataset.origins | {"loss": context})
+        documents.append(document.with_columns(**{name: loss, count_name: len(losses)}))
+    columns = [*dataset.columns, name, count_name]
+    return replace(dataset, documents=documents, columns=columns, origins=dataset.origins | {name: context})
 
 
 def _losses(path: Path, ids: list[int], context: int, bos: list[int]) -> list[float]:

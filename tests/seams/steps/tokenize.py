@@ -34,6 +34,7 @@ def _draw_length(scene: Scene, *, is_chat: bool) -> dict[str, Any]:
 def draw_reading(scene: Scene, files: Files) -> dict[str, Any]:
     """The options that every job on files has."""
     options = scene.some(0.7, keep=scene.chance.sample(files.columns, scene.chance.randint(1, len(files.columns))))
+    options |= scene.some(0.2, keep=["*"])
     # A chat counts as 2,000 bytes of a part, and on S3 each part takes dozens of requests.
     options |= scene.some(0.2 if scene.is_remote else 0.6, shard_size=8000 if files.is_chat else 1500)
     options |= scene.some(0.9, max_rejects=10)
@@ -62,6 +63,8 @@ def model(job: Job, written: Written | None = None) -> Dataset:
 def _read_files(files: Files, options: dict[str, Any]) -> Dataset:
     """Documents that have no ids yet."""
     kept, vocabulary = options.get("keep", []), options["model"]
+    if kept == ["*"]:
+        kept = [*files.columns, "messages"] if files.is_chat else files.columns
     dataset = Dataset(vocabulary, [], [], files.is_chat, [], kept)
     for source, row in files.records.items():
         blank = Document(source, [], None, {name: row[name] for name in kept}, "")
@@ -82,6 +85,8 @@ def _read_datasets(job: Job) -> Dataset:
         if each.is_chat:
             raise RefusedError("holds chats")
         each.require_text()
+        if "chunk_start" in each.columns and job.options.get("overlong") == "truncate":
+            raise RefusedError("stale")
         if each.origins and job.options.get("overlong", "drop") != "drop":
             raise RefusedError("stale")
     columns, documents = end_to_end(job.inputs)

@@ -30,3 +30,8 @@ def read_inputs(job: Job) -> Dataset:
             raise RefusedError("chats in another vocabulary")
         dataset.require_text()
     return dataset
+
+
+def refuse_taken(dataset: Dataset, name: str) -> None:
+    if name in dataset.columns:
+        raise RefusedError("already")
