@@ -48,7 +48,7 @@ class LlamaContext:
     """Get one from `Weights.context`, which also frees it."""
 
     def __init__(
-        self, model: llama_cpp.llama_model_p, file: WeightsFile, shape: Shape, progress: Callable[[int], None]
+        self, model: llama_cpp.llama_model_p, file: WeightsFile, shape: Shape, progress: Callable[[int], object]
     ) -> None:
         self.shape = shape
         self._name = file.name
