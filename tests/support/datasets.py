@@ -81,6 +81,16 @@ class Steps:
             self.shard(index)
         return self.finish()
 
+    def keys(self) -> dict[str, str]:
+        """Run the job, and give the plan that each of its phases named."""
+        keys = {}
+        while not self._result:
+            keys[self.work.name] = self.work.key
+            for index in range(self.work.tasks):
+                self.shard(index)
+            self.advance()
+        return keys
+
     def _take(self, outcome: Phase | dict[str, Any]) -> dict[str, Any] | None:
         self._result = None if isinstance(outcome, Phase) else outcome
         if isinstance(outcome, Phase):

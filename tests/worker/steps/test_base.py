@@ -98,13 +98,8 @@ def test_tokenize_finds_its_exports_place_taken_before_any_work(corpus, source, 
 
 
 def test_tokenize_and_its_export_have_one_plan_and_are_done_once(corpus, tmp_path):
-    steps, keys = begin(corpus, tmp_path / "out", format="raw"), {}
-    while True:
-        keys[steps.work.name] = steps.work.key
-        for index in range(steps.work.tasks):
-            steps.shard(index)
-        if result := steps.advance():
-            break
+    steps = begin(corpus, tmp_path / "out", format="raw")
+    keys, result = steps.keys(), steps.complete()
     assert keys == dict.fromkeys(["tokenize", "write", "join"], result["plan"])
 
     times = {path: path.stat().st_mtime_ns for path in (tmp_path / "out").rglob("*.*")}

@@ -209,16 +209,11 @@ def test_a_flawed_vocabulary_is_refused_for_a_dataset_of_another(step, decoder, 
 
 def test_a_job_on_files_claims_its_folder_first_and_has_one_plan(decoder, file, tmp_path):
     out = tmp_path / "out"
-    steps, keys = begin(ScoreDatasetSpec, decoder, file, out, shard_size=700), {}
+    steps = begin(ScoreDatasetSpec, decoder, file, out, shard_size=700)
     with pytest.raises(DatasetError, match="holds another plan: context was 2048 and is 64"):
         begin(ScoreDatasetSpec, decoder, file, out, shard_size=700, context=64)
     assert not contents(out, ".npy")
-    while True:
-        keys[steps.work.name] = steps.work.key
-        for index in range(steps.work.tasks):
-            steps.shard(index)
-        if manifest := steps.advance():
-            break
+    keys, manifest = steps.keys(), steps.complete()
     assert keys == dict.fromkeys(["tokenize", "score", "write"], manifest["plan"])
 
     times = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
@@ -226,6 +221,11 @@ def test_a_job_on_files_claims_its_folder_first_and_has_one_plan(decoder, file, 
     assert {path: path.stat().st_mtime_ns for path in out.rglob("*")} == times
     assert (again.work.tasks, again.work.totals.documents) == (0, len(TEXTS))
     assert again.advance() == manifest
+
+    os.remove(open_dataset(out).parts[1].location(".tokens.npy"))
+    score(decoder, file, out, shard_size=700)
+    assert_losses(out, decoder)
+    assert not list(find_faults(open_dataset(out)))
 
     saved(Path(file), jsonl(TEXTS[1:]))
     with pytest.raises(DatasetError, match=r"texts\.jsonl has changed since it was planned"):

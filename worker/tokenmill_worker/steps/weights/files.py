@@ -1,7 +1,7 @@
 """`score` and `embed` take files as `tokenize` does, and tokenize them as their first phase."""
 
 from tokenmill.errors import UsageError
-from tokenmill.jobs import DatasetSpec, EmbedDatasetSpec, ScoreDatasetSpec
+from tokenmill.jobs import DatasetSpec, EmbedDatasetSpec, WeightsDatasetSpec
 from tokenmill.jobs.base import fields_of
 from tokenmill.wording import option
 
@@ -9,7 +9,7 @@ from tokenmill.wording import option
 _COMMON = {"model", "overrides", "inputs", "out", "cwd", "run", "overwrite", "engine"}
 
 
-def tokenizing_spec(spec: ScoreDatasetSpec | EmbedDatasetSpec) -> DatasetSpec:
+def tokenizing_spec(spec: WeightsDatasetSpec) -> DatasetSpec:
     fields = {name: getattr(spec, name) for name in fields_of(DatasetSpec) if name in fields_of(type(spec))}
     if isinstance(spec, EmbedDatasetSpec) and spec.overlong in ("mean", "split"):
         # These are about the model's context, and take effect after tokenizing.

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from tokenmill import layout, storage
 from tokenmill.dataset import Dataset, Part
 from tokenmill.errors import DatasetError, IncompatibleWorkerError, InputError, UsageError
-from tokenmill.jobs import EmbedDatasetSpec, ScoreDatasetSpec
+from tokenmill.jobs import WeightsDatasetSpec
 from tokenmill.layout import Json
 from tokenmill.wording import option
 from tokenmill_worker.documents import Documents
@@ -51,7 +51,7 @@ class WeightsStep(DerivedStep):
     """A subclass has a method called `NAME`, which calls `run_weights`."""
 
     NAME: ClassVar[str]
-    spec: ScoreDatasetSpec | EmbedDatasetSpec
+    spec: WeightsDatasetSpec
 
     @abstractmethod
     def settle(self, weights: "Weights", tokenizer: Tokenizer) -> tuple[Json, int]:
