@@ -59,12 +59,14 @@ def _batches(shard: Shard, options: ReadOptions) -> Iterator[Records]:
 def _with_kept_fields(source: InputFile, batches: Iterator[Records]) -> Iterator[Records]:
     """Some writers leave out null fields, so only a name that a file's first records all lack is a mistake."""
     first: list[Records] = []
-    if source.options.keep and not source.slice.continues:
+    # Reading may add more names, of fields that the file is known to have.
+    asked = source.options.keep
+    if asked and not source.slice.continues:
         for batch in batches:
             first.append(batch)
-            if not any(source.lacking.values()) or sum(each.size for each in first) >= BATCH_SIZE // 2:
+            if not any(map(source.lacking.get, asked)) or sum(each.size for each in first) >= BATCH_SIZE // 2:
                 break
-        if names := [name for name, lacking in source.lacking.items() if lacking]:
+        if names := list(filter(source.lacking.get, asked)):
             raise source.error(f"no field {quoted(names)} to keep in its first records. Check {option('keep')}.")
     yield from first
     first.clear()

@@ -12,10 +12,10 @@ import pytest
 
 from tests.support.chats import CHATML, TOOLS, assistant, call, chat_model, result, templates, user
 from tests.support.cli import Run, tokenmill
-from tests.support.datasets import jsonl
+from tests.support.datasets import begin, jsonl, saved
 from tests.support.fleet import arrays
 from tokenmill import Chat, Client, open_dataset
-from tokenmill.errors import InputError, UsageError
+from tokenmill.errors import InputError, ModelError, UsageError
 
 BOS, END_OF_TURN = 128000, 128009
 CALLING = [user("Oslo?"), assistant(None, tool_calls=[call('{"city": "Oslo"}')]), result("cold"), assistant("Cold.")]
@@ -167,6 +167,18 @@ def test_another_vocabularys_template_is_refused_before_any_work(model: str, tmp
     refused = tokenize(model, tmp_path, "--chat-template", template, "--max-rejects", 1000, code=1)
     assert "ends a turn with '<|im_end|>', which is no token of this vocabulary" in refused.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_models_own_foreign_template_fails_only_chats_and_leaves_the_folder_free(tmp_path: Path) -> None:
+    model = chat_model(tmp_path, "gpt-2", CHATML)
+    plain = saved(tmp_path / "plain.jsonl", jsonl([{"prompt": "Sky:", "completion": " blue"}]))
+    assert begin(plain, tmp_path / "plain", model, chat=True).complete()["documents"] == 1
+    chats = saved(tmp_path / "chats.jsonl", jsonl(ROWS[:1]))
+    with pytest.raises(ModelError, match="no token of this vocabulary"):
+        begin(chats, tmp_path / "out", model, chat=True, max_rejects=9).complete()
+    mended = CHATML.replace("<|im_end|>", "{{ eos_token }}")
+    begin(chats, tmp_path / "out", model, chat=True, chat_template=mended).complete()
+    assert learnt(tmp_path / "out", 0) == "1 é<|endoftext|>".encode()
 
 
 def test_a_client_counts_a_chat_that_it_cannot_mask(model: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from tokenmill import layout, storage
-from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError
+from tokenmill.errors import AuditError, IncompatibleWorkerError, InputError, ModelError
 from tokenmill.jobs import DatasetSpec
 from tokenmill.layout import Marker
 from tokenmill_worker import readers
@@ -45,7 +45,7 @@ def run_shard(
                 read = datasets.read_records(shard, schema)
             with closing(read):
                 _ShardRun(spec, folder, shard, index, encoder, context).write(read, parts)
-        except InputError:
+        except (InputError, ModelError):
             folder.set_failed(True)
             raise
     return count_parts(parts, shard.size)
