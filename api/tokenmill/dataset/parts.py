@@ -134,27 +134,31 @@ class Part:
 
     def token_range(self, start: int, stop: int) -> NDArray[Any]:
         if storage.is_remote(self.stored.folder):
-            return self.read_items(layout.TOKENS, start, stop).copy()
+            return self.read_items(layout.TOKENS, start, stop)
         # A view would keep the file open for as long as the caller keeps the document.
         return self.tokens[start:stop].copy()
 
     def read_items(self, suffix: str, start: int, stop: int) -> NDArray[Any]:
         """A range of the ids, offsets, mask or texts. It takes one request, and keeps no file open."""
         dtype = {layout.TOKENS: self._dtype, layout.OFFSETS: np.dtype("<u8")}.get(suffix, np.dtype("u1"))
-        if not (size := (stop - start) * dtype.itemsize):
-            return np.empty(0, dtype)
+        items = np.empty(stop - start, dtype)
+        self.read_into(suffix, start, items)
+        return items
+
+    def read_into(self, suffix: str, start: int, items: NDArray[Any]) -> None:
+        if not len(items):
+            return
         with self._opening(suffix) as location:
-            data = storage.read_stretch(location, layout.NPY_HEADER_SIZE + start * dtype.itemsize, size)
-        if len(data) < size:
+            size = storage.read_stretch(location, layout.NPY_HEADER_SIZE + start * items.itemsize, items.data.cast("B"))
+        if size < items.nbytes:
             raise self._damaged(suffix, "is cut short")
-        return np.frombuffer(data, dtype)
 
     def document_mask(self, index: int) -> NDArray[np.uint8] | None:
         return self.mask_range(*self.offsets[index : index + 2].tolist())
 
     def mask_range(self, start: int, stop: int) -> NDArray[np.uint8] | None:
         if self.stored.manifest["mask"] and storage.is_remote(self.stored.folder):
-            return self.read_items(layout.MASK, start, stop).copy()
+            return self.read_items(layout.MASK, start, stop)
         return None if self.mask is None else self.mask[start:stop].copy()
 
     def stored_text(self, index: int) -> str | None:

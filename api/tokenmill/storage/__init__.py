@@ -145,11 +145,15 @@ def read_range(source: str | Entry, start: int, length: int) -> bytes:
         return file.read(max(0, min(length, entry.size - start)))
 
 
-def read_stretch(location: str, start: int, length: int) -> bytes:
-    """`read_range` for a file that never changes, which on S3 spares the request for its version."""
-    if scheme(location) == "s3" and length:
-        return _backend(location).read_stretch(location, start, length)
-    return read_range(stat(location), start, length)
+def read_stretch(location: str, start: int, buffer: memoryview) -> int:
+    """Fill a buffer from a file that never changes, on S3 with one request. Returns the count of bytes that it had."""
+    if scheme(location) == "s3":
+        data = _backend(location).read_stretch(location, start, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+    with open_read(location) as file:
+        file.seek(start)
+        return file.readinto(buffer)
 
 
 def open_read(source: str | Entry, *, until: int = 0) -> io.BufferedReader:

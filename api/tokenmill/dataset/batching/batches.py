@@ -60,6 +60,7 @@ class Batches:
         self._order = Order(len(self._rows), length, seed)
         self._start = self._position = start
         self._steps = (total - start) // self._step_rows
+        self._dtype = manifest["dtype"]
         self._ramp = np.arange(batch_size * length)
         self._copies = Copies()
         self._feeds: dict[int, Feed] = {}
@@ -103,7 +104,8 @@ class Batches:
         """This process's own, since threads do not survive a fork."""
         if (feed := self._feeds.get(pid := os.getpid())) is None:
             self._copies.note_use()
-            feed = Feed(self._rows, self._order, self._start + self._steps * self._step_rows)
+            end = self._start + self._steps * self._step_rows
+            feed = Feed(self._rows, self._order, end, self._shape[1], self._dtype)
             self._feeds[pid] = feed
         return feed
 

@@ -4,6 +4,10 @@ import logging
 import time
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tokenmill.dataset.batching.order import Block, Order
 from tokenmill.dataset.batching.rows import Row, Rows
@@ -18,7 +22,8 @@ _PAUSE = 2
 class Feed:
     """One process's. It reads nothing for the positions from `end` on."""
 
-    def __init__(self, rows: Rows, order: Order, end: int) -> None:
+    def __init__(self, rows: Rows, order: Order, end: int, length: int, dtype: str) -> None:
+        self._length, self._dtype = length, np.dtype(dtype).newbyteorder("<")
         self._rows, self._order, self._end = rows, order, end
         self._threads = ThreadPoolExecutor(THREADS, "tokenmill-batches")
         weakref.finalize(self, self._threads.shutdown, wait=False, cancel_futures=True)
@@ -56,7 +61,12 @@ class Feed:
         slot = position % self._order.lanes
         if slot not in self._coming or position not in self._coming[slot][0].positions:
             block = self._order.block_at(position)
-            self._coming[slot] = block, self._threads.submit(_read, self._rows, self._order, block)
+            self._coming[slot] = block, self._start_reading(block)
+
+    def _start_reading(self, block: Block) -> Future[list[Row]]:
+        # The memory is taken here, always of one size. Taken in each thread, its pool would grow by half.
+        ids = np.empty((self._order.block_rows, self._length), self._dtype)[: len(block.rows)]
+        return self._threads.submit(_read, self._rows, self._order, block, ids)
 
     def _wait_for(self, block: Block, reading: Future[list[Row]]) -> list[Row]:
         """The waiting is done here and not in the background, where it would keep a process from ending."""
@@ -64,9 +74,9 @@ class Feed:
         while isinstance(error := reading.exception(), TransientError) and time.monotonic() < deadline:
             logging.getLogger(__name__).warning("%s Waiting for it.", error)
             time.sleep(_PAUSE)
-            reading = self._threads.submit(_read, self._rows, self._order, block)
+            reading = self._start_reading(block)
         return reading.result()
 
 
-def _read(rows: Rows, order: Order, block: Block) -> list[Row]:
-    return list(map(rows.read(block.rows).__getitem__, order.shuffle(block)))
+def _read(rows: Rows, order: Order, block: Block, ids: NDArray[Any]) -> list[Row]:
+    return list(map(rows.read(block.rows, ids).__getitem__, order.shuffle(block)))

@@ -30,10 +30,16 @@ class Row(NamedTuple):
     mask: NDArray[np.uint8] | None
 
 
+class _Chat(NamedTuple):
+    ids: NDArray[Any]
+    mask: NDArray[np.uint8]
+
+
 class Rows(Protocol):
     def __len__(self) -> int: ...
 
-    def read(self, rows: range) -> list[Row]: ...
+    def read(self, rows: range, ids: NDArray[Any]) -> list[Row]:
+        """The rows' ids go into the matrix `ids`."""
 
 
 class TextRows:
@@ -45,16 +51,15 @@ class TextRows:
     def __len__(self) -> int:
         return self._parts.token_count // self._length
 
-    def read(self, rows: range) -> list[Row]:
-        stretches = list(self._stretches(rows.start * self._length, rows.stop * self._length))
-        arrays = [part.read_items(layout.TOKENS, start, stop) for part, start, stop in stretches]
-        ids = (arrays[0] if len(arrays) == 1 else np.concatenate(arrays)).reshape(len(rows), self._length)
+    def read(self, rows: range, ids: NDArray[Any]) -> list[Row]:
+        starts, filled = [], 0
+        for part, start, stop in self._stretches(rows.start * self._length, rows.stop * self._length):
+            part.read_into(layout.TOKENS, start, ids.ravel()[filled : filled + stop - start])
+            if self._with_lengths:
+                starts.append(_document_starts(part, start, stop) - start + filled)
+            filled += stop - start
         if not self._with_lengths:
             return list(map(Row, ids, repeat(None), repeat(False), repeat(None)))
-        starts, before = [], 0
-        for part, start, stop in stretches:
-            starts.append(_document_starts(part, start, stop) - start + before)
-            before += stop - start
         return list(map(Row, ids, *_cut_at_rows(np.concatenate(starts), len(rows), self._length), repeat(None)))
 
     def _stretches(self, start: int, stop: int) -> Iterator[tuple[Part, int, int]]:
@@ -110,12 +115,12 @@ class ChatRows:
     def __len__(self) -> int:
         return int(self._row_ends[-1]) if len(self._row_ends) else 0
 
-    def read(self, rows: range) -> list[Row]:
+    def read(self, rows: range, ids: NDArray[Any]) -> list[Row]:
         (first, skipped), (last, _) = locate(self._row_ends, rows[0]), locate(self._row_ends, rows[-1])
-        packed: list[Row] = []
+        packed: list[list[_Chat]] = []
         for number, groups in groupby(self._groups[first : last + 1].tolist(), key=lambda group: group[0]):
             packed += self._pack(self._parts[number], [(start, stop) for _, start, stop, _ in groups])
-        return packed[skipped : skipped + len(rows)]
+        return list(map(self._row, packed[skipped:], ids))
 
     def _groups_of(self, number: int, part: Part) -> Iterator[tuple[int, int, int, int]]:
         offsets = part.offsets.view(np.int64)
@@ -124,22 +129,22 @@ class ChatRows:
             rows = best_fit(np.diff(offsets[start : stop + 1]), self._length)
             yield number, start, stop, len(set(rows.tolist()))
 
-    def _pack(self, part: Part, groups: Sequence[tuple[int, int]]) -> Iterator[Row]:
-        """The rows of consecutive groups of one part."""
+    def _pack(self, part: Part, groups: Sequence[tuple[int, int]]) -> Iterator[list[_Chat]]:
+        """The chats of each row, for consecutive groups of one part."""
         first = groups[0][0]
         offsets = part.read_items(layout.OFFSETS, first, groups[-1][1] + 1).view(np.int64)
         ids, mask = (part.read_items(name, int(offsets[0]), int(offsets[-1])) for name in (layout.TOKENS, layout.MASK))
         for start, stop in groups:
             edges = offsets[start - first : stop - first + 1] - offsets[0]
-            spans = list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
-            rows: dict[int, list[slice]] = {}
-            for span, row in zip(spans, best_fit(np.diff(edges), self._length).tolist(), strict=True):
-                rows.setdefault(row, []).append(span)
-            yield from (self._row(ids, mask, chats) for chats in rows.values())
+            places = best_fit(np.diff(edges), self._length).tolist()
+            rows: dict[int, list[_Chat]] = {}
+            for (begin, end), row in zip(pairwise(edges.tolist()), places, strict=True):
+                rows.setdefault(row, []).append(_Chat(ids[begin:end], mask[begin:end]))
+            yield from rows.values()
 
-    def _row(self, ids: NDArray[Any], mask: NDArray[np.uint8], chats: list[slice]) -> Row:
-        lengths = [chat.stop - chat.start for chat in chats]
-        room = self._length - sum(lengths)
-        padded_ids = np.concatenate([*(ids[chat] for chat in chats), np.full(room, self._padding, ids.dtype)])
-        padded_mask = np.concatenate([*(mask[chat] for chat in chats), np.zeros(room, np.uint8)])
-        return Row(padded_ids, np.array([*lengths, room], np.int64), False, np.packbits(padded_mask))
+    def _row(self, chats: list[_Chat], ids: NDArray[Any]) -> Row:
+        room = self._length - sum(len(chat.ids) for chat in chats)
+        padded = [*chats, _Chat(np.full(room, self._padding, ids.dtype), np.zeros(room, np.uint8))]
+        np.concatenate([chat.ids for chat in padded], out=ids)
+        mask = np.packbits(np.concatenate([chat.mask for chat in padded]))
+        return Row(ids, np.array([len(chat.ids) for chat in padded], np.int64), False, mask)

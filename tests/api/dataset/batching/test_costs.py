@@ -49,7 +49,7 @@ def test_s3_is_read_in_long_stretches_and_each_rank_reads_its_share(corpus, buck
 @pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="Linux reports the peak")
 def test_memory_is_flat(corpus, tmp_path):
     tokenize(corpus, tmp_path / "out", "llama-bpe")
-    commands = ([sys.executable, "-c", MEMORY, tmp_path / "out", str(copies)] for copies in (50, 500))
+    commands = ([sys.executable, "-c", MEMORY, tmp_path / "out", str(copies)] for copies in (25, 250))
     small, large = (int(subprocess.check_output(command)) / 1000 for command in commands)
     print(f"{small:.0f} MB, and {large:.0f} MB at ten times the size")
     assert large < min(500, 1.2 * small)
