@@ -133,11 +133,11 @@ def test_a_record_that_cannot_be_split_is_rejected(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"overlong": "split"}, "needs --max-length"),
-        ({"overlap": 2, "max_length": 9}, "needs --overlong split"),
+        ({"overlong": "split"}, "needs max_length"),
+        ({"overlap": 2, "max_length": 9}, "needs overlong='split'"),
         ({"overlong": "split", "max_length": 9, "overlap": 9}, "below the 9 tokens"),
-        ({"overlong": "split", "max_length": 9, "chat": True}, "not for --chat"),
-        ({"overlong": "split", "max_length": 9, "keep": ("chunk_end",)}, "Leave it out of --keep"),
+        ({"overlong": "split", "max_length": 9, "chat": True}, "not for chat=True"),
+        ({"overlong": "split", "max_length": 9, "keep": ("chunk_end",)}, "Leave it out of keep"),
     ],
 )
 def test_options_that_do_not_go_together(tmp_path, options, words):

@@ -60,7 +60,11 @@ class LlamaContext:
         params.embeddings, params.pooling_type = bool(shape.pooling), POOLINGS.get(shape.pooling or "", 0)
         if file.parameters * shape.batch > _SLOW_CALL:
             # llama.cpp asks between two operations whether to give up, which shows that it is not stuck.
-            self._callback = params.abort_callback = llama_cpp.ggml_abort_callback(lambda _: bool(progress(0)))
+            def gives_up(_: object) -> bool:
+                progress(0)
+                return False
+
+            self._callback = params.abort_callback = llama_cpp.ggml_abort_callback(gives_up)
         context, cause = on_large_stack(lambda: (llama_cpp.llama_init_from_model(model, params), first_error()))
         if not context:
             raise self._failure(f"make a context of {shape.cells:,} tokens", cause)
