@@ -16,19 +16,23 @@ from tests.chaos.faults import FAULTS, Victim
 from tests.support import stripping
 from tests.support.datasets import jsonl, saved
 from tests.support.fleet import arrays, write_corpus
+from tests.support.pages import ENGLISH
 from tests.support.redis import eventually
 from tokenmill import Client
 from tools.llama_source import vocabulary
 
 _OPTIONS: dict[str, Any] = {"shard_size": 30_000}
 _TOTALS = ("documents", "tokens", "rejected")
-_EXPORTS: list[dict[str, Any]] = [
-    {"format": "megatron", "shuffle": 7},
-    {"format": "parquet", "shuffle": 7, "pack": 256, "split": 0.1, "part_size": 100_000},
-    {"format": "raw", "part_size": 100_000},
+# Each export's dataset and options. "uncased" has chunks whose ids do not spell their text, which is thus stored.
+_EXPORTS: list[tuple[str, dict[str, Any]]] = [
+    ("calm", {"format": "megatron", "shuffle": 7}),
+    ("uncased", {"format": "jsonl", "shuffle": 7, "split": 0.1, "text": True}),
+    ("calm", {"format": "parquet", "shuffle": 7, "pack": 256, "split": 0.1, "part_size": 100_000}),
+    ("calm", {"format": "raw", "part_size": 100_000}),
+    ("uncased", {"format": "parquet", "text": True, "part_size": 100_000}),
 ]
+_STEPS = ("dedup", "decontaminate", "filter", "strip", "mix", "tokenize")
 _TIMEOUT = 600
-_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -56,21 +60,31 @@ def _exported(out: Path) -> dict[str, bytes]:
     return found
 
 
+def _export(client: Client, data: Path, number: int, out: Path) -> None:
+    source, options = _EXPORTS[number % len(_EXPORTS)]
+    client.export(data / source, out=out, **options).result(_TIMEOUT)
+
+
 def _curate(client: Client, data: Path, number: int, out: Path, model: Path | str) -> None:
     """The steps that turn datasets into a dataset, in turn."""
-    source = data / "calm"
-    jobs = [
-        lambda: client.dedup([source, source], out=out),
-        lambda: client.decontaminate([source], against=[data / "items"], out=out),
-        lambda: client.filter([source], where="length > 50", out=out),
-        lambda: client.strip([data / "pages"], repeats=3, model=model, out=out),
-        lambda: client.mix([source, data / "items"], weights=[0.9, 0.1], out=out),
-    ]
-    jobs[number % _STEPS]().result(_TIMEOUT)
+    calm, uncased, cut = data / "calm", data / "uncased", {"max_length": 24, "overlong": "split"}
+    jobs = {
+        "dedup": lambda: client.dedup([calm, calm], against=[uncased], out=out),
+        "decontaminate": lambda: client.decontaminate([calm], against=[data / "items"], out=out),
+        "filter": lambda: client.filter([uncased], where="_words > 5", language=["en"], rules=["fineweb"], out=out),
+        "strip": lambda: client.strip([data / "pages"], repeats=3, model=model, out=out),
+        "mix": lambda: client.mix([calm, data / "items"], weights=[0.9, 0.1], out=out),
+        "tokenize": lambda: client.tokenize_dataset([uncased], model=model, out=out, **cut),
+    }
+    jobs[_STEPS[number % len(_STEPS)]]().result(_TIMEOUT)
 
 
-def _curated(out: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in (out / "manifest.json", *out.glob("shards/[!.]*"))}
+def _curated(out: Path, number: int) -> dict[str, bytes]:
+    paths = [out / "manifest.json", *out.glob("shards/[!.]*")]
+    if _STEPS[number % len(_STEPS)] == "tokenize":
+        # Its records count the audit's sample, which depends on time.
+        paths = [path for path in paths if path.suffix != ".json"]
+    return {path.name: path.read_bytes() for path in paths}
 
 
 def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> Outcome:
@@ -80,13 +94,15 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
     with Client(workers=1) as local:
         manifest = local.tokenize_dataset([data / "corpus"], model=model, out=data / "calm", **_OPTIONS).result()
         ids = local.tokenize(texts, model=model).result()
-        for number, options in enumerate(_EXPORTS):
-            local.export(data / "calm", out=folder / f"export-{number}", **options).result()
         local.export(data / "calm", out=folder / "export-format", format="megatron").result()
         local.filter([data / "calm"], where="length % 5 = 0", out=data / "items").result()
-        pages = saved(data / "pages.jsonl", jsonl(stripping.pages(1500)))
+        pages = saved(data / "pages.jsonl", jsonl([*stripping.pages(1500), ENGLISH]))
         local.tokenize_dataset(pages, model=model, out=data / "pages", **_OPTIONS).result()
-        for number in range(_STEPS):
+        cut = {"max_length": 128, "overlong": "split", "keep": ["*"], **_OPTIONS}
+        local.tokenize_dataset(pages, model=vocabulary("bert-bge"), out=data / "uncased", **cut).result()
+        for number in range(len(_EXPORTS)):
+            _export(local, data, number, folder / f"export-{number}")
+        for number in range(len(_STEPS)):
             _curate(local, data, number, folder / f"step-{number}", model)
     expected, calm = arrays(data / "calm"), threading.Event()
 
@@ -102,15 +118,15 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
     def run_exports(client: Client) -> dict[Path, Path]:
         """Each export's folder, and the undisturbed one's."""
         outs: dict[Path, Path] = {}
-        while not calm.is_set():
-            out, number = data / f"export-{len(outs)}", len(outs) % len(_EXPORTS)
-            client.export(data / "calm", out=out, **_EXPORTS[number]).result(_TIMEOUT)
-            outs[out] = folder / f"export-{number}"
+        while len(outs) < len(_EXPORTS) or not calm.is_set():
+            out, number = data / f"export-{len(outs)}", len(outs)
+            _export(client, data, number, out)
+            outs[out] = folder / f"export-{number % len(_EXPORTS)}"
         return outs
 
     def run_steps(client: Client) -> int:
         count = 0
-        while count < _STEPS or not calm.is_set():
+        while count < len(_STEPS) or not calm.is_set():
             _curate(client, data, count, data / f"step-{count}", "m")
             count += 1
         return count
@@ -153,8 +169,8 @@ def run(folder: Path, *, seed: int, faults: int, say: Callable[[str], None]) -> 
     for out, undisturbed in exported.items():
         assert _exported(out) == _exported(undisturbed), f"{out} differs from the undisturbed run"
     for number in range(steps.result()):
-        out = data / f"step-{number}"
-        assert _curated(out) == _curated(folder / f"step-{number % _STEPS}"), f"{out} differs from the undisturbed run"
+        out, undisturbed = data / f"step-{number}", folder / f"step-{number % len(_STEPS)}"
+        assert _curated(out, number) == _curated(undisturbed, number), f"{out} differs from the undisturbed run"
     for daemon in victim.all_daemons:
         assert "Traceback" not in daemon.log(), daemon.log()
     return Outcome(struck, len(outs), len(exported), steps.result(), small_jobs.result())

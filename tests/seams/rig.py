@@ -74,7 +74,7 @@ class Rig:
         self.vocabularies = build_all(folder)
         redis = stack.enter_context(RedisServer(folder / "redis"))
         paths = {name: each.path for name, each in self.vocabularies.items()}
-        self._daemon = stack.enter_context(Daemon(redis.url, paths, "--root", bucket, root=folder))
+        self._daemon = stack.enter_context(Daemon(redis.url, paths, "--root", bucket, "--reconcile=2", root=folder))
         self._crashes: set[str] = set()
         self.url, self.fleet = redis.url, stack.enter_context(Client(redis.url))
         flags = ["--redis", redis.url, "--root", folder, "--root", bucket]
