@@ -7,7 +7,6 @@ from pathlib import Path
 from tests.support.chats import DATE, TOOLS, assistant, call, result, shown, stand_in, templates, user
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.tokenizer import Tokenizer
-from tokenmill_worker.tokenizer.chat import ChatEncoder
 
 PAGE = Path(__file__).parent.parent / "docs" / "chat-templates.md"
 _SYSTEM = {"role": "system", "content": "System0"}
@@ -29,7 +28,7 @@ _REASONS = {"refuses": "refuses", "fails": "fails", "leaves out": "omits", "cann
 
 
 def encode(model: Tokenizer) -> Documents:
-    return ChatEncoder(model, date=DATE).encode(model.engine("llama.cpp"), list(CHATS.values()), training=True).tokens
+    return model.chat_encoder(date=DATE).encode(model.engine("llama.cpp"), list(CHATS.values()), training=True).tokens
 
 
 def table_row(name: str, model: Tokenizer, tokens: Documents) -> str:

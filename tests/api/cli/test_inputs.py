@@ -75,7 +75,7 @@ def test_a_changed_input_is_named_before_a_resume(tmp_path: Path, model: str) ->
 
 def test_a_bad_line_in_a_late_shard_is_named_by_its_line_in_the_file(tmp_path: Path, model: str) -> None:
     source = saved(tmp_path, "a.jsonl", as_jsonl([*ROWS, {"content": "a", "url": "b"}]))
-    message = r'a.jsonl, line 61: no field "text" \(found "content", "url"\). Use --text-field content.'
+    message = r'a.jsonl, line 61: no field "text" \(found "content", "url"\). Use text_field=.content.'
     with Client() as client, pytest.raises(InputError, match=message):
         client.tokenize_dataset([str(source)], model=model, out=f"{tmp_path}/out", shard_size=1024).result()
 

@@ -141,7 +141,7 @@ def test_a_client_names_the_field_and_the_answer(model: str, tmp_path: Path) -> 
         csv.writer(file).writerows([row, row.values()])
     options = {"model": model, "out": tmp_path / "out", "messages_field": "talk", "answer": "rejected"}
     with Client(workers=1) as client:
-        with pytest.raises(UsageError, match="--answer needs --chat"):
+        with pytest.raises(UsageError, match="answer needs chat=True"):
             client.tokenize_dataset([tmp_path / "pairs.csv"], **options).result()
         assert client.tokenize_dataset([tmp_path / "pairs.csv"], chat=True, **options).result()["shape_preference"] == 1
     assert learnt(tmp_path / "out", 0) == b"Five.<|eot_id|>"

@@ -16,7 +16,7 @@ from tokenmill.errors import ModelError
 from tokenmill.jobs.flags import as_flag
 from tokenmill.wording import spell
 from tokenmill_worker.tokenizer import Tokenizer
-from tokenmill_worker.tokenizer.chat import ChatBatch, ChatEncoder
+from tokenmill_worker.tokenizer.chat import ChatBatch
 
 LLAMA_2 = (
     "{% for m in messages %}{% if m.role == 'user' %}{{ bos_token }}[INST] {{ m.content.strip() }} [/INST]"
@@ -34,7 +34,7 @@ def qwen(tmp_path_factory: pytest.TempPathFactory) -> Tokenizer:
 def encode(model: Tokenizer, *chats: Any, training: bool = True, masks: bool = True, **options: Any) -> ChatBatch:
     """Both engines must agree."""
     rows = [{"messages": chat} if isinstance(chat, list) else chat for chat in chats]
-    encoder = ChatEncoder(model, date=DATE, **options)
+    encoder = model.chat_encoder(date=DATE, **options)
     native, reference = (
         encoder.encode(model.engine(name), rows, training=training, masks=masks) for name in ("native", "llama.cpp")
     )
@@ -211,7 +211,7 @@ def test_tools_and_tags_that_a_row_spells_stand_once(qwen: Tokenizer, name: str,
 
 
 def test_the_templates_own_lines_include_the_tags_of_calls_and_reasoning(qwen: Tokenizer) -> None:
-    lines = set(ChatEncoder(qwen, date=DATE).template_lines())
+    lines = set(qwen.chat_encoder(date=DATE).template_lines())
     assert {"<|im_start|>user", "<think>", "</think>", "<tool_call>", "</tool_call>", "</tool_response>"} <= lines
 
 

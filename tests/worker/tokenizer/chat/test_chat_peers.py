@@ -15,7 +15,6 @@ from tests.support.trainers import llama_factory_demos, sft_trainer
 from tokenmill import Chat
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.tokenizer import Tokenizer
-from tokenmill_worker.tokenizer.chat import ChatEncoder
 
 pytestmark = pytest.mark.extended
 
@@ -57,7 +56,7 @@ def server() -> Iterator[httpx.Client]:
 
 
 def encode(model: Tokenizer, chat: Any, *, training: bool, template: str | None = None) -> Documents:
-    tokens = ChatEncoder(model, template=template, date=DATE).encode(model.engine(), [chat], training=training).tokens
+    tokens = model.chat_encoder(template=template, date=DATE).encode(model.engine(), [chat], training=training).tokens
     assert not tokens.refused
     return tokens
 
@@ -111,7 +110,7 @@ def test_labels_of_completions_equal_trls(model: Tokenizer, tokenizer: Any, tmp_
         rows += [{"prompt": "The sky is ", "completion": "blue."}, {"prompt": "Say", "completion": " it<|im_end|>"}]
     config = SFTConfig(output_dir=str(tmp_path), max_length=None, use_cpu=True, bf16=False)
     theirs = sft_trainer(config, Dataset.from_list(rows), tokenizer).train_dataset
-    ours = ChatEncoder(model, date=DATE).encode(model.engine(), rows, training=True).tokens
+    ours = model.chat_encoder(date=DATE).encode(model.engine(), rows, training=True).tokens
     assert ours.mask is not None and len(ours) == len(theirs) > 300
     for index, expected in enumerate(theirs):
         document = ours.slice(index, index + 1)

@@ -12,7 +12,6 @@ from tests.support.chats import DATE, TOOLS, assistant, call, result, shown, sta
 from tests.support.mask_oracle import expected_mask
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.tokenizer import Tokenizer
-from tokenmill_worker.tokenizer.chat import ChatEncoder
 
 # Where a template's generation prompt disagrees with its own turns, this is still the header.
 HEADERS = {
@@ -79,7 +78,7 @@ def check_awkward_text(model: Tokenizer, *, with_tools: bool) -> None:
         return "".join(rng.choice(controls if rng.random() < 0.1 else AWKWARD) for _ in range(rng.randrange(5)))
 
     rows = [chat(str), *(chat(awkward) for _ in range(20))]
-    tokens = ChatEncoder(model, date=DATE).encode(model.engine("llama.cpp"), rows, training=True).tokens
+    tokens = model.chat_encoder(date=DATE).encode(model.engine("llama.cpp"), rows, training=True).tokens
 
     def skeleton(index: int) -> list[tuple[int, int]]:
         pairs = zip(tokens.document(index).tolist(), mask_of(tokens, index), strict=True)
