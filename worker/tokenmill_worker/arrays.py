@@ -1,6 +1,7 @@
 """Small operations on flat NumPy arrays that hold many rows end to end."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -13,6 +14,15 @@ Indices = NDArray[np.int64]
 
 # A row takes some room in a batch, however small it is.
 _ROW_OVERHEAD = 32
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Spare each batch the page faults of fresh memory for its temporary arrays, which can take a third of the time.
+
+    glibc gives freed memory back to the system at once, until it has seen a block this large freed (see `mallopt(3)`).
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def edges_of(lengths: NDArray[Any]) -> Indices:

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill_worker.arrays import Flags, Hashes, Indices, batches, edges_of, ranges, row_sums
+from tokenmill_worker.arrays import Flags, Hashes, Indices, batches, edges_of, keep_freed_memory, ranges, row_sums
 from tokenmill_worker.text.characters import ROLES, Role
 from tokenmill_worker.text.folding import fold_non_ascii
 from tokenmill_worker.text.utf8 import Bytes, Utf8
@@ -60,6 +60,11 @@ class Words:
     def without_signs(self) -> "Words":
         places = np.flatnonzero(self.kinds != SIGN)
         return Words(self.hashes.take(places), self.kinds.take(places), places.searchsorted(self.offsets))
+
+    def slice(self, start: int, stop: int) -> "Words":
+        """A view of some consecutive rows."""
+        offsets = self.offsets[start : stop + 1]
+        return Words(self.hashes[offsets[0] : offsets[-1]], self.kinds[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, rows: Indices) -> "Words":
         lengths = self.offsets[rows + 1] - self.offsets[rows]
@@ -121,6 +126,7 @@ def split_in_batches(texts: pa.Array) -> Iterator[tuple[int, Words]]:
 
 def locate_words(texts: Utf8) -> tuple[Words, Utf8, Indices]:
     """The units of one batch, its text with all but ASCII folded, and the byte of that at which each unit starts."""
+    keep_freed_memory()
     is_ascii = texts.is_ascii()
     if not is_ascii:
         texts = fold_non_ascii(texts)
@@ -180,12 +186,12 @@ def _hash_units(padded: Bytes, starts: Indices) -> Hashes:
     np.subtract(starts[1:], starts[:-1], out=sizes[:-1])
     sizes[-1:] = size - starts[-1:]
 
-    hashes = _mix(numbers.take(starts), sizes, 0)
+    hashes = _mix(numbers.take(starts, mode="wrap"), sizes, 0)
     longer = np.flatnonzero(sizes > 8)
     for read in range(1, _SINGLE_READS):
-        left = sizes[longer] - 8 * read
-        hashes[longer] += _mix(numbers[starts[longer] + 8 * read], left, read)
-        longer = longer[left > 8]
+        left = sizes.take(longer) - 8 * read
+        np.add.at(hashes, longer, _mix(numbers.take(starts.take(longer) + 8 * read), left, read))
+        longer = longer.compress(left > 8)
     if len(longer):
         counts = (sizes[longer] + 7) // 8 - _SINGLE_READS
         units, reads = np.repeat(longer, counts), ranges(np.full(len(longer), _SINGLE_READS), counts)

@@ -34,7 +34,7 @@ _NUMBER_BITS = 63 - BLOCK_BITS
 def deal_keys(keys: Hashes, first_document: int, buckets: int) -> tuple[pa.Table, Indices]:
     """The entries for a block's rows of keys, and the bucket of each. Those held back go in an extra, last bucket."""
     places = np.arange(len(keys), dtype=np.uint64)
-    entries = (keys & ~_PLACE_MASK | places[:, None])[keys != NO_KEY]
+    entries = np.extract(keys != NO_KEY, keys & ~_PLACE_MASK | places[:, None])
     entries.sort()
     chosen = ((entries >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).view(np.int64)
     is_held_back = entries[EARLIEST:] ^ entries[:-EARLIEST] <= _PLACE_MASK

@@ -65,9 +65,8 @@ class Judge:
         """The verdicts, and pairs: the match of each document that is gone, and all that the undecided wait for."""
         self._apply_comparisons()
         # Most copies need one comparison, with the first document that is known to stay.
-        for _ in range(2):
-            known = self._with_staying_document()
-            self._compare_pairs(known[is_first(self._pairs.places[known])])
+        known = self._with_staying_document()
+        self._compare_pairs(known[is_first(self._pairs.places[known])])
         self._compare_pairs(self._with_staying_document())
         # The first round knows nothing of other blocks, whose verdicts will make most of the rest needless.
         waits_for_others = (self._verdicts[len(self._block) :] == UNDECIDED).any()

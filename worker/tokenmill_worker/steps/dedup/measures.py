@@ -39,14 +39,13 @@ class NearCopies:
 
     def __init__(self, threshold: float, chats: bool) -> None:
         self.threshold, self._chats = threshold, chats
-        self._band_bins = minhash.band_bins_for(threshold)
 
     def keys(self, reader: WordReader, documents: Documents) -> Hashes:
         keys = np.empty((len(documents), self.keys_each), np.uint64)
         for first, words in self._words(reader, documents):
             rows = keys[first : first + len(words)]
             rows[:, 0] = words.row_hashes() | _LOW_BIT
-            rows[:, 1:] = minhash.band_keys(words, self._band_bins, self._chats)
+            rows[:, 1:] = minhash.band_keys(words, self.threshold, self._chats)
         return keys
 
     def compare(self, batches: Batches, ones: Indices, others: Indices) -> NDArray[np.float64]:

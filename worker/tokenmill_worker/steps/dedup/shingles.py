@@ -29,6 +29,11 @@ def shingles_of(words: Words, chats: bool) -> Hashes:
     return hashes
 
 
+def most_shingles(words: Words) -> Indices:
+    """For each document, a bound on its distinct shingles."""
+    return np.maximum(words.lengths - (SHINGLE_WORDS - 1), 0)
+
+
 def bins_of(shingles: Hashes, bins: int) -> Indices:
     """Deal shingles evenly into this many bins, by their high bits."""
     if bins.bit_count() == 1:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill_worker.arrays import Flags, Indices, batches, row_sums
-from tokenmill_worker.steps.dedup.shingles import LEARNT, NO_SHINGLE, SHINGLE_WORDS, bins_of, shingles_of
+from tokenmill_worker.steps.dedup.shingles import LEARNT, NO_SHINGLE, bins_of, most_shingles, shingles_of
 from tokenmill_worker.text.words import Words
 
 # A document of more words would fill most of its sketch.
@@ -42,15 +42,16 @@ def may_reach(words: Words, ones: Indices, others: Indices, threshold: float) ->
     only one document holds. With `u` such shingles among at most `m`, the similarity is at most (m - u) / (m + u).
     """
     lengths = words.lengths
-    short = np.flatnonzero(lengths <= SKETCH_BITS)
+    is_short = lengths <= SKETCH_BITS
     sketches = np.zeros((len(words), SKETCH_BITS // 64), np.uint64)
-    for start, stop in batches(lengths[short], BATCH_WORDS):
-        sketches[short[start:stop]] = _sketches(words.take(short[start:stop]))
+    for start, stop in batches(lengths, BATCH_WORDS):
+        if is_short[start:stop].any():
+            sketches[start:stop] = _sketches(words.slice(start, stop))
     differing = np.bitwise_count(sketches.take(ones, axis=0) ^ sketches.take(others, axis=0))
     unshared = np.einsum("ij->i", differing, dtype=np.int64)
-    shingles = np.maximum(lengths - (SHINGLE_WORDS - 1), 0)
+    shingles = most_shingles(words)
     most = shingles[ones] + shingles[others]
-    has_no_sketch = np.maximum(lengths[ones], lengths[others]) > SKETCH_BITS
+    has_no_sketch = ~(is_short[ones] & is_short[others])
     return np.asarray(
         has_no_sketch | (unshared == 0) | ((most - unshared) / np.maximum(most + unshared, 1) >= threshold)
     )
