@@ -7,12 +7,13 @@ a word. Any other character but white space is a sign. A "unit" is any of these:
     Don’t  STOP: 東京      don  "  t  stop  :  東  京
 
 Nothing here loops over units. Comparisons on the bytes find where units start. Capitals are lowered and white space is
-set to zero, so that a unit's bytes, up to the start of the next, can be read and mixed as 64-bit numbers.
+set to zero, so that a unit's hash is a polynomial of all bytes up to the start of the next. A running sum gives those.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,19 +29,20 @@ SIGN, WORD, LETTER = Role.SIGN.value, Role.WHOLE_WORD.value, Role.LETTER.value
 # So many letters of a script without spaces say about as much as an English word.
 LETTERS_PER_WORD = 5
 # As much text as leaves NumPy's temporary arrays in the processor's cache.
-BATCH_BYTES = 1 << 19
+BATCH_BYTES = 1 << 18
 # The hash of a sequence is `h[0] + h[1] * BASE + h[2] * BASE**2 ...`, modulo 2**64.
 BASE = 0x9E3779B97F4A7C15
-_MIXER = np.uint64(0xBF58476D1CE4E5B9)
-_FIRST_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
-# Units are read this many times, 8 bytes at a time, before all that is left of them is read at once.
-_SINGLE_READS = 3
+# That of a unit is the same of its bytes, with this base, and moved up by some bits, which `pieces.py` has a use for.
+BYTE_BASE = 0xBF58476D1CE4E5B9
+UNUSED_BITS = 16
+_USUAL_POWERS = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
 class Words:
     """The units of some texts, end to end: those of row `i` lie from `offsets[i]` to `offsets[i + 1]`."""
 
+    # Their high bits are the best mixed.
     hashes: Hashes
     # SIGN, WORD or LETTER.
     kinds: NDArray[np.uint8]
@@ -87,26 +89,39 @@ class Words:
 
     def row_hashes(self) -> Hashes:
         """One hash for each row, the same for rows with the same units. It is 0 for a row without any."""
-        terms, scales = self._terms(self.offsets[:-1])
-        return np.asarray(row_sums(terms, self.offsets) * scales)
+        terms, scales = _terms(self.hashes, BASE, self.offsets[:-1])
+        return np.asarray(row_sums(terms[1:], self.offsets) * scales)
 
     def span_hashes(self, starts: Indices, stops: Indices) -> Hashes:
         """The hash of the units from each start to its stop, equal to that of a row with those units."""
-        terms, scales = self._terms(starts)
-        sums = np.zeros(len(terms) + 1, np.uint64)
-        np.cumsum(terms, out=sums[1:])
+        terms, scales = _terms(self.hashes, BASE, starts)
+        sums = np.cumsum(terms, out=terms)
         return (sums[stops] - sums[starts]) * scales
 
-    def _terms(self, starts: Indices) -> tuple[Hashes, Hashes]:
-        """Unit `i` times `BASE**i`, and for each start `BASE**-start`, which moves a sum of those to the front."""
-        count = len(self.hashes)
-        powers = _powers(max(count, BATCH_BYTES).bit_length())
-        return self.hashes * powers[:count], powers[count - starts] * np.uint64(pow(BASE, -count, 2**64))
+
+def _terms(values: NDArray[Any], base: int, starts: Indices, factor: int = 1) -> tuple[Hashes, Hashes]:
+    """0, and then value `i` times `base**i`. For each start `base**-start`, which moves a sum of those to the front."""
+    count = len(values)
+    powers, terms = powers_of(base, count), np.empty(count + 1, np.uint64)
+    terms[0] = 0
+    np.multiply(values, powers[:count], out=terms[1:])
+    scales = powers.take(count - starts)
+    scales *= np.uint64(factor * pow(base, -count, 2**64) % 2**64)
+    return terms, scales
 
 
-@lru_cache(maxsize=2)
-def _powers(bits: int) -> Hashes:
-    powers = np.full(1 << bits, BASE, np.uint64)
+def powers_of(base: int, highest: int) -> Hashes:
+    """The powers from 0 to at least this, modulo 2**64."""
+    return _usual_powers(base) if highest < _USUAL_POWERS else _powers(base, highest + 1)
+
+
+@cache
+def _usual_powers(base: int) -> Hashes:
+    return _powers(base, _USUAL_POWERS)
+
+
+def _powers(base: int, count: int) -> Hashes:
+    powers = np.full(count, base, np.uint64)
     powers[0] = 1
     return np.cumprod(powers, out=powers)
 
@@ -167,42 +182,17 @@ def _is_between(data: Bytes, low: str, high: str) -> Flags:
 
 
 def _fold_ascii(data: Bytes, is_letter: Flags, is_visible: Flags) -> Bytes:
-    """Bytes that are equal where the folded text is. They are 0 for white space alone, and 8 more such end them."""
-    padded = np.empty(len(data) + 8, np.uint8)
-    padded[-8:] = 0
-    folded = np.bitwise_or(data, is_letter.view(np.uint8) * np.uint8(0x20), out=padded[:-8])
+    """Bytes that are equal where the folded text is, and 0 for white space alone."""
+    folded: Bytes = data | is_letter.view(np.uint8) * np.uint8(0x20)
     folded -= (data == ord("'")).view(np.uint8) * np.uint8(ord("'") - ord('"'))
     folded += 1
     folded *= is_visible.view(np.uint8)
-    return padded
+    return folded
 
 
-def _hash_units(padded: Bytes, starts: Indices) -> Hashes:
-    """The sum of a hash of each 8 bytes of a unit. The zeros that follow it add nothing."""
-    size = len(padded) - 8
-    # The 8 bytes from each place as one number. NumPy picks from an aligned copy several times as fast.
-    numbers = np.ndarray(size, "<u8", padded, strides=(1,)).copy()
-    sizes = np.empty_like(starts)
-    np.subtract(starts[1:], starts[:-1], out=sizes[:-1])
-    sizes[-1:] = size - starts[-1:]
-
-    hashes = _mix(numbers.take(starts, mode="wrap"), sizes, 0)
-    longer = np.flatnonzero(sizes > 8)
-    for read in range(1, _SINGLE_READS):
-        left = sizes.take(longer) - 8 * read
-        np.add.at(hashes, longer, _mix(numbers.take(starts.take(longer) + 8 * read), left, read))
-        longer = longer.compress(left > 8)
-    if len(longer):
-        counts = (sizes[longer] + 7) // 8 - _SINGLE_READS
-        units, reads = np.repeat(longer, counts), ranges(np.full(len(longer), _SINGLE_READS), counts)
-        np.add.at(hashes, units, _mix(numbers[starts[units] + 8 * reads], sizes[units] - 8 * reads, reads))
-    return hashes
-
-
-def _mix(numbers: Hashes, sizes: Indices, reads: Indices | int) -> Hashes:
-    """Hash the first `sizes` bytes of each number in place, in another way for each read of a unit. 0 stays 0."""
-    masks = _FIRST_BYTES.take(sizes, mode="clip")
-    numbers &= masks
-    numbers *= np.multiply(_MIXER, np.asarray(2 * reads + 1, np.uint64))
-    numbers ^= np.right_shift(numbers, np.uint64(32), out=masks)
-    return numbers
+def _hash_units(folded: Bytes, starts: Indices) -> Hashes:
+    # The factor mixes the high bits of a unit of one byte too.
+    terms, scales = _terms(folded, BYTE_BASE, starts, factor=BYTE_BASE << UNUSED_BITS)
+    sums = np.cumsum(terms, out=terms)
+    scales *= np.diff(sums.take(starts), append=sums[-1:])
+    return scales

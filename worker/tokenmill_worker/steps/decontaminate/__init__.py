@@ -130,8 +130,8 @@ class Decontaminate(DerivedStep):
         search = Search(Index.from_row(row), self.spec.ngram, len(documents), self.context.tick)
         for start, stop in batches(documents.lengths, BATCH_TOKENS):
             self.context.tick()
-            for first, words in self._reader.words(documents.slice(start, stop)):
-                search.add(words, start + first)
+            for places, words in self._reader.words(documents.slice(start, stop)):
+                search.add(words, start + places)
         return search
 
     @cached_property

@@ -69,11 +69,11 @@ class Search:
         self._found = np.zeros(len(index.items.sizes), np.bool_)
         self._most_held = np.zeros(len(index.tree.branches) + 1, np.int64)
 
-    def add(self, units: Words, first: int) -> None:
-        """Search the documents from number `first` on."""
+    def add(self, units: Words, numbers: Indices) -> None:
+        """Search the documents that have these numbers."""
         pairs = distinct(np.concatenate([*self._find_ngrams(units.without_signs()), *self._find_whole_items(units)]))
         rows, ngrams = unpack(pairs)
-        keys = np.sort(pack(rows + first, self._index.links.phrase_of_ngram[ngrams]))
+        keys = np.sort(pack(numbers[rows], self._index.links.phrase_of_ngram[ngrams]))
         starts, held = runs(keys)
         documents, phrases = unpack(keys[starts])
         later = documents.searchsorted(documents, side="right") - np.arange(len(documents)) - 1

@@ -42,19 +42,25 @@ class NearCopies:
 
     def keys(self, reader: WordReader, documents: Documents) -> Hashes:
         keys = np.empty((len(documents), self.keys_each), np.uint64)
-        for first, words in self._words(reader, documents):
-            rows = keys[first : first + len(words)]
-            rows[:, 0] = words.row_hashes() | _LOW_BIT
-            rows[:, 1:] = minhash.band_keys(words, self.threshold, self._chats)
+        for places, words in self._words(reader, documents):
+            keys[places, 0] = words.row_hashes() | _LOW_BIT
+            keys[places, 1:] = minhash.band_keys(words, self.threshold, self._chats)
         return keys
 
     def compare(self, batches: Batches, ones: Indices, others: Indices) -> NDArray[np.float64]:
-        words = Words.concat([words for batch in batches for _, words in self._words(*batch)])
-        return similarity.similarities(words, ones, others, self.threshold, self._chats)
+        order, parts, first = [], [], 0
+        for reader, documents in batches:
+            for places, words in self._words(reader, documents):
+                order.append(places + first)
+                parts.append(words)
+            first += len(documents)
+        rows = np.empty(first, np.int64)
+        rows[np.concatenate(order)] = np.arange(first)
+        return similarity.similarities(Words.concat(parts), rows[ones], rows[others], self.threshold, self._chats)
 
-    def _words(self, reader: WordReader, documents: Documents) -> Iterator[tuple[int, Words]]:
+    def _words(self, reader: WordReader, documents: Documents) -> Iterator[tuple[Indices, Words]]:
         if self._chats:
-            yield 0, mark_learnt(*reader.chat_words(documents))
+            yield np.arange(len(documents)), mark_learnt(*reader.chat_words(documents))
         else:
             yield from reader.words(documents)
 

@@ -6,9 +6,9 @@ key is a hash of their winners. At a threshold of 0.8 there are 16 bands of 8 bi
 agree in one band with a chance of 0.9**8 = 0.43, and in some band all but once in 8,000.
 
 A short document's empty bins stay empty, so its bands agree wherever no differing shingle falls. It needs few keys: if
-it has 12 shingles, one that is 0.8 alike differs in at most 3, and so in at most 3 bands. Both keep their fullest bands,
-and the fullest that they agree in is among the first 4 of each. That spares the bands with one winner, whose keys are
-shared by all who use that phrase.
+it has 12 shingles, one that is 0.8 alike differs in at most 3, and so in at most 3 bands. Both rank their bands by how
+full they are, and the fullest that they agree in is among the first 4 of each. That spares most bands with one winner,
+whose keys are shared by all who use that phrase.
 """
 
 from functools import cache
