@@ -159,7 +159,7 @@ def test_work_for_a_document_grows_slowly_with_items_that_share_sentences(looked
         looked_up.clear()
         wanted = hash_items(pa.array(combinations(count)), np.arange(count), range(count), 8)
         searching = search.Search(Index.build(wanted, count, 0.5), 8, len(documents), lambda: None)
-        searching.add(documents, np.arange(len(documents)))
+        searching.run([(np.arange(len(documents)), documents)])
         work.append(sum(looked_up))
     assert searching.found().sum() > 100 and work[1] < 2 * work[0]
 

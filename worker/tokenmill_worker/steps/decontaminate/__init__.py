@@ -28,6 +28,7 @@ from tokenmill_worker.steps.derived import DerivedStep
 from tokenmill_worker.steps.word_reader import WordReader
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.reading import read_part
+from tokenmill_worker.text.words import Words
 
 # A task holds the index of one block of items at a time.
 BLOCK_TOKENS = 5_000_000
@@ -128,11 +129,14 @@ class Decontaminate(DerivedStep):
         row = self._indexes.stretch(0, block)
         assert row is not None
         search = Search(Index.from_row(row), self.spec.ngram, len(documents), self.context.tick)
+        search.run(self._words(documents))
+        return search
+
+    def _words(self, documents: Documents) -> Iterator[tuple[Indices, Words]]:
         for start, stop in batches(documents.lengths, BATCH_TOKENS):
             self.context.tick()
             for places, words in self._reader.words(documents.slice(start, stop)):
-                search.add(words, start + places)
-        return search
+                yield start + places, words
 
     @cached_property
     def _reader(self) -> WordReader:

@@ -4,7 +4,7 @@ It finds which phrases each document holds, and how many of each one's n-grams. 
 candidate items, and for each candidate it adds up exactly what the document holds.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -69,17 +69,19 @@ class Search:
         self._found = np.zeros(len(index.items.sizes), np.bool_)
         self._most_held = np.zeros(len(index.tree.branches) + 1, np.int64)
 
-    def add(self, units: Words, numbers: Indices) -> None:
-        """Search the documents that have these numbers."""
-        pairs = distinct(np.concatenate([*self._find_ngrams(units.without_signs()), *self._find_whole_items(units)]))
-        rows, ngrams = unpack(pairs)
-        keys = np.sort(pack(numbers[rows], self._index.links.phrase_of_ngram[ngrams]))
-        starts, held = runs(keys)
-        documents, phrases = unpack(keys[starts])
-        later = documents.searchsorted(documents, side="right") - np.arange(len(documents)) - 1
-        hits = _Hits(keys[starts], documents, phrases, held, later)
-        chosen, branches = look_up(self._index.tree.branches, pack(np.full(len(phrases), ROOT), phrases))
-        self._walk(hits, _Visits(branches + 1, chosen, held[chosen]))
+    def run(self, documents: Iterable[tuple[Indices, Words]]) -> None:
+        """The documents come in batches of rows, with the number of each row's document."""
+        waiting, count = [], 0
+        for numbers, units in documents:
+            found = [self._find_ngrams(units.without_signs()), *self._find_whole_items(units)]
+            rows, ngrams = unpack(distinct(np.concatenate(found)))
+            waiting.append(pack(numbers[rows], self._index.links.phrase_of_ngram[ngrams]))
+            # Most batches hold so little that a walk for each would cost more than its work.
+            if (count := count + len(rows)) > BATCH:
+                self._judge(waiting)
+                waiting, count = [], 0
+        if count:
+            self._judge(waiting)
 
     def found(self) -> Flags:
         """For each test item, whether some document holds enough of it."""
@@ -87,12 +89,22 @@ class Search:
         self._found[items[self._most_held[nodes] >= self._index.items.needs[items]]] = True
         return np.asarray(self._found.reshape(-1, SPELLINGS).any(axis=1))
 
-    def _find_ngrams(self, words: Words) -> Iterator[Indices]:
+    def _judge(self, found: list[Indices]) -> None:
+        """`found` has a packed pair of a document and a phrase for each n-gram of the phrase that it holds."""
+        keys = np.sort(np.concatenate(found))
+        starts, held = runs(keys)
+        documents, phrases = unpack(keys[starts])
+        later = documents.searchsorted(documents, side="right") - np.arange(len(documents)) - 1
+        hits = _Hits(keys[starts], documents, phrases, held, later)
+        chosen, branches = look_up(self._index.tree.branches, pack(np.full(len(phrases), ROOT), phrases))
+        self._walk(hits, _Visits(branches + 1, chosen, held[chosen]))
+
+    def _find_ngrams(self, words: Words) -> Indices:
         """Packed pairs of a row and an n-gram of the index that it holds."""
         ngrams = hash_ngrams(words, self._n)
         places, numbers = self._index.ngrams.find(ngrams.hashes)
         whole = ngrams.is_whole()[places]
-        yield pack(words.rows_of(places[whole]), numbers[whole])
+        return pack(words.rows_of(places[whole]), numbers[whole])
 
     def _find_whole_items(self, units: Words) -> Iterator[Indices]:
         """The same for the hashes of items that are looked for whole."""
