@@ -1,6 +1,7 @@
 """`dedup`, `decontaminate`, `filter` and `mix` on one core: `python -m bench.curating`, in the extended environment.
 
-A speed is a corpus's size over the time of whole commands. In brackets, their time on one line is taken off.
+A speed is a corpus's size over the time of whole commands. In brackets, their time on one line is taken off. It exits
+with 1 if a figure misses its floor.
 """
 
 import argparse
@@ -21,6 +22,10 @@ from tools.llama_source import DOWNLOADS, vocabulary
 ALL = ("prose", "code", "mixed", "languages")
 ITEMS = 100_000
 DATATROVE_BYTES = 4_000_000
+# Less start-up: how many times as fast as rensa `tokenize` and `dedup` must be, and how many times as long as
+# `tokenize` `decontaminate` may take.
+LEAST_BESIDE_RENSA = {"prose": 3, "posts": 1.5}
+MOST_BESIDE_TOKENIZE = 4
 
 
 class Bench:
@@ -30,6 +35,7 @@ class Bench:
         self.source, self.scratch, self.rounds = source, scratch, rounds
         self.size = source.stat().st_size / 1e6
         self.line = one_line(scratch)
+        self.misses: list[str] = []
         for path in (source, self.line):
             self.tokenize(path).run()
 
@@ -66,6 +72,8 @@ class Bench:
             return whole, whole - start
 
         ours, rensa = seconds("tokenize", "dedup"), seconds("rensa")
+        if rensa[1] / ours[1] < LEAST_BESIDE_RENSA.get(self.source.stem, 0):
+            self.misses.append(f"dedup on {self.source.stem}")
         speeds = (f"{self.size / whole:.0f} ({self.size / net:.0f})" for whole, net in (seconds("dedup"), ours, rensa))
         return [*speeds, f"{rensa[0] / ours[0]:.1f} ({rensa[1] / ours[1]:.1f})", self.removed("dedup")]
 
@@ -81,10 +89,19 @@ class Bench:
     def decontaminate(self) -> list[str]:
         self.tokenize(items := write_items(self.scratch / "items.jsonl")).run()
         flags = ("--against", self.dataset(items))
-        commands = {path: self.step("decontaminate", path, *flags) for path in (self.source, self.line)}
-        whole, start = runs.in_turns(commands, self.rounds).values()
+        commands = {}
+        for path in (self.source, self.line):
+            commands["tokenize", path], commands["step", path] = (
+                self.tokenize(path),
+                self.step("decontaminate", path, *flags),
+            )
+        times = runs.in_turns(commands, self.rounds)
+        tokenize, net = (times[name, self.source] - times[name, self.line] for name in ("tokenize", "step"))
+        if net / tokenize > MOST_BESIDE_TOKENIZE:
+            self.misses.append(f"decontaminate on {self.source.stem}")
         text = open_dataset(self.dataset(self.source)).manifest["text_bytes"] / 1e6
-        return [f"{text / whole:.0f} ({text / (whole - start):.0f})", f"{start:.2f}", self.removed("decontaminate")]
+        speeds = f"{text / times['step', self.source]:.0f} ({text / net:.0f})"
+        return [speeds, f"{net / tokenize:.1f}", f"{times['step', self.line]:.2f}", self.removed("decontaminate")]
 
     def others(self) -> list[str]:
         median = open_dataset(self.dataset(self.source)).manifest["lengths"]["p50"]
@@ -100,7 +117,7 @@ class Bench:
 TABLES = {
     "dedup": ("dedup, MB/s", "tokenize and dedup", "rensa's signatures", "× rensa", "Removed"),
     "datatrove": ("tokenize and dedup, MB/s", "datatrove", "× datatrove"),
-    "decontaminate": ("decontaminate, MB of text a second", "Seconds on one line", "Removed"),
+    "decontaminate": ("decontaminate, MB of text a second", "× tokenize's time", "Seconds on one line", "Removed"),
     "others": ("tokenize, seconds", "filter by length", "filter by text", "mix"),
 }
 
@@ -129,12 +146,13 @@ def joined(path: Path) -> Path:
     return path
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--corpora", nargs="+", default=["all", "prose", "posts"])
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    misses = []
     for table in args.tables:
         runs.header("Corpus", "MB", *TABLES[table])
         for name in args.corpora:
@@ -142,7 +160,11 @@ def main() -> None:
                 source = joined(Path(folder, "all.jsonl")) if name == "all" else corpus(name)
                 bench = Bench(source, Path(folder), args.rounds)
                 runs.row(name, f"{bench.size:.0f}", *getattr(bench, table)())
+                misses += bench.misses
+    if misses:
+        print(f"\nBelow the floor: {', '.join(misses)}.")
+    return int(bool(misses))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

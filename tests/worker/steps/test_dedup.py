@@ -130,8 +130,8 @@ def test_sketches_rule_out_unlike_pairs_and_no_others(threshold):
     true = np.array([jaccard(sets[one], sets[other]) for one, other in zip(ones, others, strict=True)])
     may = similarity.may_reach(split, ones, others, threshold)
     assert (true >= threshold).sum() > 3 and may[true >= threshold].all()
-    is_plain = np.array([len(row) < 130 and "".join(row).isascii() for row in rows])
-    assert may[(true == 0) & is_plain[ones] & is_plain[others]].mean() < 0.3
+    is_plain = np.array([5 < len(row) == len(own) + 4 < 130 for row, own in zip(rows, sets, strict=True)])
+    assert may[(true == 0) & is_plain[ones] & is_plain[others]].mean() < 0.1
     assert (similarity.similarities(split, ones, others, threshold, False) == np.where(may, true, 0)).all()
 
 
@@ -214,6 +214,15 @@ def test_older_datasets_lose_nothing_whatever_their_vocabulary(tmp_path, out, mo
         (5, "in", 3, "a copy of an earlier document"),
     ]
     assert " ".join(short) in gone[1].match_text and contents(older) == before
+
+
+def test_a_dataset_without_its_text_goes_on_with_what_its_ids_spell(tmp_path):
+    uncased = Path(__file__).parents[2] / "data/release-0.2.0/uncased"
+    first = open_dataset(uncased).readable_text(0)
+    source = stored(tmp_path / "in", [first.upper(), "Something else"])
+    derive(DedupSpec, [source], tmp_path / "new", against=(str(uncased),))
+    derive(DedupSpec, [uncased], tmp_path / "old", against=(str(source),))
+    assert lines(tmp_path / "new") == [1] and open_dataset(tmp_path / "old").removed()[0].text == first
 
 
 def test_what_cannot_be_compared_or_leaves_nothing_is_refused(tmp_path):

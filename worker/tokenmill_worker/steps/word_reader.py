@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.dataset import Dataset
+from tokenmill.pieces import Pieces
 from tokenmill_worker.arrays import Flags, Indices, batches, distinct, is_first
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.store.reading import TextReader
@@ -24,7 +24,7 @@ class WordReader:
     def __init__(self, dataset: Dataset) -> None:
         self._reader = TextReader(dataset, words_only=True)
         self._added = len(dataset.manifest["prefix"]), len(dataset.manifest["suffix"])
-        self._pieces = dataset.vocabulary.stored, len(dataset.vocabulary)
+        self._pieces = dataset.vocabulary.data, dataset.vocabulary.offsets
         self.has_chats = bool(dataset.manifest["mask"])
         self._template = Template(dataset.manifest["vocabulary"].get("template_lines", ()))
 
@@ -85,8 +85,6 @@ class WordReader:
 
 
 @lru_cache(maxsize=4)
-def _splitter(stored: bytes, size: int) -> PieceSplitter:
-    """For a dataset's file of pieces. It is kept from task to task, since it takes a while to make."""
-    edges = np.frombuffer(stored, "<u4", size + 1)
-    data = stored[edges.nbytes :]
-    return PieceSplitter([data[start:stop] for start, stop in pairwise(edges.tolist())])
+def _splitter(data: bytes, offsets: bytes) -> PieceSplitter:
+    """It is kept from task to task, since it takes a while to make."""
+    return PieceSplitter(Pieces(data, offsets))

@@ -1,4 +1,4 @@
-"""A shortcut from ids to the words and signs of the text that they spell, twice as fast as decoding and splitting it.
+"""A shortcut from ids to the words and signs of the text that they spell, faster than decoding and splitting it.
 
 Each token's piece is split once, into fragments. A document's ids are then replaced by their fragments, and those
 that touch and belong to one word are joined:
@@ -9,7 +9,7 @@ That works because a word's hash is a polynomial of its bytes. It does not work 
 character, or starts with an accent. A document with such a token is left for `words.py`, which defines the result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -19,20 +19,30 @@ from tokenmill_worker import _core
 from tokenmill_worker.arrays import Flags, Hashes, Indices, edges_of, keep_freed_memory, ranges
 from tokenmill_worker.text.characters import FOLDINGS, ROLES, Folding, Role
 from tokenmill_worker.text.utf8 import Utf8
-from tokenmill_worker.text.words import BYTE_BASE, UNUSED_BITS, WORD, Words, is_not_space, locate_words, powers_of
+from tokenmill_worker.text.words import (
+    BYTE_BASE,
+    MIXER,
+    SPARE_BITS,
+    WORD,
+    Words,
+    finish_hashes,
+    is_not_space,
+    locate_words,
+    powers_of,
+)
 
-# A fragment is a unit's hash, and in the bits that a hash leaves unused: its bytes, three flags, and its kind.
+# A fragment is the polynomial of a unit's bytes, and in the spare bits below that: its size, three flags, and its kind.
 _KIND_MASK = 3
 _NO_UNIT = 3
 _JOINS_BEFORE, _JOINS_AFTER, _IRREGULAR = 4, 8, 16
 _SIZE_SHIFT = 5
-_HASH_MASK = np.uint64(2**64 - 2**UNUSED_BITS)
+_SUM_MASK = np.uint64(2**64 - 2**SPARE_BITS)
 # Folding makes a piece 11 times as long at most, so the size of a fragment of this fits its bits.
 _LONGEST_PIECE = 128
 
 
 class PieceSplitter:
-    def __init__(self, pieces: Sequence[bytes]) -> None:
+    def __init__(self, pieces: Iterable[bytes]) -> None:
         fragments, edges = _split_pieces(pieces)
         # A decoder joins any bytes that it is given for each id.
         self._decoder = _core.Decoder(fragments.tobytes(), (edges * fragments.itemsize).astype(np.uint32), False, [])
@@ -55,11 +65,10 @@ class PieceSplitter:
 
         _join_words(fragments, continues)
         starts = np.flatnonzero(is_start)
-        hashes = fragments.take(starts, mode="wrap")
-        kinds = hashes.astype(np.uint8) & np.uint8(_KIND_MASK)
-        hashes &= _HASH_MASK
+        units = fragments.take(starts, mode="wrap")
+        kinds = units.astype(np.uint8) & np.uint8(_KIND_MASK)
         rows = np.flatnonzero(is_regular)
-        return rows, Words(hashes, kinds, starts.searchsorted(np.append(offsets[rows], len(flags))))
+        return rows, Words(finish_hashes(units), kinds, starts.searchsorted(np.append(offsets[rows], len(flags))))
 
 
 def _join_words(fragments: Hashes, continues: Flags) -> None:
@@ -67,15 +76,15 @@ def _join_words(fragments: Hashes, continues: Flags) -> None:
     previous = np.flatnonzero(continues[1:])
     is_second = ~continues.take(previous)
     firsts = np.maximum.accumulate(previous * is_second)
-    sizes = (fragments.take(previous) & ~_HASH_MASK).view(np.int64) >> _SIZE_SHIFT
+    sizes = (fragments.take(previous) & ~_SUM_MASK).view(np.int64) >> _SIZE_SHIFT
     distances = sizes.cumsum()
     distances -= np.maximum.accumulate((distances - sizes) * is_second)
-    terms = fragments[1:].take(previous) & _HASH_MASK
+    terms = fragments[1:].take(previous) & _SUM_MASK
     terms *= powers_of(BYTE_BASE, int(distances.max(initial=0))).take(distances)
     np.add.at(fragments, firsts, terms)
 
 
-def _split_pieces(pieces: Sequence[bytes]) -> tuple[Hashes, Indices]:
+def _split_pieces(pieces: Iterable[bytes]) -> tuple[Hashes, Indices]:
     """The fragments of all pieces, and where each piece's start. One without units has a fragment that says so."""
     texts = list(map(_text_of, pieces))
     first_codes = np.array([ord(text[:1] or " ") for text in texts], np.uint32)
@@ -93,7 +102,9 @@ def _split_pieces(pieces: Sequence[bytes]) -> tuple[Hashes, Indices]:
 
     empty = np.flatnonzero(words.lengths == 0)
     fillers = (_NO_UNIT | is_irregular[empty] * _IRREGULAR).astype(np.uint64)
-    fragments = np.insert(words.hashes | details.view(np.uint64), words.offsets[empty], fillers)
+    # This undoes `finish_hashes`.
+    sums = words.hashes * np.uint64(pow(MIXER, -1, 2**64)) << np.uint64(SPARE_BITS)
+    fragments = np.insert(sums | details.view(np.uint64), words.offsets[empty], fillers)
     return fragments, edges_of(np.maximum(words.lengths, 1))
 
 

@@ -32,9 +32,11 @@ LETTERS_PER_WORD = 5
 BATCH_BYTES = 1 << 18
 # The hash of a sequence is `h[0] + h[1] * BASE + h[2] * BASE**2 ...`, modulo 2**64.
 BASE = 0x9E3779B97F4A7C15
-# That of a unit is the same of its bytes, with this base, and moved up by some bits, which `pieces.py` has a use for.
+# That of a unit is the same of its bytes with this base, modulo 2**48, and times `MIXER`. While it is added up, it lies
+# in the high bits of a number, where it wraps around by itself.
 BYTE_BASE = 0xBF58476D1CE4E5B9
-UNUSED_BITS = 16
+SPARE_BITS = 16
+MIXER = 0x94D049BB133111EB
 _USUAL_POWERS = 1 << 20
 
 
@@ -191,8 +193,14 @@ def _fold_ascii(data: Bytes, is_letter: Flags, is_visible: Flags) -> Bytes:
 
 
 def _hash_units(folded: Bytes, starts: Indices) -> Hashes:
-    # The factor mixes the high bits of a unit of one byte too.
-    terms, scales = _terms(folded, BYTE_BASE, starts, factor=BYTE_BASE << UNUSED_BITS)
+    terms, scales = _terms(folded, BYTE_BASE, starts, factor=1 << SPARE_BITS)
     sums = np.cumsum(terms, out=terms)
     scales *= np.diff(sums.take(starts), append=sums[-1:])
-    return scales
+    return finish_hashes(scales)
+
+
+def finish_hashes(sums: Hashes) -> Hashes:
+    """Turn units' polynomials into their hashes, in place. What the spare bits hold is dropped."""
+    sums >>= np.uint64(SPARE_BITS)
+    sums *= np.uint64(MIXER)
+    return sums

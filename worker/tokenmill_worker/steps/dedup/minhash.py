@@ -51,7 +51,7 @@ def band_keys(words: Words, threshold: float, chats: bool) -> Hashes:
     most_differing = (most_shingles(words) * (1 - threshold) / threshold + 1e-9).clip(max=BANDS).astype(np.int64)
     is_needed = np.arange(BANDS)[::-1] <= most_differing[:, None]
     bands *= is_needed
-    return bands * _MIXER
+    return np.asarray(bands * _MIXER)
 
 
 def _winners(shingles: Hashes, lengths: Indices, band_bins: int) -> Hashes:
