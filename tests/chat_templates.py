@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support.chats import DATE, TOOLS, assistant, call, result, shown, stand_in, templates, user
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 PAGE = Path(__file__).parent.parent / "docs" / "chat-templates.md"
 _SYSTEM = {"role": "system", "content": "System0"}
@@ -27,11 +27,11 @@ HEADER = f"| Template | {' | '.join(CHATS)} |\n|---|{'---|' * len(CHATS)}\n"
 _REASONS = {"refuses": "refuses", "fails": "fails", "leaves out": "omits", "cannot be masked": "unsure"}
 
 
-def encode(model: Tokenizer) -> Documents:
+def encode(model: ModelTokenizer) -> Documents:
     return model.chat_encoder(date=DATE).encode(model.engine("llama.cpp"), list(CHATS.values()), training=True).tokens
 
 
-def table_row(name: str, model: Tokenizer, tokens: Documents) -> str:
+def table_row(name: str, model: ModelTokenizer, tokens: Documents) -> str:
     cells = []
     for index, kind in enumerate(CHATS):
         if index in tokens.refused:

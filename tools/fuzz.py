@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import vocabulary
 
 ROOT = Path(__file__).parent.parent
@@ -52,7 +52,7 @@ def write_inputs() -> None:
     escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in WORDS)
     (BUILD / "dictionary").write_text("".join(f'"{word}"\n' for word in escaped))
     for name in VOCABULARIES:
-        model = Tokenizer(str(vocabulary(name)))
+        model = ModelTokenizer(str(vocabulary(name)))
         files = {key: str(value).lower().encode() for key, value in model.model.keys.scalars.items()}
         files |= {key: model.model.keys.array(key) for key in ("tokens", "merges", "precompiled_charsmap")}
         files |= {"scores": model.model.keys.scores().tobytes(), "attributes": model.vocabulary.attributes.tobytes()}

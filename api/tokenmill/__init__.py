@@ -10,18 +10,17 @@ if TYPE_CHECKING:
     from tokenmill.documents import Chat, Trusted
     from tokenmill.errors import TokenmillError
     from tokenmill.gguf import read_metadata
-
-    # Its class is in the worker package. It is not in `__all__`, so that `import *` works without that package.
-    Tokenizer: Any
+    from tokenmill.tokenizer import Tokenizer
 
 __version__ = "0.3.0"
-__all__ = ["AsyncClient", "Chat", "Client", "TokenmillError", "Trusted", "open_dataset", "read_metadata"]
+__all__ = ["AsyncClient", "Chat", "Client", "Tokenizer", "TokenmillError", "Trusted", "open_dataset", "read_metadata"]
 
 # Imported on first use, so that `tokenmill --help` does not wait for NumPy or Redis.
 _HOMES = {
     "AsyncClient": "async_client",
     "Chat": "documents",
     "Client": "client",
+    "Tokenizer": "tokenizer",
     "TokenmillError": "errors",
     "Trusted": "documents",
     "open_dataset": "dataset",
@@ -30,10 +29,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Tokenizer":
-        from tokenmill.plugin import tokenizer_class
-
-        return tokenizer_class()
     if name not in _HOMES:
         raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
     return getattr(import_module(f"tokenmill.{_HOMES[name]}"), name)

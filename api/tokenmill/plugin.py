@@ -50,12 +50,11 @@ def worker_plugin(purpose: str) -> WorkerPlugin:
     return plugin
 
 
-def tokenizer_class() -> type:
-    """`tokenmill.Tokenizer`. Imported by name, since a search of entry points takes as long as opening a model."""
+def worker_module(name: str, purpose: str) -> ModuleType:
+    """Imported by name, since a search of entry points takes as long as opening a model."""
     try:
-        found: type = import_module("tokenmill_worker.tokenizer").Tokenizer
+        return import_module(f"tokenmill_worker.{name}")
     except ModuleNotFoundError as error:
         if error.name != "tokenmill_worker":
             raise
-        raise ImportError(_NOT_INSTALLED.format("Tokenizer")) from None
-    return found
+        raise ImportError(_NOT_INSTALLED.format(purpose)) from None

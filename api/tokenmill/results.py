@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import msgspec
 
@@ -104,6 +104,14 @@ class Texts(list[str]):
     def __init__(self, raw: list[bytes]) -> None:
         super().__init__(data.decode(errors="replace") for data in raw)
         self.raw = raw
+
+
+class Chunk(NamedTuple):
+    """`text` is the whole text's `[start:end]`."""
+
+    text: str
+    start: int
+    end: int
 
 
 class PackedValues(msgspec.Struct):

@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from tokenmill import gguf
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import llama_source, vocabulary
 
 DATE = "2025-03-04"
@@ -78,14 +78,14 @@ def marked(source: str) -> str:
     return source
 
 
-def chat_model(folder: Path, name: str, template: str, **additions: Any) -> Tokenizer:
+def chat_model(folder: Path, name: str, template: str, **additions: Any) -> ModelTokenizer:
     """A shipped vocabulary with a template, and with tokens or keys added as `write_vocabulary` takes them."""
     changes = {"tokenizer.chat_template": template, **additions.pop("changes", {})}
     gguf.write_vocabulary(gguf.read_metadata(vocabulary(name)), folder / f"{name}.gguf", changes=changes, **additions)
-    return Tokenizer(str(folder / f"{name}.gguf"))
+    return ModelTokenizer(str(folder / f"{name}.gguf"))
 
 
-def stand_in(folder: Path, name: str) -> Tokenizer:
+def stand_in(folder: Path, name: str) -> ModelTokenizer:
     """A model for a shipped template: single bytes, and a special token for each tag that the template writes."""
     source = templates()[name]
     sample = plain_render(source, [user("a"), assistant("b"), user("c")], TOOLS) or ""
@@ -108,10 +108,10 @@ def stand_in(folder: Path, name: str) -> Tokenizer:
     values |= {"general.architecture": "llama", "tokenizer.chat_template": source}
     path = folder / f"{name}.gguf"
     gguf.write_gguf(path, values, {key: types.get(key.rpartition(".")[2], "string") for key in values})
-    return Tokenizer(str(path))
+    return ModelTokenizer(str(path))
 
 
-def shown(model: Tokenizer, tokens: Documents, index: int = 0) -> str:
+def shown(model: ModelTokenizer, tokens: Documents, index: int = 0) -> str:
     """A document's pieces, with each masked-in run between « and »."""
     assert tokens.mask is not None and index not in tokens.refused, tokens.refused
     mask = tokens.mask[int(tokens.offsets[index]) : int(tokens.offsets[index + 1])].tolist()

@@ -15,7 +15,7 @@ from tokenmill import open_dataset, storage
 from tokenmill.jobs import LONG_JOBS, DatasetSpec, ExportSpec, LongSpec
 from tokenmill_worker.run.worker import Worker
 from tokenmill_worker.steps import Context, Counts, Phase
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 _WORDS = ("the", "mill", "grinds", "slowly,", "Größe", "42", "世界", "tokens.\n", "🦙", "and", "x = 1;")
 
@@ -48,7 +48,7 @@ def saved(path: Path, data: bytes) -> str:
 class Steps:
     """One run of a long job."""
 
-    def __init__(self, spec: LongSpec, model: Tokenizer | None = None) -> None:
+    def __init__(self, spec: LongSpec, model: ModelTokenizer | None = None) -> None:
         self.spec, self.model = spec, model
         self._load_weights = Worker(None).load_weights
         self._step = resolve_name(LONG_JOBS[spec.kind].step)
@@ -99,14 +99,16 @@ class Steps:
         return self._result
 
 
-def begin(inputs: str | list[str], out: Path | str | None, model: str | Tokenizer = "gpt-2", **options: Any) -> Steps:
+def begin(
+    inputs: str | list[str], out: Path | str | None, model: str | ModelTokenizer = "gpt-2", **options: Any
+) -> Steps:
     opened = shipped_model(model) if isinstance(model, str) else model
     names = (inputs,) if isinstance(inputs, str) else tuple(inputs)
     return Steps(DatasetSpec(model=opened.location, inputs=names, out=out and str(out), **options), opened).begin()
 
 
 def tokenize(
-    inputs: str | list[str], out: Path | str | None, model: str | Tokenizer = "gpt-2", **options: Any
+    inputs: str | list[str], out: Path | str | None, model: str | ModelTokenizer = "gpt-2", **options: Any
 ) -> dict[str, Any]:
     return begin(inputs, out, model, **options).complete()
 

@@ -12,13 +12,13 @@ from os.path import commonprefix
 from typing import Any
 
 from tests.support.chats import plain_render
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 # Earlier turns of gpt-oss and Solar end with this, although it does not stop generation.
 _SOFT_END = "<|end|>"
 
 
-def expected_mask(model: Tokenizer, row: dict[str, Any], ids: list[int], header: str = "") -> list[int]:
+def expected_mask(model: ModelTokenizer, row: dict[str, Any], ids: list[int], header: str = "") -> list[int]:
     """`header` is what the template writes before an answer although its prompt does not."""
     pieces = [model.vocabulary.piece(token) for token in ids]
     text = b"".join(pieces).decode()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import llama_cpp
 
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import vocabulary
 
 VOCABULARIES = (
@@ -65,5 +65,5 @@ def reference(name: str) -> Reference:
 
 
 @lru_cache(maxsize=2)
-def shipped_model(name: str) -> Tokenizer:
-    return Tokenizer(str(vocabulary(name)))
+def shipped_model(name: str) -> ModelTokenizer:
+    return ModelTokenizer(str(vocabulary(name)))

@@ -9,7 +9,7 @@ from typing import Any
 from tests.support.reference import Reference
 from tokenmill import gguf
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED = 1, 2, 3, 4, 5
@@ -61,8 +61,8 @@ def runs_of(atoms: Sequence[str | bytes], chance: random.Random, count: int) -> 
 
 
 def native(path: Path, **options: Any) -> NativeEngine:
-    """The core itself, where `Tokenizer.engine` would hide a difference by falling back."""
-    model = Tokenizer(str(path))
+    """The core itself, where `ModelTokenizer.engine` would hide a difference by falling back."""
+    model = ModelTokenizer(str(path))
     return NativeEngine(model.model.keys, model.vocabulary, **options)
 
 

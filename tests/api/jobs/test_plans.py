@@ -12,7 +12,7 @@ from tokenmill.errors import ModelError
 from tokenmill.jobs import LONG_JOBS
 from tokenmill.jobs.base import FolderSpec, fields_of
 from tokenmill.jobs.fields import Field
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 # These say where or how a job runs, and not what it stores.
 EXEMPT = {"out", "overwrite", "run", "cwd", "max_rejects", "engine", "audit", "count"}
@@ -92,7 +92,7 @@ def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     tiny_models.decoder(folder / "second.gguf", spare_tokens=1)
     for seed, name in enumerate("ab"):
         rows = ({"id": 1, "text": text, **chat_row("Hi", "Ho")} for text in sentences(20, seed=seed, longest=60))
-        tokenize(saved(folder / f"{name}.jsonl", jsonl(rows)), folder / name, Tokenizer(folder / "first.gguf"))
+        tokenize(saved(folder / f"{name}.jsonl", jsonl(rows)), folder / name, ModelTokenizer(folder / "first.gguf"))
     saved(folder / "a.txt", b"one\ntwo\n")
     saved(folder / "list.txt", f"{folder}/b.jsonl\n".encode())
     return folder
@@ -121,7 +121,7 @@ def plan_id(kind: str, options: dict[str, Any], folder: Path, out: Path) -> str:
         return f"{folder}{value}" if isinstance(value, str) and value.startswith("/") else value
 
     known = {name: placed(value) for name, value in options.items() if name in fields_of(SPECS[kind])}
-    model = Tokenizer(known["model"]) if "model" in fields_of(SPECS[kind]) and known["model"] else None
+    model = ModelTokenizer(known["model"]) if "model" in fields_of(SPECS[kind]) and known["model"] else None
     return Steps(SPECS[kind](**known, out=str(out)), model).begin().work.key
 
 

@@ -10,7 +10,7 @@ from tests.support.models import smollm2
 from tests.support.reference import VOCABULARIES, Reference
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import read_metadata
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.vocabulary_writer import write_vocab
 from tools.llama_source import vocabulary
 
@@ -19,7 +19,7 @@ SPM = str(vocabulary("llama-spm"))
 
 
 def assert_same_tokenizer(source, written, *, loadable):
-    assert Tokenizer(str(written)).fingerprint == Tokenizer(str(source)).fingerprint
+    assert ModelTokenizer(str(written)).fingerprint == ModelTokenizer(str(source)).fingerprint
     expected = Reference(loadable).ids(TEXT, add_special=True, parse_special=True)
     assert Reference(written).ids(TEXT, add_special=True, parse_special=True) == expected
 

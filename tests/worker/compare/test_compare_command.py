@@ -15,7 +15,7 @@ from tokenmill.gguf import read_metadata, write_vocabulary
 from tokenmill_worker.compare import Side, compare, probe_texts
 from tokenmill_worker.compare.causes import shrink
 from tokenmill_worker.compare.texts import Document
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import vocabulary
 
 GPT2 = vocabulary("gpt-2")
@@ -151,7 +151,7 @@ def causes(first, second, *texts):
 
 def converted(folder, **keys):
     """The GGUF that llama.cpp's converter would make of a tokenizer.json."""
-    tokenizer = Tokenizer(folder)
+    tokenizer = ModelTokenizer(folder)
     metadata, vocabulary = tokenizer.metadata, tokenizer.vocabulary
     own = {key.removeprefix("tokenizer.ggml."): metadata[key] for key in metadata if ".ggml." in key}
     kinds = [CONTROL if token in vocabulary.specials.values() else NORMAL for token in range(vocabulary.size)]

@@ -14,7 +14,7 @@ from tests.support.reference import reference, shipped_model
 from tokenmill import gguf
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tools.llama_source import vocabulary
 
@@ -116,7 +116,7 @@ def test_a_special_token_is_found_at_every_place_in_a_vector(instructions: str) 
 @pytest.mark.parametrize("instructions", _core.instruction_sets())
 def test_a_special_token_of_one_byte_is_found_before_any_byte(instructions: str, tmp_path: Path) -> None:
     gguf.write_vocabulary(gguf.read_metadata(vocabulary("gpt-2")), tmp_path / "bell.gguf", add_tokens=["\a"])
-    model = Tokenizer(str(tmp_path / "bell.gguf"))
+    model = ModelTokenizer(str(tmp_path / "bell.gguf"))
     engine = NativeEngine(model.model.keys, model.vocabulary, instructions=instructions)
     texts = [b"\a" + bytes([byte]) + b"x" * 70 for byte in range(256)]
     assert {ids[0] for ids in encode(engine, texts)} == {50257}

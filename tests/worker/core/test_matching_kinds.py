@@ -22,7 +22,7 @@ from tests.support.small_vocabularies import (
 )
 from tokenmill import gguf
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import vocabulary
 
 ATOMS = (
@@ -118,7 +118,7 @@ def test_long_runs(kind: Any, tmp_path: Path) -> None:
 
 
 def test_unigram_with_nfc_falls_back(tmp_path: Path) -> None:
-    model = Tokenizer(str(write(tmp_path / "nfc.gguf", unigram(random.Random(0)) | {"normalizer.nfc": True})))
+    model = ModelTokenizer(str(write(tmp_path / "nfc.gguf", unigram(random.Random(0)) | {"normalizer.nfc": True})))
     assert model.engine().name == "llama.cpp"
     assert "NFC" in str(model.fallback_reason)
 

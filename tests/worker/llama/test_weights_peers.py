@@ -8,7 +8,7 @@ from tokenmill import Chat
 from tokenmill_worker.llama.inference import embeddings, losses
 from tokenmill_worker.llama.weights import Weights
 from tokenmill_worker.llama.weights_file import WeightsFile
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import llama_source
 
 pytestmark = pytest.mark.extended
@@ -33,7 +33,7 @@ def test_losses_are_those_of_transformers():
         return torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none").numpy()
 
     path = models.converted(models.SMOLLM2, "f32")
-    tokenizer, weights = Tokenizer(path), Weights(WeightsFile(str(path)))
+    tokenizer, weights = ModelTokenizer(path), Weights(WeightsFile(str(path)))
     turns = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts()[:4])]
     tokens = tokenizer.encode_batch([*texts(), "\n\n".join(texts()), Chat(turns[:2]), Chat(turns)])
     documents = [np.array(tokens.ids(index)) for index in range(len(tokens))]
@@ -61,7 +61,7 @@ def test_embeddings_are_those_of_sentence_transformers(repository):
     torch.set_num_threads(1)
     theirs = SentenceTransformer(str(models.original(repository)), device="cpu")
     path = models.converted(repository, "f32")
-    tokenizer, file = Tokenizer(path), WeightsFile(str(path))
+    tokenizer, file = ModelTokenizer(path), WeightsFile(str(path))
     documents = [np.array(tokenizer.encode(text)) for text in ["", *texts()]]
     rows = embeddings(Weights(file), documents, pooling=file.pooling(None))
     cosines = []

@@ -14,7 +14,7 @@ from tests.support.serve import Server
 from tests.support.texts import hard_texts
 from tokenmill import read_metadata
 from tokenmill.gguf import write_vocabulary
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 pytestmark = pytest.mark.extended
 
@@ -62,7 +62,7 @@ def test_missing_and_unknown_fields(ask: Ask) -> None:
 
 
 def test_hard_texts(ask: Ask) -> None:
-    for text in hard_texts(Tokenizer(str(smollm2())).vocabulary, 300, valid=True):
+    for text in hard_texts(ModelTokenizer(str(smollm2())).vocabulary, 300, valid=True):
         agreed(ask, "/tokenize", {"content": text.decode(), "add_special": True, "with_pieces": True})
 
 

@@ -37,7 +37,7 @@ from tokenmill.jobs import ExportSpec, Format
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.exporters import EXPORTERS
 from tokenmill_worker.steps.export.packing import pack
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 TEXTS = [*sentences(299), ""]
 EOS = 50256
@@ -130,7 +130,7 @@ def test_each_layout(corpus, tmp_path, small_blocks, model, eos, width):
 
 
 def test_megatron_widens_ids_from_65500_entries(tmp_path):
-    model = Tokenizer(variant("gpt-2", tmp_path, tokens=tuple(f"<{i}>" for i in range(65_500 - 50_257))))
+    model = ModelTokenizer(variant("gpt-2", tmp_path, tokens=tuple(f"<{i}>" for i in range(65_500 - 50_257))))
     assert tokenize(saved(tmp_path / "a.txt", b"a"), tmp_path / "source", model)["dtype"] == "uint16"
     assert export(tmp_path / "source", tmp_path / "out", "megatron")["dtype"] == "int32"
     assert read_megatron(tmp_path / "out/train") == [[64, EOS]]

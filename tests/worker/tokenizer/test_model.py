@@ -14,7 +14,7 @@ from tokenmill import gguf
 from tokenmill.gguf.writer import encode_header
 from tokenmill_worker import llama
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer, model_cache
+from tokenmill_worker.tokenizer import ModelTokenizer, model_cache
 from tools.llama_source import vocabulary
 
 SPM = str(vocabulary("llama-spm"))
@@ -62,10 +62,10 @@ def rewritten(path, name="llama-spm", changes=(), types=(), **options):
     ids=["big-endian", "bare header", "unknown architecture", "clip", "one part", "nested array", "a template"],
 )
 def test_the_rest_of_the_file_changes_neither_ids_nor_fingerprint(tmp_path, monkeypatch, capfd, oddity):
-    model = Tokenizer(rewritten(tmp_path / "model-00001-of-00003.gguf", **oddity))
+    model = ModelTokenizer(rewritten(tmp_path / "model-00001-of-00003.gguf", **oddity))
     assert hello(model) == hello(model, "llama.cpp") == HELLO
     monkeypatch.setenv("TOKENMILL_CACHE", str(tmp_path))
-    assert model.fingerprint == Tokenizer(SPM).fingerprint
+    assert model.fingerprint == ModelTokenizer(SPM).fingerprint
     assert capfd.readouterr() == ("", "")
 
 
@@ -77,25 +77,25 @@ def test_whatever_changes_ids_changes_the_fingerprint(tmp_path):
     paths += [variant("llama-spm", tmp_path, **{kind: ("<x>",)}) for kind in ("tokens", "controls")]
     # Only its name makes Phi-3 strip spaces.
     paths += [vocabulary("phi-3"), rewritten(tmp_path / "renamed.gguf", "phi-3", {"general.name": "other"})]
-    assert len({Tokenizer(str(path)).fingerprint for path in paths}) == len(paths)
+    assert len({ModelTokenizer(str(path)).fingerprint for path in paths}) == len(paths)
 
 
 def test_a_fingerprint_is_a_stored_promise():
-    assert Tokenizer(SPM).fingerprint == "bd5685a62c5832d918aa6f53996d273f"
+    assert ModelTokenizer(SPM).fingerprint == "bd5685a62c5832d918aa6f53996d273f"
 
 
 def test_chat_templates_by_name(tmp_path):
     changes = {"tokenizer.chat_template": "a", "tokenizer.chat_template.rag": "b", "tokenizer.chat_templates": ["rag"]}
     gguf.write_vocabulary(gguf.read_metadata(SPM), tmp_path / "chat.gguf", changes=changes)
-    model = Tokenizer(str(tmp_path / "chat.gguf"))
+    model = ModelTokenizer(str(tmp_path / "chat.gguf"))
     assert model.chat_templates == {"default": "a", "rag": "b"}
-    assert Tokenizer(SPM).chat_templates == {}
+    assert ModelTokenizer(SPM).chat_templates == {}
 
 
 def test_a_model_seen_before_starts_without_llama_cpp(loads):
-    first = Tokenizer(SPM)
+    first = ModelTokenizer(SPM)
     assert hello(first) == HELLO and len(loads) == 1
-    second = Tokenizer(SPM)
+    second = ModelTokenizer(SPM)
     assert hello(second) == HELLO and second.vocabulary.decode(HELLO) == b"<s>Hello world" and len(loads) == 1
     assert (second.vocabulary, second.fingerprint) == (first.vocabulary, first.fingerprint)
     assert hello(second, "llama.cpp") == HELLO and len(loads) == 2
@@ -111,32 +111,32 @@ def test_a_model_seen_before_starts_without_llama_cpp(loads):
     ids=["empty", "cut short", "one byte"],
 )
 def test_a_damaged_cache_is_built_again(cache, loads, damage):
-    hello(Tokenizer(SPM))
+    hello(ModelTokenizer(SPM))
     for entry in (cache / "models").iterdir():
         entry.write_bytes(damage(entry.read_bytes()))
-    assert hello(Tokenizer(SPM)) == hello(Tokenizer(SPM)) == HELLO
+    assert hello(ModelTokenizer(SPM)) == hello(ModelTokenizer(SPM)) == HELLO
     assert len(loads) == 2
 
 
 def test_another_build_does_not_trust_the_cache(monkeypatch, loads):
-    hello(Tokenizer(SPM))
+    hello(ModelTokenizer(SPM))
     monkeypatch.setattr(model_cache, "_build", lambda: "another build")
-    assert hello(Tokenizer(SPM)) == HELLO and len(loads) == 2
+    assert hello(ModelTokenizer(SPM)) == HELLO and len(loads) == 2
 
 
 def test_a_cache_that_cannot_be_written(monkeypatch):
     monkeypatch.setenv("TOKENMILL_CACHE", os.path.join(os.devnull, "cache"))
-    assert hello(Tokenizer(SPM)) == HELLO
+    assert hello(ModelTokenizer(SPM)) == HELLO
 
 
 def test_a_file_rewritten_in_place_is_another_model(tmp_path):
     path = tmp_path / "model.gguf"
-    assert hello(Tokenizer(rewritten(path))) == HELLO
+    assert hello(ModelTokenizer(rewritten(path))) == HELLO
     before = path.stat()
     rewritten(path, changes={"tokenizer.ggml.bos_token_id": 2})
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size
-    assert hello(Tokenizer(str(path))) == [2, *HELLO[1:]]
+    assert hello(ModelTokenizer(str(path))) == [2, *HELLO[1:]]
 
 
 @pytest.mark.parametrize(
@@ -146,8 +146,8 @@ def test_a_file_rewritten_in_place_is_another_model(tmp_path):
 )
 def test_an_open_model_outlives_its_file(tmp_path, cache, change):
     path = shutil.copy(SPM, tmp_path)
-    hello(Tokenizer(path))
-    model = Tokenizer(path)
+    hello(ModelTokenizer(path))
+    model = ModelTokenizer(path)
     change(path)
     shutil.rmtree(cache)
     assert hello(model) == hello(model, "llama.cpp") == HELLO
@@ -158,13 +158,13 @@ def test_an_open_model_outlives_its_file(tmp_path, cache, change):
 def test_workers_that_start_at_once_agree_and_stay_light():
     script = """if True:
         import json, sys
-        from tokenmill_worker.tokenizer import Tokenizer
-        model = Tokenizer(sys.argv[1])
+        from tokenmill_worker.tokenizer import ModelTokenizer
+        model = ModelTokenizer(sys.argv[1])
         print(json.dumps([model.fingerprint, model.engine().name, "llama_cpp" in sys.modules]))
     """
     workers = [subprocess.Popen([sys.executable, "-c", script, SPM], stdout=subprocess.PIPE) for _ in range(3)]
     answers = [json.loads(worker.communicate()[0]) for worker in workers]
-    assert answers == [[Tokenizer(SPM).fingerprint, "native", False]] * 3
+    assert answers == [[ModelTokenizer(SPM).fingerprint, "native", False]] * 3
 
 
 def test_our_parameters_are_laid_out_as_the_bindings():

@@ -7,8 +7,9 @@ import pytest
 from bench.tokenizer_json import write_tokenizer_json
 from tests.support.reference import shipped_model
 from tests.support.texts import hard_texts, variant
-from tokenmill import Chat, Client, Tokenizer, Trusted, gguf
+from tokenmill import Chat, Client, Trusted, gguf
 from tokenmill.errors import UsageError
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import vocabulary
 
 TEXT = "Héllo  wörld, ﬁt 🦙!\n世界"
@@ -40,12 +41,12 @@ def test_a_byte_without_a_token_belongs_to_none(tmp_path, engine):
     gguf.write_vocabulary(
         shipped_model("gpt-2").metadata, tmp_path / "m.gguf", changes={"tokenizer.ggml.tokens": tokens}
     )
-    assert Tokenizer(tmp_path / "m.gguf").offsets("é\x04\x04!b", engine=engine) == [(0, 1), (3, 4), (4, 5)]
+    assert ModelTokenizer(tmp_path / "m.gguf").offsets("é\x04\x04!b", engine=engine) == [(0, 1), (3, 4), (4, 5)]
 
 
 @pytest.mark.slow
 def test_a_vocabulary_that_only_llama_cpp_has(tmp_path):
-    tokenizer = Tokenizer(variant("nomic-bert-moe", tmp_path, **{"normalizer.nfc": True}))
+    tokenizer = ModelTokenizer(variant("nomic-bert-moe", tmp_path, **{"normalizer.nfc": True}))
     assert tokenizer.fallback_reason
     for text in (TEXT, "a \U00010d50\U00010d50 b</s>c", "cafe\u0301 ½x", ""):
         assert tokenizer.offsets(text, parse_special=True) == shipped_model("nomic-bert-moe").offsets(

@@ -12,9 +12,10 @@ from tests.support.fleet import Daemon
 from tests.support.redis import RedisServer
 from tests.support.reference import reference
 from tests.support.texts import variant
-from tokenmill import Client, Tokenizer, gguf
+from tokenmill import Client, gguf
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf.writer import encode_header
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import vocabulary
 
 PRE, UNKNOWN = "tokenizer.ggml.pre", "tokenizer.ggml.unknown_token_id"
@@ -42,7 +43,7 @@ def pulled(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("pre", [None, "default", "llama-bpe"])
 def test_ollamas_llama_3(pulled, pre):
-    tokenizer = Tokenizer(pulled("llama-bpe", "llama", {"pre": pre}))
+    tokenizer = ModelTokenizer(pulled("llama-bpe", "llama", {"pre": pre}))
     assert tokenizer.encode(TEXT) == reference("llama-bpe").ids(TEXT, add_special=True)
     assert (tokenizer.vocabulary.eos, tokenizer.vocabulary.eot, tokenizer.flaw) == (128009, 128009, None)
 
@@ -64,14 +65,14 @@ def test_ollamas_llama_3(pulled, pre):
     ],
 )
 def test_ollamas_other_mends(pulled, architecture, keys, rows, expected):
-    metadata = Tokenizer(pulled("gpt-2", architecture, keys, rows)).metadata
+    metadata = ModelTokenizer(pulled("gpt-2", architecture, keys, rows)).metadata
     assert {name: metadata[f"tokenizer.ggml.{name}"] for name in expected} == expected
 
 
 def test_ollama_cuts_gemmas_vocabulary_to_its_embeddings(pulled):
-    assert Tokenizer(pulled("llama-spm", "gemma3", rows={"token_embd.weight": 31_000})).vocabulary.size == 31_000
+    assert ModelTokenizer(pulled("llama-spm", "gemma3", rows={"token_embd.weight": 31_000})).vocabulary.size == 31_000
     rows = {"token_embd.weight": 32_000, "per_layer_token_embd.weight": 31_900}
-    tokenizer = Tokenizer(pulled("llama-spm", "gemma3n", {"model": "gpt2", "token_type": [1] * 32_000}, rows))
+    tokenizer = ModelTokenizer(pulled("llama-spm", "gemma3n", {"model": "gpt2", "token_type": [1] * 32_000}, rows))
     assert (tokenizer.vocabulary.size, tokenizer.encode(TEXT)) == (31_900, [1, *reference("llama-spm").ids(TEXT)])
     assert tokenizer.decode(tokenizer.encode("🦙", add_special=False)) == "🦙"
 
@@ -80,7 +81,9 @@ def test_ollama_cuts_gemmas_vocabulary_to_its_embeddings(pulled):
 def test_ollama_decodes_a_normalizer_in_base_64(pulled):
     charsmap = gguf.read_metadata(vocabulary("nomic-bert-moe")).raw("tokenizer.ggml.precompiled_charsmap")
     name = pulled("nomic-bert-moe", "bert", {"precompiled_charsmap": list(base64.b64encode(charsmap).decode())})
-    assert Tokenizer(name).encode("ｆｕｌｌ ﬁt", add_special=False) == reference("nomic-bert-moe").ids("ｆｕｌｌ ﬁt")
+    assert ModelTokenizer(name).encode("ｆｕｌｌ ﬁt", add_special=False) == reference("nomic-bert-moe").ids(
+        "ｆｕｌｌ ﬁt"
+    )
 
 
 @pytest.mark.slow
@@ -89,13 +92,13 @@ def test_ollama_decodes_a_normalizer_in_base_64(pulled):
 )
 def test_the_likely_pre_is_the_models_own(tmp_path, name):
     own = gguf.read_metadata(vocabulary(name))[PRE]
-    assert f"--set {PRE}={own} " in Tokenizer(variant(name, tmp_path, pre=None)).flaw
+    assert f"--set {PRE}={own} " in ModelTokenizer(variant(name, tmp_path, pre=None)).flaw
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama-spm", "gemma-4", "bert-bge", "nomic-bert-moe"])
 def test_sound_vocabularies_have_no_flaw(name):
-    assert Tokenizer(vocabulary(name)).flaw is None
+    assert ModelTokenizer(vocabulary(name)).flaw is None
 
 
 @pytest.mark.parametrize(
@@ -121,13 +124,13 @@ def test_every_way_to_load_a_model_takes_overrides(tmp_path):
     model, flags = variant("gpt-2", tmp_path, pre="from-the-future"), ("--set", f"{PRE}=gpt-2")
     right = reference("gpt-2").ids(TEXT)
     with pytest.raises(ModelError, match="from-the-future"):
-        Tokenizer(model)
-    assert Tokenizer(model, overrides={PRE: "gpt-2"}).encode(TEXT) == right
+        ModelTokenizer(model)
+    assert ModelTokenizer(model, overrides={PRE: "gpt-2"}).encode(TEXT) == right
     assert tokenmill("encode", TEXT, "--model", model, *flags).stdout.split() == list(map(str, right))
     assert tokenmill("decode", *right, "--model", model, *flags).stdout == TEXT
     tokenmill("compare", model, vocabulary("gpt-2"), *flags)
     tokenmill("vocab", model, "--out", tmp_path / "mended.gguf", *flags)
-    assert Tokenizer(tmp_path / "mended.gguf").fingerprint == Tokenizer(vocabulary("gpt-2")).fingerprint
+    assert ModelTokenizer(tmp_path / "mended.gguf").fingerprint == ModelTokenizer(vocabulary("gpt-2")).fingerprint
     with Client(workers=1) as client:
         settings = [{PRE: "gpt-2"}, {PRE: "gpt-2", "tokenizer.ggml.add_bos_token": True}] * 2
         jobs = [client.tokenize([TEXT], model=model, overrides=overrides) for overrides in settings]
@@ -160,7 +163,7 @@ def test_a_daemon_mends_one_of_its_models(tmp_path):
 )
 def test_an_override_that_would_have_no_effect_is_refused(overrides, words):
     with pytest.raises(UsageError, match=words):
-        Tokenizer(vocabulary("gpt-2"), overrides=overrides)
+        ModelTokenizer(vocabulary("gpt-2"), overrides=overrides)
 
 
 def test_a_summary_spells_the_added_tokens(tmp_path):

@@ -130,7 +130,7 @@ def test_threads_share_one_tokenizer():
 def busy():
     """A tokenizer, at a moment when another thread is inside its core."""
     tokenizer = Tokenizer(vocabulary("gpt-2"))
-    [core], text, done = tokenizer.engine()._cores, "Some words. " * 4_000_000, threading.Event()
+    [core], text, done = tokenizer._backend.engine()._cores, "Some words. " * 4_000_000, threading.Event()
 
     def work():
         while not done.is_set():
@@ -146,11 +146,11 @@ def busy():
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_a_thread_does_not_wait_for_anothers_text(busy):
-    assert busy.encode("Hello") == [15496] and len(busy.engine()._cores) == 2
+    assert busy.encode("Hello") == [15496] and len(busy._backend.engine()._cores) == 2
 
 
 def test_a_fork_while_another_thread_tokenizes(busy):
-    busy.engine()._most_cores = 1
+    busy._backend.engine()._most_cores = 1
     check = lambda: sys.exit(busy.encode("Hello") != busy.encode("Hello", engine="llama.cpp"))  # noqa: E731
     (child := multiprocessing.get_context("fork").Process(target=check)).start()
     child.join(60)
@@ -209,6 +209,6 @@ def test_it_starts_no_process_and_says_what_to_install():
         from importlib.machinery import PathFinder
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder.__module__.startswith("_frozen")]
         sys.path[:] = [folder for folder in sys.path if not PathFinder.find_spec("tokenmill_worker", [folder])]
-        from tokenmill import Tokenizer
+        tokenmill.Tokenizer("model.gguf")
     """)
     assert "Tokenizer needs tokenmill's workers" in alone.stderr and "pip install" in alone.stderr

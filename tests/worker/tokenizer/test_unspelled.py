@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.real_tokenizers import real_tokenizer
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.unspelled import UnspelledTexts
 from tools.llama_source import vocabulary
 
@@ -36,11 +36,11 @@ BITS = [
 
 
 @cache
-def opened(name: str) -> Tokenizer:
-    return Tokenizer(vocabulary(name) if name in SHIPPED else real_tokenizer(name))
+def opened(name: str) -> ModelTokenizer:
+    return ModelTokenizer(vocabulary(name) if name in SHIPPED else real_tokenizer(name))
 
 
-def spell(tokenizer: Tokenizer, ids: list[int]) -> bytes:
+def spell(tokenizer: ModelTokenizer, ids: list[int]) -> bytes:
     data = b"".join(map(tokenizer.vocabulary.piece, ids))
     return data.removeprefix(b" ") if tokenizer.vocabulary.adds_space else data
 

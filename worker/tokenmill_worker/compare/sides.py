@@ -12,7 +12,7 @@ from tokenmill.documents import Chat
 from tokenmill.errors import ModelError
 from tokenmill.gguf.overrides import Overrides
 from tokenmill_worker.documents import Documents, TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
 from tokenmill_worker.tokenizer.huggingface.model import HuggingFaceModel
 from tokenmill_worker.tokenizer.huggingface.settings import Json
@@ -29,7 +29,7 @@ class Side:
     def __init__(self, location: str, overrides: Overrides | None = None, messages_field: str | None = None) -> None:
         self.messages_field = messages_field
         self.name = storage.redact(location)
-        self.tokenizer = Tokenizer(location, overrides=overrides)
+        self.tokenizer = ModelTokenizer(location, overrides=overrides)
         self.vocabulary = vocabulary = self.tokenizer.vocabulary
         model = self.tokenizer.model
         # Only a GGUF has keys, and only a tokenizer.json has files.

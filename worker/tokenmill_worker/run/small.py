@@ -13,7 +13,7 @@ from tokenmill.jobs import CountSpec, DecodeSpec, EmbedSpec, MetadataSpec, Score
 from tokenmill.wording import option
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Context, as_job_error
-from tokenmill_worker.tokenizer import Tokenizer, answers
+from tokenmill_worker.tokenizer import ModelTokenizer, answers
 
 Outcome = bytes | TokenmillError
 
@@ -65,7 +65,7 @@ class SmallJobs:
             return msgspec.msgpack.encode(self._tokenizer(spec).decode_batch(spec.documents).raw)
         return self._answer(spec, self._tokenizer(spec).tokenize(spec))
 
-    def _tokenizer(self, spec: TokenizeSpec | DecodeSpec) -> Tokenizer:
+    def _tokenizer(self, spec: TokenizeSpec | DecodeSpec) -> ModelTokenizer:
         return self._context.tokenizer.overridden(spec.overrides)
 
     def _answer(self, spec: TokenizeSpec, tokens: Documents) -> bytes:

@@ -17,7 +17,7 @@ from tokenmill_worker.llama.weights import Weights
 from tokenmill_worker.steps import Context, as_job_error
 from tokenmill_worker.steps.weights.passages import Ids, TextEncoder, each_document
 from tokenmill_worker.steps.weights.windows import WindowMaker, Windows, pooled_token
-from tokenmill_worker.tokenizer import Tokenizer, answers
+from tokenmill_worker.tokenizer import ModelTokenizer, answers
 
 _USE_A_DATASET = "Send fewer at once, or run `tokenmill score` or `tokenmill embed` on a file."
 
@@ -75,7 +75,7 @@ def run_together(specs: Sequence[ScoreSpec | EmbedSpec], context: Context) -> li
 
 
 def _prepare(
-    spec: ScoreSpec | EmbedSpec, weights: Weights, tokenizer: Tokenizer
+    spec: ScoreSpec | EmbedSpec, weights: Weights, tokenizer: ModelTokenizer
 ) -> tuple[_Scoring, Documents] | tuple[_Embedding, Windows]:
     length, documents = weights.file.context(spec.context), _tokenize(spec, tokenizer)
     if isinstance(spec, ScoreSpec):
@@ -97,7 +97,7 @@ def _prepare(
     return _Embedding(pooling), maker.windows(encoder.passages(bodies, texts))
 
 
-def _tokenize(spec: ScoreSpec | EmbedSpec, tokenizer: Tokenizer) -> Documents:
+def _tokenize(spec: ScoreSpec | EmbedSpec, tokenizer: ModelTokenizer) -> Documents:
     shared = {name: getattr(spec, name) for name in TokenizeSpec.__struct_fields__ if hasattr(spec, name)}
     if isinstance(spec, EmbedSpec):
         # Each chunk gets its own BOS and EOS, and ids that come with theirs do not get them twice.

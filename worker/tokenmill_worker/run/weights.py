@@ -9,7 +9,7 @@ from tokenmill_worker.llama.weights_file import LOGITS_SIZE, WHOLE_MODEL, Weight
 
 if TYPE_CHECKING:
     from tokenmill_worker.llama.weights import Weights
-    from tokenmill_worker.tokenizer import Tokenizer
+    from tokenmill_worker.tokenizer import ModelTokenizer
 
 # A worker's interpreter, vocabulary and results.
 _WORKER_SIZE = 300_000_000
@@ -25,7 +25,7 @@ def workers_that_fit(file: WeightsFile, wanted: int, memory: int) -> int:
     return min(wanted, max(left // each, 1)) if left > _WORKER_SIZE else 0
 
 
-def map_weights(tokenizer: "Tokenizer", gpu_layers: int, progress: Callable[[int], None]) -> "Weights":
+def map_weights(tokenizer: "ModelTokenizer", gpu_layers: int, progress: Callable[[int], None]) -> "Weights":
     """The weights of the file that the tokenizer came from."""
     from tokenmill_worker.llama.weights import Weights
     from tokenmill_worker.tokenizer.gguf.model import GGUFModel

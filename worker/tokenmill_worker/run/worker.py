@@ -21,7 +21,7 @@ from tokenmill_worker.steps import Context, Counts, as_job_error
 
 if TYPE_CHECKING:
     from tokenmill_worker.llama.weights import Weights
-    from tokenmill_worker.tokenizer import Tokenizer
+    from tokenmill_worker.tokenizer import ModelTokenizer
 
 # Small jobs run the weights for at least this many seconds between two pauses.
 PAUSE_INTERVAL = 0.25
@@ -53,16 +53,16 @@ class Worker:
         self._stalled = 0.0
 
     @cached_property
-    def tokenizer(self) -> "Tokenizer | None":
+    def tokenizer(self) -> "ModelTokenizer | None":
         if self._location is None:
             return None
-        from tokenmill_worker.tokenizer import Tokenizer
+        from tokenmill_worker.tokenizer import ModelTokenizer
         from tokenmill_worker.tokenizer.opening import open_model
 
         # Not loaded yet, since a job's own overrides may mend a vocabulary that llama.cpp refuses.
-        return Tokenizer(open_model(self._location, overrides=self._overrides))
+        return ModelTokenizer(open_model(self._location, overrides=self._overrides))
 
-    def load_weights(self, tokenizer: "Tokenizer") -> "Weights":
+    def load_weights(self, tokenizer: "ModelTokenizer") -> "Weights":
         from tokenmill_worker.run.weights import map_weights
 
         if self.weights is None or self.weights.file.changed():

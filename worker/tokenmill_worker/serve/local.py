@@ -26,7 +26,7 @@ from tokenmill_worker.serve.bodies import SHORT_SIZE
 from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.replies import JSON, Refusal, failure
 from tokenmill_worker.serve.service import Result, Service
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 # A longer body is quick only if it holds a few plain texts for the native engine.
 TINY_SIZE = 4000
@@ -47,7 +47,7 @@ class LocalService(Service):
         super().__init__(client, model, overrides)
         # A location may hold a signature, so a local model goes by its file's name.
         self.default = storage.name(model)
-        self._tokenizer = Tokenizer(model, overrides=overrides)
+        self._tokenizer = ModelTokenizer(model, overrides=overrides)
         # Certifies the model and logs its warnings, so that no request waits for that.
         self._tokenizer.count("")
         self._quick_size = TINY_SIZE if self._tokenizer.fallback_reason else SHORT_SIZE

@@ -9,7 +9,7 @@ from tokenmill.errors import JobError, TokenmillError, UsageError
 
 if TYPE_CHECKING:
     from tokenmill_worker.llama.weights import Weights
-    from tokenmill_worker.tokenizer import Tokenizer
+    from tokenmill_worker.tokenizer import ModelTokenizer
 
 # What a worker must hold of a job's model.
 Needs = Literal["nothing", "vocabulary", "weights"]
@@ -58,10 +58,10 @@ class Context:
 
     def __init__(
         self,
-        load_tokenizer: "Callable[[], Tokenizer | None]" = lambda: None,
+        load_tokenizer: "Callable[[], ModelTokenizer | None]" = lambda: None,
         tick: Callable[[Counts], None] = lambda counts: None,
         expect: Callable[[int], None] = lambda shards: None,
-        load_weights: "Callable[[Tokenizer], Weights] | None" = None,
+        load_weights: "Callable[[ModelTokenizer], Weights] | None" = None,
     ) -> None:
         self._load_tokenizer = load_tokenizer
         self._load_weights = load_weights
@@ -73,7 +73,7 @@ class Context:
         return Context(tick=self._tick, expect=self._expect) if needs == "nothing" else self
 
     @property
-    def tokenizer(self) -> "Tokenizer":
+    def tokenizer(self) -> "ModelTokenizer":
         """The worker's tokenizer, loaded on first use."""
         tokenizer = self._load_tokenizer()
         if tokenizer is None:

@@ -16,7 +16,7 @@ from tokenmill_worker.steps.weights import splitting
 from tokenmill_worker.steps.weights.passages import TextEncoder
 from tokenmill_worker.steps.weights.step import Arrays, WeightsStep
 from tokenmill_worker.steps.weights.windows import WindowMaker, pooled_token
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:
     from tokenmill_worker.llama.inference import Tick
@@ -31,7 +31,7 @@ class Embed(WeightsStep):
     def cuts_documents(self) -> bool:
         return self.spec.overlong == "split"
 
-    def settle(self, weights: "Weights", tokenizer: Tokenizer) -> tuple[Json, int]:
+    def settle(self, weights: "Weights", tokenizer: ModelTokenizer) -> tuple[Json, int]:
         spec = self.spec
         if self.cuts_documents and spec.column.lower() in splitting.COLUMNS:
             split = option("overlong", "split")

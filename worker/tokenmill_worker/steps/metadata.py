@@ -24,7 +24,7 @@ from tokenmill_worker.steps import Counts, Phase
 from tokenmill_worker.steps.base import Step
 
 if TYPE_CHECKING:
-    from tokenmill_worker.tokenizer import Tokenizer
+    from tokenmill_worker.tokenizer import ModelTokenizer
 
 _MODELS_PER_TASK = 8
 _MAX_TASKS = 16  # each of them lists the folders again
@@ -34,7 +34,7 @@ _START_SIZE = 64
 _BAD_MODEL = (ModelError, StorageError, InputError)
 
 
-def run_metadata(spec: MetadataSpec, model: "Tokenizer | None") -> bytes:
+def run_metadata(spec: MetadataSpec, model: "ModelTokenizer | None") -> bytes:
     if spec.location is not None:
         metadata = read_metadata(spec.location)
     elif model is not None:

@@ -12,7 +12,7 @@ from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps import Counts
 from tokenmill_worker.steps.weights.passages import each_document
 from tokenmill_worker.steps.weights.step import Arrays, WeightsStep
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:
     from tokenmill_worker.llama.inference import Tick
@@ -23,7 +23,7 @@ class Score(WeightsStep):
     NAME = "score"
     spec: ScoreDatasetSpec
 
-    def settle(self, weights: "Weights", tokenizer: Tokenizer) -> tuple[Json, int]:
+    def settle(self, weights: "Weights", tokenizer: ModelTokenizer) -> tuple[Json, int]:
         weights.check_predicts()
         return {}, 2
 

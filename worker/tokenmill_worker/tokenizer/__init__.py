@@ -1,12 +1,12 @@
 """A model as a tokenizer: its vocabulary, engines, special tokens, chats and audit.
 
-tokenizer   `Tokenizer`, which everything else calls
+tokenizer   `ModelTokenizer`, which everything else calls
 model       what it needs of a model; `gguf` and `huggingface` are its kinds, and `opening` chooses
 engines     the native core, and how it is held to a model's own library
 spans       how tokens are laid on their text where a library does not say; `offsets` gives users the result
 chat        templates and masks
 """
 
-from tokenmill_worker.tokenizer.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer.tokenizer import ModelTokenizer
 
-__all__ = ["Tokenizer"]
+__all__ = ["ModelTokenizer"]

@@ -6,9 +6,9 @@ A stretch alone can get other tokens than it has inside the text, so every cut i
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from tokenmill.errors import InputError, UsageError
+from tokenmill.results import Chunk
 
 # A space goes with the word after it, as in most vocabularies. Chinese and Japanese have no spaces, so each of their
 # letters counts as a word.
@@ -17,14 +17,6 @@ _CHARACTER = re.compile(r"(?s).")
 # In characters for each token of room: a word longer than this is cut without asking whether it fits by itself.
 _LONGEST_WORD = 32
 _GUESSES = 8
-
-
-class Chunk(NamedTuple):
-    """`text` is the whole text's `[start:end]`."""
-
-    text: str
-    start: int
-    end: int
 
 
 class NoRoomError(InputError):

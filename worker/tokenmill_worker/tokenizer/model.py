@@ -1,4 +1,4 @@
-"""What a `Tokenizer` needs of a model, whatever kind of file it came from."""
+"""What a `ModelTokenizer` needs of a model, whatever kind of file it came from."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

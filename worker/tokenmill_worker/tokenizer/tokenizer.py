@@ -14,12 +14,12 @@ from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import CountSpec, TokenizeSpec
 from tokenmill.lazy import lazy
 from tokenmill.models import model_location
-from tokenmill.results import Texts, Tokens
+from tokenmill.results import Chunk, Texts, Tokens
 from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.answers import check, for_caller, interleave
-from tokenmill_worker.tokenizer.chunks import Chunk, Cutter, NoRoomError
+from tokenmill_worker.tokenizer.chunks import Cutter, NoRoomError
 from tokenmill_worker.tokenizer.engines import Audited, pack
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference, no_shortcut
 from tokenmill_worker.tokenizer.engines.certify import certify
@@ -37,15 +37,10 @@ _KEPT_OVERRIDDEN = 2
 _OPTIONS = set(TokenizeSpec.__struct_fields__) - {"model", "documents", "out", "overwrite", "run"}
 
 
-class Tokenizer:
-    """A model's tokenizer, in this process.
-
-    >>> Tokenizer("llama3.gguf").encode("Hello world")
-    [128000, 9906, 1917]
-    """
+class ModelTokenizer:
+    """A model with its engines. Users reach it through `tokenmill.Tokenizer`, which documents the calls they share."""
 
     def __init__(self, model: Any, *, overrides: Overrides | None = None) -> None:
-        """`model` is a location or an open `llama_cpp.Llama`. `overrides` changes keys of a GGUF, as `--set` does."""
         is_open = isinstance(model, Model)
         location, self._overrides = model_and_overrides(model.location if is_open else model, overrides)
         self.model: Model = model if is_open else open_model(location, overrides=self._overrides)
@@ -53,11 +48,11 @@ class Tokenizer:
         self.chat_templates = self.model.chat_templates
         self._absolute = self.model.hub or model_location(location)
         override = self.model.overridden
-        self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: Tokenizer(override(dict(pairs))))
+        self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: ModelTokenizer(override(dict(pairs))))
         self._has_warned = False
         # Each answers the usual call in one step, or gives None. The first call that takes the long way sets it.
-        self._encode_text: Callable[[object, bool, bool, bool], Any] = no_shortcut
-        self._decode_list: Callable[[object], str | None] = lambda ids: None
+        self.quick_encode: Callable[[object, bool, bool, bool], Any] = no_shortcut
+        self.quick_decode: Callable[[object], str | None] = lambda ids: None
         # A worker's model is loaded by its first job, whose overrides may mend it.
         if not is_open:
             self.engine()
@@ -71,40 +66,38 @@ class Tokenizer:
     def encode(
         self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any
     ) -> list[int]:
-        """The ids of one document. `options` are those of `Client.tokenize`."""
-        ids: list[int] | None = None if options else self._encode_text(document, add_special, parse_special, False)
+        ids: list[int] | None = None if options else self.quick_encode(document, add_special, parse_special, False)
         if ids is None:
             options |= {"add_special": add_special, "parse_special": parse_special}
             spec = self._spec(TokenizeSpec, [document], options)
             ids = check(self.overridden(spec.overrides).tokenize(spec, masks=False)).ids.tolist()
         return ids
 
-    def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens:
+    def encode_batch(self, documents: Iterable[Any], *, threads: int | None = None, **options: Any) -> Tokens:
         spec = self._spec(TokenizeSpec, documents, options)
         tokenizer = self.overridden(spec.overrides)
         return Tokens(for_caller(spec, check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw))
 
     def count(self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
-        count: int | None = None if options else self._encode_text(document, add_special, parse_special, True)
+        count: int | None = None if options else self.quick_encode(document, add_special, parse_special, True)
         if count is None:
             return self.count_batch([document], add_special=add_special, parse_special=parse_special, **options)[0]
         return count
 
-    def count_batch(self, documents: Iterable[Any], **options: Any) -> list[int]:
+    def count_batch(self, documents: Iterable[Any], *, threads: int | None = None, **options: Any) -> list[int]:
         spec = self._spec(CountSpec, documents, options)
         lengths: list[int] = check(self.overridden(spec.overrides).tokenize(spec)).lengths.tolist()
         return lengths
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text, with control tokens spelled out, and U+FFFD where the ids do not make whole characters."""
-        text = self._decode_list(ids)
+        text = self.quick_decode(ids)
         if text is None:
             if self.model.library_decoder is None:
-                self._decode_list = self.vocabulary.decoder.to_text
+                self.quick_decode = self.vocabulary.decoder.to_text
             return self.decode_batch([ids])[0]
         return text
 
-    def decode_batch(self, documents: Iterable[Iterable[int]]) -> Texts:
+    def decode_batch(self, documents: Iterable[Iterable[int]], *, threads: int | None = None) -> Texts:
         vocabulary, library, raw = self.vocabulary, self.model.library_decoder, []
         for at, ids in enumerate(id_lists(documents)):
             data = None if library else vocabulary.decoder.to_bytes(ids)
@@ -115,15 +108,12 @@ class Tokenizer:
         return Texts(raw)
 
     def offsets(self, document: Any, **options: Any) -> list[tuple[int, int]]:
-        """For each id, the (start, end) of its characters. An added BOS or EOS has (0, 0)."""
         return self.encode_batch([document], offsets=True, **options).offsets(0)
 
     def truncate(self, text: str, max_length: int, **options: Any) -> str:
-        """The longest start of `text`, to within a word, that encodes to at most `max_length` ids."""
         return text[: self._cutter(text, max_length, 0, options).end(text, 0, 4 * max_length)]
 
     def chunks(self, text: str, max_length: int, *, overlap: int = 0, **options: Any) -> list[Chunk]:
-        """Stretches that each encode to at most `max_length` ids, and repeat up to `overlap` ids of the one before."""
         try:
             return list(self._cutter(text, max_length, overlap, options).chunks(text))
         except NoRoomError as error:
@@ -143,7 +133,10 @@ class Tokenizer:
         }
         return self.model.metadata
 
-    # What follows is for workers and commands, and is no part of the documented interface.
+    def token_id(self, text: str | bytes) -> int | None:
+        return self.vocabulary.token_id(text)
+
+    # What follows is for workers and commands only.
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -153,7 +146,7 @@ class Tokenizer:
     def fingerprint(self) -> str:
         return self.model.fingerprint
 
-    def overridden(self, overrides: Overrides) -> "Tokenizer":
+    def overridden(self, overrides: Overrides) -> "ModelTokenizer":
         """The tokenizer for a job's `overrides`. It is made from the header in memory, so no file is read again."""
         return self._overridden(tuple(overrides.items())) if overrides else self
 
@@ -178,7 +171,7 @@ class Tokenizer:
         if not self._has_warned:
             self._warn(spec.engine)
         if spec.engine == "auto":
-            self._encode_text = getattr(engine, "encode_text", no_shortcut)
+            self.quick_encode = getattr(engine, "encode_text", no_shortcut)
         chats: dict[int, Chat] = {}
         forged: dict[int, str] = {}
         if joined := _core.join_texts(spec.documents):
@@ -315,9 +308,9 @@ class Tokenizer:
 
 
 @lru_cache(4)
-def _reopen(location: str, overrides: tuple[tuple[str, Any], ...], fingerprint: str) -> Tokenizer:
+def _reopen(location: str, overrides: tuple[tuple[str, Any], ...], fingerprint: str) -> ModelTokenizer:
     """Cached, since a pool of processes unpickles its function's tokenizer for every task."""
-    tokenizer = Tokenizer(location, overrides=dict(overrides))
+    tokenizer = ModelTokenizer(location, overrides=dict(overrides))
     if tokenizer.fingerprint != fingerprint:
         raise ModelError(f"{storage.redact(location)} has changed since its tokenizer was pickled. Open it again.")
     return tokenizer

@@ -21,7 +21,7 @@ from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.engines.base import Engine
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.offsets import encode_with_offsets
-from tokenmill_worker.tokenizer.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.vocabulary import SPACE_MARK
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Losses(Struct, frozen=True):
 class UnspelledTexts:
     """For documents that have `before` and `after` added ids around the text's own."""
 
-    def __init__(self, tokenizer: Tokenizer, engine: str, before: int, after: int, *, parse_special: bool) -> None:
+    def __init__(self, tokenizer: ModelTokenizer, engine: str, before: int, after: int, *, parse_special: bool) -> None:
         self._tokenizer, self._engine = tokenizer, tokenizer.engine(engine)
         self._added, self._parse_special = (before, after), parse_special
         vocabulary = tokenizer.vocabulary

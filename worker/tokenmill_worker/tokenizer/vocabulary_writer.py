@@ -10,7 +10,7 @@ from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf.overrides import Overrides
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
-from tokenmill_worker.tokenizer.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer.tokenizer import ModelTokenizer
 
 _PADDING = re.compile(r"\[PAD\d+\]")
 
@@ -22,9 +22,9 @@ def write_vocab(
     tokens: Sequence[str] = (),
     control_tokens: Sequence[str] = (),
     overrides: Overrides | None = None,
-) -> Tokenizer:
+) -> ModelTokenizer:
     """Returns the model that was written. New tokens get the next ids, `tokens` first."""
-    source = Tokenizer(location, overrides=overrides)
+    source = ModelTokenizer(location, overrides=overrides)
     if not isinstance(source.model, GGUFModel):
         raise UsageError(f"{storage.redact(location)} is no GGUF. Convert it with llama.cpp's convert_hf_to_gguf.py.")
     _check_destination(location, out)
@@ -36,14 +36,14 @@ def write_vocab(
         gguf.write_vocabulary(
             source.metadata, path, add_tokens=tokens, add_control_tokens=control_tokens, first_id=first
         )
-        written = Tokenizer(GGUFModel(out, gguf.read_metadata(path)))
+        written = ModelTokenizer(GGUFModel(out, gguf.read_metadata(path)))
         for token, text in enumerate((*tokens, *control_tokens), start=first):
             _check_whole(written, text, token, control=text in control_tokens)
         storage.write(storage.absolute(out), storage.read(path))
     return written
 
 
-def _first_free_id(model: Tokenizer) -> int:
+def _first_free_id(model: ModelTokenizer) -> int:
     """The id that transformers gives a new token. The converter pads a vocabulary to its model's embedding table."""
     tokens = model.metadata["tokenizer.ggml.tokens"]
     end = len(tokens)
@@ -64,7 +64,7 @@ def _check_destination(location: str, out: str) -> None:
         raise UsageError(f"{storage.redact(out)} {what}. Choose another --out.")
 
 
-def _check_new(model: Tokenizer, text: str) -> None:
+def _check_new(model: ModelTokenizer, text: str) -> None:
     if not text or "\0" in text or text.encode(errors="replace").decode() != text:
         raise UsageError(f"{text!r} cannot be a token. Give UTF-8 text that is not empty.")
     # By its piece, since a vocabulary spells " the" as "Ġthe" or "▁the".
@@ -72,7 +72,7 @@ def _check_new(model: Tokenizer, text: str) -> None:
         raise ModelError(f"{text!r} is already token {token}. Leave it out.")
 
 
-def _check_whole(model: Tokenizer, text: str, token: int, *, control: bool) -> None:
+def _check_whole(model: ModelTokenizer, text: str, token: int, *, control: bool) -> None:
     if model.vocabulary.is_control(token) != control:
         kind, flag = ("an ordinary", "--add-token") if control else ("a control", "--add-control-token")
         raise ModelError(f"llama.cpp makes {text!r} {kind} token, whatever the file says. Add it with {flag}.")

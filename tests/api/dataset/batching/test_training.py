@@ -13,7 +13,7 @@ from tests.support.datasets import chat_row, jsonl, saved, sentences, tokenize
 from tests.support.programs import free_port
 from tokenmill import open_dataset
 from tokenmill.errors import UsageError
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 pytestmark = pytest.mark.extended
 
@@ -23,7 +23,7 @@ TEMPLATE = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}</s>{% endfor 
 
 @pytest.fixture(scope="module")
 def tokenizer(tmp_path_factory):
-    return Tokenizer(tiny_models.decoder(tmp_path_factory.mktemp("model") / "model.gguf"))
+    return ModelTokenizer(tiny_models.decoder(tmp_path_factory.mktemp("model") / "model.gguf"))
 
 
 def train(folder, dataset, steps):

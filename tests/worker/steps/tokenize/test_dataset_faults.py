@@ -30,7 +30,7 @@ from tokenmill import layout, open_dataset, storage
 from tokenmill.dataset.verify import find_faults
 from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, StorageError, TransientError
 from tokenmill.jobs import new_run
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 
 TEXTS = sentences(120)
@@ -135,7 +135,7 @@ def test_a_task_may_run_twice_at_once(corpus, out):
 
 
 def test_two_runs_of_one_command_share_a_folder(corpus, out):
-    models = [Tokenizer(shipped_model("gpt-2").location) for _ in range(2)]
+    models = [ModelTokenizer(shipped_model("gpt-2").location) for _ in range(2)]
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda model: tokenize(corpus, out, model, audit=0, **SMALL), models)
     assert first["parts"] == second["parts"]

@@ -17,7 +17,7 @@ from tests.support.texts import variant
 from tokenmill import open_dataset
 from tokenmill.errors import InputError, ModelError, UsageError
 from tokenmill_worker.steps.tokenize import stored_rejects
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 TEXTS = sentences(200)
 
@@ -134,7 +134,7 @@ def test_lone_surrogates_are_replaced_and_counted(tmp_path):
     ],
 )
 def test_append_eos_keeps_bos_and_gives_one_eos(tmp_path, adds_eos, options, expected):
-    model = Tokenizer(variant("llama-spm", tmp_path, add_eos_token=adds_eos))
+    model = ModelTokenizer(variant("llama-spm", tmp_path, add_eos_token=adds_eos))
     manifest = tokenize(saved(tmp_path / "a.txt", b"a"), tmp_path / "out", model, append_eos=True, **options)
     assert documents(tmp_path / "out") == [expected]
     assert [*manifest["prefix"], 263, *manifest["suffix"]] == expected

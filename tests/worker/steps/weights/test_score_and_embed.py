@@ -19,7 +19,7 @@ from tokenmill.jobs import EmbedDatasetSpec, FilterSpec, ScoreDatasetSpec, Token
 from tokenmill_worker.llama import inference
 from tokenmill_worker.steps.tokenize import write_documents
 from tokenmill_worker.steps.weights import tasks
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 RELEASED = Path(__file__).parents[3] / "data/release-0.2.0"
 CLOSE = 2e-3
@@ -28,13 +28,13 @@ TEXTS = [*tiny.sentences(20), "", LONG, "Größe <s> 世界 mill"]
 
 
 @pytest.fixture(scope="module")
-def decoder(tmp_path_factory) -> Tokenizer:
-    return Tokenizer(tiny.decoder(tmp_path_factory.mktemp("models") / "decoder.gguf"))
+def decoder(tmp_path_factory) -> ModelTokenizer:
+    return ModelTokenizer(tiny.decoder(tmp_path_factory.mktemp("models") / "decoder.gguf"))
 
 
 @pytest.fixture(scope="module")
-def encoder(tmp_path_factory) -> Tokenizer:
-    return Tokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
+def encoder(tmp_path_factory) -> ModelTokenizer:
+    return ModelTokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +47,7 @@ def file(tmp_path) -> str:
     return saved(tmp_path / "texts.jsonl", jsonl(TEXTS))
 
 
-def begin(kind, model: Tokenizer, source, out, **options) -> Steps:
+def begin(kind, model: ModelTokenizer, source, out, **options) -> Steps:
     return Steps(kind(model=model.location, inputs=(str(source),), out=str(out), **options), model).begin()
 
 
@@ -59,14 +59,14 @@ def embed(*arguments, **options) -> dict:
     return begin(EmbedDatasetSpec, *arguments, **options).complete()
 
 
-def assert_losses(out, model: Tokenizer, texts=TEXTS) -> None:
+def assert_losses(out, model: ModelTokenizer, texts=TEXTS) -> None:
     ids = list(map(model.encode, texts))
     expected = [tiny.loss(model.location, each) for each in ids]
     np.testing.assert_allclose(open_dataset(out).column("loss"), expected, atol=CLOSE)
     assert open_dataset(out).column("scored").tolist() == [len(each) - 1 for each in ids]
 
 
-def embedded(model: Tokenizer, texts, **options) -> np.ndarray:
+def embedded(model: ModelTokenizer, texts, **options) -> np.ndarray:
     return np.array([tiny.embedding(model.location, model.encode(text), **options) for text in texts])
 
 
@@ -106,7 +106,7 @@ def test_a_chat_is_scored_on_its_learnt_tokens(decoder, tmp_path):
     expected = [tiny.loss(decoder.location, ids, dataset.mask(i)) for i, ids in enumerate(dataset)]
     np.testing.assert_allclose(dataset.column("loss"), expected, atol=CLOSE)
     assert dataset.column("scored").sum() == dataset.manifest["learned"] < dataset.manifest["tokens"] * 0.8
-    other = Tokenizer(tiny.decoder(tmp_path / "other.gguf", spare_tokens=1))
+    other = ModelTokenizer(tiny.decoder(tmp_path / "other.gguf", spare_tokens=1))
     with pytest.raises(DatasetError, match="holds chats in another vocabulary"):
         score(other, tmp_path / "out", tmp_path / "again")
     with pytest.raises(UsageError, match="is for plain text"):
@@ -298,7 +298,7 @@ def test_a_resume_repeats_no_task_and_the_first_result_stays(decoder, file, tmp_
 
 
 def test_two_fine_tunes_never_mix(decoder, file, tmp_path):
-    tuned = Tokenizer(tiny.decoder(tmp_path / "tuned.gguf", seed=1))
+    tuned = ModelTokenizer(tiny.decoder(tmp_path / "tuned.gguf", seed=1))
     tokenize(file, source := tmp_path / "in", decoder)
     steps = begin(ScoreDatasetSpec, decoder, source, tmp_path / "out")
     steps.shard(0)

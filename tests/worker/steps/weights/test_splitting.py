@@ -16,7 +16,7 @@ from tokenmill.dataset.verify import find_faults
 from tokenmill.errors import DatasetError
 from tokenmill.jobs import EmbedDatasetSpec
 from tokenmill_worker.store.reading import read_part, with_split_keys
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 CONTEXT, PREFIX = 24, "query: "
 _WORDS = [*tiny.WORDS, "Mill", "RIVER", "Crème", "世界", "stone.", "night.\n\n", " at", "🦙"]
@@ -25,8 +25,8 @@ TEXTS = ["", "The mill", *(" ".join(_CHANCE.choices(_WORDS, k=words)) for words 
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory) -> Tokenizer:
-    return Tokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
+def model(tmp_path_factory) -> ModelTokenizer:
+    return ModelTokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def file(tmp_path) -> str:
     return saved(tmp_path / "texts.jsonl", jsonl(TEXTS))
 
 
-def split(model: Tokenizer, source, out, context: int = CONTEXT, **options) -> Dataset:
+def split(model: ModelTokenizer, source, out, context: int = CONTEXT, **options) -> Dataset:
     spec = EmbedDatasetSpec(
         [str(source)], model=model.location, out=str(out), overlong="split", context=context, prefix=PREFIX, **options
     )

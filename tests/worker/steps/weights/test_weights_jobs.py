@@ -168,7 +168,7 @@ def test_the_server_with_openais_client(models, tmp_path):
             with pytest.raises(openai.BadRequestError):
                 create(model="any", **options)
         # The letters of a word that the model has whole.
-        foreign = [Tokenizer(path).vocabulary.token_id(piece) for piece in (" m", "i", "l", "l")]
+        foreign = [Tokenizer(path).token_id(piece) for piece in (" m", "i", "l", "l")]
         with pytest.raises(openai.BadRequestError, match="may be tiktoken"):
             create(model="any", input=[ids[0], foreign])
         (row,) = create(model="any", input=foreign, extra_body={"check_ids": False}).data

@@ -14,7 +14,7 @@ from tests.support.models import SMOLLM2, original, smollm2
 from tests.support.trainers import llama_factory_demos, sft_trainer
 from tokenmill import Chat
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 pytestmark = pytest.mark.extended
 
@@ -36,8 +36,8 @@ WITH_TOOLS = [
 
 
 @pytest.fixture(scope="module")
-def model() -> Tokenizer:
-    return Tokenizer(str(smollm2()))
+def model() -> ModelTokenizer:
+    return ModelTokenizer(str(smollm2()))
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def server() -> Iterator[httpx.Client]:
         yield client
 
 
-def encode(model: Tokenizer, chat: Any, *, training: bool, template: str | None = None) -> Documents:
+def encode(model: ModelTokenizer, chat: Any, *, training: bool, template: str | None = None) -> Documents:
     tokens = model.chat_encoder(template=template, date=DATE).encode(model.engine(), [chat], training=training).tokens
     assert not tokens.refused
     return tokens
@@ -66,7 +66,9 @@ PARTS = [user([{"type": "text", "text": "One"}, {"type": "text", "text": "two"}]
 
 @pytest.mark.parametrize("prompt", [False, True])
 @pytest.mark.parametrize("messages", [*PLAIN, PARTS, [{**SYSTEM, "role": "developer"}, *PLAIN[0]]])
-def test_ids_equal_llama_servers(model: Tokenizer, server: httpx.Client, messages: list[Any], prompt: bool) -> None:
+def test_ids_equal_llama_servers(
+    model: ModelTokenizer, server: httpx.Client, messages: list[Any], prompt: bool
+) -> None:
     messages = messages[:-1] if prompt else messages
     text = server.post("/apply-template", json={"messages": messages, "add_generation_prompt": prompt}).json()["prompt"]
     expected = server.post("/tokenize", json={"content": text, "add_special": True}).json()["tokens"]
@@ -74,7 +76,7 @@ def test_ids_equal_llama_servers(model: Tokenizer, server: httpx.Client, message
 
 
 @pytest.mark.parametrize("messages", PLAIN)
-def test_masks_equal_transformers(model: Tokenizer, tokenizer: Any, messages: list[Any]) -> None:
+def test_masks_equal_transformers(model: ModelTokenizer, tokenizer: Any, messages: list[Any]) -> None:
     expected = tokenizer.apply_chat_template(
         messages, chat_template=marked(tokenizer.chat_template), return_dict=True, return_assistant_tokens_mask=True
     )
@@ -85,7 +87,9 @@ def test_masks_equal_transformers(model: Tokenizer, tokenizer: Any, messages: li
 
 
 @pytest.mark.parametrize("messages", WITH_TOOLS)
-def test_qwen_3_tool_calls_render_as_in_transformers(model: Tokenizer, tokenizer: Any, messages: list[Any]) -> None:
+def test_qwen_3_tool_calls_render_as_in_transformers(
+    model: ModelTokenizer, tokenizer: Any, messages: list[Any]
+) -> None:
     source = templates()["Qwen-Qwen3-0.6B"]
     tokens = encode(model, {"messages": messages, "tools": json.dumps(TOOLS)}, training=True, template=source)
     text = tokenizer.apply_chat_template(messages, tools=TOOLS, chat_template=source, tokenize=False)
@@ -98,7 +102,7 @@ def test_qwen_3_tool_calls_render_as_in_transformers(model: Tokenizer, tokenizer
 
 
 @pytest.mark.parametrize("plain", [False, True])
-def test_labels_of_completions_equal_trls(model: Tokenizer, tokenizer: Any, tmp_path: Path, plain: bool) -> None:
+def test_labels_of_completions_equal_trls(model: ModelTokenizer, tokenizer: Any, tmp_path: Path, plain: bool) -> None:
     from datasets import Dataset
     from trl import SFTConfig
 

@@ -11,7 +11,7 @@ from tests.chat_templates import CHATS, HEADER, PAGE, encode, table_row
 from tests.support.chats import DATE, TOOLS, assistant, call, result, shown, stand_in, templates, user
 from tests.support.mask_oracle import expected_mask
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 # Where a template's generation prompt disagrees with its own turns, this is still the header.
 HEADERS = {
@@ -59,7 +59,7 @@ def test_template(name: str, tmp_path: Path) -> None:
         check_awkward_text(model, with_tools=3 not in tokens.refused)
 
 
-def check_awkward_text(model: Tokenizer, *, with_tools: bool) -> None:
+def check_awkward_text(model: ModelTokenizer, *, with_tools: bool) -> None:
     """Whatever its texts spell, a chat has the control tokens of a harmless one, and only answers are learnt."""
     rng = random.Random(model.chat_templates["default"])
     vocabulary = model.vocabulary

@@ -12,7 +12,7 @@ from tests.support.models import t5
 from tests.support.reference import VOCABULARIES, Reference, reference, shipped_model
 from tests.support.texts import hard_texts, listed
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tools.llama_source import vocabulary
 
 pytestmark = pytest.mark.extended
@@ -50,7 +50,7 @@ def test_every_document_of_a_corpus(name, kind):
 
 
 def test_a_converted_unigram_model():
-    model = Tokenizer(str(t5()))
+    model = ModelTokenizer(str(t5()))
     texts = [*corpus("prose", 1_000_000), *corpus("mixed", 1_000_000), *hard_texts(model.vocabulary, 3000)]
     assert_same_ids(model, Reference(t5()), texts)
 
@@ -59,11 +59,11 @@ HUGE_DOCUMENT = """
 import resource, sys
 import numpy as np
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 path, unit, count, out = sys.argv[1:]
 batch = TextBatch.of([unit.encode() * int(count)])
-np.save(out, Tokenizer(path).engine("native").encode(batch, add_special=False, parse_special=True).ids)
+np.save(out, ModelTokenizer(path).engine("native").encode(batch, add_special=False, parse_special=True).ids)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
 

@@ -7,7 +7,7 @@ from tests.support.texts import hard_documents, hard_texts, listed, variant
 from tokenmill.errors import AuditError, ModelError, UsageError
 from tokenmill_worker import _core
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import Audited, audit, pack
 from tokenmill_worker.tokenizer.engines.native import NativeEngine
 from tools.llama_source import vocabulary
@@ -27,7 +27,7 @@ def open_with_fault(monkeypatch, tmp_path):
             return tokenizer(**arguments | {key: fault(arguments[key]) for key, fault in faults.items()})
 
         monkeypatch.setattr(_core, "Tokenizer", faulty)
-        return Tokenizer(str(vocabulary(name)))
+        return ModelTokenizer(str(vocabulary(name)))
 
     return open_with_fault
 
@@ -59,7 +59,7 @@ def test_a_core_that_differs_is_not_used(open_with_fault, name, faults):
 
 
 def test_a_kind_that_the_core_lacks_falls_back(tmp_path):
-    model = Tokenizer(variant("gpt-2", tmp_path, model="hybriddna"))
+    model = ModelTokenizer(variant("gpt-2", tmp_path, model="hybriddna"))
     assert "hybriddna" in model.fallback_reason
     audited = model.audited("auto", None)
     assert listed(audited.encode(TextBatch.of([b"Hello"]), **OPTIONS)) == [[15496]]
@@ -98,7 +98,7 @@ def test_a_short_document_is_checked_even_if_it_comes_late(flawed):
 
 @pytest.mark.parametrize(("fraction", "checked"), [(0, 0), (0.001, 1), (0.25, 25), (1, 100)])
 def test_a_fraction_is_that_share_of_the_documents(fraction, checked):
-    model = Tokenizer(str(vocabulary("llama-spm")))
+    model = ModelTokenizer(str(vocabulary("llama-spm")))
     audited = model.audited("native", fraction)
     for seed in range(10):
         batch = pack(list(hard_documents(model.vocabulary, 10, seed=seed)), model.vocabulary)
@@ -107,7 +107,7 @@ def test_a_fraction_is_that_share_of_the_documents(fraction, checked):
 
 
 def test_a_slice_of_a_long_document_keeps_its_trusted_parts_and_ids():
-    model = Tokenizer(str(vocabulary("phi-3")))
+    model = ModelTokenizer(str(vocabulary("phi-3")))
     parts = [part for document in hard_documents(model.vocabulary, 300) for part in document]
     for start in range(0, 400, 50):
         audited = model.audited("native", None)
@@ -117,7 +117,7 @@ def test_a_slice_of_a_long_document_keeps_its_trusted_parts_and_ids():
 
 
 def test_the_default_audit_spends_its_share_evenly(monkeypatch):
-    model = Tokenizer(str(vocabulary("llama-spm")))
+    model = ModelTokenizer(str(vocabulary("llama-spm")))
     native, clock = model.engine("native"), [0.0]
 
     def takes(engine, seconds):
@@ -149,7 +149,7 @@ def test_the_sample_favours_text_unlike_what_it_has_seen(flawed):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3"])
 def test_a_trimmed_vocabulary_gives_the_whole_ones_ids(name):
-    whole, fresh = shipped_model(name), Tokenizer(shipped_model(name).location)
+    whole, fresh = shipped_model(name), ModelTokenizer(shipped_model(name).location)
     for number, text in enumerate(hard_texts(whole.vocabulary, 20, valid=True)):
         batch, options = TextBatch.of([text]), {"add_special": True, "parse_special": number % 2 == 0}
         trimmed = fresh.reference.trimmed_for(batch)
@@ -158,7 +158,7 @@ def test_a_trimmed_vocabulary_gives_the_whole_ones_ids(name):
 
 
 def test_the_default_audit_loads_the_whole_vocabulary_only_to_settle_a_difference(monkeypatch):
-    tokenizer, encode = Tokenizer(shipped_model("gpt-2").location), NativeEngine.encode
+    tokenizer, encode = ModelTokenizer(shipped_model("gpt-2").location), NativeEngine.encode
     audited = tokenizer.audited("native", None)
     audited.encode(TextBatch.of([GOOD]), **OPTIONS)
     assert (audited.checked, "_llama" in vars(tokenizer.model)) == (1, False)

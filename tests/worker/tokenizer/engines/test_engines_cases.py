@@ -9,7 +9,7 @@ from tests.support.texts import hard_texts, listed, variant
 from tokenmill import Trusted
 from tokenmill.errors import InputError
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import pack
 
 
@@ -31,7 +31,7 @@ def encode(request):
 def chatml(tmp_path_factory):
     padding = tuple(f"[PAD{token}]" for token in range(50257, 50295))
     folder = tmp_path_factory.mktemp("chatml")
-    return Tokenizer(variant("gpt-2", folder, tokens=padding, controls=("<|im_end|>", "<|im_start|>")))
+    return ModelTokenizer(variant("gpt-2", folder, tokens=padding, controls=("<|im_end|>", "<|im_start|>")))
 
 
 def test_llama_3_adds_bos_without_the_key(encode):
@@ -49,7 +49,7 @@ def test_control_tokens_need_parse_special(encode, chatml):
 
 
 def test_user_defined_tokens_always_match(encode, tmp_path):
-    model = Tokenizer(variant("llama-spm", tmp_path, tokens=("<start>", "<end>")))
+    model = ModelTokenizer(variant("llama-spm", tmp_path, tokens=("<start>", "<end>")))
     assert encode(model, "<start>Hello<end>", add_special=True) == [1, 32000, 15043, 32001]
     assert model.vocabulary.decode([1, 32000, 15043, 32001]) == b"<s><start>Hello<end>"
 
@@ -99,7 +99,7 @@ def test_overlapping_special_tokens_are_cut_in_llama_cpps_order(encode, tmp_path
     # More than 16 of one length, since std::sort keeps the order of fewer.
     words = ["".join(letters) for letters in itertools.product("αβγ", repeat=3)]
     path = variant("llama-spm", tmp_path, tokens=(*words[::2], "βγαβ"), controls=(*words[1::2], "ααββγ"))
-    model, oracle = Tokenizer(path), Reference(path)
+    model, oracle = ModelTokenizer(path), Reference(path)
     texts = ["".join(letters) for letters in itertools.product("αβγ", repeat=6)]
     assert encode(model, *texts) == encode(model, *([text, Trusted("")] for text in texts)) == oracle.many(texts)
     assert encode(model, *([Trusted(text)] for text in texts)) == oracle.many(texts, parse_special=True)

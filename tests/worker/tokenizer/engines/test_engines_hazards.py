@@ -6,7 +6,7 @@ from tests.support.reference import Reference, reference, shipped_model
 from tests.support.texts import listed, tiny, variant
 from tokenmill.errors import ModelError
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import pack
 from tokenmill_worker.tokenizer.gguf.hazards import MAX_DOCUMENT_SIZE, MAX_SLOW_RUN, MAX_SPECIAL_TOKENS, MAX_UNBROKEN
 
@@ -24,7 +24,7 @@ def encode(engine, *texts, parse_special=False):
 def test_runs_that_overflow_an_ordinary_stack(name, tmp_path):
     if name in ("tekken", "gpt-4o", "deepseek-v3"):
         path = variant("gpt-2", tmp_path, pre=name)
-        model, oracle = Tokenizer(path), Reference(path)
+        model, oracle = ModelTokenizer(path), Reference(path)
     else:
         model, oracle = shipped_model(name), reference(name)
     texts = [run * 30_000 for run in "a7- "]
@@ -37,7 +37,7 @@ def test_runs_that_overflow_an_ordinary_stack(name, tmp_path):
     "text", ["a" * 2**14, "-" * (MAX_UNBROKEN - 1) + "\n/" * (MAX_UNBROKEN // 2)], ids=["short stack", "long stack"]
 )
 def test_the_longest_match_that_llama_cpp_is_given_fits_its_stack(tmp_path, text):
-    model = Tokenizer(variant("gpt-2", tmp_path, pre="tekken"))
+    model = ModelTokenizer(variant("gpt-2", tmp_path, pre="tekken"))
     tokens = encode(model.engine("llama.cpp"), text)
     assert not tokens.refused
     assert listed(tokens) == listed(encode(model.engine("native"), text))
@@ -75,7 +75,7 @@ def test_many_special_tokens(name, text, parse_special):
     ids=lambda value: ascii(value)[:16],
 )
 def test_documents_that_llama_cpp_is_never_given(tmp_path, pre, unit, count, reason):
-    model = Tokenizer(variant("gpt-2", tmp_path, pre=pre))
+    model = ModelTokenizer(variant("gpt-2", tmp_path, pre=pre))
     texts = ("Hello", unit * count, "Hello")
     tokens = encode(model.engine("llama.cpp"), *texts, parse_special=True)
     assert listed(tokens) == [[15496], [], [15496]]
@@ -91,21 +91,21 @@ def test_documents_that_llama_cpp_is_never_given(tmp_path, pre, unit, count, rea
 def test_spm_without_byte_tokens(tmp_path, engine):
     tokens = ["<unk>", "<s>", "</s>", "▁", "a", "b", "▁a", "ab", "<0xC3>", "<0xA9>"]
     path = tiny(tmp_path / "spm.gguf", "llama", tokens, token_type=[2, 3, 3, 1, 1, 1, 1, 1, 6, 6])
-    result = encode(Tokenizer(path).engine(engine), "a b", "a z", "é</s>", "è", parse_special=True)
+    result = encode(ModelTokenizer(path).engine(engine), "a b", "a z", "é</s>", "è", parse_special=True)
     assert listed(result) == [[6, 3, 5], [], [3, 8, 9, 2], []]
     assert sorted(result.refused) == [1, 3]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_rwkv_without_an_unknown_token(tmp_path, engine):
-    model = Tokenizer(tiny(tmp_path / "rwkv.gguf", "rwkv", ["\\n", "a", "b", "ab"]))
+    model = ModelTokenizer(tiny(tmp_path / "rwkv.gguf", "rwkv", ["\\n", "a", "b", "ab"]))
     result = encode(model.engine(engine), "aab\n", "az")
     assert listed(result) == [[1, 3, 0], []] and list(result.refused) == [1]
 
 
 def test_a_space_that_only_the_first_stretch_gets(tmp_path):
     path = variant("gpt-2", tmp_path, **{"metaspace.prepend_scheme": "first"})
-    model = Tokenizer(path)
+    model = ModelTokenizer(path)
     batch = pack(["a<|endoftext|>b", ["a", 50256], ["a", 50256, "b"]], model.vocabulary)
     tokens = model.engine("llama.cpp").encode(batch, add_special=False, parse_special=True)
     assert listed(tokens) == [*Reference(path).many(["a<|endoftext|>b", "a<|endoftext|>"], parse_special=True), []]
@@ -113,7 +113,7 @@ def test_a_space_that_only_the_first_stretch_gets(tmp_path):
 
 
 def test_the_whitespace_splitter_on_another_kind(tmp_path):
-    model = Tokenizer(variant("gpt-2", tmp_path, pre="whitespace"))
+    model = ModelTokenizer(variant("gpt-2", tmp_path, pre="whitespace"))
     tokens = encode(model.engine("llama.cpp"), "Hello", "a  b")
     assert listed(tokens) == [[15496], []] and "spaces in a row" in tokens.refused[1]
 
@@ -151,5 +151,5 @@ def test_vocabularies_that_llama_cpp_cannot_use(tmp_path, capfd, kind, tokens, k
     path = tiny(tmp_path / "bad.gguf", kind, tokens, **keys)
     for _ in ("first sight", "again"):
         with pytest.raises(ModelError, match=f"bad.gguf.*{cause}"):
-            Tokenizer(path)
+            ModelTokenizer(path)
     assert capfd.readouterr() == ("", "")

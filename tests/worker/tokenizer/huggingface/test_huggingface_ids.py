@@ -15,7 +15,7 @@ from tests.support.small_vocabularies import BYTE_SPELLINGS, pair_merges
 from tests.support.texts import hard_documents, hard_texts, listed
 from tokenmill import Trusted
 from tokenmill_worker.documents import TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import pack
 from tokenmill_worker.tokenizer.opening import open_model
 
@@ -32,23 +32,25 @@ EXTENDED = pytest.mark.extended
 MODELS = [*BUILT, *(pytest.param(name, marks=EXTENDED) for name in PUBLISHED)]
 PROSE = "Größe  déjà vu, cafe\u0301 Tiếng Việt ﬁn --------- 你好，世界。 नमस्ते 🦙 {x}\x04y\n\n  He's 12345."
 
-Open = Callable[[str], tuple[Tokenizer, Oracle]]
+Open = Callable[[str], tuple[ModelTokenizer, Oracle]]
 
 
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory: pytest.TempPathFactory) -> Open:
     root, known = tmp_path_factory.mktemp("tokenizers"), {}
 
-    def open_both(name: str) -> tuple[Tokenizer, Oracle]:
+    def open_both(name: str) -> tuple[ModelTokenizer, Oracle]:
         if name not in known:
-            tokenizer = Tokenizer(name if name in PUBLISHED else build(name, root / name))
+            tokenizer = ModelTokenizer(name if name in PUBLISHED else build(name, root / name))
             known[name] = tokenizer, Oracle(Path(tokenizer.model.files.folder))
         return known[name]
 
     return open_both
 
 
-def assert_exact(tokenizer: Tokenizer, oracle: Oracle, texts: Sequence[str], *, parse_special: bool = False) -> None:
+def assert_exact(
+    tokenizer: ModelTokenizer, oracle: Oracle, texts: Sequence[str], *, parse_special: bool = False
+) -> None:
     batch, ends = TextBatch.of([text.encode() for text in texts]), {tokenizer.vocabulary.bos, tokenizer.vocabulary.eos}
     found = listed(tokenizer.engine().encode(batch, add_special=True, parse_special=parse_special))
     added = len(tokenizer.vocabulary.prefix), -len(tokenizer.vocabulary.suffix) or None
@@ -60,7 +62,7 @@ def assert_exact(tokenizer: Tokenizer, oracle: Oracle, texts: Sequence[str], *, 
             assert ids == expected, text
 
 
-def hard(tokenizer: Tokenizer, count: int) -> list[str]:
+def hard(tokenizer: ModelTokenizer, count: int) -> list[str]:
     return [text.decode() for text in hard_texts(tokenizer.vocabulary, count, valid=True)]
 
 
@@ -98,7 +100,7 @@ def test_the_class_of_every_code_point(name: str, tmp_path: Path) -> None:
     file.write_text(
         json.dumps(json.loads(file.read_text()) | {"model": model, "added_tokens": [], "post_processor": None})
     )
-    tokenizer = Tokenizer(tmp_path)
+    tokenizer = ModelTokenizer(tmp_path)
     assert tokenizer.fallback_reason is None
     # The other planes never reach the core, and the test below has them.
     texts = every_code_point("a?A?1?!?'?a", 0x32100)
@@ -157,7 +159,7 @@ def test_trusted_parts_and_ids(opened: Open, name: str) -> None:
         assert (ids.count(start), ids.count(end)) == (1, 0)
 
 
-def character_spans(tokenizer: Tokenizer, engine: str, text: str) -> list[tuple[int, int]]:
+def character_spans(tokenizer: ModelTokenizer, engine: str, text: str) -> list[tuple[int, int]]:
     return tokenizer.offsets(text, add_special=False, engine=engine)
 
 

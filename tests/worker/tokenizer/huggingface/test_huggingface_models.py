@@ -15,7 +15,7 @@ from tests.support.serve import Server, refusal
 from tokenmill import Client, open_dataset, storage
 from tokenmill.errors import ModelError, StorageError, UsageError
 from tokenmill.models import model_location
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 TEXTS = ["Hello world", "cafe\u0301 is not in NFC", "It's <|im_end|> 12345"]
 CHAT = [{"role": "user", "content": "Cafe\u0301?"}, {"role": "assistant", "content": "Oui."}]
@@ -76,7 +76,7 @@ def test_every_place_gives_one_tokenizer(hub: Hub, web: WebServer, bucket: str, 
     for name, data in files_of(folder).items():
         storage.write(f"{bucket}/model/{name}", data)
         (web.folder / name).write_bytes(data)
-    pinned, local = f"hf://owner/name@{first}/inner", Tokenizer(folder)
+    pinned, local = f"hf://owner/name@{first}/inner", ModelTokenizer(folder)
     places = (
         folder / "tokenizer.json",
         f"{bucket}/model",
@@ -84,7 +84,7 @@ def test_every_place_gives_one_tokenizer(hub: Hub, web: WebServer, bucket: str, 
         pinned,
         f"{pinned}/tokenizer.json",
     )
-    for tokenizer in map(Tokenizer, places):
+    for tokenizer in map(ModelTokenizer, places):
         assert (tokenizer.fingerprint, tokenizer.chat_templates) == (local.fingerprint, {"default": TEMPLATE})
     assert local.metadata["tokenizer.ggml.tokens"][local.vocabulary.eos] == "</s>"
 
@@ -110,29 +110,29 @@ def test_mistakes_say_what_to_do(hub: Hub, folder: Path, tmp_path: Path) -> None
         tmp_path / "dropout.json": "ids are random",
     }.items():
         with pytest.raises(ModelError, match=message):
-            Tokenizer(model)
+            ModelTokenizer(model)
     with pytest.raises(UsageError, match="Choose auto, native or tokenizers"):
-        Tokenizer(folder).encode("a", engine="llama.cpp")
+        ModelTokenizer(folder).encode("a", engine="llama.cpp")
     assert "is no GGUF" in tokenmill("vocab", folder, "--out", tmp_path / "a.gguf", code=2).stderr
     hub.token = "hf_dummy"
     with pytest.raises(StorageError, match="set HF_TOKEN"):
-        Tokenizer("hf://owner/private")
+        ModelTokenizer("hf://owner/private")
 
 
 def test_settings_beside_the_file(folder: Path, tmp_path: Path) -> None:
     (tmp_path / "tokenizer.json").write_bytes(b"\xef\xbb\xbf" + (folder / "tokenizer.json").read_bytes())
-    assert Tokenizer(tmp_path).vocabulary.eos is None
+    assert ModelTokenizer(tmp_path).vocabulary.eos is None
     (tmp_path / "config.json").write_text('{"eos_token_id": [7, 9], "limit": Infinity}')
-    assert Tokenizer(tmp_path).vocabulary.eos == 7
+    assert ModelTokenizer(tmp_path).vocabulary.eos == 7
     listed = [{"name": "default", "template": "A"}, {"name": "tool_use", "template": "B"}]
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|im_end|>", "chat_template": listed}))
-    tokenizer = Tokenizer(tmp_path)
+    tokenizer = ModelTokenizer(tmp_path)
     assert tokenizer.decode([tokenizer.vocabulary.eos]) == "<|im_end|>" and tokenizer.vocabulary.is_end_of_generation(9)
     assert tokenizer.chat_templates == {"default": "A", "tool_use": "B"}
     (tmp_path / "additional_chat_templates").mkdir()
     (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("D")
     (tmp_path / "chat_template.jinja").write_bytes(b"C\r\n")
-    assert Tokenizer(tmp_path).chat_templates == {"default": "C\n", "tool_use": "D"}
+    assert ModelTokenizer(tmp_path).chat_templates == {"default": "C\n", "tool_use": "D"}
 
 
 @pytest.mark.slow
@@ -145,7 +145,7 @@ def test_chats_get_one_mask_from_either_engine(name: str, tmp_path: Path) -> Non
             out = tmp_path / engine
             client.tokenize_dataset([tmp_path / "a.jsonl"], model=model, out=out, chat=True, engine=engine).result()
             dataset = open_dataset(out)
-            learnt = Tokenizer(model).decode(dataset[0][dataset.mask(0).astype(bool)].tolist())
+            learnt = ModelTokenizer(model).decode(dataset[0][dataset.mask(0).astype(bool)].tolist())
             text = "".join(f"<|im_start|>{turn['role']}\n{turn['content']}<|im_end|>\n" for turn in CHAT)
             whole = Oracle(model).encode(text, add_special=False, parse_special=True).ids
             assert (dataset[0].tolist()[-len(whole) :], learnt) == (whole, "Oui.<|im_end|>")

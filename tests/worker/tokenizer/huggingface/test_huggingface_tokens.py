@@ -8,8 +8,9 @@ import pytest
 
 from tests.support.huggingface import Oracle, added
 from tests.support.small_vocabularies import BYTE_SPELLINGS
-from tokenmill import Chat, Tokenizer
+from tokenmill import Chat
 from tokenmill.errors import ModelError
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.huggingface import model as huggingface_model
 from tokenmill_worker.tokenizer.huggingface import translation
 
@@ -54,7 +55,7 @@ def test_an_added_token_that_the_model_has_too(tmp_path: Path, monkeypatch: pyte
     folder = byte_level(tmp_path / "model", *(added(f"<｜place▁{number}｜>") for number in range(100)))
     for attempt in range(6):
         monkeypatch.setenv("TOKENMILL_CACHE", str(tmp_path / str(attempt)))
-        tokenizer = Tokenizer(folder)
+        tokenizer = ModelTokenizer(folder)
         assert tokenizer.encode(f"Hi{EOS}", parse_special=True, engine="native") == [257, 0]
         assert tokenizer.decode([257, 0]) == f"Hi{EOS}"
 
@@ -67,7 +68,7 @@ def test_certification_tries_every_added_token(tmp_path: Path, monkeypatch: pyte
         return keys | {"tokens": [text.replace("<|177|>", "<|lost|>") for text in keys["tokens"]]}
 
     monkeypatch.setattr(translation, "arrays", misspelled)
-    tokenizer = Tokenizer(byte_level(tmp_path, *(added(f"<|{number}|>") for number in range(300))))
+    tokenizer = ModelTokenizer(byte_level(tmp_path, *(added(f"<|{number}|>") for number in range(300))))
     assert "<|177|>" in tokenizer.fallback_reason
     assert tokenizer.encode("<|177|>", parse_special=True) == [258 + 177]
 
@@ -77,12 +78,12 @@ def test_another_version_of_the_library_is_certified_again(tmp_path: Path, monke
     folder = byte_level(tmp_path / "model")
     for build in ("old", "old", "new"):
         monkeypatch.setattr(huggingface_model, "installed_build", lambda build=build: build)
-        Tokenizer(folder)
+        ModelTokenizer(folder)
     assert len(list(tmp_path.glob("cache/models/*.verdict"))) == 2
 
 
 def test_an_added_run_of_spaces_decodes_as_spaces(tmp_path: Path) -> None:
-    tokenizer = Tokenizer(characters(tmp_path, added("▁▁", special=False), normalizer=ESCAPE, decoders=UNESCAPE))
+    tokenizer = ModelTokenizer(characters(tmp_path, added("▁▁", special=False), normalizer=ESCAPE, decoders=UNESCAPE))
     ids = tokenizer.encode("a  b")
     assert tokenizer.decode(ids) == "a  b" and tokenizer.encode_batch(["a  b"]).pieces(0) == [b"a", b"  ", b"b"]
     assert tokenizer.encode("a▁▁b") == ids and tokenizer.model.library_decoder is None
@@ -96,7 +97,7 @@ def test_an_added_run_of_spaces_decodes_as_spaces(tmp_path: Path) -> None:
     ],
 )
 def test_only_a_space_that_the_model_added_is_removed(tmp_path: Path, stages: dict[str, Any]) -> None:
-    tokenizer = Tokenizer(characters(tmp_path, decoders=[*UNESCAPE, STRIP], **stages))
+    tokenizer = ModelTokenizer(characters(tmp_path, decoders=[*UNESCAPE, STRIP], **stages))
     assert tokenizer.model.library_decoder is None
     for text in ("a</s> b", "a</s>b", "</s> a  b"):
         assert tokenizer.decode(tokenizer.encode(text, parse_special=True)) == text
@@ -110,7 +111,7 @@ def test_the_library_decodes_where_the_pieces_give_other_text(tmp_path: Path) ->
 
     normalizer = {"type": "Sequence", "normalizers": [ESCAPE, replace("\n", "§")]}
     folder = characters(tmp_path, normalizer=normalizer, decoders=[*UNESCAPE, replace("§", "\n")])
-    tokenizer = Tokenizer(folder)
+    tokenizer = ModelTokenizer(folder)
     ids = tokenizer.encode("a\nb")
     assert tokenizer.decode(ids) == tokenizer.decode(ids) == Oracle(folder).decode(ids) == "a\nb"
 
@@ -174,7 +175,7 @@ def folder_for(case: str, folder: Path) -> Path:
 @pytest.mark.parametrize("case", FOLDERS)
 def test_settings_add_and_name_tokens(case: str, tmp_path: Path) -> None:
     _, tokens, variables = FOLDERS[case]
-    tokenizer = Tokenizer(folder_for(case, tmp_path))
+    tokenizer = ModelTokenizer(folder_for(case, tmp_path))
     assert {text.decode(): token for text, token in tokenizer.vocabulary.specials.items()} == {EOS: 0} | tokens
     for engine in ("native", "tokenizers"):
         assert tokenizer.encode("".join(tokens), parse_special=True, engine=engine) == list(tokens.values())
@@ -187,7 +188,7 @@ def test_settings_add_and_name_tokens(case: str, tmp_path: Path) -> None:
 def test_transformers_reads_those_settings_alike(case: str, tmp_path: Path) -> None:
     from transformers import AutoTokenizer
 
-    ours, theirs = Tokenizer(folder_for(case, tmp_path)), AutoTokenizer.from_pretrained(tmp_path)
+    ours, theirs = ModelTokenizer(folder_for(case, tmp_path)), AutoTokenizer.from_pretrained(tmp_path)
     text = " a ".join(["", EOS, *FOLDERS[case][1], "<pad>"])
     for parse in (False, True):
         assert ours.encode(text, parse_special=parse) == theirs.encode(text, split_special_tokens=not parse)
@@ -195,19 +196,19 @@ def test_transformers_reads_those_settings_alike(case: str, tmp_path: Path) -> N
 
 
 def test_a_folder_that_names_no_token_has_those_of_its_model(tmp_path: Path) -> None:
-    tokenizer = Tokenizer(write(byte_level(tmp_path), config={"eos_token_id": 0}))
+    tokenizer = ModelTokenizer(write(byte_level(tmp_path), config={"eos_token_id": 0}))
     assert tokenizer.decode(tokenizer.encode(Chat(HELLO), chat_template=TEMPLATE)).count(f"eos_token={EOS}") == 1
 
 
 @pytest.mark.parametrize("tokens", [[], {"x": TURN}, {"1": "text"}, {"1": {}}, {"1": {"content": []}}, None])
 def test_damaged_settings_are_refused(tmp_path: Path, tokens: Any) -> None:
     with pytest.raises(ModelError, match=r"added tokens of .* cannot be read.*tokenizer_config\.json"):
-        Tokenizer(write(byte_level(tmp_path), tokenizer_config={"added_tokens_decoder": tokens}))
+        ModelTokenizer(write(byte_level(tmp_path), tokenizer_config={"added_tokens_decoder": tokens}))
 
 
 @pytest.mark.parametrize(("name", "content"), [("tiktoken.model", ""), ("tokenizer_config.json", '{"auto_map": {}}')])
 def test_no_advice_to_convert_what_transformers_would_get_wrong(tmp_path: Path, name: str, content: str) -> None:
     (tmp_path / name).write_text(content)
     with pytest.raises(ModelError, match=r"own code.*Give a GGUF") as caught:
-        Tokenizer(tmp_path)
+        ModelTokenizer(tmp_path)
     assert "save_pretrained" not in str(caught.value)

@@ -16,7 +16,8 @@ from tests.support.chats import TOOLS, assistant, call, result, user
 from tests.support.huggingface import Oracle
 from tests.support.real_tokenizers import REAL, real_tokenizer
 from tests.support.texts import hard_texts
-from tokenmill import Chat, Tokenizer
+from tokenmill import Chat
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 EXTENDED = pytest.mark.extended
 USUAL = ("deepseek_v3", "gemma3", "modernbert", "flan_t5")
@@ -30,7 +31,7 @@ TEXTS = (
 class Real(NamedTuple):
     name: str
     folder: Path
-    tokenizer: Tokenizer
+    tokenizer: ModelTokenizer
     oracle: Oracle
     added: list[str]
 
@@ -51,7 +52,7 @@ def usual_models_too(test: Callable[..., None]) -> Callable[..., None]:
 def real(request: pytest.FixtureRequest) -> Real:
     folder = real_tokenizer(request.param)
     added = [token["content"] for token in json.loads((folder / "tokenizer.json").read_bytes())["added_tokens"]]
-    return Real(request.param, folder, Tokenizer(folder), Oracle(folder), added)
+    return Real(request.param, folder, ModelTokenizer(folder), Oracle(folder), added)
 
 
 def sample(step: int, size: int) -> Iterator[str]:
@@ -60,7 +61,7 @@ def sample(step: int, size: int) -> Iterator[str]:
             yield from (json.loads(line)["text"][:size] for line in islice(lines, 0, 400 * step, step))
 
 
-def assert_exact(real: Real, texts: list[str], tokenizer: Tokenizer | None = None) -> None:
+def assert_exact(real: Real, texts: list[str], tokenizer: ModelTokenizer | None = None) -> None:
     tokenizer = tokenizer or real.tokenizer
     tokens = tokenizer.encode_batch(texts, parse_special=True)
     for index, text in enumerate(texts):
@@ -101,7 +102,7 @@ def test_corpora(real: Real) -> None:
 def test_fresh_caches_agree(real: Real, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     for attempt in range(2):
         monkeypatch.setenv("TOKENMILL_CACHE", str(tmp_path / str(attempt)))
-        fresh = Tokenizer(real.folder)
+        fresh = ModelTokenizer(real.folder)
         assert (fresh.vocabulary, fresh.fallback_reason) == (real.tokenizer.vocabulary, real.tokenizer.fallback_reason)
         assert_exact(real, [*TEXTS, *real.added], fresh)
 
@@ -128,7 +129,7 @@ def test_offsets(real: Real) -> None:
 @pytest.mark.slow
 def test_offsets_at_runs_of_white_space() -> None:
     text = "  a \n\n b   cat  "
-    offsets = Tokenizer(real_tokenizer("flan_t5")).offsets(text, add_special=False)
+    offsets = ModelTokenizer(real_tokenizer("flan_t5")).offsets(text, add_special=False)
     assert offsets == [(1, 2), (2, 3), (6, 7), (7, 8), (10, 14), (15, 16)]
 
 

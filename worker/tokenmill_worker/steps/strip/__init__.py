@@ -34,7 +34,7 @@ from tokenmill_worker.steps.tokenize.shard import check_worker
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.parts import PartWriter
 from tokenmill_worker.store.reading import TextReader, read_part, with_split_keys
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 # A task holds something for each line and document of a block, or for each row of a bucket. These bound its memory.
 BLOCK_TOKENS = 1 << 24
@@ -224,7 +224,7 @@ class Strip(DerivedStep):
         return TextReader(self.dataset)
 
     @property
-    def _tokenizer(self) -> Tokenizer:
+    def _tokenizer(self) -> ModelTokenizer:
         return self.context.tokenizer.overridden(self.spec.overrides)
 
     @property

@@ -12,7 +12,7 @@ from tokenmill_worker.arrays import Flags, Indices, edges_of, ranges
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.store.dataset import AFTER_AUDIT, DatasetFolder
 from tokenmill_worker.text.utf8 import Utf8
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import MismatchError
 from tokenmill_worker.tokenizer.unspelled import UnspelledTexts
 from tokenmill_worker.tokenizer.vocabulary import CONTROL, UNKNOWN
@@ -21,7 +21,7 @@ from tokenmill_worker.tokenizer.vocabulary import CONTROL, UNKNOWN
 class Encoder:
     """Make one for each part."""
 
-    def __init__(self, tokenizer: Tokenizer, engine: str, manifest: Json, folder: DatasetFolder) -> None:
+    def __init__(self, tokenizer: ModelTokenizer, engine: str, manifest: Json, folder: DatasetFolder) -> None:
         vocabulary, prefix, suffix = tokenizer.vocabulary, manifest["prefix"], manifest["suffix"]
         self._engine = tokenizer.audited(engine)
         self._folder = folder

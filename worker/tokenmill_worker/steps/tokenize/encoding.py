@@ -12,7 +12,7 @@ from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, TextBatch, record_keys
 from tokenmill_worker.readers import Records, Reject
 from tokenmill_worker.steps.tokenize.splitting import split_records
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.unspelled import UnspelledTexts
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Encoder:
     """Make one for each shard. It raises at once if the model cannot do what the options ask."""
 
-    def __init__(self, spec: DatasetSpec, tokenizer: Tokenizer, date: str) -> None:
+    def __init__(self, spec: DatasetSpec, tokenizer: ModelTokenizer, date: str) -> None:
         self._spec = spec
         self.engine = tokenizer.audited(spec.engine, spec.audit)
         self.fallback_reason = tokenizer.fallback_reason if spec.engine == "auto" else None

@@ -21,7 +21,7 @@ from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.folder import scratch_location
 from tokenmill_worker.store.pages import Pager
 from tokenmill_worker.store.plans import Draft
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 # The manifest counts every skipped file, and names this many.
 NAMED_SKIPS = 20
@@ -31,7 +31,7 @@ class Drafted(NamedTuple):
     """A job as it is known before anything is written."""
 
     plan: Draft
-    tokenizer: Tokenizer
+    tokenizer: ModelTokenizer
     encoder: Encoder
     today: str
     # The manifest's account of skipped files.
@@ -107,7 +107,7 @@ def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layo
 
 def describe(
     folder: DatasetFolder,
-    tokenizer: Tokenizer,
+    tokenizer: ModelTokenizer,
     name: str,
     prefix: list[int],
     suffix: list[int],
@@ -137,7 +137,7 @@ def describe(
     }
 
 
-def _check_delimiter(spec: DatasetSpec, tokenizer: Tokenizer, encoder: Encoder) -> None:
+def _check_delimiter(spec: DatasetSpec, tokenizer: ModelTokenizer, encoder: Encoder) -> None:
     """A token that only the export needs is checked now too, before the long work."""
     if spec.format:
         from tokenmill_worker.exporters import EXPORTERS

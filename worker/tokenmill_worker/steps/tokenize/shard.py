@@ -18,7 +18,7 @@ from tokenmill_worker.steps.tokenize.encoding import Encoder
 from tokenmill_worker.store import OUTPUT_VERSION
 from tokenmill_worker.store.dataset import AFTER_AUDIT, DatasetFolder
 from tokenmill_worker.store.parts import PartWriter
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import MismatchError
 
 _MANY = 10
@@ -51,7 +51,7 @@ def run_shard(
     return count_parts(parts, shard.size)
 
 
-def check_worker(plan: layout.Plan, tokenizer: Tokenizer) -> None:
+def check_worker(plan: layout.Plan, tokenizer: ModelTokenizer) -> None:
     """Hand the task back if this worker would give other ids than the plan's."""
     if plan.output_version != OUTPUT_VERSION:
         raise IncompatibleWorkerError(

@@ -14,7 +14,7 @@ from tokenmill_worker.store.manifest import write_manifest
 from tokenmill_worker.store.pages import Pager
 from tokenmill_worker.store.parts import PartWriter
 from tokenmill_worker.store.plans import Draft
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.unspelled import UnspelledTexts
 
 # What `Dataset.source` gives as the file. The line is the document's place in the list.
@@ -22,7 +22,7 @@ SOURCE = "<documents>"
 
 
 def write_documents(
-    spec: TokenizeSpec, tokenizer: Tokenizer, engine: str, tokens: Documents, *, text_bytes: int
+    spec: TokenizeSpec, tokenizer: ModelTokenizer, engine: str, tokens: Documents, *, text_bytes: int
 ) -> layout.Json:
     """Returns the manifest. The arrays' hash stands for the inputs, so a repeat finds its own plan."""
     assert spec.out is not None

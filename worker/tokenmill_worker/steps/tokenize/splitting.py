@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from tokenmill.errors import InputError
+from tokenmill.results import Chunk
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers import Records, Reject
-from tokenmill_worker.tokenizer.chunks import Chunk, Cutter
+from tokenmill_worker.tokenizer.chunks import Cutter
 
 # Where each document lies in its record's text, in characters.
 COLUMNS = ["chunk_start", "chunk_end"]

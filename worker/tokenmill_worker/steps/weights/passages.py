@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
 from tokenmill_worker.documents import Documents, TextBatch
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:
     from tokenmill.dataset import Dataset
@@ -36,7 +36,7 @@ def each_document(documents: Documents, values: NDArray[Any] | None = None) -> l
 class TextEncoder:
     """The model's tokenizer, for plain text."""
 
-    def __init__(self, tokenizer: Tokenizer, engine: str) -> None:
+    def __init__(self, tokenizer: ModelTokenizer, engine: str) -> None:
         self.vocabulary = tokenizer.vocabulary
         self._engine = tokenizer.engine(engine)
 

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from tokenmill.dataset import Dataset
 from tokenmill.errors import DatasetError, UsageError
+from tokenmill.results import Chunk
 from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, offsets_of
 from tokenmill_worker.steps.weights.passages import DatasetReader, Ids
 from tokenmill_worker.steps.weights.windows import WindowMaker
 from tokenmill_worker.store.reading import TextReader, keyless_cut, with_split_keys
-from tokenmill_worker.tokenizer.chunks import Chunk
 
 COLUMNS = {"chunk": pa.uint32(), "chunk_start": pa.int64(), "chunk_end": pa.int64()}
 _UNKNOWN_PIECES = (b"[UNK]", b"<unk>")

@@ -35,7 +35,7 @@ from tokenmill_worker.store.folder import note_name
 from tokenmill_worker.store.manifest import Totals
 from tokenmill_worker.store.parts import PartWriter
 from tokenmill_worker.store.reading import read_part
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:
     from tokenmill_worker.llama.inference import Tick
@@ -54,7 +54,7 @@ class WeightsStep(DerivedStep):
     spec: WeightsDatasetSpec
 
     @abstractmethod
-    def settle(self, weights: "Weights", tokenizer: Tokenizer) -> tuple[Json, int]:
+    def settle(self, weights: "Weights", tokenizer: ModelTokenizer) -> tuple[Json, int]:
         """The step's own `settings`, and the `width` of its results. It raises if the model cannot do the job."""
 
     @abstractmethod
@@ -94,7 +94,7 @@ class WeightsStep(DerivedStep):
         return self.open_dataset(self._tokenized if self.from_files else self.spec.inputs)
 
     @cached_property
-    def tokenizer(self) -> Tokenizer:
+    def tokenizer(self) -> ModelTokenizer:
         return self.context.tokenizer.overridden(self.spec.overrides)
 
     @cached_property

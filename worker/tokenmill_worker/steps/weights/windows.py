@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import UsageError
 from tokenmill.gguf.overrides import Overrides
+from tokenmill.results import Chunk
 from tokenmill.wording import option
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.steps.weights.passages import Ids, Passage, TextEncoder
-from tokenmill_worker.tokenizer.chunks import Chunk, Cutter, NoRoomError
+from tokenmill_worker.tokenizer.chunks import Cutter, NoRoomError
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 
