@@ -205,7 +205,7 @@ def test_it_starts_no_process_and_says_what_to_install():
     """
     assert run_python(script, str(vocabulary("gpt-2"))).stdout == "1 set()\n"
     alone = run_python("""
-        import sys, tokenmill
+        import sys, tokenmill.tokenizer
         from importlib.machinery import PathFinder
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder.__module__.startswith("_frozen")]
         sys.path[:] = [folder for folder in sys.path if not PathFinder.find_spec("tokenmill_worker", [folder])]
