@@ -61,6 +61,7 @@ def check_in_python(expected: Dataset) -> None:
         flat = [token for document in documents for token in document.ids]
         windows = [flat[start : start + 100] for start in range(0, len(flat) - 99, 100)]
         assert [window.tolist() for window in stored.windows(100)] == windows
+    _check_batches(expected)
     removed = list(stored.removed())
     assert [(each.source, each.tokens) for each in removed] == [
         (each.document.source, len(each.document.ids)) for each in expected.removed
@@ -69,6 +70,22 @@ def check_in_python(expected: Dataset) -> None:
         assert found.reason.startswith(reason)
         assert match is None or found.match == match
         assert similarity is None or found.similarity == pytest.approx(similarity, abs=1e-3)
+
+
+def _check_batches(expected: Dataset) -> None:
+    """They teach each learnable token once, but for a document's first. Text loses what fills no last row."""
+    length, labels = 1000 if expected.is_chat else min(100, expected.tokens), []
+    if not length:
+        return
+    for document in expected.documents:
+        mask = document.mask or [1] * len(document.ids)
+        labels += [token if place and mask[place] else -100 for place, token in enumerate(document.ids)]
+    batches = open_dataset(expected.folder).batches(length, seed=None)
+    found = [label for batch in batches for label in batch["labels"][0].tolist()]
+    if expected.is_chat:
+        assert sorted(label for label in found if label != -100) == sorted(label for label in labels if label != -100)
+    else:
+        assert found == labels[: len(labels) // length * length]
 
 
 def check_in_commands(expected: Dataset, chance: random.Random) -> None:

@@ -12,8 +12,9 @@ import pyarrow.parquet
 from xxhash import xxh3_64_intdigest
 
 from tests.seams.checks import plain_columns
-from tests.seams.model import Dataset, Document, Job, RefusedError, joined
+from tests.seams.model import Dataset, Document, Files, Job, RefusedError, joined
 from tests.seams.scene import Scene
+from tests.support.datasets import contents
 
 # One document, or one piece of it in a pack: its ids, and what else the format holds.
 Row = dict[str, Any]
@@ -84,6 +85,16 @@ def check(job: Job, expected: dict[str, list[Row]], files: dict[str, bytes]) -> 
         else:
             for row, wanted in zip_longest(found, rows):
                 assert row == wanted
+
+
+def as_files(folder: str) -> Files:
+    """A JSONL export, as the input of `tokenize`."""
+    records = {
+        (f"{folder}/{name}", number): json.loads(line)
+        for name, data in sorted(contents(folder, ".jsonl").items())
+        for number, line in enumerate(data.splitlines(), 1)
+    }
+    return Files(folder, records, is_chat=False, columns=[])
 
 
 def _check_in_any_order(found: list[Any], expected: list[Any]) -> None:

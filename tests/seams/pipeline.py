@@ -5,20 +5,19 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pytest
 
 from tests.seams import checks, exports
 from tests.seams.model import Dataset, Document, Job, RefusedError
-from tests.seams.rig import WAYS, JobFailedError, Rig, command
+from tests.seams.rig import WAYS, JobFailedError, Outcome, Rig, command
 from tests.seams.scene import Scene
 from tests.seams.steps import STEPS, tokenize
 from tests.support.datasets import contents
 from tokenmill import storage
 
 Expected = TypeVar("Expected")
-Outcome = tuple[dict[str, Any], str | None]
 
 _AUDITED = re.compile(rb'"audited":\d+')
 
@@ -47,12 +46,15 @@ class Pipeline:
         job = job.with_options(out=self.scene.new_folder("export"))
         if not (done := self._run(job, lambda result: exports.model(job))):
             return
-        expected, (record, _) = done
+        expected, (record, *_) = done
         if self.scene.sometimes(0.3):
-            again, _ = self._run_again(job)
+            again = self._run_again(job).result
             assert (again["documents"], again["tokens"]) == (record["documents"], record["tokens"])
-        exports.check(job, expected, contents(job.options["out"]))
-        assert "is sound" in command("verify", job.options["out"])
+        out = job.options["out"]
+        exports.check(job, expected, contents(out))
+        assert "is sound" in command("verify", out)
+        if job.options["format"] == "jsonl" and not job.inputs[0].is_chat:
+            self._make(Job("tokenize", [exports.as_files(out)], self.scene.new_style(may_chat=False)))
 
     def _make(self, job: Job) -> Dataset | None:
         """Run a job and check its dataset. None if it was rightly refused."""
@@ -69,19 +71,19 @@ class Pipeline:
 
         if not (done := self._run(job, model)):
             return None
-        expected, (manifest, job_id) = done
+        expected, (manifest, server, job_id) = done
         checks.check_totals(expected, manifest)
         if job.command == "filter" and self.scene.sometimes(0.4):
             options = {name: value for name, value in job.options.items() if name not in ("out", "overwrite")}
-            counted, _ = self._rig.run(replace(job, options=options | {"count": True}), self._way())
+            counted = self._rig.run(replace(job, options=options | {"count": True}), self._way()).result
             assert counted["steps"][-1].items() <= manifest["steps"][-1].items()
         if self.scene.sometimes(0.4):
-            manifest, job_id = self._run_again(job)
+            manifest, server, job_id = self._run_again(job)
             checks.check_totals(expected, manifest)
         checks.check_in_python(expected)
         checks.check_in_commands(expected, self._chance)
-        if job_id:
-            checks.check_over_http(expected, self._rig.server, job_id, self._chance)
+        if server:
+            checks.check_over_http(expected, server, job_id, self._chance)
         return expected
 
     def _over_an_earlier_dataset(self, job: Job) -> Job:

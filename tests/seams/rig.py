@@ -5,18 +5,26 @@ import json
 import shlex
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tests.seams.model import Dataset, Job
 from tests.seams.vocabularies import Vocabulary, build_all
 from tests.support.fleet import Daemon
-from tests.support.redis import RedisServer
+from tests.support.redis import RedisServer, eventually
 from tests.support.serve import Server
 from tokenmill import Client, TokenmillError, cli
 
 # How often each is drawn. A local command starts workers of its own, which takes as long as a whole pipeline.
-WAYS = {"local client": 10, "local command": 1, "fleet client": 4, "fleet command": 6, "fleet http": 4}
-# The command, and for those that differ from it the client's method, the path, and the field with the inputs.
+WAYS = {
+    "local client": 16,
+    "local command": 1,
+    "local http": 6,
+    "fleet client": 6,
+    "fleet client, after a cancelled run": 4,
+    "fleet command": 10,
+    "fleet http": 6,
+}
+# For a command whose names differ from its own: the client's method, the endpoint, and the field with the inputs.
 _NAMES = {
     "tokenize": ("tokenize_dataset", "datasets", "inputs"),
     "score": ("score_dataset", "score-datasets", "inputs"),
@@ -28,6 +36,13 @@ _TIMEOUT = 120
 
 class JobFailedError(Exception):
     """With the message that the user got."""
+
+
+class Outcome(NamedTuple):
+    result: dict[str, Any]
+    # If a server knows the job.
+    server: Server | None = None
+    job_id: str = ""
 
 
 def command(*arguments: object) -> str:
@@ -76,28 +91,33 @@ class Rig:
         paths = {name: each.path for name, each in self.vocabularies.items()}
         self._daemon = stack.enter_context(Daemon(redis.url, paths, "--root", bucket, "--reconcile=2", root=folder))
         self._crashes: set[str] = set()
-        self.url, self.fleet = redis.url, stack.enter_context(Client(redis.url))
-        flags = ["--redis", redis.url, "--root", folder, "--root", bucket]
-        self.server = stack.enter_context(Server(*flags, cwd=folder))
+        self._url, self._fleet = redis.url, stack.enter_context(Client(redis.url))
+        roots = ["--root", folder, "--root", bucket]
+        self._server = stack.enter_context(Server("--redis", redis.url, *roots, cwd=folder))
+        self._local_server = stack.enter_context(Server("--model", paths["decoder"], *roots, cwd=folder))
         # A client for each model, so that none has to drop its workers for another's.
         self._local = {name: stack.enter_context(Client(workers=2)) for name in [*paths, None]}
 
-    def run(self, job: Job, way: str) -> tuple[dict[str, Any], str | None]:
-        """The job's result, and its id if the server knows it."""
-        is_local, inputs = way.startswith("local"), [each.folder for each in job.inputs]
+    def run(self, job: Job, way: str) -> Outcome:
         print(f"tokenmill {shlex.join(arguments(job, is_local=True))}  # {way}")
-        fields = _fields(job, is_local=is_local)
-        method, path, inputs_field = _NAMES.get(job.command, (job.command, job.command, "sources"))
+        is_local, model = way.startswith("local"), job.options.get("model")
         if way.endswith("command"):
-            where = ["--workers=1"] if is_local else ["--redis", self.url]
-            return json.loads(command(*arguments(job, is_local=is_local), "--json", *where)), None
-        if way.endswith("http"):
-            return self._post(f"/api/{path}", {inputs_field: inputs, **fields})
-        model = job.options.get("model")
-        client = self._local[model and model.name] if is_local else self.fleet
+            where = ["--workers=1"] if is_local else ["--redis", self._url]
+            return Outcome(json.loads(command(*arguments(job, is_local=is_local), "--json", *where)))
+        if way == "fleet http":
+            return _post(self._server, job, _fields(job, is_local=False))
+        if way == "local http" and model in (None, self.vocabularies["decoder"]):
+            fields = {name: value for name, value in _fields(job, is_local=True).items() if name != "model"}
+            return _post(self._local_server, job, fields)
         try:
-            submitted = getattr(client, method)(inputs, **fields)
-            return submitted.result(_TIMEOUT), None if is_local else submitted.id
+            if is_local:
+                return Outcome(_submit(self._local[model and model.name], job).result(_TIMEOUT))
+            if way.endswith("cancelled run"):
+                first = _submit(self._fleet, job)
+                eventually(lambda: first.status().phase or first.status().ended, "the job's first phase")
+                first.cancel()
+            submitted = _submit(self._fleet, job)
+            return Outcome(submitted.result(_TIMEOUT), self._server, submitted.id)
         except TokenmillError as error:
             raise JobFailedError(str(error)) from None
 
@@ -107,11 +127,22 @@ class Rig:
         self._crashes |= crashes
         assert not crashes
 
-    def _post(self, path: str, body: dict[str, Any]) -> tuple[dict[str, Any], str]:
-        reply = self.server.http.post(path, json=body)
-        if reply.is_client_error:
-            raise JobFailedError(reply.json()["error"]["message"])
-        status = self.server.ended(reply.raise_for_status().json())
-        if status["state"] != "done":
-            raise JobFailedError(status["error"])
-        return self.server.get(f"/api/jobs/{status['id']}/result"), status["id"]
+
+def _submit(client: Client, job: Job) -> Any:
+    method = getattr(client, _names(job)[0])
+    return method([each.folder for each in job.inputs], **_fields(job, is_local=client.is_local))
+
+
+def _post(server: Server, job: Job, fields: dict[str, Any]) -> Outcome:
+    _, path, inputs_field = _names(job)
+    reply = server.http.post(f"/api/{path}", json={inputs_field: [each.folder for each in job.inputs], **fields})
+    if reply.is_client_error:
+        raise JobFailedError(reply.json()["error"]["message"])
+    status = server.ended(reply.raise_for_status().json())
+    if status["state"] != "done":
+        raise JobFailedError(status["error"])
+    return Outcome(server.get(f"/api/jobs/{status['id']}/result"), server, status["id"])
+
+
+def _names(job: Job) -> tuple[str, str, str]:
+    return _NAMES.get(job.command, (job.command, job.command, "sources"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tests.support import huggingface, tiny_models
+from tests.support import huggingface, small_vocabularies, tiny_models
 from tests.support.reference import Reference
 from tokenmill import Tokenizer, gguf
 from tools.llama_source import vocabulary as shipped
@@ -80,12 +80,16 @@ def build_all(folder: Path) -> dict[str, Vocabulary]:
     llama3 = folder / "llama3.gguf"
     changes = {"tokenizer.chat_template": LLAMA_3.template}
     gguf.write_vocabulary(gguf.read_metadata(shipped("llama-bpe")), llama3, changes=changes)
+    pieces = [*(bytes([byte]) for byte in range(256)), *(f" {word}".encode() for word in tiny_models.WORDS)]
+    keys = {"model": "rwkv", "tokens": ["<s>", *(repr(piece)[2:-1] for piece in pieces)], "eos_token_id": 0}
+    rwkv = small_vocabularies.write(folder / "rwkv.gguf", keys | {"token_type": [3] + [1] * len(pieces)})
     first, both, neither = (True, False), (True, True), (False, False)
     vocabularies = [
         Vocabulary("decoder", tiny_models.decoder(folder / "decoder.gguf"), "</s>", first, TINY),
         Vocabulary("encoder", tiny_models.encoder(folder / "encoder.gguf"), "[SEP]", both, has_eos=False),
         Vocabulary("llama3", llama3, "<|end_of_text|>", first, LLAMA_3),
         Vocabulary("llama2", shipped("llama-spm"), "</s>", first),
+        Vocabulary("rwkv", rwkv, "<s>", neither),
         Vocabulary("qwen", huggingface.build("qwen", folder / "qwen"), "</s>", neither, CHATML),
         Vocabulary("t5", huggingface.build("t5", folder / "t5"), "</s>", both),
     ]

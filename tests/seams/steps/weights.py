@@ -27,7 +27,7 @@ def read_inputs(job: Job) -> Dataset:
     dataset = joined(job.inputs)
     if dataset.vocabulary is not job.options["model"]:
         if dataset.is_chat:
-            raise RefusedError("chats in another vocabulary")
+            raise RefusedError("chat")
         dataset.require_text()
     return dataset
 
