@@ -6,7 +6,7 @@ from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from tokenmill.errors import InputError, UsageError
 
@@ -26,6 +26,8 @@ class Chat(Struct, frozen=True, forbid_unknown_fields=True):
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] | None = None
     add_generation_prompt: bool = False
+    #: Leave the last message open, for the model to go on with.
+    continue_final_message: bool = False
 
 
 Segment = str | int | Trusted
@@ -74,7 +76,7 @@ def mend(value: Any) -> Any:
     if isinstance(value, Trusted):
         return Trusted(mend(value.text))
     if isinstance(value, Chat):
-        return Chat(mend(value.messages), mend(value.tools), value.add_generation_prompt)
+        return structs.replace(value, messages=mend(value.messages), tools=mend(value.tools))
     if isinstance(value, dict):
         return {mend(key): mend(item) for key, item in value.items()}
     return [mend(item) for item in value] if isinstance(value, list | tuple) else value

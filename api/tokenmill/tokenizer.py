@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Any, Protocol, SupportsIndex, TypedDict, Unpack
 
 from tokenmill.documents import Chat, Trusted
+from tokenmill.errors import UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import EngineChoice
 from tokenmill.plugin import worker_module
 from tokenmill.results import Chunk, Texts, Tokens
 
-Document = str | Chat | Trusted | Iterable[str | int | Trusted]
+# NumPy's integers are ids too.
+Ids = Iterable[SupportsIndex]
+Document = str | Chat | Trusted | Iterable[str | SupportsIndex | Trusted]
 
 
 class ChatOptions(TypedDict, total=False):
@@ -28,24 +31,46 @@ class Options(ChatOptions, total=False):
     engine: EngineChoice
 
 
+class Stream(Protocol):
+    """Decodes ids as they come. All its answers, joined, are `decode` of all the ids."""
+
+    def push(self, token: int) -> str:
+        """The whole characters that this id adds, which may be none."""
+
+    def end(self) -> str:
+        """What was still held back. The stream can then take a new text."""
+
+
+class _Vocabulary(Protocol):
+    bos: int | None
+    eos: int | None
+    pad: int | None
+    end_of_generation: list[int]
+    size: int
+
+    def piece(self, token: int) -> bytes: ...
+    def token_id(self, text: str | bytes) -> int | None: ...
+
+
 class _Backend(Protocol):
     location: str
     chat_templates: dict[str, str]
+    metadata: Metadata
+    vocabulary: _Vocabulary
     # Each answers the usual call in one step, or gives None.
     quick_encode: Callable[[object, bool, bool, bool], Any]
     quick_decode: Callable[[object], str | None]
 
-    @property
-    def metadata(self) -> Metadata: ...
     def encode(self, document: Any, **options: Any) -> list[int]: ...
     def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens: ...
     def count_batch(self, documents: Iterable[Any], **options: Any) -> list[int]: ...
     def offsets(self, document: Any, **options: Any) -> list[tuple[int, int]]: ...
     def truncate(self, text: str, max_length: int, **options: Any) -> str: ...
     def chunks(self, text: str, max_length: int, **options: Any) -> list[Chunk]: ...
-    def decode(self, ids: Iterable[int], **options: Any) -> str: ...
-    def decode_batch(self, documents: Iterable[Iterable[int]], **options: Any) -> Texts: ...
-    def token_id(self, text: str | bytes) -> int | None: ...
+    def decode(self, ids: Ids, **options: Any) -> str: ...
+    def decode_batch(self, documents: Iterable[Ids], **options: Any) -> Texts: ...
+    def stream(self, *, skip_special: bool) -> Stream: ...
+    def render(self, chat: Chat, **options: Any) -> str: ...
 
 
 class Tokenizer:
@@ -80,9 +105,37 @@ class Tokenizer:
         """By name, such as "default" and "tool_use"."""
         return self._backend.chat_templates
 
+    @property
+    def vocab_size(self) -> int:
+        """One more than the highest id, added tokens included."""
+        return self._backend.vocabulary.size
+
+    @property
+    def bos_id(self) -> int | None:
+        return self._backend.vocabulary.bos
+
+    @property
+    def eos_id(self) -> int | None:
+        return self._backend.vocabulary.eos
+
+    @property
+    def pad_id(self) -> int | None:
+        return self._backend.vocabulary.pad
+
+    @property
+    def stop_ids(self) -> list[int]:
+        """The ids that end generation, such as EOS and the end of a turn."""
+        return list(self._backend.vocabulary.end_of_generation)
+
     def token_id(self, text: str | bytes) -> int | None:
         """The id of the one token that is exactly this text, or None if there is none."""
-        return self._backend.token_id(text)
+        if not isinstance(text, str | bytes):
+            raise UsageError(f"A token's text is a str or bytes, not a {type(text).__name__}.")
+        return self._backend.vocabulary.token_id(text)
+
+    def piece(self, token: int) -> bytes:
+        """A token's bytes, with any space in front. They need not be whole characters."""
+        return self._backend.vocabulary.piece(token)
 
     def encode(
         self, document: Document, *, add_special: bool = True, parse_special: bool = False, **options: Unpack[Options]
@@ -174,11 +227,24 @@ class Tokenizer:
             text, max_length, overlap=overlap, add_special=add_special, parse_special=parse_special, **options
         )
 
-    def decode(self, ids: Iterable[int]) -> str:
-        """The text, with control tokens spelled out, and U+FFFD where the ids do not make whole characters."""
-        text = self._backend.quick_decode(ids)
-        return self._backend.decode(ids) if text is None else text
+    def render(self, chat: Chat, **options: Unpack[ChatOptions]) -> str:
+        """The chat as its template writes it."""
+        return self._backend.render(chat, **options)
 
-    def decode_batch(self, documents: Iterable[Iterable[int]], *, threads: int | None = None) -> Texts:
+    def decode(self, ids: Ids, *, skip_special: bool = False) -> str:
+        """The text, with U+FFFD where the ids do not make whole characters.
+
+        Control tokens are spelled out, or with `skip_special` left out.
+        """
+        text = None if skip_special else self._backend.quick_decode(ids)
+        return self._backend.decode(ids, skip_special=skip_special) if text is None else text
+
+    def decode_batch(
+        self, documents: Iterable[Ids], *, skip_special: bool = False, threads: int | None = None
+    ) -> Texts:
         """The text of each list of ids."""
-        return self._backend.decode_batch(documents, threads=threads)
+        return self._backend.decode_batch(documents, skip_special=skip_special, threads=threads)
+
+    def stream(self, *, skip_special: bool = False) -> Stream:
+        """For decoding one id at a time, as a model generates them."""
+        return self._backend.stream(skip_special=skip_special)

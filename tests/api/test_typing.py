@@ -1,4 +1,4 @@
-"""mypy sees each option of each client method, on a user's script."""
+"""mypy sees each option of each method of a client and a tokenizer, on a user's script."""
 
 import re
 
@@ -14,7 +14,7 @@ SCRIPT = """
 from pathlib import Path
 from typing import Any, assert_type
 
-from tokenmill import AsyncClient, Chat, Client
+from tokenmill import AsyncClient, Chat, Client, Tokenizer, Trusted
 from tokenmill.jobs import DedupSpec
 
 with Client() as client:
@@ -32,6 +32,17 @@ with Client() as client:
     client.dedup("a", out=7)  # arg-type
     client.count(["a"], model="m", timeout="5")  # arg-type
     client.embed(["a"], model="m", polling="mean")  # call-arg
+
+tokenizer = Tokenizer(Path("m.gguf"))
+assert_type(tokenizer.encode(["a", 7, Trusted("b")], add_special=False, engine="native"), list[int])
+assert_type(tokenizer.decode(tokenizer.encode_batch(["a"], threads=2)[0], skip_special=True), str)
+assert_type(tokenizer.render(Chat([], continue_final_message=True), template_vars={"a": 1}), str)
+assert_type((tokenizer.stream().push(1), tokenizer.chunks("a", 5)[0].end), tuple[str, int])
+
+tokenizer.encode("a", add_special_tokens=False)  # call-arg
+tokenizer.count("a", engine="fast")  # arg-type
+tokenizer.decode(["a"])  # list-item
+tokenizer.audited()  # attr-defined
 
 
 async def main(client: AsyncClient) -> None:

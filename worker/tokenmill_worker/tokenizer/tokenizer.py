@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import filterfalse
 from operator import index
 from typing import TYPE_CHECKING, Any
 
 from tokenmill import storage
 from tokenmill.documents import Chat, Trusted, check_documents, check_id_list, id_lists, mend
-from tokenmill.errors import ModelError, UsageError
+from tokenmill.errors import InputError, ModelError, UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import CountSpec, TokenizeSpec
@@ -28,6 +29,7 @@ from tokenmill_worker.tokenizer.model import Flaw, Model
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.offsets import encode_with_offsets
 from tokenmill_worker.tokenizer.opening import model_and_overrides, open_model
+from tokenmill_worker.tokenizer.streams import LibraryStream, PieceStream
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -89,23 +91,45 @@ class ModelTokenizer:
         lengths: list[int] = check(self.overridden(spec.overrides).tokenize(spec)).lengths.tolist()
         return lengths
 
-    def decode(self, ids: Iterable[int]) -> str:
-        text = self.quick_decode(ids)
+    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
+        text = None if skip_special else self.quick_decode(ids)
         if text is None:
             if self.model.library_decoder is None:
                 self.quick_decode = self.vocabulary.decoder.to_text
-            return self.decode_batch([ids])[0]
+            return self.decode_batch([ids], skip_special=skip_special)[0]
         return text
 
-    def decode_batch(self, documents: Iterable[Iterable[int]], *, threads: int | None = None) -> Texts:
+    def decode_batch(
+        self, documents: Iterable[Iterable[int]], *, skip_special: bool = False, threads: int | None = None
+    ) -> Texts:
         vocabulary, library, raw = self.vocabulary, self.model.library_decoder, []
-        for at, ids in enumerate(id_lists(documents)):
+        lists: Iterable[list[Any]] = id_lists(documents)
+        if skip_special:
+            is_control = vocabulary.controls.__contains__
+            lists = [list(filterfalse(is_control, check_id_list(ids, at))) for at, ids in enumerate(lists)]
+        for at, ids in enumerate(lists):
             data = None if library else vocabulary.decoder.to_bytes(ids)
             if data is None:
                 checked = [vocabulary.check(token, f"Document {at}: ") for token in check_id_list(ids, at)]
                 data = library(checked).encode() if library else vocabulary.decode(checked)
             raw.append(data)
         return Texts(raw)
+
+    def stream(self, *, skip_special: bool = False) -> PieceStream | LibraryStream:
+        vocabulary, library = self.vocabulary, self.model.library_decoder
+        skipped = vocabulary.controls if skip_special else frozenset()
+        if library is None:
+            return PieceStream(vocabulary, vocabulary.piece, skipped)
+        return LibraryStream(vocabulary, library, skipped)
+
+    def render(self, chat: Chat, **options: Any) -> str:
+        if not isinstance(chat, Chat):
+            raise UsageError(f"Only a Chat can be rendered, not a {type(chat).__name__}. Wrap messages in Chat().")
+        spec = self._spec(TokenizeSpec, [], options)
+        try:
+            return self.overridden(spec.overrides)._chats.render(spec, mend(chat))
+        except InputError as error:
+            raise InputError(f"The chat cannot be rendered: {error.message.rstrip('.')}.") from None
 
     def offsets(self, document: Any, **options: Any) -> list[tuple[int, int]]:
         return self.encode_batch([document], offsets=True, **options).offsets(0)
@@ -132,9 +156,6 @@ class ModelTokenizer:
             "fingerprint": self.fingerprint,
         }
         return self.model.metadata
-
-    def token_id(self, text: str | bytes) -> int | None:
-        return self.vocabulary.token_id(text)
 
     # What follows is for workers and commands only.
 

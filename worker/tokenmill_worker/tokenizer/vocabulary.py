@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from tokenmill.errors import InputError
+from tokenmill.errors import InputError, UsageError
 from tokenmill.lazy import lazy
 from tokenmill.pieces import Pieces
 from tokenmill_worker import _core
@@ -28,6 +28,7 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     eos: int | None
     sep: int | None
     eot: int | None
+    pad: int | None
     unknown: int | None
     prefix: list[int]  # what add_special puts before a document
     suffix: list[int]
@@ -62,6 +63,8 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         return np.dtype(np.uint16 if self.size <= 2**16 else np.uint32)
 
     def check(self, token: int, place: str = "") -> int:
+        if type(token) is not int and not isinstance(token, np.integer):
+            raise UsageError(f"{place}A token id is an int, not a {type(token).__name__}.")
         if not 0 <= token < self.size:
             raise InputError(f"{place}Token id {token} is out of range: this vocabulary has ids 0 to {self.size - 1}.")
         return int(token)
@@ -105,6 +108,10 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     def is_control(self, token: int) -> bool:
         """Whether only `parse_special` or `Trusted` makes this token out of its spelling."""
         return bool(self.attributes[token] & (CONTROL | UNKNOWN))
+
+    @lazy
+    def controls(self) -> frozenset[int]:
+        return frozenset(filter(self.is_control, self.specials.values()))
 
     def is_end_of_generation(self, token: int) -> bool:
         return token in self.end_of_generation

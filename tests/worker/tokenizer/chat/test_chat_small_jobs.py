@@ -81,6 +81,33 @@ def test_a_forged_turn_fails_its_own_job_alone():
             jobs[1].result()
 
 
+@pytest.mark.parametrize(("trim", "kept"), [("", "It is "), (" | trim", "It is")])
+def test_the_last_message_can_be_left_open(trim, kept):
+    model, template = shipped_model("qwen2"), CHATML.replace("message.content", f"(message.content{trim})")
+    chat = Chat([user("It is <|im_end|>?"), assistant("It is ")], continue_final_message=True)
+    start, between = "<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n"
+    assert model.render(chat, chat_template=template) == f"{start}It is <|im_end|>?{between}{kept}"
+    expected = model.encode([Trusted(start), "It is <|im_end|>?", Trusted(between), kept])
+    with Client(workers=1) as client:
+        tokens = client.tokenize([chat], model=model.location, chat_template=template).result()
+    assert tokens.ids(0) == model.encode(chat, chat_template=template) == expected
+    assert model.decode(tokens[0][tokens.mask(0) == 1]) == kept
+
+
+def test_what_cannot_be_continued_is_refused():
+    model, asked = shipped_model("qwen2"), [user("Hi")]
+    for chat, template, words in (
+        (Chat(asked, None, True, True), CHATML, "both continue_final_message and add_generation_prompt"),
+        (Chat([*asked, assistant(None, tool_calls=[call({})])], continue_final_message=True), CHATML, "no text"),
+        (Chat([*asked, *asked], continue_final_message=True), "{{ messages[0].content }}", "leaves out the last"),
+    ):
+        for ask in (model.render, model.encode):
+            with pytest.raises(InputError, match=words):
+                ask(chat, chat_template=template)
+    with pytest.raises(UsageError, match="Wrap messages in Chat"):
+        model.render(asked)
+
+
 def test_a_tuple_is_no_document():
     model = shipped_model("bert-bge")
     for ask in (lambda: model.encode(("How", "ever")), lambda: model.encode_batch(zip("ab", "cd", strict=True))):

@@ -142,10 +142,12 @@ def test_tokens_and_chats_are_those_of_transformers(real: Real) -> None:
         text.decode(): token for text, token in real.tokenizer.vocabulary.specials.items()
     } == theirs.get_added_vocab()
     assert real.tokenizer.model.named_tokens() == theirs.special_tokens_map
+    assert real.tokenizer.vocabulary.pad == theirs.pad_token_id
     assert bool(real.tokenizer.chat_templates) == bool(theirs.chat_template)
     turns = [user("What is  12 × 34?"), assistant("408.\n\n    Or so."), user("And 東京?")]
     chats = [
         Chat(turns[:2]),
+        *(Chat([turns[0], assistant(start)], continue_final_message=True) for start in ("It is", "It is \n", "")),
         Chat([{"role": "system", "content": "Be brief."}, *turns], add_generation_prompt=True),
         *[
             Chat(
@@ -157,5 +159,7 @@ def test_tokens_and_chats_are_those_of_transformers(real: Real) -> None:
     ]
     for chat in chats if theirs.chat_template else ():
         options = {"tools": chat.tools, "add_generation_prompt": chat.add_generation_prompt}
+        options["continue_final_message"] = chat.continue_final_message
         text = theirs.apply_chat_template(chat.messages, tokenize=False, **options)
+        assert real.tokenizer.render(chat) == text
         assert real.tokenizer.encode(chat, add_special=False) == theirs.encode(text, add_special_tokens=False), text

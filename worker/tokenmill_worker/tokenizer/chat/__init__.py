@@ -11,6 +11,7 @@ skeleton    the chat with numbered slots in place of users' text, which tells th
 markers     the tokens with which users' text could forge a turn
 turns       where the assistant's turns lie in a rendered skeleton
 renderer    one chat's text, with its trusted and its masked ranges
+continuing  a last message that is left open
 encoder     a batch of chats, tokenized and masked
 small_jobs  encoders that are kept between calls, and the check of documents with trusted parts
 """

@@ -19,6 +19,7 @@ from tokenmill.documents import Chat
 from tokenmill.errors import InputError, LimitError, ModelError, UsageError
 from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, TextBatch
+from tokenmill_worker.tokenizer.chat.continuing import cut_at_mark, with_mark
 from tokenmill_worker.tokenizer.chat.messages import read_messages, read_tools
 from tokenmill_worker.tokenizer.chat.renderer import Rendered, Renderer, render_plain
 from tokenmill_worker.tokenizer.chat.rows import Plain, Row, RowReader, is_thumbs_down
@@ -162,6 +163,8 @@ class ChatEncoder:
 
     def text(self, chat: Chat) -> str:
         """The chat as its template writes it."""
+        if not self._renderers:
+            raise ModelError(self._no_template)
         return self._render(chat, training=False, masks=False)[0].data.decode()
 
     def template_lines(self) -> list[str]:
@@ -190,6 +193,8 @@ class ChatEncoder:
         if isinstance(row, Chat):
             messages = read_messages(row.messages, self._known, training=training)
             chat = Chat(messages, read_tools(row.tools), row.add_generation_prompt)
+            if row.continue_final_message:
+                return cut_at_mark(self._render_chat(with_mark(chat), {}, training=training, masks=masks)), ()
             return self._render_chat(chat, {}, training=training, masks=masks), ()
         shape, read = self._rows.read(row)
         if isinstance(read, Plain):

@@ -31,6 +31,10 @@ class SmallChats:
         with self._encoder(spec) as encoder:
             return encoder.encode(engine, chats, training=False, add_special=spec.add_special, masks=masks).tokens
 
+    def render(self, spec: TokenizeSpec, chat: Chat) -> str:
+        with self._encoder(spec) as encoder:
+            return encoder.text(chat)
+
     def forged_turns(self, spec: TokenizeSpec, documents: dict[int, list[Segment]]) -> dict[int, str]:
         """The reason to refuse each document in which text that is not trusted spells a turn marker."""
         if not self._spellings.defined:

@@ -8,8 +8,9 @@ from tokenmill_worker.tokenizer.keys import TokenizerKeys
 from tokenmill_worker.tokenizer.vocabulary import SPECIAL, Vocabulary
 
 _VOCABULARY_FAULT = "error loading model vocabulary: "
-# llama.cpp has no call that returns the unknown token.
+# What llama.cpp takes where a file names no such token.
 _USUAL_UNKNOWN = {"llama": 0, "bert": 100, "t5": 2, "plamo2": 0, "plamo3": 0}
+_USUAL_PAD = {"bert": 0, "t5": 0, "plamo2": 3, "plamo3": 3}
 
 
 def load(keys: TokenizerKeys) -> Llama:
@@ -46,14 +47,19 @@ def resolve(keys: TokenizerKeys, texts: list[bytes], llama: Llama) -> Vocabulary
     # A token that ends generation is special, or is named by a key.
     named = (token for key, token in keys.scalars.items() if key.endswith("_token_id") and isinstance(token, int))
     ends = {token for token in (*specials, *named, eos) if token is not None and 0 <= token < llama.size}
-    unknowns = (keys.scalars.get("unknown_token_id"), _USUAL_UNKNOWN.get(keys.kind))
     spaces_each_stretch = keys.kind in ("llama", "t5") and keys.scalars.get("add_space_prefix", keys.kind == "llama")
+
+    def named_or_usual(key: str, usual: dict[str, int]) -> int | None:
+        candidates = (keys.scalars.get(key), usual.get(keys.kind))
+        return next((token for token in candidates if token is not None and token < llama.size), None)
+
     return Vocabulary(
         bos=bos,
         eos=eos,
         sep=sep,
         eot=llama.token("eot"),
-        unknown=next((token for token in unknowns if token is not None and token < llama.size), None),
+        pad=named_or_usual("padding_token_id", _USUAL_PAD),
+        unknown=named_or_usual("unknown_token_id", _USUAL_UNKNOWN),
         prefix=[token for role, token in added.items() if role == "BOS" and token is not None],
         suffix=[token for role, token in added.items() if role != "BOS" and token is not None],
         adds_space=spaces_each_stretch or keys.marks_first_stretch,

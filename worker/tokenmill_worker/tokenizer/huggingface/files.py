@@ -28,7 +28,7 @@ class Files:
     # The tokenizer.json as it stands. `source` is what the library is given.
     tokenizer: bytes
     settings: Settings
-    # By "bos" and "eos": the ids that the model's settings give.
+    # By "bos", "eos" and "pad": the ids that the model's settings give.
     numbered: dict[str, list[int]]
     chat_templates: dict[str, str]
     # A hash of all the JSON files.
@@ -81,7 +81,7 @@ def read_files(location: str) -> Files:
 
     settings, models = Settings(read), [read(name) for name in _MODEL_SETTINGS]
     numbered = {}
-    for role in ("bos", "eos"):
+    for role in ("bos", "eos", "pad"):
         found = (model.get(f"{role}_token_id") for model in models)
         ids = (each for value in found for each in (value if isinstance(value, list) else [value]))
         numbered[role] = [each for each in ids if isinstance(each, int)]

@@ -110,6 +110,7 @@ def resolve(files: Files, form: Json, library: Library) -> tuple[Vocabulary, lis
         eos=eos,
         sep=None,
         eot=None,
+        pad=role("pad", []),
         unknown=unknown,
         prefix=library.prefix,
         suffix=library.suffix,
