@@ -39,14 +39,6 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     attribute_data: bytes
     pieces: Pieces
 
-    @property
-    def piece_data(self) -> bytes:
-        return self.pieces.data
-
-    @property
-    def piece_offset_data(self) -> bytes:
-        return self.pieces.offsets
-
     def __repr__(self) -> str:
         return f"<Vocabulary of {self.size:,} tokens>"
 

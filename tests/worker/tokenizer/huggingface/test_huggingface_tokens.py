@@ -206,6 +206,12 @@ def test_damaged_settings_are_refused(tmp_path: Path, tokens: Any) -> None:
         ModelTokenizer(write(byte_level(tmp_path), tokenizer_config={"added_tokens_decoder": tokens}))
 
 
+def test_empty_settings_are_refused(tmp_path: Path) -> None:
+    (byte_level(tmp_path) / "tokenizer_config.json").touch()
+    with pytest.raises(ModelError, match=r"tokenizer_config\.json is not JSON.*Download it again"):
+        Tokenizer(tmp_path)
+
+
 @pytest.mark.parametrize(("name", "content"), [("tiktoken.model", ""), ("tokenizer_config.json", '{"auto_map": {}}')])
 def test_no_advice_to_convert_what_transformers_would_get_wrong(tmp_path: Path, name: str, content: str) -> None:
     (tmp_path / name).write_text(content)

@@ -75,7 +75,8 @@ def read_files(location: str) -> Files:
     digest = xxh3_128(tokenizer)
 
     def read(name: str) -> Json:
-        data = (not is_signed and _read_beside(folder, name)) or b"{}"
+        data = None if is_signed else _read_beside(folder, name)
+        data = b"{}" if data is None else data
         digest.update(data)
         return parse_json(data, storage.redact(storage.join(folder, name)))
 
