@@ -110,7 +110,8 @@ def test_bos_and_eos_of_a_tokenizer_json(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"bos_token": "<|endoftext|>", "eos_token": {"content": "!"}}')
     adds = {"type": "BertProcessing", "cls": ["<|endoftext|>", 50256], "sep": ["!", 0]}
     found = differences(GPT2, tokenizer_json(tmp_path, post_processor=adds))
-    assert [difference.examples[0].ids for difference in found] == [([], [50256]), ([], [0]), ([50256], [0])]
+    special = [difference.examples[0].ids for difference in found if difference.kind == "special"]
+    assert special == [([], [50256]), ([], [0]), ([50256], [0])]
 
 
 def test_an_added_token_is_shown_as_text(tmp_path):

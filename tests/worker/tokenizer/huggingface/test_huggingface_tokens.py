@@ -206,10 +206,15 @@ def test_damaged_settings_are_refused(tmp_path: Path, tokens: Any) -> None:
         ModelTokenizer(write(byte_level(tmp_path), tokenizer_config={"added_tokens_decoder": tokens}))
 
 
+def test_an_eos_that_is_one_sign_stays_in_a_text(tmp_path: Path) -> None:
+    tokenizer = ModelTokenizer(write(byte_level(tmp_path), tokenizer_config={"eos_token": "!"}))
+    assert tokenizer.decode(tokenizer.encode("Hi! a")) == "Hi! a"
+
+
 def test_empty_settings_are_refused(tmp_path: Path) -> None:
     (byte_level(tmp_path) / "tokenizer_config.json").touch()
     with pytest.raises(ModelError, match=r"tokenizer_config\.json is not JSON.*Download it again"):
-        Tokenizer(tmp_path)
+        ModelTokenizer(tmp_path)
 
 
 @pytest.mark.parametrize(("name", "content"), [("tiktoken.model", ""), ("tokenizer_config.json", '{"auto_map": {}}')])

@@ -188,9 +188,12 @@ class TokenizersEngine:
 
 
 def guarded_tokens(vocabulary: Vocabulary) -> frozenset[int]:
-    """BOS and EOS, which plain text must never give, unless one also stands for unknown characters."""
+    """BOS and EOS, which plain text must never give, unless one stands for unknown characters or is ordinary text."""
     ends = {vocabulary.bos, vocabulary.eos, *vocabulary.prefix, *vocabulary.suffix} - {vocabulary.unknown}
-    return frozenset(token for token in vocabulary.specials.values() if token in ends)
+    # Some settings name a line end or a single sign as EOS. Keeping that from a text would lose it.
+    return frozenset(
+        token for text, token in vocabulary.specials.items() if token in ends and len(text.decode().strip()) > 1
+    )
 
 
 def _inside(tokens: list[_Placed], ranges: list[list[int]]) -> list[_Placed]:
