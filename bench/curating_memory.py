@@ -35,8 +35,8 @@ STEPS = {
 
 def write_documents(path: Path, count: int) -> None:
     """Each copy is of a document in the batch before its own, or in the first batch of one there."""
-    pieces = map(Tokenizer(str(vocabulary("llama-bpe"))).piece, range(1000, 30_000))
-    words = pa.array([piece[1:].decode() for piece in pieces if piece[:1] == b" " and piece[1:].isalpha()])
+    tokens = Tokenizer(str(vocabulary("llama-bpe"))).decode_batch([[token] for token in range(1000, 30_000)])
+    words = pa.array([token[1:] for token in tokens if token[:1] == " " and token[1:].isalpha()])
     chance, earlier = np.random.default_rng(0), None
     with pyarrow.parquet.ParquetWriter(path, pa.schema({"text": pa.string()}), compression="zstd") as file:
         for start in range(0, count, BATCH):

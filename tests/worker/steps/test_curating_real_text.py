@@ -85,7 +85,8 @@ def test_planted_copies_go_by_their_true_similarity(tmp_path, name, step):
 
 def test_every_planted_item_is_found_and_a_phrase_of_one_does_no_harm(tmp_path):
     chance, hosts = random.Random(0), [text[:1500] for text in texts("mixed", 1000, 10)]
-    items = [text for text in texts("posts", 5000, 100) if len(text.split()) >= 10][:1000]
+    # A quarter of an item that repeats itself may hold most of its n-grams.
+    items = [text for text in texts("posts", 5000, 100) if len(set(text.split())) >= 10][:1000]
 
     def planted(host: str, text: str) -> str:
         place = chance.randrange(len(host))

@@ -85,6 +85,11 @@ def test_long_words_differ_by_any_byte_and_by_the_order_of_their_parts():
     check([*texts, *(text + " " * 20 for text in texts)])
 
 
+def test_a_long_text_has_the_words_of_its_parts():
+    [line], [word] = rows(["The mill, at 12. "]), rows(["x" * 1_100_000])
+    assert rows(["The mill, at 12. " * 70_000 + "X" * 1_100_000]) == [line * 70_000 + word]
+
+
 def test_a_pile_of_accents_is_one_word():
     assert [len(row) for row in rows(["a" + "\u0301\u0323" * 200_000])] == [1]
 

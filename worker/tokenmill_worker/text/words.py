@@ -193,6 +193,11 @@ def _fold_ascii(data: Bytes, is_letter: Flags, is_visible: Flags) -> Bytes:
 
 
 def _hash_units(folded: Bytes, starts: Indices) -> Hashes:
+    if len(folded) >= _USUAL_POWERS and len(starts) > 1:
+        # The sums take 8 bytes for each byte, so a long text is done in halves.
+        half = len(starts) // 2
+        cut = starts[half]
+        return np.append(_hash_units(folded[:cut], starts[:half]), _hash_units(folded[cut:], starts[half:] - cut))
     terms, scales = _terms(folded, BYTE_BASE, starts, factor=1 << SPARE_BITS)
     sums = np.cumsum(terms, out=terms)
     scales *= np.diff(sums.take(starts), append=sums[-1:])
