@@ -16,7 +16,7 @@ from tokenmill import open_dataset
 from tokenmill.errors import DatasetError
 from tokenmill.jobs import DedupSpec, FilterSpec, MixSpec
 from tokenmill_worker.steps import corpus, dedup, derived
-from tokenmill_worker.steps.dedup import measures, similarity
+from tokenmill_worker.steps.dedup import measures, minhash, similarity
 from tokenmill_worker.text.words import split_words
 
 
@@ -133,6 +133,19 @@ def test_sketches_rule_out_unlike_pairs_and_no_others(threshold):
     is_plain = np.array([5 < len(row) == len(own) + 4 < 130 for row, own in zip(rows, sets, strict=True)])
     assert may[(true == 0) & is_plain[ones] & is_plain[others]].mean() < 0.1
     assert (similarity.similarities(split, ones, others, threshold, False) == np.where(may, true, 0)).all()
+
+
+@pytest.mark.parametrize(
+    ("size", "threshold", "least"), [(904, 0.8, 0.9), (904, 0.5, 0.9), (13, 0.8, 1), (7, 0.5, 0.96)]
+)
+def test_pairs_right_at_the_threshold_share_a_key(size, threshold, least):
+    chance, shift = random.Random(0), round((size - 4) * (1 - threshold) / (1 + threshold))
+    rows = [words(chance, size + shift) for _ in range(300)]
+    sides = [[" ".join(row[start : start + size]) for row in rows] for start in (0, shift)]
+    assert jaccard(shingles(sides[0][0]), shingles(sides[1][0])) == threshold
+    one, other = (minhash.band_keys(split_words(pa.array(side)), threshold, False).tolist() for side in sides)
+    shared = [{*keys} & {*others} - {0} for keys, others in zip(one, other, strict=True)]
+    assert sum(map(bool, shared)) >= least * len(rows)
 
 
 def test_a_block_has_a_bounded_number_of_documents(tmp_path, monkeypatch):

@@ -56,8 +56,7 @@ class Decontaminate(DerivedStep):
                     f"The test set {each.name} does not say which of its text is the chat template's, since an older "
                     f"release made it. Tokenize it again with {option('overwrite', True)}."
                 )
-        # A folder that an earlier release began, by ids, must not be resumed by words.
-        return {"compares": "words"}
+        return {}
 
     def phases(self) -> Iterator[Phase]:
         written, short = self._indexes.survey()

@@ -50,8 +50,7 @@ class Dedup(DerivedStep):
         for older in self._older:
             if older.manifest["mask"] != self.dataset.manifest["mask"]:
                 raise refusal(self.dataset.name, older.name, "one holds chats and the other plain text")
-        # A folder that an earlier release began, by ids, must not be resumed by words.
-        return {"compares": "text" if self.spec.exact else "words"}
+        return {}
 
     def report(self) -> Json:
         return {"against": [{"folder": each.name, "plan": each.id} for each in self._older]}
