@@ -38,8 +38,12 @@ PROGRAMS = {
     "kustomize": Packages(conda="kustomize", brew="kustomize"),
     "llama-server": Packages(conda="llama.cpp=*=cpu*", brew="llama.cpp"),
     "minio": Packages(conda="minio-server", brew="minio"),
+    "munged": Packages(apt="munge"),
     "openssl": Packages(conda="openssl", apt="openssl", brew="openssl"),
     "redis-server": Packages(conda="redis-server", apt="redis-server", brew="redis"),
+    "sbatch": Packages(apt="slurm-client"),
+    "slurmctld": Packages(apt="slurmctld"),
+    "slurmd": Packages(apt="slurmd"),
     "systemd-analyze": Packages(apt="systemd"),
 }
 

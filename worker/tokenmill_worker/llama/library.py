@@ -4,6 +4,7 @@ That package is not imported, because importing it takes longer than loading mos
 """
 
 import ctypes
+import os
 import sys
 from ctypes import c_bool, c_char_p, c_int32, c_size_t, c_void_p
 from functools import cache
@@ -55,10 +56,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
 
 
 def library_path() -> Path:
+    """Where llama-cpp-python finds it: in `LLAMA_CPP_LIB_PATH`, in its own folder, or with conda in the environment's."""
     package = find_spec("llama_cpp")
     if package is None or package.origin is None:
         raise ModelError("llama-cpp-python is not installed. Install tokenmill again, with its dependencies.")
-    return Path(package.origin).parent / "lib" / ("libllama.dylib" if sys.platform == "darwin" else "libllama.so")
+    name = "libllama.dylib" if sys.platform == "darwin" else "libllama.so"
+    if chosen := os.environ.get("LLAMA_CPP_LIB_PATH"):
+        return Path(chosen, name)
+    own, conda = Path(package.origin).parent / "lib" / name, Path(sys.prefix, "lib", name)
+    return conda if conda.exists() and not own.exists() else own
 
 
 @cache
