@@ -81,6 +81,7 @@ bench: $(VENV)/.developing extended-environment
 wheels: $(VENV)/.developing
 	$(BIN)/python -m build --outdir dist .
 	$(BIN)/python -m build --outdir dist/api api
+	$(BIN)/python -m tools.portable_llama dist
 
 lock: $(VENV)/.developing
 	$(LOCK) dev --output-file requirements/dev.txt pyproject.toml

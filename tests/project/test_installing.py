@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests import ROOT
+from tests.support import tiny_models
 from tests.support.fleet import Fleet
 from tools.llama_source import DOWNLOADS, vocabulary
 
@@ -131,3 +132,19 @@ def test_each_package_replaces_the_other(checkout: Path, dist: Path, tmp_path: P
         assert json.loads(env.tokenmill(*encode).stdout) == {"tokens": HELLO}
         found = f"import tokenmill\nwith tokenmill.Client() as c: print(c.count(['Hi'], model={str(encode[-1])!r}))"
         assert env.python(found) == "[2]"
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(3600)
+def test_a_folder_of_wheels_needs_no_compiler(dist: Path, tmp_path: Path) -> None:
+    env, wheels = Environment(tmp_path), tmp_path / "wheels"
+    wheels.mkdir()
+    shutil.copy(next(dist.glob("*.whl")), wheels)
+    run(sys.executable, "-m", "tools.portable_llama", wheels, cwd=ROOT)
+
+    env.pip("install", "--only-binary=:all:", "--no-compile", *wheels.glob("*.whl"), PATH=str(env.bin))
+
+    env.tokenize("--model", vocabulary("llama-bpe"), "--audit=1")
+    model = tiny_models.decoder(tmp_path / "tiny.gguf")
+    scored = env.tokenmill("score", "out", "--model", model, "--out=scored", "--json")
+    assert json.loads(scored.stdout)["steps"][-1]["loss"] > 0

@@ -85,8 +85,10 @@ def start_backends() -> None:
     """A build may keep its code for each processor and GPU in libraries of their own."""
     library = load_library()
     # Left to itself, llama.cpp would look for them in the current folder.
-    if not library.ggml_backend_reg_count():
-        library.ggml_backend_load_all_from_path(os.fsencode(library_path().parent))
+    # llama.cpp's own installer puts them beside its programs.
+    for folder in (library_path().parent, library_path().parent.with_name("bin")):
+        if not library.ggml_backend_reg_count():
+            library.ggml_backend_load_all_from_path(os.fsencode(folder))
     if not library.ggml_backend_reg_count():
         raise ModelError(f"llama.cpp has no backend for this processor in {library_path().parent}. Install it again.")
     library.llama_backend_init()

@@ -56,7 +56,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
 
 
 def library_path() -> Path:
-    """Where llama-cpp-python finds it: in `LLAMA_CPP_LIB_PATH`, in its own folder, or with conda in the environment's."""
+    """In `LLAMA_CPP_LIB_PATH`, in llama-cpp-python's own folder, or as conda has it, in the environment's."""
     package = find_spec("llama_cpp")
     if package is None or package.origin is None:
         raise ModelError("llama-cpp-python is not installed. Install tokenmill again, with its dependencies.")
@@ -74,6 +74,10 @@ def load_library() -> ctypes.CDLL:
     except OSError as error:
         raise ModelError(f"llama.cpp's library does not load: {error}. Install llama-cpp-python again.") from None
     for name, (result, *arguments) in _SIGNATURES.items():
-        function = getattr(library, name)
+        if (function := getattr(library, name, None)) is None:
+            raise ModelError(
+                f"{library_path()} has no {name}, so it is another release of llama.cpp than tokenmill needs. "
+                "Install the llama-cpp-python that tokenmill pins, and unset LLAMA_CPP_LIB_PATH."
+            )
         function.restype, function.argtypes = result, arguments
     return library
