@@ -1,6 +1,9 @@
 """Every error that a user can cause. A message names the thing, the place and the next step."""
 
-from tokenmill.wording import as_argument, mentions, spell
+from tokenmill.wording import as_argument, mentions, option, spell
+
+# The advice after any stop. The very same command would wipe the progress, if it overwrites.
+TO_RESUME = f"To resume, run the job again without {option('overwrite')}."
 
 
 class TokenmillError(Exception):

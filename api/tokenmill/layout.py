@@ -14,6 +14,7 @@ from xxhash import xxh3_64_hexdigest
 
 from tokenmill import storage
 from tokenmill.errors import DatasetError, NotFoundError
+from tokenmill.wording import option
 
 FORMAT = 1
 
@@ -53,7 +54,10 @@ REMOVED_COLUMNS = {
 }
 # The engines that define a model's ids. What they wrote outlasts a failed audit.
 REFERENCE_ENGINES = ("llama.cpp", "tokenizers")
-USE_REFERENCE = "Run the command again with --engine llama.cpp, or for a Hugging Face model --engine tokenizers."
+USE_REFERENCE = (
+    f"Run the job again with {option('engine', 'llama.cpp')}, "
+    f"or for a Hugging Face model {option('engine', 'tokenizers')}."
+)
 # The keys of a manifest that say what its ids are. A step passes them on.
 DESCRIPTION = ("dtype", "model", "fingerprint", "vocabulary", "prefix", "suffix", "mask", "engine")
 
@@ -288,7 +292,9 @@ def _read_page(folder: str, page: Json) -> list[Json]:
     location = storage.join(folder, PAGES_FOLDER, page["name"])
     data = storage.read(location)
     if xxh3_64_hexdigest(data) != page["xxh3"]:
-        raise DatasetError(f"{storage.redact(location)} is damaged. Copy it again, or tokenize with --overwrite.")
+        raise DatasetError(
+            f"{storage.redact(location)} is damaged. Copy it again, or tokenize with {option('overwrite', True)}."
+        )
     rows: list[Json] = msgspec.json.decode(data)
     return rows
 

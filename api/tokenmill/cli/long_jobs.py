@@ -10,7 +10,7 @@ from tokenmill.cli import options, reports
 from tokenmill.cli.flags import add_flag
 from tokenmill.cli.progress import run_job
 from tokenmill.cli.terminal import print_json
-from tokenmill.errors import UsageError
+from tokenmill.errors import TO_RESUME, UsageError
 from tokenmill.jobs import STDIN, FilesSpec, shared
 from tokenmill.jobs.base import fields_of
 from tokenmill.jobs.files import RUNNING
@@ -48,7 +48,7 @@ class LongCommand:
         is_dry_run = getattr(args, "count", False)
         with ExitStack() as stack:
             given = self._given(args)
-            resume = _how_to_resume(args)
+            resume = "" if is_dry_run or "-" in getattr(args, "inputs", ()) else TO_RESUME
             if is_dry_run and not args.redis:
                 given["out"] = _scratch(stack)
             # Standard input can be read only once, so the flags are checked first.
@@ -81,14 +81,6 @@ def _add_gpus(group: Any) -> None:
     group.add_argument(
         "--gpu-layers", metavar="N|all", type=options.layers, help="the layers on a GPU (default with --gpus: all)"
     )
-
-
-def _how_to_resume(args: argparse.Namespace) -> str:
-    if getattr(args, "count", False) or "-" in getattr(args, "inputs", ()):
-        return ""
-    if getattr(args, "overwrite", False):
-        return f"Run the command again without {option('overwrite')} to resume."
-    return "Run the same command again to resume."
 
 
 def _read_text(field: str, location: str) -> str:

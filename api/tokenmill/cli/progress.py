@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokenmill.cli import options
 from tokenmill.cli.terminal import escape, format_duration, format_size, note, print_json
-from tokenmill.errors import JobTimeoutError, TokenmillError
+from tokenmill.errors import TO_RESUME, JobTimeoutError, TokenmillError
 
 if TYPE_CHECKING:
     from tokenmill.client import Job
@@ -24,10 +24,9 @@ REDRAW_SECONDS = 0.25
 LINE_SECONDS = 10
 STOP_TIMEOUT = 2
 BAR_WIDTH = 20
-RESUME = "Run the same command again to resume."
 
 
-def run_job(args: argparse.Namespace, spec: "LongSpec", *, resume: str = RESUME) -> dict[str, Any] | None:
+def run_job(args: argparse.Namespace, spec: "LongSpec", *, resume: str = TO_RESUME) -> dict[str, Any] | None:
     """Submit a long job and follow it. With `--detach`, print its id and return None."""
     detach = getattr(args, "detach", False)
     if detach:
@@ -54,7 +53,7 @@ def ask(args: argparse.Namespace, spec: "SmallSpec") -> Any:
             _try_with_timeout(job.forget)
 
 
-def follow(job: "Job[Result]", *, resume: str = RESUME) -> Result:
+def follow(job: "Job[Result]", *, resume: str = TO_RESUME) -> Result:
     """The job's result. Ctrl-C cancels the job and says `resume`."""
     try:
         return watch(job)

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from tokenmill.cli.dataset_text import counted
 from tokenmill.cli.terminal import escape
-from tokenmill.errors import DatasetError
+from tokenmill.errors import TO_RESUME, DatasetError
 from tokenmill.jobs import Format
 
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         }
     for name, record in exports.items():
         if record and not record["finished"]:
-            raise DatasetError(f"{storage.redact(name)} is unfinished. Run the same command again to resume.")
+            raise DatasetError(f"{storage.redact(name)} is unfinished. {TO_RESUME}")
         if record:
             _report(name, find_export_faults(storage.absolute(name), record), record, len(record["parts"]))
             if "checksums" not in record:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from tokenmill import layout, storage
 from tokenmill.errors import DatasetError
 from tokenmill.layout import Json
+from tokenmill.wording import option
 
 if TYPE_CHECKING:
     import pyarrow
@@ -16,8 +17,11 @@ OTHER_MEANING = "their ids mean other tokens. Tokenize both with one model"
 _AGREEMENTS: dict[str, Callable[[Json], object]] = {
     OTHER_MEANING: lambda manifest: meaning(manifest),
     "one holds chats and the other plain text, which has no mask. Keep them apart": lambda manifest: manifest["mask"],
-    "their documents have other BOS and EOS tokens added. Tokenize both with the same --append-eos, --eos-token and "
-    "--no-add-special": lambda manifest: (manifest["prefix"], manifest["suffix"]),
+    "their documents have other BOS and EOS tokens added. Tokenize both with the same "
+    f"{option('append_eos')}, {option('eos_token')} and {option('add_special', False)}": lambda manifest: (
+        manifest["prefix"],
+        manifest["suffix"],
+    ),
 }
 
 

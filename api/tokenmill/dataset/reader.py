@@ -14,7 +14,7 @@ from tokenmill.dataset.parts import Part, Parts, Source, Stored
 from tokenmill.dataset.pieces import StoredPieces
 from tokenmill.dataset.sequences import Lazy, locate
 from tokenmill.dataset.views import Removals, Windows
-from tokenmill.errors import DatasetError, UsageError
+from tokenmill.errors import TO_RESUME, DatasetError, UsageError
 from tokenmill.lazy import lazy
 from tokenmill.plugin import worker_plugin
 
@@ -34,7 +34,7 @@ def open_dataset(out: Location | Iterable[Location], *more: Location) -> "Datase
     """
     folders = [*([out] if isinstance(out, str | os.PathLike) else out), *more]
     if not folders:
-        raise UsageError("There is no dataset. Name the --out of `tokenmill tokenize`.")
+        raise UsageError("There is no dataset. Name the folder that a job wrote.")
     return Dataset([_open(storage.absolute(os.fspath(folder))) for folder in folders])
 
 
@@ -42,15 +42,13 @@ def _open(folder: str) -> Stored:
     shown = storage.redact(folder)
     plan = layout.read_plan(folder)
     if plan is None:
-        raise DatasetError(
-            f"{shown} is not a dataset: it has no {layout.PLAN}. Name the --out of `tokenmill tokenize`."
-        )
+        raise DatasetError(f"{shown} is not a dataset: it has no {layout.PLAN}. Name the folder that a job wrote.")
     manifest = layout.read_manifest(folder)
     is_exact = manifest is not None and manifest["engine"] in layout.REFERENCE_ENGINES
     if not is_exact and layout.read_audit_failure(folder, plan.id):
         raise DatasetError(f"{shown} is unfinished: its audit failed. {layout.USE_REFERENCE}")
     if manifest is None or manifest["plan"] != plan.id:
-        raise DatasetError(f"{shown} is unfinished. Wait for its job, or run the same command again to resume.")
+        raise DatasetError(f"{shown} is unfinished. Its job may still be running. {TO_RESUME}")
     return Stored(folder, plan, manifest)
 
 
@@ -205,7 +203,7 @@ class Dataset(Lazy[NDArray[Any]]):
         if self.manifest["mask"]:
             raise UsageError(
                 f"{self.name} holds chats, and a window has no mask, so a model would learn the users' turns too. "
-                "Use `tokenmill export --pack`."
+                "Use `batches`, or `tokenmill export --pack`."
             )
         return Windows(self.parts, int(length))
 

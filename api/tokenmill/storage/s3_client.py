@@ -16,7 +16,7 @@ from botocore import exceptions
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from tokenmill.errors import NotFoundError, StorageError, TokenmillError, TransientError, UsageError
+from tokenmill.errors import TO_RESUME, NotFoundError, StorageError, TokenmillError, TransientError, UsageError
 from tokenmill.storage import remote
 from tokenmill.storage.locations import redact
 
@@ -107,7 +107,7 @@ def _explain(response: Any, problem: str, location: str, signed: bool) -> Except
         kind = StorageError if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" else TransientError
         return kind(f"{problem} No credentials were found: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret.")
     if status == 507:
-        return StorageError(f"{problem} Free some space, then run the same command to resume.")
+        return StorageError(f"{problem} Free some space. {TO_RESUME}")
     if status in remote.TRANSIENT_STATUSES or code in _TRANSIENT_CODES:
         asked = response["ResponseMetadata"].get("HTTPHeaders", {}).get("retry-after", "")
         return remote.BusyError(f"{problem} Try again later.", remote.pause_of(asked))

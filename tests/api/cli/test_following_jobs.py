@@ -81,7 +81,7 @@ def test_ctrl_c_while_waiting_for_a_worker(redis, job, redis_dies):
         process.send_signal(signal.SIGINT)
         said = process.stderr.read()
     assert process.returncode == 130
-    assert "to resume" in said
+    assert "To resume, run the job again without --overwrite." in said
     assert ("may go on" in said) == redis_dies
     if not redis_dies:
         with Client(redis.url) as client:

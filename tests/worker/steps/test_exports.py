@@ -251,7 +251,7 @@ def test_scratch_that_a_power_cut_damaged_is_written_again(source, tmp_path, sma
             job.shard(index)
         job.advance()
     flip(found[0], -20)
-    with pytest.raises(DatasetError, match="Run the same command again"):
+    with pytest.raises(DatasetError, match="To resume"):
         job.complete()
     assert job.begin().complete()["checksums"] == right["checksums"]
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from tokenmill import storage
-from tokenmill.errors import DatasetError, NotFoundError
+from tokenmill.errors import TO_RESUME, DatasetError, NotFoundError
 from tokenmill_worker.store.folder import Folder, note_name
 
 # A larger stretch is mapped, which spares a copy and holds its file open.
@@ -94,7 +94,7 @@ class Buckets:
                 return pa.ipc.open_stream(data).read_all()
             tried = row
         storage.remove(location)
-        raise DatasetError(f"{storage.redact(location)} was damaged. Run the same command again to restore it.")
+        raise DatasetError(f"{storage.redact(location)} was damaged. {TO_RESUME}")
 
     def _location(self, file: int) -> str:
         return self._folder.work(note_name(self._name, file))

@@ -17,7 +17,7 @@ import orjson
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill import layout, storage
-from tokenmill.errors import DatasetError, NotFoundError
+from tokenmill.errors import TO_RESUME, DatasetError, NotFoundError
 from tokenmill.jobs import is_earlier
 from tokenmill.layout import Json
 from tokenmill.wording import option
@@ -144,7 +144,7 @@ class Folder(ABC):
 
     def lacks(self, what: str) -> DatasetError:
         self.check_owner()
-        return DatasetError(f"{storage.redact(self.location)} lacks {what}. Run the same command again to write them.")
+        return DatasetError(f"{storage.redact(self.location)} lacks {what}. {TO_RESUME}")
 
 
 def note_name(phase: str, index: int) -> str:
