@@ -4,7 +4,10 @@ import os
 
 
 def install() -> None:
-    """`GPU_LOG` gets a line for each load: the worker's GPU, its cores and its layers."""
+    """`GPU_LOG` gets a line for each load: the worker's GPU, its cores and its layers.
+
+    With `GPU_FAULT`, waiting for a call ends the process as `ggml_cuda_error` does, with that reason.
+    """
     import importlib.abc
     import importlib.machinery
     import sys
@@ -32,3 +35,14 @@ def _pretend(module) -> None:
         return load(weights, gpu_layers)
 
     module.can_offload, module.Weights._load = lambda: True, logged
+    if reason := os.environ.get("GPU_FAULT"):
+        module.llama_cpp.llama_synchronize = lambda context: _abort(reason)
+
+
+def _abort(reason: str) -> None:
+    from tokenmill_worker.llama.library import load_library
+
+    library, error = load_library(), 4
+    library.ggml_log_internal(error, b"CUDA error: %s\n", reason.encode())
+    library.ggml_log_internal(error, b"  current device: 0, in function synchronize at ggml-cuda.cu:1\n")
+    library.ggml_abort(b"ggml-cuda.cu", 2, b"CUDA error")

@@ -145,13 +145,17 @@ class Part:
         self.read_into(suffix, start, items)
         return items
 
+    def read_whole(self, suffix: str) -> NDArray[np.uint8]:
+        """The bytes of one of the arrays."""
+        return self._map(suffix, np.dtype("u1"), self.marker.files[suffix]["size"] - layout.NPY_HEADER_SIZE)
+
     def read_into(self, suffix: str, start: int, items: NDArray[Any]) -> None:
         if not len(items):
             return
         with self._opening(suffix) as location:
             size = storage.read_stretch(location, layout.NPY_HEADER_SIZE + start * items.itemsize, items.data.cast("B"))
         if size < items.nbytes:
-            raise self._damaged(suffix, "is cut short")
+            raise self.damaged(suffix, "is cut short")
 
     def document_mask(self, index: int) -> NDArray[np.uint8] | None:
         return self.mask_range(*self.offsets[index : index + 2].tolist())
@@ -249,22 +253,21 @@ class Part:
             file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(pyarrow.py_buffer(data)))
             yield from file.iter_batches(BATCH_ROWS, columns=names, use_threads=False)
         except (pyarrow.ArrowException, OSError):
-            raise self._damaged(suffix, "is not a whole Parquet file") from None
+            raise self.damaged(suffix, "is not a whole Parquet file") from None
 
     @lazy
     def _jumps(self) -> NDArray[np.uint64]:
         """Rows of (document, file, line), for each document that is not on the line after the one before it."""
         first = np.array([[0, *self.marker.first_source]], np.uint64)
-        if (stored := self.marker.files.get(layout.SOURCES)) is None:
+        if layout.SOURCES not in self.marker.files:
             return first
-        rows = self._map(layout.SOURCES, np.dtype("<u8"), (stored["size"] - layout.NPY_HEADER_SIZE) // 8)
+        rows = self.read_whole(layout.SOURCES).view("<u8")
         return np.asfortranarray(np.concatenate([first, rows.reshape(-1, 3)]))
 
     @lazy
     def _text_ends(self) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
         """The documents whose texts are stored, and where each text ends."""
-        count = (self.marker.files[layout.TEXT_ENDS]["size"] - layout.NPY_HEADER_SIZE) // 8
-        documents, ends = self._map(layout.TEXT_ENDS, np.dtype("<u8"), count).reshape(-1, 2).T
+        documents, ends = self.read_whole(layout.TEXT_ENDS).view("<u8").reshape(-1, 2).T
         return documents.astype(np.int64), ends.copy()
 
     @lazy
@@ -286,21 +289,21 @@ class Part:
         with self._opening(suffix) as location:
             data = storage.map_file(location)
         if self.checked and xxh3_64_hexdigest(memoryview(data)[header_size:]) != self.marker.files[suffix]["xxh3"]:
-            raise self._damaged(suffix, "has a wrong checksum")
+            raise self.damaged(suffix, "has a wrong checksum")
         return data
 
     def _check_size(self, suffix: str, size: int, data_size: int) -> None:
         if size != layout.NPY_HEADER_SIZE + data_size:
-            raise self._damaged(suffix, f"has {size:,} bytes, not {layout.NPY_HEADER_SIZE + data_size:,}")
+            raise self.damaged(suffix, f"has {size:,} bytes, not {layout.NPY_HEADER_SIZE + data_size:,}")
 
     @contextmanager
     def _opening(self, suffix: str) -> Iterator[str]:
         try:
             yield self.location(suffix)
         except NotFoundError:
-            raise self._damaged(suffix, "is missing") from None
+            raise self.damaged(suffix, "is missing") from None
 
-    def _damaged(self, suffix: str, fault: str) -> DatasetError:
+    def damaged(self, suffix: str, fault: str) -> DatasetError:
         location = storage.redact(self.location(suffix))
         return DatasetError(f"{location} {fault}. Run `tokenmill verify` on the dataset to find what to restore.")
 

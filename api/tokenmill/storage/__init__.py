@@ -152,8 +152,12 @@ def read_stretch(location: str, start: int, buffer: memoryview) -> int:
         buffer[: len(data)] = data
         return len(data)
     with open_read(location) as file:
-        file.seek(start)
-        return file.readinto(buffer)
+        # Past the file's buffer, which would read far ahead of a short stretch.
+        file.raw.seek(start)
+        filled = 0
+        while filled < len(buffer) and (count := file.raw.readinto(buffer[filled:])):
+            filled += count
+        return filled
 
 
 def open_read(source: str | Entry, *, until: int = 0) -> io.BufferedReader:

@@ -71,8 +71,8 @@ def test_windows_score_each_token_once(decoder, length, context, bos):
 
 
 def test_logits_stay_within_their_bound(decoder, monkeypatch):
+    monkeypatch.setattr(door, "LOGITS_SIZE", 3 * 4 * mapped(decoder).vocabulary_size)
     weights, batch, asked = mapped(decoder), documents(100, 3, 4, 5, 6, 7, 600), []
-    monkeypatch.setattr(door, "LOGITS_SIZE", 3 * 4 * weights.vocabulary_size)
     values, _ = losses(weights, batch, context=2048, tick=asked.append)
     assert max(asked) == 3
     np.testing.assert_allclose(values, [tiny.loss(decoder, ids) for ids in batch], atol=CLOSE)
@@ -107,8 +107,16 @@ def test_work_that_cuts_in_leaves_a_long_document_alone(decoder):
 def test_a_slow_call_shows_progress(decoder, monkeypatch):
     monkeypatch.setattr(contexts, "_SLOW_CALL", 0)
     signs = []
-    losses(mapped(decoder, progress=signs.append), documents(9), context=64)
+    weights = mapped(decoder, progress=signs.append)
+    signs.clear()
+    losses(weights, documents(9), context=64)
     assert signs.count(0) > 10 and sum(signs) == 8
+
+
+def test_loading_shows_progress(decoder):
+    signs = []
+    weights = mapped(decoder, progress=signs.append)
+    assert signs.count(0) >= len(weights.file.metadata.tensors)
 
 
 def test_identity_tells_fine_tunes_apart_and_ignores_the_name(decoder, tmp_path):

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int32, c_void_p
+from ctypes import byref, c_char_p, c_int32, c_size_t, c_void_p
 from typing import TypeVar
 
 from tokenmill.errors import ModelError
@@ -17,6 +17,7 @@ T = TypeVar("T")
 # clusters limit address space too, so only a long text gets the whole stack.
 _SHORT_TEXT, _SHORT_STACK, _LONG_STACK = 2**14, 2**25, 2**30
 _LOG_LEVEL_ERROR = 4
+_DEVICE_TYPE_GPU = 1
 _LogCallback = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
 
 _this_thread = threading.local()
@@ -25,6 +26,8 @@ _settings = threading.Lock()
 _running: set[threading.Thread] = set()
 # The callback that the program had set, and its argument.
 _their_callback, _their_data = c_void_p(), c_void_p()
+# CUDA starts once in a process, and says only then why it finds no GPU.
+_backend_errors: list[str] = []
 
 
 def _start_child() -> None:
@@ -68,10 +71,15 @@ def on_large_stack(work: Callable[[], T], *, text_size: int = 0) -> T:
     return results[0]
 
 
-def first_error() -> str:
-    """Inside `on_large_stack`, the first error that llama.cpp has logged since the last call."""
-    first: str = next(iter(_this_thread.errors), "no reason given")
+def logged_errors() -> list[str]:
+    """The errors that llama.cpp has logged since the last call, if this thread is one of `on_large_stack`."""
+    errors: list[str] = getattr(_this_thread, "errors", [])
     _this_thread.errors = []
+    return errors
+
+
+def first_error() -> str:
+    first = next(iter(logged_errors()), "no reason given")
     return first.partition("error loading model: ")[2].strip() or first.strip()
 
 
@@ -79,6 +87,29 @@ def can_offload() -> bool:
     """Whether this build of llama.cpp has a GPU backend, and finds a device for it."""
     on_large_stack(start_backends)
     return bool(on_large_stack(load_library().llama_supports_gpu_offload))
+
+
+def why_no_gpu() -> str | None:
+    """After `can_offload`, what CUDA or the system's loader says. None for a build without CUDA."""
+    if _backend_errors:
+        return _backend_errors[0].strip()
+    backend = library_path().with_name("libggml-cuda.so")
+    try:
+        # llama.cpp silently passes over a backend that does not load.
+        if backend.exists():
+            ctypes.CDLL(str(backend))
+    except OSError as error:
+        return str(error)
+    return None
+
+
+def free_gpu_memory() -> int | None:
+    """Inside `on_large_stack`, the bytes left on the first GPU that has memory of its own, if there is one."""
+    library, free = load_library(), c_size_t()
+    if not (device := library.ggml_backend_dev_by_type(_DEVICE_TYPE_GPU)):
+        return None
+    library.ggml_backend_dev_memory(device, byref(free), byref(c_size_t()))
+    return free.value
 
 
 def start_backends() -> None:
@@ -92,6 +123,7 @@ def start_backends() -> None:
     if not library.ggml_backend_reg_count():
         raise ModelError(f"llama.cpp has no backend for this processor in {library_path().parent}. Install it again.")
     library.llama_backend_init()
+    _backend_errors.extend(logged_errors())
 
 
 @_LogCallback  # type: ignore[untyped-decorator]

@@ -85,6 +85,7 @@ class LlamaContext:
             llama_cpp.llama_memory_clear(self._memory, False)
 
     def run(self, batch: Batch) -> None:
+        """A GPU is still at work when this returns."""
         shape, count = self.shape, len(batch.ids)
         # llama.cpp would abort, and take the worker along.
         assert count <= shape.batch and batch.outputs.sum() <= shape.outputs and batch.sequences[-1] < shape.sequences
@@ -100,8 +101,12 @@ class LlamaContext:
         if status:
             raise self._failure(f"run a batch of {count:,} tokens", cause)
 
+    def wait(self) -> None:
+        """Until the last call is done. A GPU's faults mostly show here, so llama.cpp's log must be ours."""
+        on_large_stack(lambda: llama_cpp.llama_synchronize(self._context))
+
     def logits(self, rows: int, size: int) -> NDArray[np.float32]:
-        """A view of the last call's, which the caller may overwrite."""
+        """A view of the last call's, which the next call overwrites."""
         return np.ctypeslib.as_array(llama_cpp.llama_get_logits(self._context), (rows, size))
 
     def embedding(self, sequence: int, width: int) -> NDArray[np.float32]:

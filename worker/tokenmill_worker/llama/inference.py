@@ -1,23 +1,20 @@
 """Losses and embeddings for many documents, packed into few calls of llama.cpp."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import ModelError
-from tokenmill_worker.llama.contexts import Batch, LlamaContext
+from tokenmill_worker.llama.contexts import Batch, LlamaContext, Shape
+from tokenmill_worker.llama.logits import token_losses
+from tokenmill_worker.llama.packs import Call, Tick, run_windows
 from tokenmill_worker.llama.weights import Weights
 
 Ids = NDArray[Any]
-# Called after each call of llama.cpp, with the number of tokens that it got further.
-Tick = Callable[[int], None]
-
-# Logits are reduced a few rows at a time, so that their three passes stay in the processor's cache.
-_CACHED_LOGITS = 2**17
 
 
 class _Window(NamedTuple):
@@ -47,19 +44,23 @@ def losses(
         for window in _windows(index, ids, None if masks is None else masks[index], context, start)
     ]
     sums, counts = np.zeros(len(documents)), np.zeros(len(documents), np.uint32)
-    for llama, pack in _packs(weights, [len(window.ids) for window in windows], None):
+
+    def add_losses(targets: NDArray[np.int32], owners: NDArray[np.int64], llama: LlamaContext) -> None:
+        if len(targets):
+            np.add.at(sums, owners, token_losses(llama.logits(len(targets), weights.vocabulary_size), targets, threads))
+            np.add.at(counts, owners, 1)
+
+    def calls(pack: list[int], shape: Shape) -> Iterator[Call]:
         targets = np.concatenate([windows[index].targets for index in pack])
         owners = np.array([windows[index].document for index in pack])
         whole = Batch.of([windows[index].ids for index in pack], targets >= 0)
-        for begin, end in _calls(whole.outputs, llama.shape.batch, llama.shape.outputs):
+        for begin, end in _spans(whole.outputs, shape.batch, shape.outputs):
             batch = whole.slice(begin, end)
-            weights.run(llama, batch)
-            if len(wanted := targets[begin:end][batch.outputs]):
-                values = _negative_log_softmax(llama.logits(len(wanted), weights.vocabulary_size), wanted)
-                scored = owners[batch.sequences[batch.outputs]]
-                np.add.at(sums, scored, values)
-                np.add.at(counts, scored, 1)
-            tick(len(wanted))
+            scored = batch.outputs
+            yield Call(batch, partial(add_losses, targets[begin:end][scored], owners[batch.sequences[scored]]))
+
+    with ThreadPoolExecutor(weights.threads) as threads:
+        run_windows(weights, [len(window.ids) for window in windows], None, calls, tick)
     _check_results(weights, sums)
     return (sums / np.where(counts, counts, np.nan)).astype(np.float32), counts
 
@@ -69,12 +70,15 @@ def embeddings(
 ) -> NDArray[np.float32]:
     """A row of length 1 for each window, and a row of zeros for an empty one. Each must fit the model's context."""
     rows = np.zeros((len(windows), weights.width), np.float32)
-    for llama, pack in _packs(weights, [len(window) for window in windows], pooling):
-        batch = Batch.of([windows[index] for index in pack])
-        weights.run(llama, batch)
+
+    def keep_rows(pack: list[int], llama: LlamaContext) -> None:
         for sequence, index in enumerate(pack):
             rows[index] = llama.embedding(sequence, weights.width)
-        tick(len(batch.ids))
+
+    def calls(pack: list[int], shape: Shape) -> Iterator[Call]:
+        yield Call(Batch.of([windows[index] for index in pack]), partial(keep_rows, pack))
+
+    run_windows(weights, [len(window) for window in windows], pooling, calls, tick)
     _check_results(weights, rows)
     return normalised(rows)
 
@@ -104,41 +108,13 @@ def _windows(document: int, ids: Ids, mask: Ids | None, context: int, start: Seq
         begin, done = begin + context // 2, end
 
 
-def _packs(weights: Weights, lengths: list[int], pooling: str | None) -> Iterator[tuple[LlamaContext, list[int]]]:
-    """Sets of windows, longest first, each with an empty context that it fits."""
-    order = sorted((index for index, length in enumerate(lengths) if length), key=lengths.__getitem__, reverse=True)
-    for shape, group in groupby(order, lambda index: weights.shape(lengths[index], pooling)):
-        left = list(group)[::-1]
-        with weights.context(shape) as llama:
-            while left:
-                pack: list[int] = []
-                room = shape.cells
-                while len(pack) < shape.sequences and (fits := bisect_right(left, room, key=lengths.__getitem__)):
-                    pack.append(left.pop(fits - 1))
-                    room -= lengths[pack[-1]]
-                llama.forget()
-                yield llama, pack
-
-
-def _calls(outputs: NDArray[np.bool_], tokens: int, most_outputs: int) -> Iterator[tuple[int, int]]:
+def _spans(outputs: NDArray[np.bool_], tokens: int, most_outputs: int) -> Iterator[tuple[int, int]]:
+    """The begin and end of each call."""
     begin = 0
     while begin < len(outputs):
         end = begin + int(np.searchsorted(np.cumsum(outputs[begin : begin + tokens]), most_outputs, "right"))
         yield begin, end
         begin = end
-
-
-def _negative_log_softmax(logits: NDArray[np.float32], targets: NDArray[np.int32]) -> NDArray[np.float64]:
-    """Overwrites `logits`."""
-    values = -logits[np.arange(len(targets)), targets].astype(np.float64)
-    step = max(1, _CACHED_LOGITS // logits.shape[1])
-    with np.errstate(all="ignore"):
-        for row in range(0, len(logits), step):
-            block = logits[row : row + step]
-            top = block.max(axis=1)
-            block -= top[:, None]
-            values[row : row + step] += top + np.log(np.exp(block, out=block).sum(axis=1))
-    return values
 
 
 def _check_results(weights: Weights, values: NDArray[Any]) -> None:

@@ -33,8 +33,11 @@ class GGUFParams(ctypes.Structure):
 
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
+    "ggml_backend_dev_by_type": (c_void_p, c_int32),
+    "ggml_backend_dev_memory": (None, c_void_p, c_void_p, c_void_p),
     "ggml_backend_load_all_from_path": (None, c_char_p),
     "ggml_backend_reg_count": (c_size_t,),
+    "ggml_set_abort_callback": (c_void_p, c_void_p),
     "gguf_free": (None, c_void_p),
     "gguf_init_from_buffer": (c_void_p, c_char_p, c_size_t, GGUFParams),
     "llama_backend_init": (None,),

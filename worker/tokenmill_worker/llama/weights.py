@@ -12,7 +12,15 @@ import llama_cpp
 from tokenmill.errors import LimitError, ModelError, TransientError
 from tokenmill.wording import option
 from tokenmill_worker.cpus import usable_memory
-from tokenmill_worker.llama.calls import can_offload, first_error, on_large_stack, start_backends
+from tokenmill_worker.llama.aborts import explain_aborts
+from tokenmill_worker.llama.calls import (
+    can_offload,
+    first_error,
+    free_gpu_memory,
+    on_large_stack,
+    start_backends,
+    why_no_gpu,
+)
 from tokenmill_worker.llama.contexts import Batch, LlamaContext, Shape
 from tokenmill_worker.llama.weights_file import LOGITS_SIZE, WeightsFile
 
@@ -20,8 +28,12 @@ _LOAD_MODE_MMAP = 1
 # Tokens for each call. On a processor, attention over a larger batch costs more than the batch saves. The figure for
 # a GPU is llama.cpp's own default.
 _ENCODER_BATCH, _DECODER_BATCH, _GPU_BATCH = 256, 512, 2048
-# A recurrent model keeps a whole state for each sequence that a context has room for.
-_SEQUENCES, _RECURRENT_SEQUENCES = 64, 8
+# A recurrent model keeps a whole state for each sequence that a context has room for. 256 is llama.cpp's limit.
+_SEQUENCES, _GPU_SEQUENCES, _RECURRENT_SEQUENCES = 64, 256, 8
+# The most bytes of logits that one call gives on a GPU: a full batch of them for 207,000 tokens in the vocabulary.
+_GPU_LOGITS_SIZE = 1_700_000_000
+# Nor do they take more than this share of the card's or the host's memory, where each context holds them once.
+_GPU_LOGITS_SHARE = 1 / 8
 # Threads meet after each operation, so a small model has no use for many.
 _PARAMETERS_FOR_A_THREAD = 10_000_000
 
@@ -35,18 +47,25 @@ class Weights:
     def __init__(
         self, file: WeightsFile, *, gpu_layers: int = 0, progress: Callable[[int], None] = lambda tokens: None
     ) -> None:
-        """`progress` hears of the tokens of each call, and of 0 now and then during a slow one."""
+        """`progress` hears of the tokens of each call, and of 0 now and then during a slow one and while loading."""
         self.file = file
         self.on_gpu = gpu_layers != 0
         self.threads = 1
         self.progress = progress
         self._idle: list[LlamaContext] = []
         self._check_memory(0, "Use")
-        # Reading the file for its hash also brings it into memory, with the signs of progress that mapping lacks.
+        # Reading the file for its hash also brings it into memory, with more signs of progress than mapping gives.
         self.identity = file.identity
         self.model = on_large_stack(lambda: self._load(gpu_layers))
         weakref.finalize(self, _free, self.model, self._idle).atexit = False
         self.check_unchanged()
+        # What the weights leave of the card's memory. It is asked once, so that a window's shape stays the same.
+        self._gpu_memory, self._logits_size = 0, LOGITS_SIZE
+        if self.on_gpu:
+            free, host = on_large_stack(free_gpu_memory), usable_memory()
+            self._gpu_memory = host if free is None else free
+            share = int(min(self._gpu_memory, host) * _GPU_LOGITS_SHARE)
+            self._logits_size = max(min(share, _GPU_LOGITS_SIZE), LOGITS_SIZE)
         self.vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self.model))
         self.width = llama_cpp.llama_model_n_embd_out(self.model)
         self.has_encoder = llama_cpp.llama_model_has_encoder(self.model)
@@ -80,12 +99,21 @@ class Weights:
         """
         cells = max(self.batch, 1 << (length - 1).bit_length())
         recurrent = llama_cpp.llama_model_is_recurrent(self.model) or llama_cpp.llama_model_is_hybrid(self.model)
-        sequences = 1 if cells > self.batch else _RECURRENT_SEQUENCES if recurrent else _SEQUENCES
+        most = _RECURRENT_SEQUENCES if recurrent else _GPU_SEQUENCES if self.on_gpu else _SEQUENCES
+        sequences = 1 if cells > self.batch else most
         if pooling:
             # Pooling sees only one call's tokens, and a model without a causal mask aborts on a divided window.
             return Shape(cells, batch=cells, sequences=sequences, outputs=cells, pooling=pooling)
-        outputs = max(1, min(self.batch, LOGITS_SIZE // (4 * self.vocabulary_size)))
+        outputs = max(1, min(self.batch, self._logits_size // (4 * self.vocabulary_size)))
+        if self.on_gpu:
+            # A power of two divides a full batch evenly, and leaves no small call over.
+            outputs = 1 << outputs.bit_length() - 1
         return Shape(cells, batch=self.batch, sequences=min(sequences, outputs), outputs=outputs)
+
+    def contexts_at_once(self, shape: Shape) -> int:
+        """Two on a GPU, if that leaves as much memory again for a small job that cuts in."""
+        each = self.file.working_memory(shape.cells, shape.batch) + self._logits_of(shape)
+        return 2 if 4 * each <= self._gpu_memory else 1
 
     @contextmanager
     def context(self, shape: Shape) -> Iterator[LlamaContext]:
@@ -95,10 +123,8 @@ class Weights:
             self._idle.remove(found)
         else:
             _free_contexts(self._idle)
-            logits = 0 if shape.pooling else 8 * shape.outputs * self.vocabulary_size
-            self._check_memory(
-                self.file.working_memory(shape.cells, shape.batch) + logits, f"Lower {option('context')}, or use"
-            )
+            working = self.file.working_memory(shape.cells, shape.batch) + 2 * self._logits_of(shape)
+            self._check_memory(working, f"Lower {option('context')}, or use")
         context = found or LlamaContext(self.model, self.file, shape, self.progress)
         context.use_threads(min(self.threads, 1 + self.file.parameters // _PARAMETERS_FOR_A_THREAD))
         try:
@@ -108,22 +134,31 @@ class Weights:
 
     def _load(self, gpu_layers: int) -> llama_cpp.llama_model_p:
         start_backends()
+        explain_aborts()
         if self.on_gpu and not can_offload():
-            raise ModelError(
-                "llama.cpp finds no GPU, or was built without CUDA. Install llama-cpp-python with "
-                f'CMAKE_ARGS="-DGGML_CUDA=on", or leave out {option("gpus")} and {option("gpu_layers")}.'
-            )
+            raise _no_gpu()
         params, no_devices = llama_cpp.llama_model_default_params(), ctypes.c_void_p()
         # Extra buffer types would repack the weights into a private copy.
         params.n_gpu_layers, params.load_mode, params.use_extra_bufts = gpu_layers, _LOAD_MODE_MMAP, False
         if not self.on_gpu:
             params.devices = ctypes.addressof(no_devices)  # or large batches would go to a GPU all the same
+
+        def goes_on(share: float, _: object) -> bool:
+            self.progress(0)
+            return True
+
+        # Called for each tensor, as it is copied to the card.
+        params.progress_callback = llama_cpp.llama_progress_callback(goes_on)
         if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(self.file.paths[0]), params)):
             cause = first_error()
             is_full = self.on_gpu and "alloc" in cause
             advice = f"Lower {option('gpu_layers')}" if is_full else "Check the file, and the memory left"
             raise ModelError(f"{self.file.name}: llama.cpp cannot load the weights ({cause}). {advice}.")
         return llama_cpp.llama_model_p(model)
+
+    def _logits_of(self, shape: Shape) -> int:
+        """The bytes of one call's logits."""
+        return 0 if shape.pooling else 4 * shape.outputs * self.vocabulary_size
 
     def _is_causal(self) -> bool:
         # Some architectures decide this whatever the header says, and only a context tells.
@@ -137,6 +172,15 @@ class Weights:
                 f"{self.file.name} needs about {need / 1e9:.1f} GB of memory, and {memory / 1e9:.1f} GB is left. "
                 f"{advice} a smaller model or more memory."
             )
+
+
+def _no_gpu() -> ModelError:
+    otherwise = f"or leave out {option('gpus')} and {option('gpu_layers')}"
+    if reason := why_no_gpu():
+        return ModelError(f"llama.cpp finds no GPU ({reason}). Check NVIDIA's driver with nvidia-smi, {otherwise}.")
+    return ModelError(
+        f"llama.cpp finds no GPU, or was built without CUDA. Build it as docs/install.md says, {otherwise}."
+    )
 
 
 def _free_contexts(contexts: list[LlamaContext]) -> None:

@@ -16,7 +16,7 @@ DEFAULT_CONTEXT = 8192
 # `llama_pooling_type`
 POOLINGS = {"mean": 1, "cls": 2, "last": 3}
 _RANK = 4
-# The most bytes of logits that one call gives. llama.cpp holds them twice.
+# The most bytes of logits that one call gives on a processor. llama.cpp holds them twice.
 LOGITS_SIZE = 2**27
 _MAX_LAYERS = 512
 WHOLE_MODEL = "Losses and embeddings need a whole GGUF on the worker's disk."

@@ -24,6 +24,8 @@ class Heartbeat(Message, frozen=True):
     stalled: float
     # The running task's, so far.
     counts: Counts
+    # Why llama.cpp is about to end the process, if it is.
+    abort: str | None = None
 
 
 class Channel:

@@ -12,7 +12,8 @@ from tokenmill.errors import LimitError, TokenmillError
 from tokenmill.jobs import EmbedSpec, ScoreSpec, TokenizeSpec
 from tokenmill.results import PackedValues
 from tokenmill_worker.documents import Documents
-from tokenmill_worker.llama.inference import Tick, embeddings, losses
+from tokenmill_worker.llama.inference import embeddings, losses
+from tokenmill_worker.llama.packs import Tick
 from tokenmill_worker.llama.weights import Weights
 from tokenmill_worker.steps import Context, as_job_error
 from tokenmill_worker.steps.weights.passages import Ids, TextEncoder, each_document

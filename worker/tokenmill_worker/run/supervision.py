@@ -68,6 +68,8 @@ class Watch:
             return False
         if isinstance(message, Heartbeat) and message.stalled > self._policy.stall:
             self.fault = f"made no progress for {self._policy.stall:g} s"
+        elif isinstance(message, Heartbeat) and message.abort:
+            self.fault = f"was aborted by llama.cpp ({message.abort})"
         elif message is not None:
             self._silence = self._policy.silence
             self._on_message(message)

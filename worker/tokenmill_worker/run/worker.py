@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from tokenmill import jobs, storage
 from tokenmill.errors import JobCancelledError, TokenmillError, UsageError
+from tokenmill_worker.llama import aborts
 from tokenmill_worker.run.channel import BEAT, Channel, Heartbeat
 from tokenmill_worker.run.phases import ADVANCE, Outcome, Task
 from tokenmill_worker.steps import Context, Counts, as_job_error
@@ -151,6 +152,7 @@ class Worker:
 
     def send_heartbeats(self, channel: Channel) -> None:
         """Until the other end hangs up."""
+        aborts.listen(lambda reason: channel.send(Heartbeat(0, self.counts, reason)))
         with suppress(OSError):
             while True:
                 channel.send(Heartbeat(self._stalled, self.counts))

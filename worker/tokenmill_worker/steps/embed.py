@@ -19,7 +19,7 @@ from tokenmill_worker.steps.weights.windows import WindowMaker, pooled_token
 from tokenmill_worker.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:
-    from tokenmill_worker.llama.inference import Tick
+    from tokenmill_worker.llama.packs import Tick
     from tokenmill_worker.llama.weights import Weights
 
 

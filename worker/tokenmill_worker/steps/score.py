@@ -15,7 +15,7 @@ from tokenmill_worker.steps.weights.step import Arrays, WeightsStep
 from tokenmill_worker.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:
-    from tokenmill_worker.llama.inference import Tick
+    from tokenmill_worker.llama.packs import Tick
     from tokenmill_worker.llama.weights import Weights
 
 

@@ -214,7 +214,7 @@ def test_a_job_on_files_claims_its_folder_first_and_has_one_plan(decoder, file, 
         begin(ScoreDatasetSpec, decoder, file, out, shard_size=700, context=64)
     assert not contents(out, ".npy")
     keys, manifest = steps.keys(), steps.complete()
-    assert keys == dict.fromkeys(["tokenize", "score", "write"], manifest["plan"])
+    assert keys == dict.fromkeys(["tokenize", "divide", "score", "write"], manifest["plan"])
 
     times = {path: path.stat().st_mtime_ns for path in out.rglob("*")}
     again = begin(ScoreDatasetSpec, decoder, file, out, shard_size=700)
@@ -278,11 +278,13 @@ def test_a_resume_repeats_no_task_and_the_first_result_stays(decoder, file, tmp_
     first = begin(ScoreDatasetSpec, decoder, file, tmp_path / "out")
     first.shard(0)
     first.advance()
+    first.shard(0)
+    first.advance()
     assert (first.work.name, first.work.needs) == ("score", "weights") and first.work.tasks > 5
     first.shard(0), first.shard(2)
     with monkeypatch.context() as patch:
-        honest = inference._negative_log_softmax
-        patch.setattr(inference, "_negative_log_softmax", lambda *arguments: honest(*arguments) + 1)
+        honest = inference.token_losses
+        patch.setattr(inference, "token_losses", lambda *arguments: honest(*arguments) + 1)
         first.shard(0)
     # Other hardware would size its tasks otherwise.
     monkeypatch.setattr(tasks, "TASK_COST", 1)
@@ -301,6 +303,8 @@ def test_two_fine_tunes_never_mix(decoder, file, tmp_path):
     tuned = ModelTokenizer(tiny.decoder(tmp_path / "tuned.gguf", seed=1))
     tokenize(file, source := tmp_path / "in", decoder)
     steps = begin(ScoreDatasetSpec, decoder, source, tmp_path / "out")
+    steps.shard(0)
+    steps.advance()
     steps.shard(0)
     stranger = Steps(steps.spec, tuned)
     stranger.work = steps.work

@@ -1,7 +1,8 @@
 """The base of `score` and `embed`. Its phases are:
 
 tokenize        only for files: they become a dataset in the work folder
-score, embed    many small tasks run the weights, and each saves its results in the work folder
+divide          each part is checked, and a table says where each task's documents lie in its files
+score, embed    many small tasks run the weights, each on its own stretch, and save their results in the work folder
 write           each shard's documents are joined with those results
 """
 
@@ -30,6 +31,7 @@ from tokenmill_worker.steps.tokenize import Tokenize, planning
 from tokenmill_worker.steps.tokenize.datasets import named_datasets
 from tokenmill_worker.steps.weights import files, tasks
 from tokenmill_worker.steps.weights.passages import DatasetReader, TextEncoder
+from tokenmill_worker.store import stretches
 from tokenmill_worker.store.dataset import DatasetFolder
 from tokenmill_worker.store.folder import note_name
 from tokenmill_worker.store.manifest import Totals
@@ -38,7 +40,7 @@ from tokenmill_worker.store.reading import read_part
 from tokenmill_worker.tokenizer import ModelTokenizer
 
 if TYPE_CHECKING:
-    from tokenmill_worker.llama.inference import Tick
+    from tokenmill_worker.llama.packs import Tick
     from tokenmill_worker.llama.weights import Weights
 
 Arrays = dict[str, NDArray[Any]]
@@ -191,6 +193,7 @@ class WeightsStep(DerivedStep):
             if not self.passed:
                 yield self._tokenizing_phase
             self._finish_tokenizing()
+        yield self.noted("divide", len(self.dataset.parts))
         yield self.noted(self.NAME, len(self._tasks), needs="weights")
         yield self.writing()
 
@@ -205,6 +208,16 @@ class WeightsStep(DerivedStep):
             self.folder.set_failed(True)
             raise
 
+    def divide(self, number: int) -> Counts:
+        part = self.dataset.parts[number]
+        part.checked = True
+        table = stretches.divide(part, self._tasks.edges(number, part.offsets))
+        if layout.SPLIT_KEYS in part.marker.files:
+            # No task reads them, but the output will share them.
+            part.read_whole(layout.SPLIT_KEYS)
+        storage.write(self._table(number), table.tobytes())
+        return self.write_note("divide", number, self.counts(part.documents, part.token_count))
+
     def run_weights(self, index: int) -> Counts:
         weights = self.context.weights
         if weights.identity != self.settings["weights"] or self.tokenizer.fingerprint != self.learnt["fingerprint"]:
@@ -212,9 +225,9 @@ class WeightsStep(DerivedStep):
                 f"{weights.file.name} is not the model that this job began with. "
                 f"Put that file back to resume, or give {option('overwrite', True)} to start again with this one."
             )
-        number = self._tasks.part_of(index)
-        part = self.dataset.parts[number]
-        documents = read_part(part, *self._tasks.of_part(number, part.offsets)[index])
+        number, place = self._tasks.locate(index)
+        row = storage.read_range(self._table(number), place * stretches.ROW.itemsize, stretches.ROW.itemsize)
+        documents = stretches.read_stretch(self.dataset.parts[number], np.frombuffer(row, stretches.ROW)[0])
         tokens_run = 0
 
         def tick(tokens: int) -> None:
@@ -281,6 +294,9 @@ class WeightsStep(DerivedStep):
             storage.write(self.folder.work("tasks"), layout.dump({"tokens": tokens}), exclusive=True)
         return tasks.Tasks(self.dataset, self.read_note("tasks")["tokens"], self.width)
 
+    def _table(self, part: int) -> str:
+        return self.folder.work(f"{note_name('divide', part)}.stretches")
+
     def _results(self, task: int) -> str:
         return self.folder.work(f"{note_name(self.NAME, task)}-of-{self._tasks.tokens}.npz")
 
@@ -293,9 +309,16 @@ class WeightsStep(DerivedStep):
     def _outputs(self, number: int) -> Iterator[tuple[Part, Documents]]:
         """A part's documents with their new columns, in batches whose columns are small enough for one part."""
         part, most = self.dataset.parts[number], self._tasks.most_documents
-        documents = read_part(part, schema=self.schema, sources=True)
+        if self.cuts_documents or part.documents > most:
+            documents = read_part(part, schema=self.schema, sources=True)
+        else:
+            # Its other files will be shared, so only its columns are read.
+            part.checked = True
+            columns = self.schema and part.read_columns(self.schema)
+            documents = Documents(np.empty(0), np.zeros(part.documents + 1, np.uint64), columns=columns)
+        spans = np.frombuffer(storage.read(self._table(number)), stretches.ROW)[["start", "stop"]].tolist()
         held: list[Documents] = []
-        for task, (start, stop) in self._tasks.of_part(number, documents.offsets).items():
+        for task, (start, stop) in zip(self._tasks.of_part(number), spans, strict=True):
             self.context.tick()
             if start < stop:
                 results = np.load(io.BytesIO(storage.read(self._results(task))))

@@ -50,12 +50,17 @@ class Tasks:
     def __len__(self) -> int:
         return int(self._ends[-1])
 
-    def part_of(self, task: int) -> int:
-        return locate(self._ends, task)[0]
+    def locate(self, task: int) -> tuple[int, int]:
+        """Its part, and its place among that part's tasks."""
+        return locate(self._ends, task)
 
-    def of_part(self, part: int, offsets: NDArray[np.uint64]) -> dict[int, tuple[int, int]]:
-        """Each of a part's tasks, with the start and stop of its documents. `offsets` are the part's."""
-        tasks = range(self._ends[part - 1] if part else 0, self._ends[part])
+    def of_part(self, part: int) -> range:
+        return range(self._ends[part - 1] if part else 0, self._ends[part])
+
+    def edges(self, part: int, offsets: NDArray[np.uint64]) -> list[int]:
+        """The first document of each of a part's tasks, and the part's end. `offsets` are the part's."""
         cost_before = offsets.astype(np.int64) + np.arange(len(offsets)) * self._document_cost
-        edges = cost_before.searchsorted(np.linspace(0, cost_before[-1], len(tasks) + 1)).tolist()
-        return {task: (edges[place], edges[place + 1]) for place, task in enumerate(tasks)}
+        edges: list[int] = cost_before.searchsorted(
+            np.linspace(0, cost_before[-1], len(self.of_part(part)) + 1)
+        ).tolist()
+        return edges
