@@ -153,7 +153,7 @@ def read_stretch(location: str, start: int, buffer: memoryview) -> int:
         return len(data)
     with open_read(location) as file:
         # Past the file's buffer, which would read far ahead of a short stretch.
-        file.raw.seek(start)
+        file.raw.seek(start, io.SEEK_SET)
         filled = 0
         while filled < len(buffer) and (count := file.raw.readinto(buffer[filled:])):
             filled += count
