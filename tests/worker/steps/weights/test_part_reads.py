@@ -13,20 +13,20 @@ from tokenmill.jobs import EmbedDatasetSpec, ScoreDatasetSpec
 from tokenmill_worker.steps.weights import tasks
 from tokenmill_worker.store import stretches
 from tokenmill_worker.store.reading import read_part
-from tokenmill_worker.tokenizer import Tokenizer
+from tokenmill_worker.tokenizer import ModelTokenizer
 
 # The encoder's ids spell only the first kind, so the part stores the texts of some documents.
 TEXTS = [text for pair in zip(["the mill"] * 99, sentences(99, longest=9), strict=True) for text in pair] + [""]
 
 
 @pytest.fixture(scope="module")
-def decoder(tmp_path_factory) -> Tokenizer:
-    return Tokenizer(tiny.decoder(tmp_path_factory.mktemp("models") / "decoder.gguf"))
+def decoder(tmp_path_factory) -> ModelTokenizer:
+    return ModelTokenizer(tiny.decoder(tmp_path_factory.mktemp("models") / "decoder.gguf"))
 
 
 @pytest.fixture(scope="module")
-def encoder(tmp_path_factory) -> Tokenizer:
-    return Tokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
+def encoder(tmp_path_factory) -> ModelTokenizer:
+    return ModelTokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +75,7 @@ def count_bytes(monkeypatch) -> Counter:
     return sizes
 
 
-def begin_scoring(model: Tokenizer, source: str, out) -> Steps:
+def begin_scoring(model: ModelTokenizer, source: str, out) -> Steps:
     return Steps(ScoreDatasetSpec(model=model.location, inputs=(source,), out=str(out)), model).begin()
 
 
