@@ -32,6 +32,7 @@ def outage(
     redis_server.kill()
 
 
+@pytest.mark.slow
 def test_the_blocking_client(url: str, outage: Outage) -> None:
     with Client(url) as client:
         job = client.tokenize(["a"], model=MODEL)

@@ -14,6 +14,7 @@ import pytest
 from tests import ROOT
 from tests.support import tiny_models
 from tests.support.fleet import Fleet
+from tests.support.quick import skip_if_quick
 from tools.llama_source import DOWNLOADS, vocabulary
 
 HELLO = [128000, 9906, 1917]
@@ -21,6 +22,7 @@ PACKAGES = {"tokenmill": "api", "tokenmill_worker": "worker"}
 
 
 def run(*command: object, cwd: Path, code: int = 0, **env: str) -> subprocess.CompletedProcess[str]:
+    skip_if_quick()
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     done = subprocess.run([*map(str, command)], cwd=cwd, env=inherited | env, capture_output=True, text=True)
     assert done.returncode == code, done.stdout + done.stderr

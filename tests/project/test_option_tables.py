@@ -40,6 +40,7 @@ def test_the_manual_has_every_flag_of_a_long_job(command):
     assert flags_of(command) - set(FLAG.findall("\n".join(PAGES.values()))) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
 def test_a_table_names_real_flags_and_their_defaults(page):
     real = set().union(*map(flags_of, summaries()))

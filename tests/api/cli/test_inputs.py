@@ -73,6 +73,7 @@ def test_a_changed_input_is_named_before_a_resume(tmp_path: Path, model: str) ->
     assert str(changed) in tokenmill(*command, code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_bad_line_in_a_late_shard_is_named_by_its_line_in_the_file(tmp_path: Path, model: str) -> None:
     source = saved(tmp_path, "a.jsonl", as_jsonl([*ROWS, {"content": "a", "url": "b"}]))
     message = r'a.jsonl, line 61: no field "text" \(found "content", "url"\). Use text_field=.content.'

@@ -115,6 +115,7 @@ def test_a_dataset_of_the_first_release_goes_through_steps_and_exports(tmp_path,
     assert sorted(rows) == sorted(documents(FORMAT_1 / name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"), [(FilterSpec, {"where": "id % 3 = 0 OR id > 70"}), (MixSpec, {"weights": (1, 4)})]
 )

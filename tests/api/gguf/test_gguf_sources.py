@@ -18,6 +18,7 @@ from tools.llama_source import vocabulary
 VOCABULARY = {"general.architecture": ("string", "llama"), "tokenizer.ggml.model": ("string", "gpt2")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("size", [0, 2**21, 2**22 - 100, None], ids=["tiny", "past 2 MiB", "under 4 MiB", "llama-bpe"])
 def test_a_remote_read_transfers_at_most_twice_the_header_and_1_mb(web, ranges, size):

@@ -125,6 +125,7 @@ def plan_id(kind: str, options: dict[str, Any], folder: Path, out: Path) -> str:
     return Steps(SPECS[kind](**known, out=str(out)), model).begin().work.key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), FIELDS)
 def test_a_field_changes_the_plan_unless_it_is_exempt(kind, name, folder, tmp_path):
     field = fields_of(SPECS[kind])[name]

@@ -26,6 +26,7 @@ def leads_merge(path: Path, name: str) -> Path:
     return write(path, pair_merges(LEADS, BYTE_SPELLINGS) | {"pre": name})
 
 
+@pytest.mark.slow
 def test_the_committed_tables_are_what_the_generator_writes() -> None:
     assert unicode_tables.TARGET.read_text() == unicode_tables.source()
 

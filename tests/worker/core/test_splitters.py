@@ -52,6 +52,7 @@ def test_the_names_are_all_found() -> None:
     assert len(NAMES) == 101
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["", *NAMES])
 def test_a_name_gives_the_ids_of_llama_cpp(name: str, tmp_path: Path) -> None:
     path = write(tmp_path / "small.gguf", sensitive(name))
@@ -68,6 +69,7 @@ def test_a_name_set_on_a_shipped_vocabulary(name: str, tmp_path: Path) -> None:
     assert_exact(tmp_path / "renamed.gguf", survivable(name, samples + texts(400)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TUNED)
 def test_a_tuned_scanner_agrees_with_the_general_matcher(name: str, tmp_path: Path) -> None:
     path = write(tmp_path / "small.gguf", sensitive(name))
@@ -80,6 +82,7 @@ def test_a_tuned_scanner_agrees_with_the_general_matcher(name: str, tmp_path: Pa
 
 
 # A matcher that is quadratic in a run, or recurses on it, would never get through these.
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["default", "deepseek-llm", "jais-2", "tekken-num3", "afmoe", "superbpe", *TUNED[-3:]])
 def test_long_runs_lose_nothing(name: str, tmp_path: Path) -> None:
     path = write(tmp_path / "bytes.gguf", pair_merges(["x"], ["y"]) | {"pre": name})
@@ -88,6 +91,7 @@ def test_long_runs_lose_nothing(name: str, tmp_path: Path) -> None:
     assert tokens.ids.astype(np.uint8).tobytes() == b"".join(runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["jais-2", "tekken-num3", "tiny_aya", "superbpe", *TUNED[-3:]])
 def test_runs_that_are_counted_from_their_end(name: str, tmp_path: Path) -> None:
     path = write(tmp_path / "small.gguf", sensitive(name))

@@ -45,6 +45,7 @@ def test_npy_and_raw_cover_every_part(source: Path, tmp_path: Path) -> None:
     assert executed(export(source, tmp_path / "whole", "raw"))["train"].tolist() == flat
 
 
+@pytest.mark.slow
 def test_npy_loads_a_chats_mask_and_a_packs_lengths(tmp_path: Path) -> None:
     path = saved(tmp_path / "chats.jsonl", jsonl([chat_row("Hi", "Hello")] * 3))
     tokenize(path, tmp_path / "chats", "qwen2", chat=True, chat_template=CHATML)
@@ -53,6 +54,7 @@ def test_npy_loads_a_chats_mask_and_a_packs_lengths(tmp_path: Path) -> None:
     assert names["seq_lengths"].tolist() == [12] * 3
 
 
+@pytest.mark.slow
 def test_a_template_that_is_not_the_models_own_goes_with_the_export(tmp_path: Path) -> None:
     path, out = saved(tmp_path / "chats.jsonl", jsonl([chat_row("Hi", "Hello")])), tmp_path / "out"
     own = shipped_model("qwen2").chat_templates["default"]

@@ -49,6 +49,7 @@ def test_lines_are_what_pythons_json_reads(values, name):
     assert not end and same_json(list(map(json.loads, lines)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["gpt-2", "llama-spm", "bert-bge", "nomic-bert-moe"])
 def test_text_goes_out_and_comes_back(tmp_path, model):
     texts = [*AWKWARD, *sentences(40)]

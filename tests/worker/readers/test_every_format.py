@@ -49,6 +49,7 @@ def test_the_format_may_be_given_in_place_of_the_suffix(tmp_path: Path, name: st
     assert read(path, input_format=name.partition(".")[2], shard_size=90).texts == TEXTS * 5
 
 
+@pytest.mark.slow
 @every_format
 def test_records_larger_than_a_batch(tmp_path: Path, name: str) -> None:
     texts = ["a", 'line "é"\\\n' * 150_000, "b", "c" * (1 << 20), ("d" * (2 << 20) + "\n") * 2]
@@ -113,6 +114,7 @@ def test_nested_fields_and_chats(tmp_path: Path, name: str) -> None:
     assert read(path, chat=True).rows == rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in WRITERS if not name.endswith(("sv", "jsonl", "ndjson", "lines.json", "objects.json"))]
 )
@@ -124,6 +126,7 @@ def test_a_file_cut_short_is_an_error_that_names_it(tmp_path: Path, name: str) -
                 read(saved(tmp_path, name, data[:length]))
 
 
+@pytest.mark.slow
 @every_format
 def test_damage_never_escapes_as_another_error(tmp_path: Path, name: str) -> None:
     chance, noticed = random.Random(1), 0
@@ -196,6 +199,7 @@ def test_reading_ahead_keeps_the_order_of_batches_and_errors_and_leaves_no_threa
     assert set(threading.enumerate()) <= threads
 
 
+@pytest.mark.slow
 @every_format
 def test_a_batch_is_bounded_by_its_kept_bytes_too(tmp_path: Path, name: str) -> None:
     path = saved(tmp_path, name, WRITERS[name]([{"text": "a", "page": "é" * 10_000}] * 250))

@@ -153,6 +153,7 @@ def test_a_pipe_is_refused_without_waiting_for_it(tmp_path: Path) -> None:
         read(tmp_path / "a.jsonl")
 
 
+@pytest.mark.slow
 def test_small_files_share_shards_and_batches(tmp_path: Path) -> None:
     count = MAX_SLICES + 5
     for number in range(count):

@@ -41,6 +41,7 @@ def start(client, folder, tasks, acts=None):
     return client.submit(scripted.job(SPM, folder, {"a": tasks}, acts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shards", "workers"), [(0, 1), (1, 1), (9, 2)])
 def test_no_more_workers_start_than_there_are_shards(client, tmp_path, shards, workers):
     start(client, tmp_path, shards).result()

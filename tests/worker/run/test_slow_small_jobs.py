@@ -35,6 +35,7 @@ def served(request, slow_model, tmp_path_factory):
         yield client, "m"
 
 
+@pytest.mark.slow
 def test_a_slow_job_lets_quick_ones_in_and_stops_when_it_is_cancelled(served, slow_model):
     client, model = served
     expected = [tiny.loss(slow_model, ids) for ids in Tokenizer(slow_model).encode_batch(TEXTS)]

@@ -55,6 +55,7 @@ def post(path: str, length: int) -> bytes:
     return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sent",
     [b"", b"POST / HTTP/1.1\r\nHo", post("/", 10) + b"half", post("/large", 0)],
@@ -78,6 +79,7 @@ async def test_the_rest_of_an_answered_request_does_not_keep_the_connection(link
     await link.until(connected=False, sending=b"a")
 
 
+@pytest.mark.slow
 async def test_a_client_may_wait_for_a_slow_answer(link: Link) -> None:
     link.writer.write(post("/slow", 2) + b"hi")
     assert (await link.reader.readuntil(b"got hi")).startswith(b"HTTP/1.1 200")

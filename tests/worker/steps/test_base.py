@@ -109,6 +109,7 @@ def test_tokenize_and_its_export_have_one_plan_and_are_done_once(corpus, tmp_pat
     assert {path: path.stat().st_mtime_ns for path in times} == times
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "options", "cause"),
     [

@@ -41,6 +41,7 @@ def clean(source, out, *sets, **options) -> list[dict]:
     return manifest["steps"][-1]["against"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "n", "overlap"), [(0, 8, 0.5), (1, 3, 0.5), (2, 1, 0.9), (3, 13, 0.0), (4, 5, 0.29), (5, 2, 0.75)]
 )
@@ -82,6 +83,7 @@ def test_a_document_goes_if_it_holds_enough_of_one_item(tmp_path, monkeypatch, s
     assert (report["items"], report["too_short"]) == (120, 120 - len(shares[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["gpt-2", "llama-bpe", "llama-spm", "bert-bge"])
 def test_an_item_is_found_in_any_layout_and_vocabulary(tmp_path, model):
     frames = ["{}", "Question: {} Answer", "ก่อน{}หลัง", "A quiz\n\n{}\n"]

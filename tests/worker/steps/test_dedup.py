@@ -148,6 +148,7 @@ def test_pairs_right_at_the_threshold_share_a_key(size, threshold, least):
     assert sum(map(bool, shared)) >= least * len(rows)
 
 
+@pytest.mark.slow
 def test_a_block_has_a_bounded_number_of_documents(tmp_path, monkeypatch):
     monkeypatch.setattr(corpus, "BLOCK_BITS", 5)
     source = stored(tmp_path / "in", [str(i % 70) for i in range(1500)])

@@ -191,6 +191,7 @@ def test_a_document_keeps_its_side_as_data_grows_and_so_do_its_copies(tmp_path, 
     assert not grown[0] & grown[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPORTERS)
 @pytest.mark.parametrize("options", [{}, {"shuffle": 1, "split": 0.3, "part_size": 9000}])
 def test_no_byte_depends_on_how_the_work_is_cut(source, tmp_path, small_blocks, monkeypatch, name, options):

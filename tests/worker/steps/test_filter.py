@@ -30,6 +30,7 @@ def source(tmp_path_factory) -> Path:
     return folder / "out"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("where", "rule"),
     [

@@ -34,6 +34,7 @@ def folders(tmp_path_factory) -> list[str]:
     return [str(root / f"{number}") for number in range(MANY)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_four_times_the_datasets_take_about_four_times_the_reads(folders, tmp_path, monkeypatch, name):
     reads = Counter()

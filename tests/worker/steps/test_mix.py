@@ -42,6 +42,7 @@ def origins(out) -> list[tuple[int, int]]:
     return [("abc".index(Path(file).stem), line - 1) for file, line in map(dataset.source, range(len(dataset)))]
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.tuples(*[st.integers(0, 9)] * 3).filter(any), st.integers(500, 9000), st.integers(0, 99))
 def test_each_source_gives_its_share_in_every_long_stretch(sources, weights, tokens, seed):

@@ -33,6 +33,7 @@ PASSAGES = st.lists(st.lists(st.sampled_from(PIECES), max_size=30).map("".join),
 TEXTS = PASSAGES.flatmap(lambda passages: st.lists(st.sampled_from(passages), max_size=6).map("".join))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.lists(TEXTS, min_size=1, max_size=3))
 def test_each_signal_is_what_the_slow_way_gives(texts):

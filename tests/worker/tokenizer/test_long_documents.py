@@ -104,6 +104,7 @@ def test_limits_that_leave_no_room():
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overlap", [0, 5])
 def test_a_dataset_keeps_each_chunk_with_its_source_and_range(tmp_path, overlap):
     texts = [*sentences(200), "", prose(0, 3000)]

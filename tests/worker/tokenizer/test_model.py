@@ -101,6 +101,7 @@ def test_a_model_seen_before_starts_without_llama_cpp(loads):
     assert hello(second, "llama.cpp") == HELLO and len(loads) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [

@@ -45,6 +45,7 @@ def spell(tokenizer: ModelTokenizer, ids: list[int]) -> bytes:
     return data.removeprefix(b" ") if tokenizer.vocabulary.adds_space else data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parse_special", [False, True])
 @pytest.mark.parametrize("name", [*SHIPPED, *REAL])
 def test_just_the_texts_that_their_ids_do_not_spell_are_stored(name, parse_special):

@@ -72,6 +72,7 @@ def steps_of(dataset, length, world_size, **options):
     return steps, ranks[0].position
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [7, 32, 3000])
 def test_text_rows_are_the_windows(text, length):
     expected = list(plain_rows(text, length))
@@ -92,6 +93,7 @@ def test_fields_can_be_left_out(text):
         assert only[0] == name and np.array_equal(only[1], whole[name])
 
 
+@pytest.mark.slow
 def test_chats_are_packed_whole(chats):
     found, eos = Counter(), chats.manifest["vocabulary"]["eos"]
     packed = as_rows(chats.batches(512))
@@ -108,6 +110,7 @@ def test_chats_are_packed_whole(chats):
     assert chats.manifest["tokens"] / (512 * len(packed)) > 0.9
 
 
+@pytest.mark.slow
 @settings(max_examples=8, suppress_health_check=list(HealthCheck))
 @given(data=st.data(), is_chat=st.booleans(), seed=st.none() | st.integers(0, 9))
 def test_a_run_resumes_on_other_ranks_without_repeating_or_skipping(text, chats, monkeypatch, data, is_chat, seed):

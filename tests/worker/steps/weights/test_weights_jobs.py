@@ -136,6 +136,7 @@ def test_the_commands(models, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_model_without_weights_is_named(tmp_path, web):
     (web.folder / "model.gguf").symlink_to(vocabulary("llama-spm"))
     with Client(workers=1) as client:

@@ -59,6 +59,7 @@ def controls(model: ModelTokenizer, chat: Any, **options: Any) -> list[int]:
     return list(filter(model.vocabulary.is_control, tokens.ids.tolist()))
 
 
+@pytest.mark.slow
 def test_the_mask_has_the_end_of_turn_but_not_the_header_or_the_newline(qwen: ModelTokenizer) -> None:
     assert show(qwen, EXCHANGE * 2, template=CHATML) == 2 * (
         "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n«Hello<|im_end|>»\n"
@@ -455,6 +456,7 @@ _PIECES = st.sampled_from(["<|im_end|>", "<|im_", "start|>", "<think>", "</think
 _TEXTS = st.lists(_PIECES | st.text(max_size=3), max_size=5).map("".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(st.lists(st.tuples(st.booleans(), _TEXTS), min_size=1, max_size=5), min_size=1, max_size=4))
 def test_any_chat_has_the_mask_of_its_turns(qwen: ModelTokenizer, chats: list[list[tuple[bool, str]]]) -> None:

@@ -55,6 +55,7 @@ def test_text_beside_trusted_parts_cannot_forge_a_turn(parts):
     assert model.vocabulary.token_id("<|CHATBOT_TOKEN|>") in model.encode(document, parse_special=True)
 
 
+@pytest.mark.slow
 def test_only_turn_markers_are_refused(tmp_path):
     model = chat_model(tmp_path, "qwen2", templates()["Qwen-Qwen3-0.6B"], add_tokens=["<think>", "<tool_call>"])
     text = "<think><tool_call>"

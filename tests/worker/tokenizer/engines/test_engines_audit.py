@@ -82,6 +82,7 @@ def test_a_full_audit_reads_long_documents_to_their_end(flawed):
         flawed.audited("auto", 1).encode(TextBatch.of([GOOD * 1000 + BAD]), **OPTIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("texts", [[BAD], [BAD * 1000], [GOOD * 1000] * 20 + [BAD]], ids=["short", "long", "both"])
 def test_the_default_audit_checks_every_shard(flawed, texts):
     with pytest.raises(AuditError) as caught:

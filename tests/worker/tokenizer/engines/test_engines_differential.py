@@ -29,12 +29,14 @@ def count(request):
     return 120 * request.param
 
 
+@pytest.mark.slow
 def test_auto_is_the_native_engine(name):
     model = shipped_model(name)
     assert model.fallback_reason is None
     assert model.engine().name == model.engine("native").name == "native"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_llama_cpps_own_vectors(name, engine):
     path = vocabulary(name)
@@ -48,6 +50,7 @@ def test_llama_cpps_own_vectors(name, engine):
     assert listed(tokens) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("add_special", "parse_special"), [(True, False), (False, True)])
 def test_hard_texts(name, count, add_special, parse_special):
     model, options = shipped_model(name), {"add_special": add_special, "parse_special": parse_special}
@@ -59,6 +62,7 @@ def test_hard_texts(name, count, add_special, parse_special):
         assert list(zip(texts, listed(tokens), strict=True)) == expected
 
 
+@pytest.mark.slow
 def test_the_slow_twins_of_the_tuned_loops(name, count):
     model = shipped_model(name)
     texts = list(hard_texts(model.vocabulary, count, seed=2))
@@ -71,6 +75,7 @@ def test_the_slow_twins_of_the_tuned_loops(name, count):
             assert listed(engine.encode(TextBatch.of(texts), add_special=False, parse_special=False)) == expected, twin
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_wholly_trusted_text_is_parsed(name, count, engine):
     model = shipped_model(name)
@@ -80,6 +85,7 @@ def test_a_wholly_trusted_text_is_parsed(name, count, engine):
     assert listed(tokens) == reference(name).many(texts, add_special=True, parse_special=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parse_special", [False, True])
 def test_trusted_parts_ids_and_spans_agree(name, count, parse_special):
     model = shipped_model(name)
@@ -97,6 +103,7 @@ def test_trusted_parts_ids_and_spans_agree(name, count, parse_special):
         assert spans == (sorted(spans) if name in NORMALISING else theirs.spans[first:last].tolist()), documents[index]
 
 
+@pytest.mark.slow
 def test_pieces_and_facts_are_llama_cpps(name):
     import llama_cpp
 

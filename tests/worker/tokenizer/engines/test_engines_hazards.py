@@ -18,6 +18,7 @@ def encode(engine, *texts, parse_special=False):
     return engine.encode(batch, add_special=False, parse_special=parse_special)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["deepseek-llm", "deepseek-coder", "falcon", "gpt-neox", "aquila", "tekken", "gpt-4o", "deepseek-v3"]
 )
@@ -33,6 +34,7 @@ def test_runs_that_overflow_an_ordinary_stack(name, tmp_path):
         assert listed(encode(model.engine(engine), *texts)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", ["a" * 2**14, "-" * (MAX_UNBROKEN - 1) + "\n/" * (MAX_UNBROKEN // 2)], ids=["short stack", "long stack"]
 )
@@ -43,6 +45,7 @@ def test_the_longest_match_that_llama_cpp_is_given_fits_its_stack(tmp_path, text
     assert listed(tokens) == listed(encode(model.engine("native"), text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text", "parse_special"),
     [
@@ -59,6 +62,7 @@ def test_many_special_tokens(name, text, parse_special):
         assert listed(encode(shipped_model(name).engine(engine), text, parse_special=parse_special)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pre", "unit", "count", "reason"),
     [

@@ -89,6 +89,7 @@ def test_every_place_gives_one_tokenizer(hub: Hub, web: WebServer, bucket: str, 
     assert local.metadata["tokenizer.ggml.tokens"][local.vocabulary.eos] == "</s>"
 
 
+@pytest.mark.slow
 def test_mistakes_say_what_to_do(hub: Hub, folder: Path, tmp_path: Path) -> None:
     hub.commit("owner/slow", {"tokenizer.model": b"", "tokenizer_config.json": b"{}"})
     hub.commit("owner/gguf", {"model.gguf": b""})
