@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 GROUP ?= dev
 FUZZ_SECONDS ?= 60
+HAS_GPU := $(shell test -e /dev/nvidiactl && echo yes)
+CUDA_ARCHITECTURES ?= $(if $(HAS_GPU),native,75-real;80-real;86-real;89-real;90;120a-real)
 TOKENMILL_DOWNLOADS ?= $(HOME)/.cache/tokenmill-dev
 export TOKENMILL_DOWNLOADS
 
@@ -14,8 +16,11 @@ EDITABLE := --editable . --config-settings build-dir=build/$(notdir $(VENV)) --c
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group
 # Each process starts with a stretch of neighbouring tests, so few fixtures are made twice. ARGS=-n0 runs one process.
 PYTEST := -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal
+# CUDA=ON prepares on a machine with no GPU for one that has, as on a cluster.
+CUDA ?= $(if $(HAS_GPU),ON,OFF)
+GPU_ENVIRONMENT := $(if $(filter ON,$(CUDA)),cuda,extended)
 
-.PHONY: demo quick test lint format extended-environment test-extended chaos fuzz bench bench-chats wheels lock clean
+.PHONY: demo quick test lint format extended-environment test-extended cuda-environment prepare-gpu test-gpu chaos fuzz bench bench-chats wheels lock clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/python -m tools.demo
@@ -49,6 +54,18 @@ test-extended: extended-environment $(VENV)/.developing
 	OMP_NUM_THREADS=1 .venv-extended/bin/python $(PYTEST) -m extended $(ARGS)
 	$(if $(ARGS),,$(VENV)/bin/python $(PYTEST) -m extended tests/worker/tokenizer/huggingface/test_real_tokenizers.py)
 
+cuda-environment:
+	CMAKE_ARGS="-C'$(CURDIR)/cmake/portable-llama.cmake' -DGGML_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES) $$CMAKE_ARGS" \
+	  $(MAKE) VENV=.venv-cuda GROUP=extended WHEELS="$(WHEELS)-cuda" .venv-cuda/.developing
+
+# All of test-gpu that needs a network. Once done, it fetches nothing again.
+prepare-gpu: $(GPU_ENVIRONMENT)-environment
+	.venv-$(GPU_ENVIRONMENT)/bin/python -m bench.gpu --prepare
+
+test-gpu: prepare-gpu
+	HF_HUB_OFFLINE=1 .venv-$(GPU_ENVIRONMENT)/bin/python -m pytest -m extended -rs tests/gpu
+	HF_HUB_OFFLINE=1 .venv-$(GPU_ENVIRONMENT)/bin/python -m bench.gpu $(ARGS)
+
 bench-chats: extended-environment
 	.venv-extended/bin/python -m bench.chats
 
@@ -74,6 +91,7 @@ bench: $(VENV)/.developing extended-environment
 	.venv-extended/bin/python $(INSTALL) --upgrade --no-deps --target build/litdata --group litdata
 	PYTHONPATH=build/litdata .venv-extended/bin/python -m bench.batches
 	.venv-extended/bin/python -m bench.weights
+	$(BIN)/python -m bench.weights_host
 	$(BIN)/python -m bench.metadata
 	$(BIN)/python -m bench.queue
 	$(BIN)/python -m bench.serving
@@ -90,7 +108,7 @@ lock: $(VENV)/.developing
 	$(LOCK) extended --output-file requirements/extended.txt pyproject.toml
 
 clean:
-	rm -rf .venv .venv-extended build dist demo
+	rm -rf .venv .venv-extended .venv-cuda build dist demo
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -21,7 +21,7 @@ from tests.support.fleet import Daemon
 from tests.support.redis import RedisServer
 from tokenmill import Client, Tokenizer, open_dataset
 
-MODELS = {"score": (models.SMOLLM2, "bf16"), "embed": (models.MINILM, "f16")}
+MODELS = models.FOR_STEPS
 # About ten seconds of work.
 TOKENS = {"score": 6000, "embed": 40_000}
 BATCHES = {"score": ["256", "512", "1024"], "embed": ["128", "256", "512"]}
@@ -69,6 +69,12 @@ def theirs(kind: str, peer: str, tokenizer: Tokenizer, texts: list[str], scratch
     return seconds, values
 
 
+def check_alike(kind: str, peer: str, our_values: np.ndarray, values: np.ndarray) -> None:
+    gaps = abs(values - our_values) if kind == "score" else 1 - (values * our_values).sum(axis=1)
+    if not np.median(gaps) < (0.05 if kind == "score" else 0.002):
+        raise SystemExit(f"{peer} gives other results: the median difference is {np.median(gaps)}.")
+
+
 def compare(kind: str, name: str, peers: list[str] | None, share: float, scratch: Path) -> None:
     tokenizer = Tokenizer(model := models.converted(*MODELS[kind]))
     texts = texts_of(name, tokenizer, round(TOKENS[kind] * share))
@@ -78,9 +84,7 @@ def compare(kind: str, name: str, peers: list[str] | None, share: float, scratch
     row("tokenmill", f"{tokens / our_seconds:,.0f}", "")
     for peer in peers or [*BATCHES[kind], "llama-cpp-python", "pytorch"]:
         seconds, values = theirs(kind, peer, tokenizer, texts, scratch)
-        gaps = abs(values - our_values) if kind == "score" else 1 - (values * our_values).sum(axis=1)
-        if not np.median(gaps) < (0.05 if kind == "score" else 0.002):
-            raise SystemExit(f"{peer} gives other results: the median difference is {np.median(gaps)}.")
+        check_alike(kind, peer, our_values, values)
         shown = {"pytorch": "transformers" if kind == "score" else "sentence-transformers"}.get(peer, peer)
         label = f"a bare loop, {peer} tokens a batch" if peer.isdecimal() else shown
         row(label, f"{tokens / seconds:,.0f}", f"{seconds / our_seconds:.2f}")

@@ -79,32 +79,38 @@ def llama_cpp_python(kind: str, model: str) -> Run:
     return lambda texts, _: llama.embed(texts) if kind == "embed" else list(map(loss, texts))
 
 
-def pytorch(kind: str, folder: str) -> Run:
+def pytorch(kind: str, folder: str, device: str = "cpu", threads: int = 1, batch_tokens: int = 256) -> Run:
     """transformers in bf16, or sentence-transformers, in batches of like length."""
     import torch
 
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
     if kind == "embed":
         from sentence_transformers import SentenceTransformer
 
-        encoder = SentenceTransformer(folder, device="cpu")
+        encoder = SentenceTransformer(folder, device=device)
         encoder.max_seq_length = 512
-        return lambda texts, _: list(encoder.encode(texts))
+        if device != "cpu":
+            encoder.half()
+        return lambda texts, _: list(encoder.encode(texts, batch_size=max(32, batch_tokens // 64)))
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).to(device)
 
     @torch.inference_mode()
     def run(texts: list[str], documents: list[list[int]]) -> list:
         order, results = sorted(range(len(documents)), key=lambda index: -len(documents[index])), {}
         while order:
-            count = max(1, 256 // len(documents[order[0]]))
+            count = max(1, batch_tokens // len(documents[order[0]]))
             batch, order = order[:count], order[count:]
             rows = [torch.tensor(documents[index]) for index in batch]
             # Padding at the end needs no mask, since no token looks ahead.
-            logits = model(torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), use_cache=False).logits
-            for index, ids, own in zip(batch, rows, logits, strict=True):
-                results[index] = torch.nn.functional.cross_entropy(own[: len(ids) - 1].float(), ids[1:]).item()
+            ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100).to(device)
+            logits, targets = model(ids.clamp(min=0), use_cache=False).logits[:, :-1], ids[:, 1:]
+            values = torch.nn.functional.cross_entropy(
+                logits.float().flatten(0, 1), targets.flatten(), reduction="none"
+            )
+            means = values.view_as(targets).sum(dim=1) / (targets >= 0).sum(dim=1)
+            results.update(zip(batch, means.tolist(), strict=True))
         return [results[index] for index in range(len(documents))]
 
     return run

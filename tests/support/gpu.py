@@ -1,6 +1,15 @@
-"""Has workers believe that llama.cpp finds a GPU. It finds none, so their layers stay on the processor."""
+"""Has workers believe that llama.cpp finds a GPU. If it finds none, their layers stay on the processor."""
 
 import os
+import subprocess
+from pathlib import Path
+
+
+def build_nvml(folder: Path) -> Path:
+    """Put the stand-in for NVIDIA's library in a folder for `LD_LIBRARY_PATH`."""
+    source = Path(__file__).with_name("nvml.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    return folder
 
 
 def install() -> None:
@@ -31,7 +40,7 @@ def _pretend(module) -> None:
 
     def logged(weights, gpu_layers):
         with open(os.environ.get("GPU_LOG", os.devnull), "a") as log:
-            log.write(f"{os.environ.get('CUDA_VISIBLE_DEVICES')} {os.sched_getaffinity(0)} {gpu_layers}\n")
+            log.write(f"{os.environ.get('CUDA_VISIBLE_DEVICES')} {sorted(os.sched_getaffinity(0))} {gpu_layers}\n")
         return load(weights, gpu_layers)
 
     module.can_offload, module.Weights._load = lambda: True, logged

@@ -11,6 +11,8 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 E5 = "intfloat/e5-small-v2"
 T5 = "google-t5/t5-small"
+# The model and precision that the benchmarks and the tests on a GPU run.
+FOR_STEPS = {"score": (SMOLLM2, "bf16"), "embed": (MINILM, "f16")}
 
 
 def original(repository: str) -> Path:

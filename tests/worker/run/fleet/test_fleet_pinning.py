@@ -12,11 +12,11 @@ import httpx
 import psutil
 import pytest
 
-from tests import ROOT
 from tests.support import tiny_models as tiny
 from tests.support.cli import tokenmill
 from tests.support.datasets import jsonl, saved
 from tests.support.fleet import Daemon, site_environment
+from tests.support.gpu import build_nvml
 from tests.support.redis import RedisServer, eventually
 from tokenmill import Client
 from tokenmill_worker.llama import can_offload
@@ -31,9 +31,7 @@ MODELS = {"m": vocabulary("llama-spm")}
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    folder, source = tmp_path_factory.mktemp("nvml"), ROOT / "tests/support/nvml.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
-    return folder
+    return build_nvml(tmp_path_factory.mktemp("nvml"))
 
 
 @pytest.fixture
@@ -137,7 +135,7 @@ def test_local_weights_run_on_one_worker_for_each_gpu(cores: tuple[int, int], tm
     log = tmp_path / "loads"
     env = site_environment(tmp_path, "tests.support.gpu") | {"GPU_LOG": str(log)}
     tokenmill("embed", file, "--model", model, "--gpus", "1,0", "--out", tmp_path / "out", env=env)
-    assert sorted(log.read_text().splitlines()) == [f"GPU-{n}{n}-stand-in {{{cores[n]}}} -1" for n in (0, 1)]
+    assert sorted(log.read_text().splitlines()) == [f"GPU-{n}{n}-stand-in [{cores[n]}] -1" for n in (0, 1)]
 
 
 @pytest.mark.parametrize(
