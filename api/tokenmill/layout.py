@@ -110,6 +110,8 @@ class _Counts(Struct, frozen=True, kw_only=True):
     lost_reasoning: int
     audited: int
     audit_skipped: int
+    # Documents that the native core handed to the model's own library.
+    by_library: int = 0
     # Records that became several documents.
     split: int = 0
     # What the columns take in memory.

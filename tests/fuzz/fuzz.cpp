@@ -153,10 +153,11 @@ void fuzz_vocabularies(FuzzedDataProvider& input) {
 }
 
 void fuzz_splitters(FuzzedDataProvider& input) {
+    static const CharacterClasses classes;
     static std::map<const PreTokenizer*, std::unique_ptr<Splitter>> matchers;
     const PreTokenizer* pre =
-        find_pre_tokenizer(input.PickValueInArray({"llama3", "qwen2", "qwen35", "gpt-2", "starcoder", "gpt-4o",
-                                                   "tekken", "deepseek-v3", "deepseek-llm", "jais-2"}));
+        find_pre_tokenizer(input.PickValueInArray({"llama3", "cl100k", "qwen2", "qwen35", "gpt-2", "starcoder",
+                                                   "gpt-4o", "tekken", "deepseek-v3", "deepseek-llm", "jais-2"}));
     const std::vector<char> bytes = take_rest(input);
     std::string text;
     for (size_t at = 0; at < bytes.size(); at += utf8::decode(view(bytes), at).size) {
@@ -164,7 +165,7 @@ void fuzz_splitters(FuzzedDataProvider& input) {
     }
     if (text.empty()) return;
 
-    if (!matchers[pre]) matchers[pre] = make_splitter(*pre);
+    if (!matchers[pre]) matchers[pre] = make_splitter(*pre, classes);
     std::vector<uint32_t> expected;
     matchers[pre]->split(view({text.begin(), text.end()}), expected);
     expect(expected.back() == text.size(), "words cover the text");
@@ -174,7 +175,7 @@ void fuzz_splitters(FuzzedDataProvider& input) {
     for (const Kernels* kernels : usable_kernels()) {
         if (const Scan scan = kernels->scan_for(pre->scanner)) {
             Buffer<uint32_t> ends;
-            scan({padded.data(), text.size()}, ends);
+            scan({padded.data(), text.size()}, classes.flags(), ends);
             expect(std::ranges::equal(ends, expected), "a scanner finds the words of the general matcher");
         }
     }

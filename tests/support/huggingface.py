@@ -41,7 +41,7 @@ PATTERNS = {
     ],
     "unknown-split": [(r"\w+", r"\W")],
 }
-NATIVE = (*list(PATTERNS)[:-1], "smollm", "pythia", "llama2", "mistral", "gemma", "bert", "bert-cased", "t5")
+NATIVE = (*list(PATTERNS)[:-1], "smollm", "pythia", "llama2", "mistral", "gemma", "bert", "bert-cased", "t5", "flan")
 
 
 def added(content: str, **flags: bool) -> Json:
@@ -125,10 +125,12 @@ def _unigram_form(name: str) -> Json:
     pairs = zip(keys["tokens"], keys["scores"], keys["token_type"], strict=True)
     pieces = [[text, score] for text, score, kind in pairs if kind == 1 and text not in ("<s>", "</s>", "<unk>")]
     charsmap = base64.b64encode(bytes(byte & 255 for byte in keys["precompiled_charsmap"])).decode()
+    squeeze = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+    normalizers = [{"type": "Precompiled", "precompiled_charsmap": charsmap}] + [squeeze] * (name == "flan")
     splitters = [{"type": "WhitespaceSplit"}] * (name == "t5") + [_metaspace("always", True)]
     vocab = [[text, 0.0] for text in ("<unk>", "<s>", "</s>", "<pad>")] + pieces[:_SIZE]
     return {
-        "normalizer": {"type": "Precompiled", "precompiled_charsmap": charsmap},
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
         "added_tokens": [added("<unk>"), added("<pad>")],
         "model": {"type": "Unigram", "unk_id": 0, "vocab": vocab},
@@ -138,7 +140,9 @@ def _unigram_form(name: str) -> Json:
 def build(name: str, folder: Path) -> Path:
     """A folder as transformers saves it. BOS is `<s>` and EOS is `</s>`; both are added but in "smollm" and "qwen"."""
     forms = dict.fromkeys(("llama2", "mistral", "gemma"), _characters_form)
-    forms |= dict.fromkeys(("bert", "bert-cased"), _wordpiece_form) | dict.fromkeys(("t5", "flan"), _unigram_form)
+    forms |= dict.fromkeys(("bert", "bert-cased"), _wordpiece_form) | dict.fromkeys(
+        ("t5", "flan", "unsqueezed"), _unigram_form
+    )
     form = {"version": "1.0", "decoder": None} | forms.get(name, _bytes_form)(name)
     form["added_tokens"] += map(added, ("<s>", "</s>", "<|im_start|>", "<|im_end|>"))
     model = form["model"]

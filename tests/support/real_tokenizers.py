@@ -33,6 +33,7 @@ _MISTRAL_WHEEL = (
 _HUB = {
     "olmo2": "allenai/OLMo-2-0425-1B-Instruct",
     "modernbert": "answerdotai/ModernBERT-base",
+    "whisper": "openai/whisper-tiny",
     "flan_t5": "google/flan-t5-small",
     "mpnet": "sentence-transformers/all-mpnet-base-v2",
 }

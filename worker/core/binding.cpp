@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
@@ -64,12 +65,15 @@ nb::object to_array(Buffer<T>& buffer, size_t columns = 1) {
 template <class T>
 struct Locked : T {
     using T::T;
+    explicit Locked(const T& other) : T(other) {}
     std::mutex mutex;
 };
 
 // A tokenizer with what a call for one `str` needs. Only a holder of the GIL touches `users` and `lists`.
 struct BoundTokenizer : Locked<Tokenizer> {
     using Locked::Locked;
+    BoundTokenizer(const BoundTokenizer& other)
+        : Locked(static_cast<const Tokenizer&>(other)), prefix(other.prefix), suffix(other.suffix) {}
     std::vector<Token> prefix, suffix;
     Buffer<char> text;
     python::IdLists lists;
@@ -85,8 +89,10 @@ struct InUse {
 void build(BoundTokenizer* self, std::string model, std::string pre, nb::handle tokens, nb::handle merges,
            Vector<float> scores, Vector<uint32_t> attributes, nb::handle charsmap, int64_t unknown,
            std::map<std::string, std::string> settings, std::vector<Token> prefix, std::vector<Token> suffix,
-           std::string instructions, bool general_splitter) {
+           nb::bytes classes, nb::bytes marks, nb::bytes orders, std::vector<std::string> always,
+           std::vector<std::string> with_controls, std::string instructions, bool general_splitter) {
     const Bytes token_bytes(tokens), merge_bytes(merges), charsmap_bytes(charsmap);
+    const auto view = [](const nb::bytes& bytes) { return std::string_view(bytes.c_str(), bytes.size()); };
     const VocabularySource source{std::move(model),
                                   std::move(pre),
                                   token_bytes.view(),
@@ -95,25 +101,18 @@ void build(BoundTokenizer* self, std::string model, std::string pre, nb::handle 
                                   {scores.data(), scores.size()},
                                   {attributes.data(), attributes.size()},
                                   unknown < 0 ? kNoToken : static_cast<Token>(unknown),
-                                  std::move(settings)};
+                                  std::move(settings),
+                                  view(classes),
+                                  {view(marks), view(orders), std::move(always), std::move(with_controls)}};
     const nb::gil_scoped_release released;
     new (self) BoundTokenizer(source, Tuning{std::move(instructions), general_splitter});
     self->prefix = std::move(prefix);
     self->suffix = std::move(suffix);
 }
 
-nb::tuple encode(BoundTokenizer& self, nb::handle data, Vector<uint64_t> offsets, const std::vector<Token>& prefix,
-                 const std::vector<Token>& suffix, bool parse_special, Rows<2> trusted, Rows<3> literals,
-                 bool with_spans) {
-    const Bytes bytes(data);
-    const Batch batch{bytes.view(),
-                      {offsets.data(), offsets.size()},
-                      rows_of<Range>(trusted),
-                      rows_of<Literal>(literals),
-                      prefix,
-                      suffix,
-                      parse_special,
-                      with_spans};
+// Calls `work` without the GIL, and gives what it encoded to Python.
+template <class Work>
+nb::tuple encoded(BoundTokenizer& self, bool with_spans, Work work) {
     const bool narrow = self.vocabulary_size() <= 1 << 16;
     Output result;
     Buffer<uint16_t> narrow_ids;
@@ -122,7 +121,7 @@ nb::tuple encode(BoundTokenizer& self, nb::handle data, Vector<uint64_t> offsets
         const InUse in_use(self);
         const nb::gil_scoped_release released;
         const std::lock_guard lock(self.mutex);
-        Output& out = self.encode(batch);
+        Output& out = work();
         if (narrow) {
             narrow_ids.end_at(std::copy(out.ids.begin(), out.ids.end(), narrow_ids.room(out.ids.size())));
         } else {
@@ -132,10 +131,56 @@ nb::tuple encode(BoundTokenizer& self, nb::handle data, Vector<uint64_t> offsets
         result.spans.append(out.spans);
         refused = self.refused();
         self.reset();
+        self.text.reset();
     }
     return nb::make_tuple(narrow ? to_array<uint16_t>(narrow_ids) : to_array<Token>(result.ids),
                           to_array<uint64_t>(result.ends),
                           with_spans ? to_array<uint32_t>(result.spans, 2) : nb::none(), refused);
+}
+
+nb::tuple encode(BoundTokenizer& self, nb::handle data, Vector<uint64_t> offsets, const std::vector<Token>& prefix,
+                 const std::vector<Token>& suffix, bool parse_special, Rows<2> trusted, Rows<3> literals,
+                 bool with_spans, bool is_normal) {
+    const Bytes bytes(data);
+    const Batch batch{bytes.view(),
+                      {offsets.data(), offsets.size()},
+                      rows_of<Range>(trusted),
+                      rows_of<Literal>(literals),
+                      prefix,
+                      suffix,
+                      parse_special,
+                      with_spans,
+                      is_normal};
+    return encoded(self, with_spans, [&]() -> Output& { return self.encode(batch); });
+}
+
+// False if a text has a surrogate. The caller holds the tokenizer's lock.
+bool encode_strings(BoundTokenizer& self, std::span<const python::Text> texts, size_t length, bool add_special,
+                    bool parse_special, Output*& out) {
+    Batch options{.data = {}, .offsets = {}, .parse_special = parse_special};
+    if (add_special) options.prefix = self.prefix, options.suffix = self.suffix;
+    bool is_utf8 = true;
+    const auto text_at = [&](size_t index) -> Text {
+        if (texts[index].is_ascii()) return {texts[index].ascii(), Encoding::Ascii};
+        self.text.clear();
+        is_utf8 &= texts[index].append_utf8(self.text);
+        return {{self.text.data(), is_utf8 ? self.text.size() : 0}, Encoding::Utf8};
+    };
+    out = &self.encode(options, texts.size(), length, std::cref(text_at));
+    return is_utf8;
+}
+
+nb::object encode_texts(BoundTokenizer& self, const nb::list& list, nb::handle adds, nb::handle parses) {
+    const bool add_special(nb::bool_{adds}), parse_special(nb::bool_{parses});
+    const python::Texts texts(list);
+    if (!texts.all_strings) return nb::none();
+    bool is_utf8 = true;
+    const nb::tuple result = encoded(self, false, [&]() -> Output& {
+        Output* out;
+        is_utf8 = encode_strings(self, texts.each, texts.length, add_special, parse_special, out);
+        return *out;
+    });
+    return is_utf8 ? nb::object(result) : nb::none();
 }
 
 nb::object encode_text(BoundTokenizer& self, nb::handle object, nb::handle adds, nb::handle parses, bool count) {
@@ -147,14 +192,9 @@ nb::object encode_text(BoundTokenizer& self, nb::handle object, nb::handle adds,
     const InUse in_use(self);
     std::unique_lock lock(self.mutex);
     const auto run = [&]() -> const Output* {
-        self.text.reset();
-        if (!text.is_ascii() && !text.append_utf8(self.text)) return nullptr;
-        const auto data = text.is_ascii() ? text.ascii() : std::string_view(self.text.data(), self.text.size());
-        const uint64_t offsets[] = {0, data.size()};
-        Batch batch{.data = data, .offsets = offsets, .parse_special = parse_special};
-        if (add_special) batch.prefix = self.prefix, batch.suffix = self.suffix;
-        const Output& out = self.encode(batch);
-        return self.refused().empty() ? &out : nullptr;
+        Output* out;
+        const bool is_utf8 = encode_strings(self, {&text, 1}, text.length(), add_special, parse_special, out);
+        return is_utf8 && self.refused().empty() ? out : nullptr;
     };
     const auto run_released = [&] {
         const nb::gil_scoped_release released;
@@ -169,24 +209,35 @@ nb::object encode_text(BoundTokenizer& self, nb::handle object, nb::handle adds,
     return result;
 }
 
-nb::object join_texts(const nb::list& list) {
-    // Another thread may change the list once the GIL is released.
-    const nb::tuple held(list);
-    std::vector<python::Text> texts;
-    texts.reserve(held.size());
-    size_t least_bytes = 0;
-    for (const nb::handle item : held) {
-        if (!python::Text::accepts(item.ptr())) return nb::none();
-        least_bytes += texts.emplace_back(item.ptr()).length();
+void require_ids_below(std::span<const Token> ids, size_t limit) {
+    Token highest = 0;
+    for (const Token token : ids) highest = std::max(highest, token);
+    if (!ids.empty() && highest >= limit) throw std::invalid_argument("an id is not in the vocabulary");
+}
+
+nb::list to_lists(BoundTokenizer& self, Vector<Token> ids, Vector<uint64_t> offsets) {
+    const std::span<const Token> all(ids.data(), ids.size());
+    require_ids_below(all, self.vocabulary_size());
+    nb::list lists;
+    for (size_t row = 0; row + 1 < offsets.size(); ++row) {
+        const uint64_t start = offsets(row), stop = offsets(row + 1);
+        if (start > stop || stop > all.size()) throw std::invalid_argument("offsets must rise, and lie inside the ids");
+        lists.append(self.lists.make(all.subspan(start, stop - start), self.vocabulary_size()));
     }
+    return lists;
+}
+
+nb::object join_texts(const nb::list& list) {
+    const python::Texts texts(list);
+    if (!texts.all_strings) return nb::none();
     Buffer<char> data;
     Buffer<uint64_t> offsets;
     bool is_utf8 = true;
     {
         const nb::gil_scoped_release released;
-        data.room(least_bytes + least_bytes / 8);
+        data.room(texts.length + texts.length / 8);
         offsets.push_back(0);
-        for (const python::Text& text : texts) {
+        for (const python::Text& text : texts.each) {
             is_utf8 &= text.append_utf8(data);
             offsets.push_back(data.size());
         }
@@ -223,11 +274,47 @@ nb::object decode(BoundDecoder& self, nb::handle ids) {
     return nb::steal(result);
 }
 
+// Unlike the calls for one document, it lets other threads run while it joins the pieces.
+nb::list decode_each(const BoundDecoder& self, const nb::list& documents) {
+    struct Row {
+        size_t begin, end;
+        bool is_read;
+    };
+    Buffer<Token> ids;
+    Buffer<char> text;
+    std::vector<Row> rows;
+    const nb::tuple held(documents);
+    for (const nb::handle document : held) {
+        const size_t begin = ids.size();
+        const bool is_read = python::read_ids(document.ptr(), self.size(), ids);
+        rows.push_back({begin, ids.size(), is_read});
+    }
+    {
+        const nb::gil_scoped_release released;
+        text.room(5 * ids.size() + 1);
+        for (Row& row : rows) {
+            const size_t begin = text.size();
+            self.decode({ids.data() + row.begin, row.end - row.begin}, text);
+            row = {begin, text.size(), row.is_read};
+        }
+    }
+    nb::list decoded;
+    for (const Row& row : rows) {
+        decoded.append(row.is_read ? nb::object(nb::bytes(text.data() + row.begin, row.end - row.begin)) : nb::none());
+    }
+    return decoded;
+}
+
+nb::object piece(const BoundDecoder& self, nb::handle id) {
+    const size_t token = python::read_id(id.ptr());
+    if (token >= self.size()) return nb::none();
+    const std::string_view bytes = self.piece(static_cast<Token>(token));
+    return nb::bytes(bytes.data(), bytes.size());
+}
+
 nb::tuple decode_ranges(const BoundDecoder& self, Vector<Token> ids, Rows<2> ranges) {
     const std::span<const Token> all(ids.data(), ids.size());
-    Token highest = 0;
-    for (const Token token : all) highest = std::max(highest, token);
-    if (highest >= self.size()) throw std::invalid_argument("an id is not in the vocabulary");
+    require_ids_below(all, self.size());
     Buffer<char> text;
     Buffer<uint64_t> offsets;
     text.room(4 * all.size());
@@ -259,6 +346,8 @@ NB_MODULE(_core, module) {
     nb::set_leak_warnings(false);
     nb::exception<Unsupported>(module, "Unsupported");
 
+    module.attr("NOT_NORMAL") = Screen::kNotNormal;
+
     module.def("instruction_sets", [] {
         std::vector<std::string> names;
         for (const Kernels* kernels : usable_kernels()) names.emplace_back(kernels->name);
@@ -283,16 +372,22 @@ NB_MODULE(_core, module) {
         .def("__init__", build_decoder, "pieces"_a, "offsets"_a, "adds_space"_a, "stretch_ends"_a)
         .def("to_bytes", decode<false>)
         .def("to_text", decode<true>)
+        .def("to_bytes_each", decode_each)
+        .def("piece", piece)
         .def("join_ranges", decode_ranges, "ids"_a, "ranges"_a);
 
     nb::class_<BoundTokenizer>(module, "Tokenizer")
         .def("__init__", build, nb::kw_only(), "model"_a, "pre"_a, "tokens"_a, "merges"_a, "scores"_a, "attributes"_a,
-             "charsmap"_a, "unknown"_a, "settings"_a, "prefix"_a, "suffix"_a, "instructions"_a = "",
-             "general_splitter"_a = false)
+             "charsmap"_a, "unknown"_a, "settings"_a, "prefix"_a, "suffix"_a, "classes"_a = nb::bytes(""),
+             "marks"_a = nb::bytes(""), "orders"_a = nb::bytes(""), "always"_a = nb::list(),
+             "with_controls"_a = nb::list(), "instructions"_a = "", "general_splitter"_a = false)
         .def_ro("users", &BoundTokenizer::users)
+        .def("sibling", [](const BoundTokenizer& self) { return std::make_unique<BoundTokenizer>(self); })
         .def("encode_text", encode_text)
+        .def("encode_texts", encode_texts)
+        .def("to_lists", to_lists)
         .def("encode", encode, "data"_a, "offsets"_a, nb::kw_only(), "prefix"_a, "suffix"_a, "parse_special"_a,
-             "trusted"_a = nb::none(), "literals"_a = nb::none(), "spans"_a = false);
+             "trusted"_a = nb::none(), "literals"_a = nb::none(), "spans"_a = false, "is_normal"_a = false);
 
     nb::class_<Locked<JsonLines>>(module, "JsonLines")
         .def(nb::init<std::vector<std::string>, std::string>(), "path"_a, "instructions"_a = "")

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
 #include <vector>
 
 #include "memory.h"
@@ -91,6 +92,22 @@ private:
     int width_;  // of a character in bytes, or 0 for ASCII
 };
 
+// The strings of a list. It holds them, since another thread may change the list once the GIL is released.
+struct Texts {
+    explicit Texts(const nb::list& list) : held(list) {
+        each.reserve(held.size());
+        for (const nb::handle item : held) {
+            if (!(all_strings = Text::accepts(item.ptr()))) return;
+            length += each.emplace_back(item.ptr()).length();
+        }
+    }
+
+    const nb::tuple held;
+    std::vector<Text> each;
+    size_t length = 0;
+    bool all_strings = true;
+};
+
 // Each id's `int` is made once and then shared, which spares an allocation for each token.
 class IdLists {
 public:
@@ -110,25 +127,68 @@ private:
     std::vector<nb::object> ints_;
 };
 
-// False unless `object` is a list or tuple of plain `int`s below `limit`.
-inline bool read_ids(PyObject* object, size_t limit, Buffer<Token>& ids) {
-    if (!PyList_Check(object) && !PyTuple_Check(object)) return false;
-    const std::span items(PySequence_Fast_ITEMS(object), static_cast<size_t>(PySequence_Fast_GET_SIZE(object)));
-    Token* to = ids.room(items.size());
-    for (PyObject* item : items) {
-        if (!PyLong_CheckExact(item)) return false;
-        // Every id fits into one of a number's 30-bit digits.
-        const auto* number = reinterpret_cast<PyLongObject*>(item);
+inline constexpr size_t kNoId = SIZE_MAX;
+
+// NumPy's own types run no Python code, which could change the list that is being read.
+[[gnu::noinline]] inline size_t read_numpy_id(PyObject* item) {
+    const std::string_view type = Py_TYPE(item)->tp_name;
+    if (PyType_HasFeature(Py_TYPE(item), Py_TPFLAGS_HEAPTYPE)) return kNoId;
+    if (!type.starts_with("numpy.int") && !type.starts_with("numpy.uint")) return kNoId;
+    const Py_ssize_t value = PyNumber_AsSsize_t(item, nullptr);
+    if (value == -1) PyErr_Clear();
+    return static_cast<size_t>(value);
+}
+
+// A plain `int` or one of NumPy's integers. Anything else, or a negative number, gives more than any id.
+inline size_t read_id(PyObject* item) {
+    if (!PyLong_CheckExact(item)) [[unlikely]]
+        return read_numpy_id(item);
+    // Every id fits into one of a number's 30-bit digits.
+    const auto* number = reinterpret_cast<PyLongObject*>(item);
 #if PY_VERSION_HEX < 0x030C0000
-        const Py_ssize_t value = Py_SIZE(item) == 1 ? Py_ssize_t{number->ob_digit[0]} : Py_SIZE(item) ? -1 : 0;
+    return Py_SIZE(item) == 1 ? size_t{number->ob_digit[0]} : Py_SIZE(item) ? kNoId : 0;
 #else
-        const Py_ssize_t value = PyUnstable_Long_IsCompact(number) ? PyUnstable_Long_CompactValue(number) : -1;
+    return PyUnstable_Long_IsCompact(number) ? static_cast<size_t>(PyUnstable_Long_CompactValue(number)) : kNoId;
 #endif
-        if (static_cast<size_t>(value) >= limit) return false;
+}
+
+// Appends all of them or, if one is not below `limit`, none.
+template <class Item, class Read>
+bool append_ids(std::span<Item> items, size_t limit, Buffer<Token>& ids, Read read) {
+    Token* to = ids.room(items.size());
+    for (const Item& item : items) {
+        const size_t value = read(item);
+        if (value >= limit) return false;
         *to++ = static_cast<Token>(value);
     }
     ids.end_at(to);
     return true;
+}
+
+inline bool read_array_ids(const Py_buffer& array, size_t limit, Buffer<Token>& ids) {
+    const auto read_as = [&]<class Integer>(Integer) {
+        if (array.ndim != 1 || reinterpret_cast<uintptr_t>(array.buf) % sizeof(Integer)) return false;
+        const std::span items(static_cast<const Integer*>(array.buf), static_cast<size_t>(array.len) / sizeof(Integer));
+        return append_ids(items, limit, ids, [](Integer value) { return static_cast<size_t>(value); });
+    };
+    const std::string_view format = array.format ? array.format : "";
+    if (format == "H") return read_as(uint16_t{});
+    // A number that is too large for the signed type is no id either way.
+    if (format == "i" || format == "I") return read_as(int32_t{});
+    return format.size() == 1 && std::strchr("lLqQ", format[0]) && array.itemsize == 8 && read_as(int64_t{});
+}
+
+// False unless `object` is a list, a tuple or a flat array of integers below `limit`.
+inline bool read_ids(PyObject* object, size_t limit, Buffer<Token>& ids) {
+    if (PyList_Check(object) || PyTuple_Check(object)) {
+        const std::span items(PySequence_Fast_ITEMS(object), static_cast<size_t>(PySequence_Fast_GET_SIZE(object)));
+        return append_ids(items, limit, ids, [](PyObject* item) { return read_id(item); });
+    }
+    Py_buffer array;
+    if (!PyObject_CheckBuffer(object)) return false;
+    if (PyObject_GetBuffer(object, &array, PyBUF_ND | PyBUF_FORMAT)) return PyErr_Clear(), false;
+    const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&array, PyBuffer_Release);
+    return read_array_ids(array, limit, ids);
 }
 
 }  // namespace tokenmill::python

@@ -28,6 +28,10 @@ public:
 
     size_t size() const { return offsets_.size() - 1; }
 
+    std::string_view piece(Token token) const {
+        return {pieces_.data() + offsets_[token], offsets_[token + 1] - offsets_[token]};
+    }
+
     // Every id is below `size()`.
     void decode(std::span<const Token> ids, Buffer<char>& text) const {
         ends_stretch_.empty() ? join<false>(ids, text) : join<true>(ids, text);

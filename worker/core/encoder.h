@@ -1,9 +1,11 @@
 // What a tokenizer family implements: ids for a stretch of text that holds no special token.
 #pragma once
 
+#include <memory>
 #include <string_view>
 
 #include "memory.h"
+#include "utf8.h"
 #include "vocabulary.h"
 
 namespace tokenmill {
@@ -22,14 +24,27 @@ struct Output {
     bool with_spans = false;
 };
 
+struct Stretch {
+    // Not empty, and cannot be read past its end.
+    std::string_view text;
+    // Whether it opens its document.
+    bool first;
+    // If not, it may be UTF-8 all the same.
+    bool known_valid;
+
+    bool is_valid() const { return known_valid || utf8::is_valid(text); }
+};
+
 // An encoder may hold output back until `flush`, to work on many short documents at once.
 class Encoder {
 public:
     virtual ~Encoder() = default;
 
-    // `text` is not empty, may be invalid UTF-8, and cannot be read past its end. `first` says that it opens its
-    // document. With `out.with_spans`, nothing is held back, and each id gets a span counted from the start of `text`.
-    virtual void add_text(std::string_view text, bool first, Output& out) = 0;
+    // An encoder for another thread, with the same tables and a cache of its own. This one may be in use meanwhile.
+    virtual std::unique_ptr<Encoder> sibling() const = 0;
+
+    // With `out.with_spans`, nothing is held back, and each id gets a span counted from the start of the stretch.
+    virtual void add_text(const Stretch& stretch, Output& out) = 0;
 
     virtual void add_token(Token token, Output& out) { out.ids.push_back(token); }
     virtual void end_document(Output& out) { out.ends.push_back(out.ids.size()); }

@@ -4,7 +4,6 @@
 #include <stdexcept>
 
 #include "memory.h"
-#include "unicode.h"
 #include "utf8.h"
 
 namespace tokenmill {
@@ -35,14 +34,36 @@ bool is_ascii(const char* block) {
     return !(all & kTopBits);
 }
 
-// Of the characters beyond ASCII that start in the block. They are valid UTF-8.
-uint8_t marks_of_others(const char* block, std::string_view marks) {
-    uint64_t starts = 0;
+struct Marks {
+    std::string_view marks, orders;
+
+    uint8_t mark(char32_t point) const { return marks[std::min<size_t>(point, marks.size() - 1)]; }
+    uint8_t order(char32_t point) const { return point < orders.size() ? orders[point] : 0; }
+};
+
+// The mark of the character at `at`, once the one before it has had its say.
+uint8_t mark_in_place(std::string_view text, size_t at, const Marks& tables) {
+    const char32_t point = utf8::decode_valid(&text[at]).code;
+    const uint8_t mark = tables.mark(point), plain = mark & ~(kOrdered | kJoins);
+    if (tables.orders.empty()) return mark;
+    if (!at) return plain;
+    while (utf8::is_continuation(text[--at])) {
+    }
+    const uint8_t own = tables.order(point), before = tables.order(utf8::decode_valid(&text[at]).code);
+    // A starter joins only its neighbour, but a combining mark may reach across others.
+    const bool is_starter = !own || own == kTakesMark;
+    const bool joins = mark & kJoins && (is_starter ? before == kTakesMark : before != 0);
+    const bool moves = mark & kOrdered && before != kTakesMark && before > own;
+    return plain | (joins || moves ? kChanges : 0);
+}
+
+// Where in the block marked characters beyond ASCII start. They are valid UTF-8.
+uint64_t marked_others(const char* block, const Marks& tables) {
+    uint64_t starts = 0, marked = 0;
     for (size_t at = 0; at < kBlock; at += 8) {
         const auto eight = load<uint64_t>(block + at);
         starts |= (eight & eight << 1 & kTopBits) * kGatherTopBits >> 56 << at;
     }
-    uint8_t found = 0;
     for (; starts; starts &= starts - 1) {
         const char* const at = block + __builtin_ctzll(starts);
         const auto first = static_cast<uint8_t>(at[0]);
@@ -51,15 +72,14 @@ uint8_t marks_of_others(const char* block, std::string_view marks) {
         char32_t point = (two << 6 | (at[2] & 0x3Fu)) >> 6 * (first < 0xE0);
         if (first >= 0xF0) [[unlikely]]
             point = utf8::decode_valid(at).code;
-        if (point >= marks.size() || !unicode::flags(point)) return kEveryMark;
-        found |= static_cast<uint8_t>(marks[point]);
+        marked |= starts & -starts & -uint64_t{tables.mark(point) != 0};
     }
-    return found;
+    return marked;
 }
 
-uint8_t marks_of(std::string_view text, std::string_view marks, bool trusts_ascii) {
+// `text` is valid UTF-8.
+uint8_t marks_of(std::string_view text, const Marks& tables, bool marks_ascii) {
     uint8_t found = 0;
-    bool checked = false;
     // A block's last character may reach three bytes past it.
     char copy[kBlock + 3];
     for (size_t at = 0; at < text.size(); at += kBlock) {
@@ -69,12 +89,30 @@ uint8_t marks_of(std::string_view text, std::string_view marks, bool trusts_asci
             text.copy(copy, sizeof copy, at);
             block = copy;
         }
-        if (!trusts_ascii) found |= marks_of_controls(block, marks);
+        if (marks_ascii) found |= marks_of_controls(block, tables.marks);
         if (is_ascii(block)) continue;
-        if (!std::exchange(checked, true) && !utf8::is_valid(text.substr(at))) return kEveryMark;
-        found |= marks_of_others(block, marks);
+        for (uint64_t marked = marked_others(block, tables); marked; marked &= marked - 1) {
+            found |= mark_in_place(text, at + __builtin_ctzll(marked), tables);
+        }
     }
     return found;
+}
+
+bool has_marks(std::string_view marks) { return marks.find_first_not_of('\0') != marks.npos; }
+
+bool marks_ascii(std::string_view marks) {
+    if (marks.size() < 0x80) throw std::invalid_argument("the marks must cover ASCII");
+    return has_marks(marks.substr(0, 0x80));
+}
+
+std::vector<Specials::Spelling> doubted_spellings(const ScreenSource& source) {
+    std::vector<Specials::Spelling> spellings;
+    for (const std::string& text : source.with_controls) spellings.push_back({text, 0, kControl});
+    for (const std::string& text : source.always) spellings.push_back({text, 0, kUserDefined});
+    for (const Specials::Spelling& spelling : spellings) {
+        if (spelling.text.empty()) throw std::invalid_argument("a spelling is empty");
+    }
+    return spellings;
 }
 
 }  // namespace
@@ -84,14 +122,27 @@ std::vector<std::pair<size_t, uint8_t>> screen(std::string_view data, std::span<
     if (!std::is_sorted(offsets.begin(), offsets.end()) || (!offsets.empty() && offsets.back() > data.size())) {
         throw std::invalid_argument("offsets must rise, and lie inside the data");
     }
-    if (marks.size() < 0x80) throw std::invalid_argument("the marks must cover ASCII");
-    const bool trusts_ascii = marks.substr(0, 0x80).find_first_not_of('\0') == marks.npos;
+    const bool with_ascii = marks_ascii(marks);
     std::vector<std::pair<size_t, uint8_t>> marked;
     for (size_t document = 0; document + 1 < offsets.size(); ++document) {
         const std::string_view text = data.substr(offsets[document], offsets[document + 1] - offsets[document]);
-        if (const uint8_t found = marks_of(text, marks, trusts_ascii)) marked.emplace_back(document, found);
+        const uint8_t found = utf8::is_valid(text) ? marks_of(text, {marks, {}}, with_ascii) : kEveryMark;
+        if (found) marked.emplace_back(document, found);
     }
     return marked;
+}
+
+Screen::Screen(const ScreenSource& source, const Kernels& kernels)
+    : tables_(new Tables{std::string(source.marks), std::string(source.orders), marks_ascii(source.marks),
+                         has_marks(source.marks)}),
+      spellings_(doubted_spellings(source), Specials::Precedence::Leftmost, kernels),
+      doubts_ids_(!source.always.empty() || !source.with_controls.empty()) {}
+
+const char* Screen::objection(std::string_view text, bool is_ascii, bool controls_count, bool is_normal) {
+    if (!spellings_.find(text, {0, static_cast<uint32_t>(text.size())}, {controls_count, {}}).empty()) return kDoubted;
+    if (!(is_ascii ? tables_->marks_ascii : tables_->marks_any)) return nullptr;
+    const uint8_t found = marks_of(text, {tables_->marks, tables_->orders}, tables_->marks_ascii);
+    return found & kDoubtful ? kDoubted : found && !is_normal ? kNotNormal : nullptr;
 }
 
 }  // namespace tokenmill

@@ -24,91 +24,118 @@ void Specials::Openings::add(std::string_view text) {
 }
 
 template <class Visit>
-void Specials::for_each_opening(Openings& openings, std::string_view text, Span within, Visit visit) const {
+void Specials::for_each_opening(bool of_all, std::string_view text, Span within, Visit visit) {
     constexpr size_t kFew = 8;
-    auto& [list, pairs, clear_until] = openings;
+    const auto& [list, pairs] = tables_->openings[of_all];
+    const char*& clear_until = clear_until_[of_all];
     text = text.substr(0, within.end);
-    for (size_t at = within.begin; at < text.size(); ++at) {
+    for (size_t at = within.begin; at < text.size();) {
         if (const char* const here = &text[at]; list.size() <= kFew) {
             if (clear_until <= here) clear_until = here + kernels_.find_opening({here, batch_end_}, list);
             if ((at += static_cast<size_t>(clear_until - here)) >= text.size()) return;
         }
         const size_t second = at + 1 < text.size() ? static_cast<uint8_t>(text[at + 1]) : 0;
-        if (pairs[static_cast<uint8_t>(text[at]) | second << 8]) visit(static_cast<uint32_t>(at));
+        at = pairs[static_cast<uint8_t>(text[at]) | second << 8] ? visit(static_cast<uint32_t>(at)) : at + 1;
     }
 }
 
-Specials::Specials(const Vocabulary& vocabulary, const Kernels& kernels) : kernels_(kernels) {
-    std::vector<Token> tokens;
-    size_t bytes = 0;
+std::vector<Specials::Spelling> Specials::spellings_in(const Vocabulary& vocabulary) {
+    std::vector<Spelling> spellings;
     for (Token token = 0; token < vocabulary.size(); ++token) {
-        if (!(vocabulary.attributes[token] & (kControl | kUserDefined | kUnknown))) continue;
-        tokens.push_back(token);
-        bytes += vocabulary.text(token).size();
+        const uint32_t attributes = vocabulary.attributes[token];
+        if (attributes & (kControl | kUserDefined | kUnknown))
+            spellings.push_back({vocabulary.text(token), token, attributes});
     }
-    // Not a stable sort: the same call on the same list leaves equal lengths in the order that llama.cpp gets.
-    std::sort(tokens.begin(), tokens.end(),
-              [&](Token a, Token b) { return vocabulary.text(a).size() > vocabulary.text(b).size(); });
+    return spellings;
+}
 
-    children_ = PairTable(bytes);
-    specials_.resize(tokens.size());
+Specials::Specials(std::vector<Spelling> spellings, Precedence precedence, const Kernels& kernels)
+    : kernels_(kernels), precedence_(precedence), tables_(std::make_shared<const Tables>(std::move(spellings))) {}
+
+Specials::Tables::Tables(std::vector<Spelling> spellings) : specials(spellings.size()) {
+    // Not a stable sort: the same call on a list in the same order leaves equal lengths as llama.cpp gets them.
+    std::sort(spellings.begin(), spellings.end(),
+              [](const Spelling& a, const Spelling& b) { return a.text.size() > b.text.size(); });
+    size_t bytes = 0;
+    for (const Spelling& spelling : spellings) bytes += spelling.text.size();
+    children = PairTable(bytes);
     // Shortest first, so that each token's prefixes are in the trie before it.
-    for (auto index = static_cast<uint32_t>(tokens.size()); index-- > 0;) {
-        const std::string_view text = vocabulary.text(tokens[index]);
-        const uint32_t attributes = vocabulary.attributes[tokens[index]];
-        specials_[index] = {tokens[index], static_cast<uint32_t>(text.size()), attributes, longest_at(text)};
+    for (auto index = static_cast<uint32_t>(spellings.size()); index-- > 0;) {
+        const auto [text, token, attributes] = spellings[index];
+        specials[index] = {token, static_cast<uint32_t>(text.size()), attributes, longest_at(text)};
         uint64_t node = 0;
         for (const char byte : text) {
             const uint64_t key = PairTable::key(static_cast<uint32_t>(node), static_cast<uint8_t>(byte));
-            if ((node = children_.find(key, children_.home(key))) != PairTable::kAbsent) continue;
-            children_.insert(key, node = special_of_node_.size());
-            special_of_node_.push_back(kNone);
+            if ((node = children.find(key, children.home(key))) != PairTable::kAbsent) continue;
+            children.insert(key, node = special_of_node.size());
+            special_of_node.push_back(kNone);
         }
-        special_of_node_[node] = index;
-        all_.add(text);
-        if (!needs_trust(attributes)) user_defined_.add(text);
+        special_of_node[node] = index;
+        openings[true].add(text);
+        if (!needs_trust(attributes)) openings[false].add(text);
     }
 }
 
 void Specials::begin_batch(std::string_view data) {
-    all_.clear_until = user_defined_.clear_until = data.data();
+    clear_until_[false] = clear_until_[true] = data.data();
     batch_end_ = data.data() + data.size();
 }
 
-uint32_t Specials::longest_at(std::string_view text) const {
+uint32_t Specials::Tables::longest_at(std::string_view text) const {
     uint32_t longest = kNone;
     uint64_t node = 0;
     for (const char byte : text) {
-        if ((node = children_.find(static_cast<uint32_t>(node), static_cast<uint8_t>(byte))) == PairTable::kAbsent)
+        if ((node = children.find(static_cast<uint32_t>(node), static_cast<uint8_t>(byte))) == PairTable::kAbsent)
             break;
-        longest = std::min(longest, special_of_node_[node]);
+        longest = std::min(longest, special_of_node[node]);
     }
     return longest;
 }
 
 // `special`, or the longest of its prefixes that counts at this place.
 uint32_t Specials::allowed(uint32_t special, uint32_t at, const Trust& trust) const {
-    for (; special != kNone && !trust.everywhere && needs_trust(specials_[special].attributes);
-         special = specials_[special].shorter) {
+    for (; special != kNone && !trust.everywhere && needs_trust(tables_->specials[special].attributes);
+         special = tables_->specials[special].shorter) {
         const auto range =
             std::partition_point(trust.ranges.begin(), trust.ranges.end(), [&](Span span) { return span.end <= at; });
-        if (range != trust.ranges.end() && range->begin <= at && at + specials_[special].size <= range->end) break;
+        if (range != trust.ranges.end() && range->begin <= at && at + tables_->specials[special].size <= range->end)
+            break;
     }
     return special;
 }
 
+// Adds a match, which takes the whitespace that it strips as far as that is free.
+template <class IsFree>
+Specials::Match Specials::grant(const Special& special, uint32_t at, std::string_view text, Span within,
+                                IsFree is_free) {
+    const auto can_strip = [&](uint32_t place) { return is_free(place) && is_strippable(text[place]); };
+    const Span span{at, at + special.size};
+    auto [begin, end] = span;
+    while (special.attributes & kStripsLeft && begin > within.begin && can_strip(begin - 1)) --begin;
+    while (special.attributes & kStripsRight && end < within.end && can_strip(end)) ++end;
+    matches_.push_back({span, {begin, end}, special.token});
+    return matches_.back();
+}
+
 std::span<const Specials::Match> Specials::find(std::string_view text, Span within, const Trust& trust) {
-    Openings& openings = trust.everywhere || !trust.ranges.empty() ? all_ : user_defined_;
-    if (openings.list.empty()) return {};
-    if (claims_.capacity() > 1 << 20) {
+    const bool of_all = trust.everywhere || !trust.ranges.empty();
+    if (tables_->openings[of_all].list.empty()) return {};
+    if (claims_.capacity() + matches_.capacity() > 1 << 20) {
         claims_ = std::vector<uint64_t>();
         matches_ = std::vector<Match>();
     }
     claims_.clear();
     matches_.clear();
-    for_each_opening(openings, text, within, [&](uint32_t at) {
-        const uint32_t special = allowed(longest_at(text.substr(at, within.end - at)), at, trust);
-        if (special != kNone) claims_.push_back(claim(special, at));
+    for_each_opening(of_all, text, within, [&](uint32_t at) {
+        const uint32_t special = allowed(tables_->longest_at(text.substr(at, within.end - at)), at, trust);
+        if (special == kNone) return at + 1;
+        if (precedence_ == Precedence::Longest) {
+            claims_.push_back(claim(special, at));
+            return at + 1;
+        }
+        const uint32_t reached = matches_.empty() ? 0 : matches_.back().taken.end;
+        return grant(tables_->specials[special], at, text, within, [=](uint32_t place) { return place >= reached; })
+            .taken.end;
     });
     if (!claims_.empty()) settle(text, within, trust);
     return matches_;
@@ -125,7 +152,7 @@ void Specials::settle(std::string_view text, Span within, const Trust& trust) {
         const uint64_t current = retry ? retries.top() : *next++;
         if (retry) retries.pop();
         const auto at = static_cast<uint32_t>(current);
-        const Special& special = specials_[current >> 32];
+        const Special& special = tables_->specials[current >> 32];
         // Whatever was granted is at least as long, so it cannot lie between the two ends.
         if (taken(at)) continue;
         if (taken(at + special.size - 1)) {
@@ -133,14 +160,8 @@ void Specials::settle(std::string_view text, Span within, const Trust& trust) {
                 retries.push(claim(shorter, at));
             continue;
         }
-        const Span span{at, at + special.size};
-        auto [begin, end] = span;
-        while (special.attributes & kStripsLeft && begin > within.begin && !taken(begin - 1) &&
-               is_strippable(text[begin - 1]))
-            --begin;
-        while (special.attributes & kStripsRight && end < within.end && !taken(end) && is_strippable(text[end])) ++end;
+        const auto [begin, end] = grant(special, at, text, within, [&](uint32_t place) { return !taken(place); }).taken;
         std::fill_n(&taken(begin), end - begin, 1);
-        matches_.push_back({span, {begin, end}, special.token});
     }
     std::sort(matches_.begin(), matches_.end(),
               [](const Match& a, const Match& b) { return a.span.begin < b.span.begin; });

@@ -1,8 +1,9 @@
 // Finds the control and user-defined tokens in a text. llama.cpp cuts them out one token at a time, longest first, so
-// of two that overlap the longer wins wherever it starts.
+// of two that overlap the longer wins wherever it starts. Other libraries take the leftmost, which is far less work.
 #pragma once
 
 #include <bitset>
+#include <memory>
 #include <vector>
 
 #include "encoder.h"
@@ -27,7 +28,20 @@ public:
         Token token;
     };
 
-    Specials(const Vocabulary& vocabulary, const Kernels& kernels);
+    struct Spelling {
+        std::string_view text;
+        Token token;
+        uint32_t attributes;
+    };
+    enum class Precedence { Longest, Leftmost };
+
+    static std::vector<Spelling> spellings_in(const Vocabulary& vocabulary);
+
+    // No spelling is empty.
+    Specials(std::vector<Spelling> spellings, Precedence precedence, const Kernels& kernels);
+    // It shares the tables of `other`, which may be in use meanwhile.
+    Specials(const Specials& other)
+        : kernels_(other.kernels_), precedence_(other.precedence_), tables_(other.tables_) {}
 
     // The texts of later calls lie in `data`, in order.
     void begin_batch(std::string_view data);
@@ -54,24 +68,36 @@ private:
 
         std::vector<Opening> list;
         std::bitset<1 << 16> pairs;
-        // The batch has none from the text searched last up to here, which spares short texts a search each.
-        const char* clear_until = nullptr;
     };
 
+    struct Tables {
+        explicit Tables(std::vector<Spelling> spellings);
+        uint32_t longest_at(std::string_view text) const;
+
+        // In llama.cpp's order of precedence.
+        std::vector<Special> specials;
+        PairTable children{0};
+        std::vector<uint32_t> special_of_node{kNone};
+        // Of the tokens that count in any text, and of all.
+        Openings openings[2];
+    };
+
+    // `visit` returns the first place that it still wants to see.
     template <class Visit>
-    void for_each_opening(Openings& openings, std::string_view text, Span within, Visit visit) const;
-    uint32_t longest_at(std::string_view text) const;
+    void for_each_opening(bool of_all, std::string_view text, Span within, Visit visit);
     uint32_t allowed(uint32_t special, uint32_t at, const Trust& trust) const;
+    template <class IsFree>
+    Match grant(const Special& special, uint32_t at, std::string_view text, Span within, IsFree is_free);
     void settle(std::string_view text, Span within, const Trust& trust);
 
     const Kernels& kernels_;
+    const Precedence precedence_;
+    const std::shared_ptr<const Tables> tables_;
     const char* batch_end_ = nullptr;
-    // In llama.cpp's order of precedence.
-    std::vector<Special> specials_;
-    PairTable children_{0};
-    std::vector<uint32_t> special_of_node_{kNone};
-    Openings all_, user_defined_;
-    // A special's place in `specials_`, then its position.
+    // For each of the openings: the batch has none from the text searched last up to here, which spares short texts a
+    // search each.
+    const char* clear_until_[2] = {};
+    // A special's place in `Tables::specials`, then its position.
     std::vector<uint64_t> claims_;
     std::vector<Match> matches_;
 };

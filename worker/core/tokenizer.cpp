@@ -8,10 +8,11 @@ namespace tokenmill {
 
 namespace {
 
-std::unique_ptr<Encoder> make_encoder(const Vocabulary& vocabulary, std::string_view merges, const Tuning& tuning) {
+std::unique_ptr<Encoder> make_encoder(const Vocabulary& vocabulary, const VocabularySource& source,
+                                      const Tuning& tuning) {
     const Kernels& kernels = choose_kernels(tuning.instructions);
     const std::string& model = vocabulary.model;
-    if (model == "gpt2" || model == "gemma4") return make_bpe(vocabulary, merges, kernels, tuning.general_splitter);
+    if (model == "gpt2" || model == "gemma4") return make_bpe(vocabulary, source, kernels, tuning.general_splitter);
     if (model == "llama") return make_spm(vocabulary, kernels, tuning.general_splitter);
     if (model == "bert") return make_wordpiece(vocabulary, kernels);
     if (model == "t5") return make_unigram(vocabulary, kernels);
@@ -26,9 +27,19 @@ void require(bool holds, const char* complaint) {
 }  // namespace
 
 Tokenizer::Tokenizer(const VocabularySource& source, const Tuning& tuning)
-    : vocabulary_(source),
-      specials_(vocabulary_, choose_kernels(tuning.instructions)),
-      encoder_(make_encoder(vocabulary_, source.merges, tuning)) {}
+    : vocabulary_(std::make_shared<const Vocabulary>(source)),
+      specials_(Specials::spellings_in(*vocabulary_),
+                source.screen.marks.empty() ? Specials::Precedence::Longest : Specials::Precedence::Leftmost,
+                choose_kernels(tuning.instructions)),
+      encoder_(make_encoder(*vocabulary_, source, tuning)) {
+    if (!source.screen.marks.empty()) screen_.emplace(source.screen, choose_kernels(tuning.instructions));
+}
+
+Tokenizer::Tokenizer(const Tokenizer& other)
+    : vocabulary_(other.vocabulary_),
+      specials_(other.specials_),
+      screen_(other.screen_),
+      encoder_(other.encoder_->sibling()) {}
 
 void Tokenizer::reset() {
     encoder_->reset();
@@ -46,7 +57,7 @@ void Tokenizer::check(const Batch& batch) const {
     for (const Literal& literal : batch.literals) {
         require(literal.document >= previous.document && literal.position >= previous.position &&
                     literal.document < offsets.size() - 1 && literal.position >= offsets[literal.document] &&
-                    literal.position <= offsets[literal.document + 1] && literal.token < vocabulary_.size(),
+                    literal.position <= offsets[literal.document + 1] && literal.token < vocabulary_->size(),
                 "literals must be sorted, lie inside their documents and be ids of the vocabulary");
         previous = literal;
     }
@@ -55,20 +66,46 @@ void Tokenizer::check(const Batch& batch) const {
         require(reached <= range.begin && range.begin <= range.end, "trusted ranges must be sorted and apart");
         reached = range.end;
     }
+}
+
+void Tokenizer::begin(const Batch& batch, size_t size) {
     for (const auto tokens : {batch.prefix, batch.suffix}) {
         for (const Token token : tokens)
-            require(token < vocabulary_.size(), "prefix and suffix must be ids of the vocabulary");
+            require(token < vocabulary_->size(), "prefix and suffix must be ids of the vocabulary");
     }
+    reset();
+    trusted_.clear();
+    out_.with_spans = batch.with_spans;
+    out_.ends.push_back(0);
+    // Enough for most text, so that the ids are not moved as they grow.
+    out_.ids.room(size / 2);
+}
+
+void Tokenizer::begin_data(std::string_view data) {
+    specials_.begin_batch(data);
+    if (screen_) screen_->begin_batch(data);
+}
+
+Output& Tokenizer::finish() {
+    encoder_->flush(out_);
+    if (encoder_->can_fail()) refuse_failures();
+    return out_;
+}
+
+Output& Tokenizer::encode(const Batch& options, size_t count, size_t size, const std::function<Text(size_t)>& text_at) {
+    begin(options, size);
+    for (size_t document = 0; document < count; ++document) {
+        const Text text = text_at(document);
+        begin_data(text.bytes);
+        add_document(options, document, text, 0, {});
+    }
+    return finish();
 }
 
 Output& Tokenizer::encode(const Batch& batch) {
     check(batch);
-    reset();
-    specials_.begin_batch(batch.data.substr(0, batch.offsets.back()));
-    out_.with_spans = batch.with_spans;
-    out_.ends.push_back(0);
-    // Enough for most text, so that the ids are not moved as they grow.
-    out_.ids.room((batch.offsets.back() - batch.offsets.front()) / 2);
+    begin(batch, batch.offsets.back() - batch.offsets.front());
+    begin_data(batch.data.substr(0, batch.offsets.back()));
     auto literal = batch.literals.begin();
     auto trusted = batch.trusted.begin();
     for (size_t document = 0; document + 1 < batch.offsets.size(); ++document) {
@@ -83,28 +120,40 @@ Output& Tokenizer::encode(const Batch& batch) {
             trusted_.push_back({inside(trusted->begin), inside(trusted->end)});
             if (trusted->end > range.end) break;
         }
-        if (range.end - range.begin <= kLargestDocument) {
-            add_document(batch, range, {first_literal, literal});
-        } else {
-            refused_[document] = "it is larger than 1 GiB";
-        }
-        encoder_->end_document(out_);
+        const Text text{batch.data.substr(range.begin, range.end - range.begin), Encoding::Unchecked};
+        add_document(batch, document, text, range.begin, {first_literal, literal});
     }
-    encoder_->flush(out_);
-    if (encoder_->can_fail()) refuse_failures();
-    return out_;
+    return finish();
 }
 
-void Tokenizer::add_document(const Batch& batch, Range range, std::span<const Literal> literals) {
-    const std::string_view text = batch.data.substr(range.begin, range.end - range.begin);
+const char* Tokenizer::objection(const Batch& batch, Text text, bool has_literals) {
+    if (text.bytes.size() > kLargestDocument) return "it is larger than 1 GiB";
+    if (!screen_) return nullptr;
+    if (!is_valid_ || (has_literals && screen_->doubts_ids())) return Screen::kDoubted;
+    const bool controls_count = batch.parse_special || !trusted_.empty();
+    return screen_->objection(text.bytes, text.encoding == Encoding::Ascii, controls_count, batch.is_normal);
+}
+
+void Tokenizer::add_document(const Batch& batch, size_t document, Text text, uint64_t start,
+                             std::span<const Literal> literals) {
+    is_valid_ = text.encoding != Encoding::Unchecked || utf8::is_valid(text.bytes);
+    if (const char* const reason = objection(batch, text, !literals.empty())) {
+        refused_[document] = reason;
+    } else {
+        add_accepted(batch, text.bytes, start, literals);
+    }
+    encoder_->end_document(out_);
+}
+
+void Tokenizer::add_accepted(const Batch& batch, std::string_view text, uint64_t start,
+                             std::span<const Literal> literals) {
     const auto size = static_cast<uint32_t>(text.size());
     const Trust trust{batch.parse_special, trusted_};
     for (const Token token : batch.prefix) add_token(token, {0, 0});
     uint32_t begin = 0, before = 0;
     for (size_t i = 0; i <= literals.size(); ++i) {
-        const uint32_t position =
-            i < literals.size() ? static_cast<uint32_t>(literals[i].position - range.begin) : size;
-        const uint32_t after = i < literals.size() ? vocabulary_.attributes[literals[i].token] : 0;
+        const uint32_t position = i < literals.size() ? static_cast<uint32_t>(literals[i].position - start) : size;
+        const uint32_t after = i < literals.size() ? vocabulary_->attributes[literals[i].token] : 0;
         uint32_t end = position;
         while (before & kStripsRight && begin < end && Specials::is_strippable(text[begin])) ++begin;
         while (after & kStripsLeft && begin < end && Specials::is_strippable(text[end - 1])) --end;
@@ -131,7 +180,10 @@ void Tokenizer::add_text(std::string_view text, Span span, bool first) {
     if (span.begin == span.end) return;
     if (out_.with_spans) encoder_->flush(out_);
     const size_t known = out_.spans.size();
-    encoder_->add_text(text.substr(span.begin, span.end - span.begin), first, out_);
+    // A token or an id may stand in the middle of a character.
+    const auto is_edge = [&](uint32_t at) { return at == text.size() || !utf8::is_continuation(text[at]); };
+    const bool known_valid = is_valid_ && is_edge(span.begin) && is_edge(span.end);
+    encoder_->add_text({text.substr(span.begin, span.end - span.begin), first, known_valid}, out_);
     for (size_t i = known; i < out_.spans.size(); ++i) {
         out_.spans[i].begin += span.begin;
         out_.spans[i].end += span.begin;

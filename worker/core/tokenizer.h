@@ -1,10 +1,13 @@
 // The core's front door: a batch of documents in, flat ids out.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "encoder.h"
+#include "screen.h"
 #include "specials.h"
 
 namespace tokenmill {
@@ -29,6 +32,16 @@ struct Batch {
     std::span<const Token> suffix = {};
     bool parse_special = false;
     bool with_spans = false;
+    // Whether the caller has put the texts into the normal form that the screen asks for.
+    bool is_normal = false;
+};
+
+// What is known of a text's bytes.
+enum class Encoding { Unchecked, Utf8, Ascii };
+
+struct Text {
+    std::string_view bytes;
+    Encoding encoding;
 };
 
 // The slow twins of the tuned loops, for tests.
@@ -43,11 +56,16 @@ public:
     static constexpr size_t kLargestDocument = size_t{1} << 30;
 
     Tokenizer(const VocabularySource& source, const Tuning& tuning);
+    // For another thread. It shares the tables of `other`, which may be in use meanwhile, and has a cache of its own.
+    Tokenizer(const Tokenizer& other);
 
-    uint32_t vocabulary_size() const { return vocabulary_.size(); }
+    uint32_t vocabulary_size() const { return vocabulary_->size(); }
 
     // The result lasts until the next call. `ends` starts with a 0. Throws invalid_argument for a malformed batch.
     Output& encode(const Batch& batch);
+    // The same for texts that lie apart, of about `size` bytes in all. Each needs to last only until the next is asked
+    // for. Of `options`, the members about data are not read.
+    Output& encode(const Batch& options, size_t count, size_t size, const std::function<Text(size_t)>& text_at);
     // The last batch's documents that got no ids, with the reason.
     const std::map<size_t, std::string>& refused() const { return refused_; }
     // Frees what a huge batch took.
@@ -55,17 +73,28 @@ public:
 
 private:
     void check(const Batch& batch) const;
-    void add_document(const Batch& batch, Range range, std::span<const Literal> literals);
+    void begin(const Batch& batch, size_t size);
+    void begin_data(std::string_view data);
+    Output& finish();
+    const char* objection(const Batch& batch, Text text, bool has_literals);
+    // `start` is the text's place in the data, where the literals count from.
+    void add_document(const Batch& batch, size_t document, Text text, uint64_t start,
+                      std::span<const Literal> literals);
+    void add_accepted(const Batch& batch, std::string_view text, uint64_t start, std::span<const Literal> literals);
     void add_between(std::string_view text, Span within, bool first, const Trust& trust);
     void add_text(std::string_view text, Span span, bool first);
     void add_token(Token token, Span span);
     void refuse_failures();
 
-    const Vocabulary vocabulary_;
+    const std::shared_ptr<const Vocabulary> vocabulary_;
     Specials specials_;
+    // Only for a model whose library is not llama.cpp. What it objects to is refused, for that library to tokenize.
+    std::optional<Screen> screen_;
     std::unique_ptr<Encoder> encoder_;
     Output out_;
+    // Of the document in hand.
     std::vector<Span> trusted_;
+    bool is_valid_ = false;
     std::map<size_t, std::string> refused_;
 };
 

@@ -37,6 +37,12 @@ struct Unsupported : std::runtime_error {
 // The elements of a GGUF string array: each is a 64-bit length and that many bytes.
 std::vector<std::string_view> read_strings(std::string_view stored);
 
+// screen.h describes these.
+struct ScreenSource {
+    std::string_view marks, orders;
+    std::vector<std::string> always, with_controls;
+};
+
 // What a GGUF file says. The views need to last only while a Tokenizer is being built.
 struct VocabularySource {
     std::string model;
@@ -48,6 +54,9 @@ struct VocabularySource {
     std::span<const uint32_t> attributes;
     Token unknown = kNoToken;
     std::map<std::string, std::string> settings;
+    // For a model whose library is not llama.cpp: the table of `CharacterClasses`, and what `Screen` looks for.
+    std::string_view classes = {};
+    ScreenSource screen = {};
 };
 
 class Vocabulary {

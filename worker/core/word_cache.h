@@ -1,8 +1,9 @@
-// The ids of words seen before, in a fixed amount of memory.
+// The ids of words seen before, in a bounded amount of memory.
 //
 // Every word is looked for in the front table, which is small enough for the processor to keep its pages' addresses at
 // hand, and gets a word when it is seen again. The main table's bucket is one cache line with two entries. A new word
 // takes the second and moves to the first when it recurs, so words that occur once never push a common one out.
+// The main table starts small, so that a short job or an idle thread touches little memory.
 #pragma once
 
 #ifdef __SSE2__
@@ -88,7 +89,7 @@ public:
     }
 
     Entry* front() const { return front_.data(); }
-    Bucket* bucket(const Key& key) const { return &buckets_[index(key, kBucketBits)]; }
+    Bucket* bucket(const Key& key) const { return &buckets_[index(key, bucket_bits_)]; }
 
     // Sets `value` even if the word is absent. One that lies elsewhere must then pass `recall`.
     // Nothing foretells where a word is, so there is no branch: a word that is not for the front goes to a spare entry.
@@ -114,6 +115,7 @@ public:
     // Reads at least four ids.
     void insert(Bucket& bucket, const Key& key, const char* text, uint32_t size, const Token* ids, uint32_t count) {
         if (size > kLongestWord || count > kLongestWord) return;
+        ++inserted_;
         const Key& first = bucket.entries[0].key;
         Entry& entry = bucket.entries[(first.high != 0) & !same(first, key)];
         if (size <= kShortWord && count <= kInlineIds) {
@@ -128,10 +130,30 @@ public:
         if (head_ % kRing < count + (kept + 3) / 4) head_ -= head_ % kRing;
     }
 
+    // Buckets move, so nobody may hold one.
+    void grow_if_crowded() {
+        if (bucket_bits_ < kMostBucketBits && inserted_ > size_t{1} << (bucket_bits_ - 1)) [[unlikely]]
+            grow();
+    }
+
 private:
+    // In place, from the last bucket to the first: an entry's new bucket is its old one's number with two more bits.
+    [[gnu::noinline]] void grow() {
+        const size_t count = size_t{1} << bucket_bits_;
+        bucket_bits_ += 2;
+        for (size_t at = count; at--;) {
+            const Bucket old = std::exchange(buckets_[at], {});
+            for (const Entry& entry : old.entries) {
+                if (!entry.key.high) continue;
+                Bucket& home = *bucket(entry.key);
+                home.entries[home.entries[0].key.high != 0] = entry;
+            }
+        }
+    }
+
     using Halves [[gnu::vector_size(16)]] = uint64_t;
 
-    static constexpr int kBucketBits = 19;
+    static constexpr int kFirstBucketBits = 15, kMostBucketBits = 19;
     // Long words and long id lists lie in a ring of this many 32-bit cells; the oldest are overwritten.
     static constexpr uint64_t kRing = 8 << 20;
     static constexpr uint64_t kFragment = uint64_t{0x10} << 56;
@@ -152,8 +174,10 @@ private:
     Token* record(uint64_t place) const { return &ring_[place % kRing]; }
 
     Pages<Entry> front_{size_t{1} << kFrontBits};
-    Pages<Bucket> buckets_{size_t{1} << kBucketBits};
+    Pages<Bucket> buckets_{size_t{1} << kMostBucketBits};
     Pages<Token> ring_{kRing + 2 * kLongestWord};
+    int bucket_bits_ = kFirstBucketBits;
+    size_t inserted_ = 0;
     uint64_t head_ = 0;
     Entry spare_{};
 };

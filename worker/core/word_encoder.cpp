@@ -115,6 +115,7 @@ void WordEncoder::flush(Output& out) {
         cache_.insert(*new_doubts_[i]->bucket, keys_[new_doubts_[i]->index], new_words_[i].text, new_words_[i].size,
                       &fresh_[range.begin], range.end - range.begin);
     }
+    cache_.grow_if_crowded();
     count_ = checked_ = doubted_ = 0;
     marks_.clear();
 }

@@ -5,6 +5,10 @@ from numpy.typing import NDArray
 
 from tokenmill_worker.documents import Buffer
 
+NOT_NORMAL: str  # the reason for refusing a document that may not be in the screen's normal form
+
+_Encoded = tuple[NDArray[Any], NDArray[np.uint64], NDArray[np.uint32] | None, dict[int, str]]
+
 class Unsupported(Exception):
     """The vocabulary has a kind or setting that the core lacks."""
 
@@ -34,6 +38,11 @@ class Tokenizer:
         settings: dict[str, str],
         prefix: list[int],
         suffix: list[int],
+        classes: bytes = ...,
+        marks: bytes = ...,
+        orders: bytes = ...,
+        always: list[str] = ...,
+        with_controls: list[str] = ...,
         instructions: str = "",
         general_splitter: bool = False,
     ) -> None:
@@ -44,8 +53,13 @@ class Tokenizer:
         `unknown` (-1 for none) are as llama.cpp resolves them. `settings` has the other scalar
         `tokenizer.ggml.*` keys without that prefix, with booleans as "true" and "false".
         `prefix` and `suffix` are what `encode_text` adds.
+        `classes` to `with_controls` are for another library than llama.cpp: see split/classes.h and screen.h.
+        With `marks`, documents are screened, and of special tokens that overlap the leftmost wins.
         `instructions` and `general_splitter` choose the slow twins of the tuned loops, for tests.
         """
+
+    def sibling(self) -> Tokenizer:
+        """One for another thread, with the same tables and a cache of its own. This one may be in use meanwhile."""
 
     def encode(
         self,
@@ -58,11 +72,19 @@ class Tokenizer:
         trusted: NDArray[np.uint64] | None = None,
         literals: NDArray[np.uint64] | None = None,
         spans: bool = False,
-    ) -> tuple[NDArray[Any], NDArray[np.uint64], NDArray[np.uint32] | None, dict[int, str]]:
+        is_normal: bool = False,
+    ) -> _Encoded:
         """Take the fields of a `TextBatch`; return ids, offsets, spans and the refused documents.
 
         `prefix` and `suffix` go around each document. Ids are uint16 if the vocabulary has at most 65,536 entries.
+        With `is_normal`, the screen takes the caller's word for the normal form.
         """
+
+    def encode_texts(self, texts: list[Any], add_special: bool, parse_special: bool, /) -> _Encoded | None:
+        """The same for a list. None unless every item is a `str` without surrogates."""
+
+    def to_lists(self, ids: NDArray[Any], offsets: NDArray[np.uint64], /) -> list[list[int]]:
+        """A list for each document. Equal ids are one `int`, which spares making one for each token."""
 
     def encode_text(self, text: object, add_special: bool, parse_special: bool, count: bool, /) -> Any:
         """One `str`'s ids as a list, or their count. None if it takes `encode` to say why not, or to wait its turn."""
@@ -71,13 +93,19 @@ def join_texts(texts: list[Any]) -> tuple[NDArray[np.uint8], NDArray[np.uint64]]
     """The data and offsets of a `TextBatch`. None unless every item is a `str` without surrogates."""
 
 class Decoder:
-    """The `to_` methods give None unless `ids` is a list or tuple of the vocabulary's ids, each a plain `int`."""
+    """The `to_` methods give None unless `ids` is a list, tuple or flat array of the vocabulary's ids."""
 
     def __init__(self, pieces: Buffer, offsets: NDArray[np.uint32], adds_space: bool, stretch_ends: list[int]) -> None:
         """With `adds_space`, a space is taken off the first text, and off the text after each of `stretch_ends`."""
 
     def to_bytes(self, ids: object, /) -> bytes | None: ...
     def to_text(self, ids: object, /) -> str | None: ...
+    def to_bytes_each(self, documents: list[Any], /) -> list[bytes | None]:
+        """`to_bytes` of each, while other threads run."""
+
+    def piece(self, token: object, /) -> bytes | None:
+        """One id's bytes, with any space in front."""
+
     def join_ranges(
         self, ids: NDArray[np.uint32], ranges: NDArray[np.uint64]
     ) -> tuple[NDArray[np.uint8], NDArray[np.uint64]]:

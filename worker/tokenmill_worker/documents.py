@@ -63,6 +63,8 @@ class Documents:
     split_keys: NDArray[np.uint64] | None = None
     # The documents that the native core handed to the model's own library, which may normalize them.
     by_library: Sequence[int] = ()
+    # Those that the core tokenized after they were put into the model's normal form.
+    normalized: Sequence[int] = ()
     # What happened on the way here, under the names in `layout.COUNTS`, such as how many were dropped.
     counts: Mapping[str, int] = field(default_factory=dict)
 
@@ -188,6 +190,7 @@ class Documents:
             texts=None if self.texts is None else self.texts.filter(stays),
             split_keys=None if self.split_keys is None else self.split_keys[stays],
             by_library=(),
+            normalized=(),
         )
 
     def truncate(self, limit: int, ending: int) -> "Documents":

@@ -132,6 +132,8 @@ def _engine(manifest: Manifest) -> str:
         text += f"; {library} audited {counted(manifest['audited'], 'document')}"
     if manifest["audit_skipped"]:
         text += f" and could not answer for {manifest['audit_skipped']:,}"
+    if count := manifest.get("by_library"):
+        text += f"; the core left {counted(count, 'document')} to {library}"
     return text
 
 

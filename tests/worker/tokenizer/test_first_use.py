@@ -37,7 +37,7 @@ def slowed(monkeypatch, module, name):
 def unloaded(request, tmp_path, monkeypatch):
     """A call that needs a model's library, which a warm cache has left unloaded; its result; and the loads."""
     is_gguf = request.param == "GGUF"
-    model, engine = (vocabulary("llama-spm"), "llama.cpp") if is_gguf else (build("flan", tmp_path), "tokenizers")
+    model, engine = (vocabulary("llama-spm"), "llama.cpp") if is_gguf else (build("unsqueezed", tmp_path), "tokenizers")
 
     def use(tokenizer):
         chat = Chat([{"role": "user", "content": TEXT}])

@@ -18,6 +18,7 @@ namespace {
 Scan scan_for(Scanner scanner) {
     switch (scanner) {
         case Scanner::Llama3: return scan_llama3<unicode::Letter, true>;
+        case Scanner::Cl100k: return scan_cl100k;
         case Scanner::Qwen2: return scan_llama3<unicode::Letter, false>;
         case Scanner::Qwen35: return scan_llama3<unicode::Letter | unicode::Mark, false>;
         case Scanner::Gpt2: return scan_gpt2<false>;

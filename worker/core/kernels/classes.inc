@@ -13,19 +13,33 @@ inline uint64_t spread(uint64_t seeds, uint64_t runs) { return ((runs + (seeds &
 // The same where a run may have many seeds.
 inline uint64_t fill(uint64_t seeds, uint64_t runs) { return spread(seeds, runs) | (seeds & runs); }
 
-inline uint8_t flags_at(const char* text) { return unicode::flags(utf8::decode_valid(text).code); }
+inline uint8_t flags_at(const uint8_t* table, const char* text) { return table[utf8::decode_valid(text).code]; }
 
 struct Classes {
     uint64_t letter = 0, number = 0, whitespace = 0, other = 0;
     uint64_t space = 0, newline = 0, apostrophe = 0;
     // Bytes of characters beyond ASCII, and those among them that are not a character's first.
     uint64_t high = 0, continuation = 0;
+    // Only if `classify` is asked for case.
+    uint64_t upper = 0, lower = 0, mark = 0;
 
     uint64_t blank() const { return whitespace & ~newline; }
 };
 
-template <uint8_t kLetters>
-[[gnu::always_inline]] inline Classes classify(const char* text, const Classes& earlier) {
+// Has the flags of each character beyond ASCII at its first byte, and zero elsewhere. Writing bytes and asking the
+// block about them is cheaper than setting a bit in a mask for each class.
+struct WideFlags {
+    alignas(64) char bytes[64] = {};
+
+    // A loop for each size, so that decoding needs no branch.
+    template <class Decode>
+    [[gnu::always_inline]] void look_up(const uint8_t* table, const char* text, uint64_t leads, Decode decode) {
+        for (; leads; leads &= leads - 1) bytes[lowest(leads)] = static_cast<char>(table[decode(text + lowest(leads))]);
+    }
+};
+
+template <uint8_t kLetters, bool kWithCase = false>
+[[gnu::always_inline]] inline Classes classify(const uint8_t* table, const char* text, const Classes& earlier) {
     const Block block(text);
     Classes now;
     now.letter = block.between('a', 'z', 0x20);
@@ -35,33 +49,38 @@ template <uint8_t kLetters>
     now.newline = block.equal('\n') | block.equal('\r');
     now.apostrophe = block.equal('\'');
     now.high = block.high();
+    if constexpr (kWithCase) {
+        now.upper = block.between('A', 'Z');
+        now.lower = now.letter & ~now.upper;
+    }
     if (now.high) {
         now.continuation = block.between(0x80, 0xBF);
-        uint64_t leads = now.high & ~now.continuation;
-        // These first bytes start nothing but letters: most of Cyrillic, Han and Hangul.
-        const uint64_t plain = block.between(0xD0, 0xD1) | block.between(0xE5, 0xE9) | block.between(0xEB, 0xEC);
+        // These first bytes start nothing but letters: most of Han and Hangul, and of Cyrillic, which has case.
+        uint64_t plain = block.between(0xE5, 0xE9) | block.between(0xEB, 0xEC);
+        if constexpr (!kWithCase) plain |= block.between(0xD0, 0xD1);
         now.letter |= plain;
-        leads &= ~plain;
-        // A loop for each size, so that decoding needs no branch.
-        const auto look_up = [&](uint64_t these, auto decode) {
-            for (; these; these &= these - 1) {
-                const uint32_t at = lowest(these);
-                const uint8_t flags = unicode::flags(decode(text + at));
-                now.letter |= uint64_t{(flags & kLetters) != 0} << at;
-                if (flags & (unicode::Number | unicode::Whitespace)) [[unlikely]] {
-                    now.number |= uint64_t{(flags & unicode::Number) != 0} << at;
-                    now.whitespace |= uint64_t{!(flags & unicode::Number)} << at;
-                }
-            }
-        };
+        const uint64_t leads = now.high & ~now.continuation & ~plain;
         const uint64_t two = block.between(0xC0, 0xDF), three = block.between(0xE0, 0xEF);
-        look_up(leads & two, [](const char* at) { return (at[0] & 0x1Fu) << 6 | (at[1] & 0x3Fu); });
-        look_up(leads & three,
-                [](const char* at) { return (at[0] & 0x0Fu) << 12 | (at[1] & 0x3Fu) << 6 | (at[2] & 0x3Fu); });
-        look_up(leads & ~(two | three), [](const char* at) { return utf8::decode_valid(at).code; });
-        now.letter |= spread(after(now.letter, earlier.letter), now.continuation);
-        now.number |= spread(after(now.number, earlier.number), now.continuation);
-        now.whitespace |= spread(after(now.whitespace, earlier.whitespace), now.continuation);
+        WideFlags found;
+        found.look_up(table, text, leads & two, [](const char* at) { return (at[0] & 0x1Fu) << 6 | (at[1] & 0x3Fu); });
+        found.look_up(table, text, leads & three,
+                      [](const char* at) { return (at[0] & 0x0Fu) << 12 | (at[1] & 0x3Fu) << 6 | (at[2] & 0x3Fu); });
+        found.look_up(table, text, leads & ~(two | three), [](const char* at) { return utf8::decode_valid(at).code; });
+        const Block flags(found.bytes);
+        const auto add = [&](uint64_t& mask, uint64_t earlier_mask, uint8_t any) {
+            // With all other bits set, a byte is just those bits if it has none of `any`.
+            const auto rest = static_cast<uint8_t>(~any);
+            mask |= ~flags.between(rest, rest, rest);
+            mask |= spread(after(mask, earlier_mask), now.continuation);
+        };
+        add(now.letter, earlier.letter, kLetters);
+        add(now.number, earlier.number, unicode::Number);
+        add(now.whitespace, earlier.whitespace, unicode::Whitespace);
+        if constexpr (kWithCase) {
+            add(now.upper, earlier.upper, kUppercase);
+            add(now.lower, earlier.lower, kLowercase);
+            add(now.mark, earlier.mark, unicode::Mark);
+        }
     }
     now.other = ~(now.letter | now.number | now.whitespace);
     return now;
@@ -69,11 +88,11 @@ template <uint8_t kLetters>
 
 // Those characters in `among` that lie beyond ASCII and have one of `kFlags`; `earlier` is the block before's answer.
 template <uint8_t kFlags>
-[[gnu::always_inline]] inline uint64_t with_flags(const char* text, const Classes& now, uint64_t among,
-                                                  uint64_t earlier) {
+[[gnu::always_inline]] inline uint64_t with_flags(const uint8_t* table, const char* text, const Classes& now,
+                                                  uint64_t among, uint64_t earlier) {
     uint64_t leads = 0;
     for (uint64_t rest = among & now.high & ~now.continuation; rest; rest &= rest - 1) {
-        leads |= rest & -rest & -uint64_t{(flags_at(text + lowest(rest)) & kFlags) != 0};
+        leads |= rest & -rest & -uint64_t{(flags_at(table, text + lowest(rest)) & kFlags) != 0};
     }
     return leads | spread(after(leads, earlier), now.continuation);
 }
@@ -81,16 +100,16 @@ template <uint8_t kFlags>
 // The first bytes of those characters in `among` that are followed by a character with none of `kFlags`.
 // `flagged` has the block's characters with one of them.
 template <uint8_t kFlags>
-[[gnu::always_inline]] inline uint64_t followed_by_other(const char* text, const Classes& now, uint64_t among,
-                                                         uint64_t flagged) {
+[[gnu::always_inline]] inline uint64_t followed_by_other(const uint8_t* table, const char* text, const Classes& now,
+                                                         uint64_t among, uint64_t flagged) {
     const uint64_t narrow = among & ~now.high;
     const auto next = static_cast<uint8_t>(text[64]);
-    uint8_t next_flags = unicode::flags(next);
-    if (next >= 0xC0) next_flags = flags_at(text + 64);
+    uint8_t next_flags = table[next];
+    if (next >= 0xC0) next_flags = flags_at(table, text + 64);
     uint64_t found = narrow & ~(flagged >> 1 | uint64_t{(next_flags & kFlags) != 0} << 63);
     for (uint64_t wide = among & now.high & ~now.continuation; wide; wide &= wide - 1) [[unlikely]] {
         const char* at = text + lowest(wide);
-        if (!(flags_at(at + utf8::announced_size(*at)) & kFlags)) found |= wide & -wide;
+        if (!(flags_at(table, at + utf8::announced_size(*at)) & kFlags)) found |= wide & -wide;
     }
     return found;
 }

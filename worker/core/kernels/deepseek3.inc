@@ -18,7 +18,7 @@ inline bool is_kanji_or_kana(char32_t code) {
 
 inline char32_t next_code(const char* text) { return utf8::decode_valid(text + utf8::announced_size(*text)).code; }
 
-void scan_deepseek3(std::string_view view, Buffer<uint32_t>& ends) {
+void scan_deepseek3(std::string_view view, const uint8_t* table, Buffer<uint32_t>& ends) {
     constexpr uint8_t kLetters = unicode::Letter | unicode::Mark;
     struct Masks {
         uint64_t kanji = 0, wide_sign = 0, sign = 0, control = 0, leader = 0, led = 0, tail = 0;
@@ -28,10 +28,11 @@ void scan_deepseek3(std::string_view view, Buffer<uint32_t>& ends) {
     for (uint32_t base = 0; base < view.size(); base += 64) {
         const char* text = view.data() + base;
         const Block block(text);
-        const Classes now = classify<kLetters>(text, earlier);
+        const Classes now = classify<kLetters>(table, text, earlier);
         Masks is;
         is.kanji = kanji_and_kana(text, now, before.kanji);
-        is.wide_sign = with_flags<unicode::Punctuation | unicode::Symbol>(text, now, now.other, before.wide_sign);
+        is.wide_sign =
+            with_flags<unicode::Punctuation | unicode::Symbol>(table, text, now, now.other, before.wide_sign);
         is.sign = is.wide_sign | (now.other & block.between('!', '~'));
         is.control = now.other & ~is.sign;  // or unassigned
         const uint64_t cuts = is.kanji ^ after(is.kanji, before.kanji);
@@ -51,12 +52,13 @@ void scan_deepseek3(std::string_view view, Buffer<uint32_t>& ends) {
             const char* at = text + lowest(rest);
             const char32_t next = next_code(at);
             const bool same_piece = is_kanji_or_kana(next) == is_kanji_or_kana(utf8::decode_valid(at).code);
-            if (same_piece && unicode::flags(next) & kLetters) starts |= rest & -rest;
+            if (same_piece && table[next] & kLetters) starts |= rest & -rest;
         }
 
         // Whitespace stays whole before what was cut out first.
         constexpr uint8_t kKeepsWhole = unicode::Whitespace | unicode::Number;
-        uint64_t last_blanks = followed_by_other<kKeepsWhole>(text, now, now.blank(), now.whitespace | now.number);
+        uint64_t last_blanks =
+            followed_by_other<kKeepsWhole>(table, text, now, now.blank(), now.whitespace | now.number);
         for (uint64_t rest = last_blanks & (is.kanji >> 1 | now.high | bit(63)); rest; rest &= rest - 1) {
             if (is_kanji_or_kana(next_code(text + lowest(rest)))) last_blanks &= ~(rest & -rest);
         }

@@ -11,7 +11,8 @@
 namespace tokenmill {
 
 // Appends the end of each word. The text is valid UTF-8, followed by 128 spaces that can be read.
-using Scan = void (*)(std::string_view text, Buffer<uint32_t>& ends);
+// `flags` are those of `CharacterClasses`.
+using Scan = void (*)(std::string_view text, const uint8_t* flags, Buffer<uint32_t>& ends);
 
 // A token's first byte, and a range for its second.
 struct Opening {
@@ -24,9 +25,8 @@ struct Kernels {
     Scan (*scan_for)(Scanner);
     // For vocabularies without a pattern: words end where the kind of character changes and no token can cross.
     void (*scan_junctions)(std::string_view text, const Junctions&, Buffer<uint32_t>& ends);
-    // With `ruled`, the lanes hold their first rules already.
-    void (*merge_narrow)(const PairTable&, Lanes<16>&, bool ruled);
-    void (*merge_wide)(const PairTable&, Lanes<64>&, bool ruled);
+    void (*merge_narrow)(const PairTable&, Lanes<16>&);
+    void (*merge_wide)(const PairTable&, Lanes<64>&);
     // Writes the text of a JSON string, given without its quotes, and returns its end; null for a bad escape or a lone
     // surrogate. It may read and write 128 bytes too far.
     char* (*unescape)(std::string_view escaped, char* to);

@@ -12,7 +12,7 @@ void set_first_rules(const PairTable& pairs, Lanes<kWidth>& lanes) {
     uint64_t keys[Lanes<kWidth>::kCount * kWidth];
     uint32_t cells[Lanes<kWidth>::kCount * kWidth];
     size_t count = 0;
-    for (uint32_t lane = 0; lane < lanes.used; ++lane) {
+    for (const uint32_t lane : std::span(lanes.unruled, std::exchange(lanes.unruled_count, 0))) {
         const uint32_t last = lane * kWidth + highest(lanes.alive[lane]);
         for (uint32_t cell = lane * kWidth; cell < last; cells[count++] = cell++) {
             __builtin_prefetch(pairs.home(keys[count] = PairTable::key(lanes.symbols[cell], lanes.symbols[cell + 1])));
@@ -22,7 +22,7 @@ void set_first_rules(const PairTable& pairs, Lanes<kWidth>& lanes) {
 }
 
 template <uint32_t kWidth>
-void merge_lanes(const PairTable& pairs, Lanes<kWidth>& lanes, bool ruled) {
+void merge_lanes(const PairTable& pairs, Lanes<kWidth>& lanes) {
     struct Join {
         uint64_t left_key, right_key;
         // The cells of the symbol before the pair, and of its first half.
@@ -33,7 +33,7 @@ void merge_lanes(const PairTable& pairs, Lanes<kWidth>& lanes, bool ruled) {
     uint32_t best[Lanes<kWidth>::kCount];
     // A short text has too few new words to hide the waits for memory, so it pays to avoid some.
     const bool few = lanes.used <= 8;
-    if (!ruled) set_first_rules(pairs, lanes);
+    set_first_rules(pairs, lanes);
     for (uint32_t lane = 0; lane < lanes.used; ++lane) best[lane] = lane * kWidth;
 
     for (size_t active = lanes.used; active;) {

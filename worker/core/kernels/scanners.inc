@@ -3,10 +3,12 @@
 
 // The size of 's, 't, 're, 've, 'm, 'll or 'd at `text`, or 0.
 template <bool kAnyCase>
-inline uint32_t contraction_size(const char* text) {
+inline uint32_t contraction_size(const uint8_t* table, const char* text) {
     const char fold = kAnyCase ? 0x20 : 0;
     const char first = text[1] | fold, second = text[2] | fold;
     if (first == 's' || first == 't' || first == 'm' || first == 'd') return 2;
+    constexpr char32_t kLongS = 0x17F;
+    if (kAnyCase && text[1] == '\xC5' && text[2] == '\xBF') return table[kLongS] & kLowercase ? 3 : 0;
     return ((first == 'r' || first == 'v') && second == 'e') || (first == 'l' && second == 'l') ? 3 : 0;
 }
 
@@ -15,11 +17,12 @@ template <bool kAnyCase>
 struct Contractions {
     uint64_t starts_next = 0, inside_next = 0;
 
-    [[gnu::always_inline]] uint64_t apply(const char* text, uint64_t apostrophes, uint64_t starts) {
+    [[gnu::always_inline]] uint64_t apply(const uint8_t* table, const char* text, uint64_t apostrophes,
+                                          uint64_t starts) {
         starts = (starts & ~inside_next) | starts_next;
         starts_next = inside_next = 0;
         for (; apostrophes; apostrophes &= apostrophes - 1) {
-            const uint32_t at = lowest(apostrophes), size = contraction_size<kAnyCase>(text + at);
+            const uint32_t at = lowest(apostrophes), size = contraction_size<kAnyCase>(table, text + at);
             if (!size) continue;
             if (at < 63)
                 starts &= ~bit(at + 1);
@@ -112,23 +115,24 @@ private:
 // Llama 3, and Qwen with single digits: letters take any one character in front, punctuation takes a space in front
 // and the newlines behind, and whitespace is cut before its last character.
 template <uint8_t kLetters, bool kGroupDigits>
-void scan_llama3(std::string_view view, Buffer<uint32_t>& ends) {
+void scan_llama3(std::string_view view, const uint8_t* table, Buffer<uint32_t>& ends) {
     Classes earlier;
     Contractions<true> contractions;
     WordStarts<kGroupDigits> words(view, ends);
     uint64_t earlier_leader = 0, earlier_taken = 0;
     for (uint32_t base = 0; base < view.size(); base += 64) {
         const char* text = view.data() + base;
-        const Classes now = classify<kLetters>(text, earlier);
+        const Classes now = classify<kLetters>(table, text, earlier);
         const uint64_t after_other = after(now.other, earlier.other);
         const uint64_t other_starts = now.other & ~after_other & ~after(now.space, earlier.space);
         const uint64_t leader = other_starts | spread(after(other_starts, earlier_leader), now.continuation);
         const uint64_t letter_starts = now.letter & ~after(now.letter | now.blank(), earlier.letter | earlier.blank()) &
                                        ~after(leader, earlier_leader);
         const uint64_t taken = spread(after_other | earlier_taken >> 63, now.newline);
-        const uint64_t last_blanks = followed_by_other<unicode::Whitespace>(text, now, now.blank(), now.whitespace);
+        const uint64_t last_blanks =
+            followed_by_other<unicode::Whitespace>(table, text, now, now.blank(), now.whitespace);
         const uint64_t starts = other_starts | letter_starts | last_blanks;
-        words.add(base, now, earlier, contractions.apply(text, other_starts & now.apostrophe, starts), taken);
+        words.add(base, now, earlier, contractions.apply(table, text, other_starts & now.apostrophe, starts), taken);
         earlier = now;
         earlier_leader = leader;
         earlier_taken = taken;
@@ -136,15 +140,28 @@ void scan_llama3(std::string_view view, Buffer<uint32_t>& ends) {
     words.finish(ends);
 }
 
+// tiktoken's cl100k_base is Llama 3, but whitespace that ends the text is not cut after its last newline.
+void scan_cl100k(std::string_view view, const uint8_t* table, Buffer<uint32_t>& ends) {
+    const size_t known = ends.size();
+    scan_llama3<unicode::Letter, true>(view, table, ends);
+    const size_t count = ends.size() - known;
+    if (count < 2) return;
+    for (size_t at = count > 2 ? ends.end()[-3] : 0; at < view.size(); at += utf8::announced_size(view[at])) {
+        if (!(flags_at(table, &view[at]) & unicode::Whitespace)) return;
+    }
+    ends.end()[-2] = ends.end()[-1];
+    ends.truncate(ends.size() - 1);
+}
+
 // GPT-2: a run of one class takes a space in front. With `kLoneDigits`, each digit was cut out beforehand.
 template <bool kLoneDigits>
-void scan_gpt2(std::string_view view, Buffer<uint32_t>& ends) {
+void scan_gpt2(std::string_view view, const uint8_t* table, Buffer<uint32_t>& ends) {
     uint32_t* to = ends.room(view.size() + 65);
     Classes earlier;
     Contractions<false> contractions;
     for (uint32_t base = 0; base < view.size(); base += 64) {
         const char* text = view.data() + base;
-        const Classes now = classify<unicode::Letter>(text, earlier);
+        const Classes now = classify<unicode::Letter>(table, text, earlier);
         const uint64_t runs = (now.letter & ~after(now.letter, earlier.letter)) |
                               (now.number & ~after(now.number, earlier.number)) |
                               (now.other & ~after(now.other, earlier.other));
@@ -153,11 +170,11 @@ void scan_gpt2(std::string_view view, Buffer<uint32_t>& ends) {
         if constexpr (kLoneDigits) {
             constexpr uint8_t kEndsWhitespace = unicode::Whitespace | unicode::Number;
             starts |= now.number & ~now.continuation;
-            starts |= followed_by_other<kEndsWhitespace>(text, now, now.whitespace, now.whitespace | now.number);
+            starts |= followed_by_other<kEndsWhitespace>(table, text, now, now.whitespace, now.whitespace | now.number);
         } else {
-            starts |= followed_by_other<unicode::Whitespace>(text, now, now.whitespace, now.whitespace);
+            starts |= followed_by_other<unicode::Whitespace>(table, text, now, now.whitespace, now.whitespace);
         }
-        starts = contractions.apply(text, run_starts & now.apostrophe, starts);
+        starts = contractions.apply(table, text, run_starts & now.apostrophe, starts);
         to = append_positions(to, base, starts & inner_bytes(base, view.size()));
         earlier = now;
     }

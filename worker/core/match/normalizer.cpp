@@ -7,7 +7,8 @@ namespace tokenmill {
 
 Normalizer::Normalizer(const Vocabulary& vocabulary)
     : add_prefix_(vocabulary.flag("add_space_prefix", false)),
-      squeeze_(vocabulary.flag("remove_extra_whitespaces", false)) {
+      squeeze_(vocabulary.flag("remove_extra_whitespaces", false)),
+      keeps_last_space_(vocabulary.flag("json.keep_last_space", false)) {
     if (vocabulary.flag("normalizer.nfc", false)) throw Unsupported("it normalizes text to NFC");
 
     // The map is a size, that many bytes of a darts-clone trie, and then the replacements as C strings.
@@ -100,6 +101,10 @@ bool Normalizer::normalize(std::string_view text, bool with_origins, Normalized&
             in_word = byte != ' ';
         }
         at += rule->taken;
+    }
+    if (keeps_last_space_ && !in_word) {
+        if (!out.text.size()) return false;
+        write(utf8::kEscapedSpace, last_space);
     }
     return true;
 }

@@ -23,7 +23,8 @@ class Normalizer {
 public:
     explicit Normalizer(const Vocabulary& vocabulary);
 
-    // False if the text leads to a damaged part of the character map, where llama.cpp aborts.
+    // False if the text leads to a damaged part of the character map, where llama.cpp aborts. Also if it
+    // would be a last space alone, which is left to the library.
     bool normalize(std::string_view text, bool with_origins, Normalized& out) const;
 
 private:
@@ -38,6 +39,8 @@ private:
 
     const bool add_prefix_;
     const bool squeeze_;
+    // Whether squeezing leaves one space at the end of a text, as Flan-T5's tokenizer.json does.
+    const bool keeps_last_space_;
     std::vector<uint32_t> units_;
     std::string_view replacements_;
     Trie user_defined_;

@@ -35,11 +35,16 @@ public:
             keys.push_back({text, token});
             cuts_.keep_whole(text);
         }
-        trie_ = Trie(std::move(keys));
+        trie_ = std::make_shared<const Trie>(std::move(keys));
     }
 
-    void add_text(std::string_view text, bool, Output& out) override {
-        out.with_spans ? add_whole(text, out) : add_cut(text, cuts_, out);
+    Rwkv(const Rwkv& other)
+        : MatchEncoder(other.kernels_), unknown_(other.unknown_), trie_(other.trie_), cuts_(other.cuts_) {}
+
+    std::unique_ptr<Encoder> sibling() const override { return std::make_unique<Rwkv>(*this); }
+
+    void add_text(const Stretch& stretch, Output& out) override {
+        out.with_spans ? add_whole(stretch.text, out) : add_cut(stretch.text, cuts_, out);
     }
 
     bool can_fail() const override { return unknown_ == kNoToken; }
@@ -47,7 +52,7 @@ public:
 private:
     void encode(std::string_view text, Buffer<Token>& ids, Buffer<Span>* spans) override {
         for (size_t at = 0; at < text.size();) {
-            Trie::Match match = trie_.longest(text.substr(at));
+            Trie::Match match = trie_->longest(text.substr(at));
             if (!match.size) match = {unknown_, 1};
             ids.push_back(match.token);
             if (spans) spans->push_back(span_of(at, match.size));
@@ -56,7 +61,7 @@ private:
     }
 
     const Token unknown_;
-    Trie trie_;
+    std::shared_ptr<const Trie> trie_;
     Cuts cuts_;
 };
 

@@ -36,9 +36,9 @@ public:
     Unigram(const Vocabulary& vocabulary, const Kernels& kernels)
         : MatchEncoder(kernels),
           vocabulary_(vocabulary),
-          normalizer_(vocabulary),
+          normalizer_(std::make_shared<const Normalizer>(vocabulary)),
           fails_ties_(vocabulary.flag("json.fail_ties", false)),
-          scores_(vocabulary.size()) {
+          scores_(new float[vocabulary.size() + 1]{}) {
         std::vector<Trie::Key> keys;
         float lowest = FLT_MAX;
         size_t longest = 4;
@@ -58,11 +58,11 @@ public:
             }
             cuts_.keep_whole(text);
         }
-        trie_ = Trie(std::move(keys));
+        trie_ = std::make_shared<const Trie>(std::move(keys));
         sums_.resize(std::bit_ceil(longest + 1), -DBL_MAX);
 
         // A run of unknown characters is one token, so a cut needs a known character on one side.
-        const auto is_known = [&](std::string_view text) { return trie_.longest(text).size == text.size(); };
+        const auto is_known = [&](std::string_view text) { return trie_->longest(text).size == text.size(); };
         std::array<bool, 256> known{};
         for (char byte = 1; byte < 0x7F; ++byte) known[byte] = is_known({&byte, 1});
         for (int left = 0; left < 256; ++left) {
@@ -70,15 +70,31 @@ public:
         }
         if (!is_known(utf8::kEscapedSpace)) cuts_before_space_.fill(false);
 
-        scores_.push_back(unknown_score_ = lowest - 10);
+        scores_[vocabulary.size()] = unknown_score_ = lowest - 10;
         const bool matches_unknown = vocabulary.unknown != kNoToken && is_matched(vocabulary, vocabulary.unknown);
-        cached_size_ = matches_unknown ? 0 : exact_size(scores_);
-        scores_.back() = -INFINITY;
+        cached_size_ = matches_unknown ? 0 : exact_size({scores_.get(), vocabulary.size() + 1});
+        scores_[vocabulary.size()] = -INFINITY;
     }
 
-    void add_text(std::string_view raw, bool, Output& out) override {
+    Unigram(const Unigram& other)
+        : MatchEncoder(other.kernels_),
+          vocabulary_(other.vocabulary_),
+          normalizer_(other.normalizer_),
+          fails_ties_(other.fails_ties_),
+          scores_(other.scores_),
+          unknown_score_(other.unknown_score_),
+          trie_(other.trie_),
+          cuts_(other.cuts_),
+          cuts_before_space_(other.cuts_before_space_),
+          cached_size_(other.cached_size_),
+          sums_(other.sums_.size(), -DBL_MAX) {}
+
+    std::unique_ptr<Encoder> sibling() const override { return std::make_unique<Unigram>(*this); }
+
+    void add_text(const Stretch& stretch, Output& out) override {
+        const std::string_view raw = stretch.text;
         normalized_.reset();
-        if (!normalizer_.normalize(raw, out.with_spans, normalized_) || normalized_.text.size() > INT32_MAX) {
+        if (!normalizer_->normalize(raw, out.with_spans, normalized_) || normalized_.text.size() > INT32_MAX) {
             flush(out);
             out.ids.push_back(kNoToken);
             if (out.with_spans) out.spans.push_back(span_of(0, raw.size()));
@@ -153,7 +169,7 @@ private:
             };
             const size_t size = std::min<size_t>(utf8::announced_size(text[at]), text.size() - at);
             bool known = false;
-            trie_.walk(text.substr(at), [&](Trie::Match match) {
+            trie_->walk(text.substr(at), [&](Trie::Match match) {
                 known |= (match.size == size) & (match.token != kNoToken);
                 offer(match.token, match.size, scores_[std::min(match.token, none)]);
             });
@@ -165,12 +181,12 @@ private:
     }
 
     const Vocabulary& vocabulary_;
-    const Normalizer normalizer_;
+    const std::shared_ptr<const Normalizer> normalizer_;
     // Hugging Face's tokenizers settle a tie by their rounding errors, so only they can tokenize such a text.
     const bool fails_ties_;
-    std::vector<float> scores_;  // by token, and last one that never wins
+    std::shared_ptr<float[]> scores_;  // by token, and last one that never wins
     float unknown_score_;
-    Trie trie_;
+    std::shared_ptr<const Trie> trie_;
     Cuts cuts_;
     std::array<bool, 256> cuts_before_space_;  // by the byte before it
     size_t cached_size_;

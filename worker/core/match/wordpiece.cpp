@@ -39,7 +39,7 @@ public:
           limits_words_(vocabulary.flag("json.limit_words", false)) {
         std::vector<Trie::Key> keys;
         for (Token token = 0; token < vocabulary.size(); ++token) keys.push_back({vocabulary.text(token), token});
-        trie_ = Trie(std::move(keys));
+        trie_ = std::make_shared<const Trie>(std::move(keys));
 
         const auto is_space = [](char32_t byte) { return byte < 0x80 && unicode::flags(byte) & unicode::Whitespace; };
         const auto is_sign = [](char32_t byte) { return byte < 0x80 && stands_alone(byte); };
@@ -53,9 +53,20 @@ public:
         }
     }
 
-    void add_text(std::string_view text, bool, Output& out) override {
+    WordPiece(const WordPiece& other)
+        : MatchEncoder(other.kernels_),
+          unknown_(other.unknown_),
+          lowercase_(other.lowercase_),
+          strip_accents_(other.strip_accents_),
+          limits_words_(other.limits_words_),
+          trie_(other.trie_),
+          cuts_(other.cuts_) {}
+
+    std::unique_ptr<Encoder> sibling() const override { return std::make_unique<WordPiece>(*this); }
+
+    void add_text(const Stretch& stretch, Output& out) override {
         // In invalid text, a byte that seems to open an ideograph may be dropped instead, and end no word.
-        out.with_spans || !utf8::is_valid(text) ? add_whole(text, out) : add_cut(text, cuts_, out);
+        out.with_spans || !stretch.is_valid() ? add_whole(stretch.text, out) : add_cut(stretch.text, cuts_, out);
     }
 
     bool can_fail() const override { return unknown_ == kNoToken; }
@@ -91,7 +102,7 @@ private:
         const bool too_long = limits_words_ && word_.size() > kLongestWord &&
                               word_.size() - std::ranges::count_if(word_, utf8::is_continuation) > kLongestWord + 1;
         for (size_t at = 0; at < word_.size();) {
-            Trie::Match match = trie_.longest(std::string_view(word_).substr(at));
+            Trie::Match match = trie_->longest(std::string_view(word_).substr(at));
             if (!match.size || too_long) {
                 // One place without a token makes the whole word unknown.
                 if (spans) spans->truncate(spans->size() - (ids.size() - before));
@@ -110,7 +121,7 @@ private:
     const bool lowercase_;
     const bool strip_accents_;
     const bool limits_words_;
-    Trie trie_;
+    std::shared_ptr<const Trie> trie_;
     Cuts cuts_;
     std::string word_;
     std::vector<Span> origins_;  // of each byte of the word

@@ -1,5 +1,8 @@
 #include "merge/merge_encoder.h"
 
+#include <functional>
+#include <optional>
+
 #include "merge/merger.h"
 #include "merge/rewrite.h"
 #include "utf8.h"
@@ -12,15 +15,17 @@ using Alphabet = MergeRules::Alphabet;
 
 enum class SpaceInFront { Never, OfDocument, OfEveryStretch };
 
-// How one vocabulary differs from another. With neither `scan` nor `splitter`, words end at junctions.
+// How one vocabulary differs from another. Threads share it. With neither `scan` nor `make_splitter`, words end at
+// junctions.
 struct Recipe {
     std::unique_ptr<MergeRules> rules;
     Rewriting rewriting;
     SpaceInFront space = SpaceInFront::Never;
-    Merger::Whole whole = Merger::Whole::None;
+    std::optional<WholeWords> whole;
     Merger::Fallback fallback = Merger::Fallback::ByteTokens;
     Scan scan = nullptr;
-    std::unique_ptr<Splitter> splitter;
+    std::optional<CharacterClasses> classes;
+    std::function<std::unique_ptr<Splitter>()> make_splitter;
     bool general = false;
 };
 
@@ -43,18 +48,24 @@ struct OneWord : Splitter {
 
 class MergeEncoder final : public WordEncoder {
 public:
-    MergeEncoder(const Vocabulary& vocabulary, Recipe recipe, const Kernels& kernels)
+    MergeEncoder(const Vocabulary& vocabulary, std::shared_ptr<const Recipe> recipe, const Kernels& kernels)
         : WordEncoder(kernels),
-          recipe_(std::move(recipe)),
-          merger_(vocabulary, *recipe_.rules, kernels, recipe_.whole, recipe_.fallback) {
+          vocabulary_(vocabulary),
+          shared_(std::move(recipe)),
+          merger_(vocabulary, *recipe_.rules, kernels, recipe_.whole ? &*recipe_.whole : nullptr, recipe_.fallback) {
+        if (recipe_.make_splitter) splitter_ = recipe_.make_splitter();
         if (!recipe_.general) junctions_ = &recipe_.rules->junctions;
     }
 
-    void add_text(std::string_view text, bool first, Output& out) override {
+    std::unique_ptr<Encoder> sibling() const override {
+        return std::make_unique<MergeEncoder>(vocabulary_, shared_, kernels_);
+    }
+
+    void add_text(const Stretch& stretch, Output& out) override {
+        const std::string_view text = stretch.text;
         const size_t begin = out.ids.size();
-        const std::string_view prefix = space_in_front(text, first);
-        const bool valid = utf8::is_valid(text);
-        const bool as_it_is = valid && recipe_.rewriting.rewrite == Rewrite::None;
+        const std::string_view prefix = space_in_front(text, stretch.first);
+        const bool as_it_is = stretch.is_valid() && recipe_.rewriting.rewrite == Rewrite::None;
         if (as_it_is) {
             add_staged(stage(prefix, text, out), out);
         } else if (const std::string rewritten = rewrite_text(prefix, text, recipe_.rewriting, nullptr);
@@ -95,13 +106,14 @@ private:
     }
 
     void add_staged(std::string_view staged, Output& out) {
-        if (recipe_.splitter) {
+        if (splitter_) {
             split_ends_.clear();
-            recipe_.splitter->split(staged, split_ends_);
+            splitter_->split(staged, split_ends_);
             return add_words(staged, split_ends_, out);
         }
         ends_.clear();
-        recipe_.scan ? recipe_.scan(staged, ends_) : kernels_.scan_junctions(staged, recipe_.rules->junctions, ends_);
+        recipe_.scan ? recipe_.scan(staged, recipe_.classes->flags(), ends_)
+                     : kernels_.scan_junctions(staged, recipe_.rules->junctions, ends_);
         add_words(staged, ends_, out);
     }
 
@@ -127,57 +139,68 @@ private:
         return merger_.byte_token(text[0]) == token;
     }
 
-    const Recipe recipe_;
+    const Vocabulary& vocabulary_;
+    const std::shared_ptr<const Recipe> shared_;
+    const Recipe& recipe_ = *shared_;
     Merger merger_;
+    std::unique_ptr<Splitter> splitter_;
     Buffer<uint32_t> ends_;
     std::vector<uint32_t> split_ends_;
 };
 
 }  // namespace
 
-std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, std::string_view merges, const Kernels& kernels,
+std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, const VocabularySource& source, const Kernels& kernels,
                                   bool general) {
     const std::string name = vocabulary.model == "gemma4" ? "gemma4" : vocabulary.pre;
     const PreTokenizer* pre = find_pre_tokenizer(name);
     if (!pre || (pre->escape_spaces && (pre->byte_level || pre->ignore_merges))) {
         throw Unsupported("the core does not have the pre-tokenizer \"" + name + "\"");
     }
-    Recipe recipe;
+    const auto shared = std::make_shared<Recipe>();
+    Recipe& recipe = *shared;
     const Alphabet characters = pre->escape_spaces ? Alphabet::CharactersWithEscapedSpaces : Alphabet::Characters;
-    recipe.rules = MergeRules::from_merges(vocabulary, merges, pre->byte_level ? Alphabet::Bytes : characters);
+    recipe.rules = MergeRules::from_merges(vocabulary, source.merges, pre->byte_level ? Alphabet::Bytes : characters);
+    if (general) recipe.rules->head_start.reset();
     recipe.rewriting = {pre->rewrite, pre->escape_spaces, false};
     recipe.general = general;
     if (vocabulary.setting("metaspace.prepend_scheme", "never") == "first") recipe.space = SpaceInFront::OfDocument;
-    if (pre->whole_newlines) recipe.whole = Merger::Whole::Newlines;
     // No GGUF has the keys that start with "json.". They say what a tokenizer.json does, where no name does.
     if (vocabulary.flag("json.prepend", false)) recipe.space = SpaceInFront::OfEveryStretch;
-    if (vocabulary.flag("json.ignore_merges", pre->ignore_merges)) recipe.whole = Merger::Whole::All;
+    if (vocabulary.flag("json.ignore_merges", pre->ignore_merges)) {
+        recipe.whole.emplace(vocabulary, *recipe.rules, WholeWords::Which::All);
+    } else if (pre->whole_newlines) {
+        recipe.whole.emplace(vocabulary, *recipe.rules, WholeWords::Which::Newlines);
+    }
     if (pre->byte_level) recipe.fallback = Merger::Fallback::PrintableBytes;
     if (pre->rewrite == Rewrite::FoldAndSqueeze) recipe.fallback = Merger::Fallback::Unknown;
 
     if (pre->rewrite == Rewrite::MarkWords) {
-        recipe.splitter = std::make_unique<MarkedWords>();
+        recipe.make_splitter = [] { return std::make_unique<MarkedWords>(); };
     } else if (pre->escape_spaces && !general) {
         // These split only around runs of newlines, which is one more place that no token crosses.
         for (int byte = 0; byte < 256; ++byte) {
             recipe.rules->junctions.set_joins(static_cast<char>(byte), '\n', false);
             recipe.rules->junctions.set_joins('\n', static_cast<char>(byte), false);
         }
-    } else if (general || !(recipe.scan = kernels.scan_for(pre->scanner))) {
-        recipe.splitter = make_splitter(*pre);
+    } else {
+        const CharacterClasses& classes = recipe.classes.emplace(source.classes);
+        if (!general) recipe.scan = kernels.scan_for(pre->scanner);
+        if (!recipe.scan) recipe.make_splitter = [pre, &classes] { return make_splitter(*pre, classes); };
     }
-    return std::make_unique<MergeEncoder>(vocabulary, std::move(recipe), kernels);
+    return std::make_unique<MergeEncoder>(vocabulary, shared, kernels);
 }
 
 std::unique_ptr<Encoder> make_spm(const Vocabulary& vocabulary, const Kernels& kernels, bool general) {
-    Recipe recipe;
+    const auto shared = std::make_shared<Recipe>();
+    Recipe& recipe = *shared;
     recipe.rules = MergeRules::from_scores(vocabulary);
     recipe.rewriting = {Rewrite::None, true, true};
     recipe.fallback = Merger::Fallback::ByteTokensOrFail;
     recipe.general = general;
     if (vocabulary.flag("add_space_prefix", true)) recipe.space = SpaceInFront::OfEveryStretch;
-    if (general) recipe.splitter = std::make_unique<OneWord>();
-    return std::make_unique<MergeEncoder>(vocabulary, std::move(recipe), kernels);
+    if (general) recipe.make_splitter = [] { return std::make_unique<OneWord>(); };
+    return std::make_unique<MergeEncoder>(vocabulary, shared, kernels);
 }
 
 }  // namespace tokenmill

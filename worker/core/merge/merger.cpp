@@ -7,12 +7,6 @@ namespace tokenmill {
 
 namespace {
 
-uint32_t count_characters(std::string_view text) {
-    uint32_t count = 0;
-    for (const char byte : text) count += !utf8::is_continuation(byte);
-    return count;
-}
-
 constexpr size_t kFilterCells = 1 << 14;
 
 uint64_t filter_bits(uint64_t hash) { return uint64_t{1} << (hash >> 58) | uint64_t{1} << (hash >> 52 & 63); }
@@ -21,7 +15,15 @@ uint32_t end_of(const Buffer<Token>& ids) { return static_cast<uint32_t>(ids.siz
 
 }  // namespace
 
-Merger::Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, Whole whole,
+WholeWords::WholeWords(const Vocabulary& vocabulary, const MergeRules& rules, Which which)
+    : which(which), filter(kFilterCells) {
+    for (Token token = 0; token < vocabulary.size(); ++token) {
+        const uint64_t hash = hash_text(rules.symbols[token]);
+        filter[hash % kFilterCells] |= filter_bits(hash);
+    }
+}
+
+Merger::Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, const WholeWords* whole,
                Fallback fallback)
     : vocabulary_(vocabulary),
       rules_(rules),
@@ -37,12 +39,6 @@ Merger::Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kern
             fallback == Fallback::PrintableBytes || (fallback == Fallback::ByteTokensOrFail && spelled == kNoToken);
         byte_tokens_[byte] = use_bare ? bare : spelled;
     }
-    if (whole == Whole::None) return;
-    filter_.resize(kFilterCells);
-    for (Token token = 0; token < vocabulary.size(); ++token) {
-        const uint64_t hash = hash_text(rules.symbols[token]);
-        filter_[hash % kFilterCells] |= filter_bits(hash);
-    }
 }
 
 bool Merger::can_fail() const {
@@ -51,23 +47,29 @@ bool Merger::can_fail() const {
 }
 
 void Merger::merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges) {
-    narrow_.used = wide_.used = 0;
-    if (whole_ != Whole::None) find_whole(words);
+    narrow_.used = wide_.used = narrow_.unruled_count = wide_.unruled_count = 0;
+    if (whole_) find_whole(words);
     for (uint32_t i = 0; i < words.size(); ++i) {
         const Word& word = words[i];
         const uint32_t begin = end_of(ids);
-        if (whole_ != Whole::None && wholes_[i] < vocabulary_.size()) {
+        if (whole_ && wholes_[i] < vocabulary_.size()) {
             ids.push_back(wholes_[i]);
             ranges[i] = {begin, begin + 1};
             continue;
         }
-        const uint32_t symbols = byte_level_ || word.size <= 16 ? word.size : count_characters(word.view());
-        if (symbols <= 16) {
-            add(narrow_, word, i, ids, ranges);
-        } else if (symbols <= 64) {
-            add(wide_, word, i, ids, ranges);
+        if (byte_level_ && word.size <= 64 && !HeadStart::pays(word.view())) {
+            word.size <= 16 ? add_bytes(narrow_, word, i, ids, ranges) : add_bytes(wide_, word, i, ids, ranges);
+            continue;
+        }
+        Symbol* const lane = narrow_.symbols + narrow_.used * 16;
+        const uint32_t count = word.size <= narrow_.kLongestWord ? write_symbols(word.view(), lane) : word.size;
+        if (count <= 16) {
+            add_written(narrow_, count, i, ids, ranges);
+        } else if (count <= 64) {
+            std::copy_n(lane, count, wide_.symbols + wide_.used * 64);
+            add_written(wide_, count, i, ids, ranges);
         } else {
-            ids.truncate(begin + write_symbols(word.view(), ids.room(symbols)));
+            ids.truncate(begin + write_symbols(word.view(), ids.room(word.size + 2)));
             merge_long_word(rules_.pairs, ids, begin);
             replace_non_tokens(ids, begin);
             ranges[i] = {begin, end_of(ids)};
@@ -78,18 +80,19 @@ void Merger::merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges
 }
 
 void Merger::find_whole(std::span<const Word> words) {
+    const uint64_t* const filter = whole_->filter.data();
     candidates_.resize(words.size());
     wholes_.assign(words.size(), StringTable::kAbsent);
     for (uint32_t i = 0; i < words.size(); ++i) {
         candidates_[i] = {i, hash_text(words[i].view())};
-        __builtin_prefetch(&filter_[candidates_[i].second % kFilterCells]);
+        __builtin_prefetch(&filter[candidates_[i].second % kFilterCells]);
     }
     size_t count = 0;
     for (uint32_t i = 0; i < words.size(); ++i) {
         const uint64_t hash = candidates_[i].second;
-        const bool allowed = whole_ == Whole::All ? !words[i].fragment : words[i].text[0] == '\n';
+        const bool allowed = whole_->which == WholeWords::Which::All ? !words[i].fragment : words[i].text[0] == '\n';
         candidates_[count] = {i, hash};
-        count += allowed & !(filter_bits(hash) & ~filter_[hash % kFilterCells]);
+        count += allowed & !(filter_bits(hash) & ~filter[hash % kFilterCells]);
     }
     const auto candidates = std::span(candidates_).first(count);
     for (const auto& [i, hash] : candidates) rules_.symbols.prefetch(hash);
@@ -111,19 +114,28 @@ void Merger::merge_invalid(std::string_view text, Buffer<Token>& ids) {
 }
 
 template <uint32_t kWidth>
-void Merger::add(Lanes<kWidth>& lanes, const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges) {
+void Merger::add_bytes(Lanes<kWidth>& lanes, const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges) {
     const size_t base = lanes.used * kWidth;
+    const uint32_t count = word.size;
     std::fill_n(lanes.orders + base, kWidth, UINT32_MAX);
-    uint32_t count = word.size;
-    if (byte_level_) {
-        for (uint32_t at = 0; at + 1 < count; ++at) {
-            lanes.symbols[base + at] = rules_.of_byte[static_cast<uint8_t>(word.text[at])];
-            lanes.set_rule(base + at, rules_.byte_pairs[load<uint16_t>(word.text + at)]);
-        }
-        lanes.symbols[base + count - 1] = rules_.of_byte[static_cast<uint8_t>(word.text[count - 1])];
-    } else {
-        count = write_symbols(word.view(), lanes.symbols + base);
+    for (uint32_t at = 0; at + 1 < count; ++at) {
+        lanes.symbols[base + at] = rules_.of_byte[static_cast<uint8_t>(word.text[at])];
+        lanes.set_rule(base + at, rules_.byte_pairs[load<uint16_t>(word.text + at)]);
     }
+    lanes.symbols[base + count - 1] = rules_.of_byte[static_cast<uint8_t>(word.text[count - 1])];
+    occupy(lanes, count, owner, ids, ranges);
+}
+
+// The next lane has the word's symbols already.
+template <uint32_t kWidth>
+void Merger::add_written(Lanes<kWidth>& lanes, uint32_t count, uint32_t owner, Buffer<Token>& ids, Span* ranges) {
+    std::fill_n(lanes.orders + lanes.used * kWidth, kWidth, UINT32_MAX);
+    lanes.unruled[lanes.unruled_count++] = lanes.used;
+    occupy(lanes, count, owner, ids, ranges);
+}
+
+template <uint32_t kWidth>
+void Merger::occupy(Lanes<kWidth>& lanes, uint32_t count, uint32_t owner, Buffer<Token>& ids, Span* ranges) {
     lanes.alive[lanes.used] = UINT64_MAX >> (64 - count);
     lanes.owners[lanes.used] = owner;
     if (++lanes.used == lanes.kCount) run(lanes, ids, ranges);
@@ -131,10 +143,11 @@ void Merger::add(Lanes<kWidth>& lanes, const Word& word, uint32_t owner, Buffer<
 
 template <uint32_t kWidth>
 void Merger::run(Lanes<kWidth>& lanes, Buffer<Token>& ids, Span* ranges) {
+    if (!lanes.used) return;
     if constexpr (kWidth == 16) {
-        kernels_.merge_narrow(rules_.pairs, lanes, byte_level_);
+        kernels_.merge_narrow(rules_.pairs, lanes);
     } else {
-        kernels_.merge_wide(rules_.pairs, lanes, byte_level_);
+        kernels_.merge_wide(rules_.pairs, lanes);
     }
     const Symbol tokens = vocabulary_.size();
     for (uint32_t lane = 0; lane < lanes.used; ++lane) {
@@ -153,7 +166,9 @@ void Merger::run(Lanes<kWidth>& lanes, Buffer<Token>& ids, Span* ranges) {
 
 uint32_t Merger::write_symbols(std::string_view text, Symbol* const first) const {
     Symbol* to = first;
-    if (byte_level_) {
+    if (rules_.head_start) {
+        to = rules_.head_start->write_symbols(text, to);
+    } else if (byte_level_) {
         for (const char byte : text) *to++ = rules_.of_byte[static_cast<uint8_t>(byte)];
     } else {
         for (size_t at = 0; at < text.size();) {

@@ -6,14 +6,24 @@
 
 namespace tokenmill {
 
+// The words that are one token if the vocabulary has them, whatever the merges say.
+struct WholeWords {
+    enum class Which { Newlines, All };
+
+    WholeWords(const Vocabulary& vocabulary, const MergeRules& rules, Which which);
+
+    const Which which;
+    // A Bloom filter of the tokens. Few words pass it, and it is small enough to stay in the processor's cache.
+    std::vector<uint64_t> filter;
+};
+
 class Merger {
 public:
-    // Which words are one token if the vocabulary has them, whatever the merges say.
-    enum class Whole { None, Newlines, All };
     // What becomes of a symbol that is no token. llama.cpp has a way for each family.
     enum class Fallback { PrintableBytes, ByteTokens, ByteTokensOrFail, Unknown };
 
-    Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, Whole whole,
+    // `whole` may be null.
+    Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kernels& kernels, const WholeWords* whole,
            Fallback fallback);
 
     void merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges);
@@ -26,7 +36,11 @@ public:
 
 private:
     template <uint32_t kWidth>
-    void add(Lanes<kWidth>& lanes, const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges);
+    void add_bytes(Lanes<kWidth>& lanes, const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges);
+    template <uint32_t kWidth>
+    void add_written(Lanes<kWidth>& lanes, uint32_t count, uint32_t owner, Buffer<Token>& ids, Span* ranges);
+    template <uint32_t kWidth>
+    void occupy(Lanes<kWidth>& lanes, uint32_t count, uint32_t owner, Buffer<Token>& ids, Span* ranges);
     template <uint32_t kWidth>
     void run(Lanes<kWidth>& lanes, Buffer<Token>& ids, Span* ranges);
     void find_whole(std::span<const Word> words);
@@ -36,12 +50,10 @@ private:
     const Vocabulary& vocabulary_;
     const MergeRules& rules_;
     const Kernels& kernels_;
-    const Whole whole_;
+    const WholeWords* const whole_;
     const Fallback fallback_;
     const bool byte_level_;
     std::array<Token, 256> byte_tokens_;
-    // A Bloom filter of the tokens. Few words pass it, and it is small enough to stay in the processor's cache.
-    std::vector<uint64_t> filter_;
     std::vector<std::pair<uint32_t, uint64_t>> candidates_;
     std::vector<Symbol> wholes_;
     Lanes<16> narrow_{};

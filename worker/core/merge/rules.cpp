@@ -83,7 +83,7 @@ std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary
         if (!append(merge.substr(space + 1))) continue;
         const std::string_view text(joined.data(), joined.size());
         const Symbol left = self->intern(text.substr(0, split)), right = self->intern(text.substr(split));
-        rules.push_back({PairTable::key(left, right), Rule::make(rank, self->intern(text))});
+        rules.push_back({left, right, Rule::make(rank, self->intern(text))});
     }
     self->finish(rules);
     return self;
@@ -109,7 +109,7 @@ std::unique_ptr<MergeRules> MergeRules::from_scores(const Vocabulary& vocabulary
         for (size_t at = utf8::announced_size(text[0]); at < text.size(); at += utf8::announced_size(text[at])) {
             const std::string_view left = text.substr(0, at), right = text.substr(at);
             if (can_be_symbol(left) && can_be_symbol(right)) {
-                rules.push_back({PairTable::key(self->intern(left), self->intern(right)), rule});
+                rules.push_back({self->intern(left), self->intern(right), rule});
             }
         }
     }
@@ -139,9 +139,10 @@ std::string MergeRules::text(Symbol symbol) const {
 
 void MergeRules::finish(const std::vector<Pending>& rules) {
     pairs = PairTable(rules.size());
+    const auto key = [&](size_t i) { return PairTable::key(rules[i].left, rules[i].right); };
     for (size_t i = 0; i < rules.size(); ++i) {
-        __builtin_prefetch(pairs.home(rules[std::min(i + 16, rules.size() - 1)].key));
-        pairs.insert(rules[i].key, rules[i].rule);
+        __builtin_prefetch(pairs.home(key(std::min(i + 16, rules.size() - 1))));
+        pairs.insert(key(i), rules[i].rule);
     }
     const bool escaped = alphabet == Alphabet::CharactersWithEscapedSpaces;
     for (Symbol symbol = 0; symbol < symbols.size(); ++symbol) {
@@ -151,6 +152,7 @@ void MergeRules::finish(const std::vector<Pending>& rules) {
         for (int byte = 0; byte < 256; ++byte) of_byte[byte] = intern(std::string(1, static_cast<char>(byte)));
         for (uint32_t pair = 0; pair < 1 << 16; ++pair)
             byte_pairs[pair] = pairs.find(of_byte[pair & 0xFF], of_byte[pair >> 8]);
+        head_start.emplace(rules, symbols, pairs, of_byte);
         return;
     }
     for (char32_t code = 0; code < 0x10000; ++code) characters_.push_back(spelled(code));

@@ -3,7 +3,9 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 
+#include "merge/head_start.h"
 #include "merge/junctions.h"
 #include "merge/pair_table.h"
 #include "vocabulary.h"
@@ -49,11 +51,10 @@ public:
     // For Alphabet::Bytes: each byte's symbol, and the rule for each two bytes, read as a 16-bit number.
     std::array<Symbol, 256> of_byte{};
     Pages<uint64_t> byte_pairs{1 << 16};
+    std::optional<HeadStart> head_start;
 
 private:
-    struct Pending {
-        uint64_t key, rule;
-    };
+    using Pending = HeadStart::Merge;
 
     Symbol intern(std::string_view text, uint64_t hash);
     Symbol intern(std::string_view text) { return intern(text, hash_text(text)); }

@@ -9,7 +9,6 @@
 #include "memory.h"
 #include "split/pattern.h"
 #include "split/splitter.h"
-#include "unicode.h"
 #include "utf8.h"
 
 namespace tokenmill {
@@ -51,6 +50,11 @@ template <ptrdiff_t kStride, class Input, class Step>
 // Characters that no pattern tells apart share a class. A symbol is twice a class, plus one at the end of a piece.
 constexpr size_t kSymbols = 128;
 
+struct Example {
+    char32_t point;
+    uint8_t flags;
+};
+
 // One pattern's two automata.
 class Stage {
 public:
@@ -61,7 +65,7 @@ public:
     const std::vector<CharacterSet>& sets() const { return pattern_.sets; }
 
     // Marks in `symbols` the ends of the pieces that this pattern cuts. `examples` has a character of each class.
-    void cut(std::span<uint8_t> symbols, const std::vector<char32_t>& examples, State* outlooks, State* cursors) {
+    void cut(std::span<uint8_t> symbols, const std::vector<Example>& examples, State* outlooks, State* cursors) {
         const size_t last = symbols.size() - 1;
         run<-1>(&symbols[last], outlooks + last, last + 1,
                 [&, table = backward_.data()](size_t after, size_t symbol) mutable {
@@ -116,13 +120,14 @@ private:
         }
     }
 
-    [[gnu::cold, gnu::noinline]] State* learn_backward(size_t after, size_t symbol, char32_t point) {
+    [[gnu::cold, gnu::noinline]] State* learn_backward(size_t after, size_t symbol, Example example) {
         const bool last = symbol & 1;
         const Live& ahead = outlooks_[last ? 0 : after].live;
         Live live(ahead.size());
         for (size_t i = 0; i < live.size(); ++i) {
             const auto [step, next, set] = pattern_.nodes[i];
-            live[i] = step == Step::Character && pattern_.sets[set].contains(point) && succeeds(next, ahead);
+            live[i] = step == Step::Character && pattern_.sets[set].contains(example.point, example.flags) &&
+                      succeeds(next, ahead);
         }
         const State state = intern({live, last});
         backward_[after * kSymbols + symbol] = state;
@@ -166,7 +171,8 @@ bool is_ascii(const char* eight) { return !(load<uint64_t>(eight) & 0x8080808080
 
 class Matcher final : public Splitter {
 public:
-    explicit Matcher(std::span<const std::string> patterns) : stages_(patterns.begin(), patterns.end()) {
+    Matcher(std::span<const std::string> patterns, const uint8_t* flags)
+        : flags_(flags), stages_(patterns.begin(), patterns.end()) {
         for (char32_t point = 0; point < 0x80; ++point) learn_class(point);
     }
 
@@ -230,21 +236,22 @@ private:
 
     [[gnu::cold, gnu::noinline]] void learn_class(char32_t point) {
         // llama.cpp shows its patterns a vertical tab for any whitespace beyond ASCII, so no range ever takes one.
-        const char32_t seen = point >= 0x80 && unicode::flags(point) & unicode::Whitespace ? U'\v' : point;
+        const char32_t seen = point >= 0x80 && flags_[point] & unicode::Whitespace ? U'\v' : point;
         std::vector<bool> memberships;
         for (const Stage& stage : stages_) {
-            for (const CharacterSet& set : stage.sets()) memberships.push_back(set.contains(seen));
+            for (const CharacterSet& set : stage.sets()) memberships.push_back(set.contains(seen, flags_[seen]));
         }
         const auto [found, added] = class_numbers_.try_emplace(memberships, 2 * examples_.size());
-        if (added) examples_.push_back(seen);
+        if (added) examples_.push_back({seen, flags_[seen]});
         if (found->second >= kSymbols) throw std::logic_error("split patterns tell too many characters apart");
         symbol_of_[point] = static_cast<uint8_t>(found->second);
     }
 
+    const uint8_t* const flags_;
     std::vector<Stage> stages_;
     std::vector<uint8_t> symbol_of_ = std::vector<uint8_t>(unicode::kCodePoints);  // zero until first seen
     std::map<std::vector<bool>, size_t> class_numbers_;
-    std::vector<char32_t> examples_{0};  // a character of each class
+    std::vector<Example> examples_{{0, 0}};  // a character of each class
 
     // An entry for each character of the text.
     Buffer<uint8_t> symbols_, widths_;
@@ -253,6 +260,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Splitter> make_splitter(const PreTokenizer& pre) { return std::make_unique<Matcher>(pre.patterns); }
+std::unique_ptr<Splitter> make_splitter(const PreTokenizer& pre, const CharacterClasses& classes) {
+    return std::make_unique<Matcher>(pre.patterns, classes.flags());
+}
 
 }  // namespace tokenmill

@@ -1,5 +1,5 @@
 // The table of `tokenizer.ggml.pre` names. Its patterns say what llama.cpp does, which is not always what the model's
-// tokenizer.json says: llama.cpp knows case only in ASCII, for one, and has its own idea of grouping digits.
+// tokenizer.json says: it has its own idea of grouping digits, for one. What is a letter is up to `CharacterClasses`.
 #include <algorithm>
 
 #include "split/splitter.h"
@@ -20,7 +20,8 @@ std::string any(std::initializer_list<std::string> choices) {
 
 std::vector<Row> rows() {
     using std::string;
-    const string contraction = "'(?:[sdmtSDMT]|[lL][lL]|[vVrR][eE])";
+    // A library that knows the case of the long s takes it for an s.
+    const string contraction = "'(?:[sdmtSDMT]|[lL][lL]|[vVrR][eE]|(?=\\p{Ll})\u017F)";
     const string lead = "[^\r\n\\p{L}\\p{N}]?";
     const string word = lead + R"(\p{L}+)";
     const string digit = R"(\p{N})";
@@ -42,8 +43,8 @@ std::vector<Row> rows() {
     const string qwen35 =
         any({contraction, lead + R"([\p{L}\p{M}]+)", digit, " ?[^\\s\\p{L}\\p{M}\\p{N}]+[\r\n]*", whitespace});
 
-    const string upper = R"((?:(?![a-z])[\p{L}\p{M}]))";
-    const string lower = R"((?:(?![A-Z])[\p{L}\p{M}]))";
+    const string upper = R"((?:(?!\p{Ll})[\p{L}\p{M}]))";
+    const string lower = R"((?:(?!\p{Lu})[\p{L}\p{M}]))";
     const string ending = "(?:" + contraction + ")?";
     const string lower_word = lead + upper + "*" + lower + "+";
     const string upper_word = lead + upper + "+" + lower + "*";
@@ -83,6 +84,8 @@ std::vector<Row> rows() {
         {{"llama3", "llama-v3", "llama-bpe", "falcon3", "falcon-h1", "midm-2.0", "jina-v5-nano", "lfm2", "glm4",
           "glm5"},
          {.patterns = {llama3}, .scanner = Llama3, .ignore_merges = true}},
+        // No GGUF has this name. It is tiktoken's pattern, which leaves whitespace whole at the end of a text.
+        {{"cl100k"}, {{any({contraction, word, digits, signs_newlines, R"(\s+$)", whitespace})}, Cl100k}},
         {{"dbrx", "smaug-bpe", "chatglm-bpe"}, {{llama3}, Llama3}},
         {{"qwen2", "deepseek-r1-qwen", "kormo", "f2llmv2", "domyn-edge", "megrez", "stablelm2", "hunyuan", "solar-open",
           "grok-2", "bailingmoe", "bailingmoe2", "llada-moe"},

@@ -6,14 +6,14 @@
 #include <stdexcept>
 #include <string>
 
-#include "unicode.h"
+#include "split/classes.h"
 #include "utf8.h"
 
 namespace tokenmill {
 
-bool CharacterSet::contains(char32_t point) const {
+bool CharacterSet::contains(char32_t point, uint8_t its_flags) const {
     const auto holds = [&](const auto& range) { return range.first <= point && point <= range.second; };
-    return negated != ((unicode::flags(point) & flags) || std::ranges::any_of(ranges, holds));
+    return negated != ((its_flags & flags) || std::ranges::any_of(ranges, holds));
 }
 
 namespace {
@@ -109,9 +109,9 @@ private:
 
     void member(CharacterSet& set) {
         using namespace unicode;
-        constexpr std::pair<std::string_view, Flag> classes[] = {
-            {"\\s", Whitespace}, {"\\p{L}", Letter},      {"\\p{N}", Number},
-            {"\\p{M}", Mark},    {"\\p{P}", Punctuation}, {"\\p{S}", Symbol},
+        constexpr std::pair<std::string_view, uint8_t> classes[] = {
+            {"\\s", Whitespace},     {"\\p{L}", Letter}, {"\\p{N}", Number},      {"\\p{M}", Mark},
+            {"\\p{P}", Punctuation}, {"\\p{S}", Symbol}, {"\\p{Lu}", kUppercase}, {"\\p{Ll}", kLowercase},
         };
         for (const auto& [spelling, flag] : classes) {
             if (take(spelling)) {

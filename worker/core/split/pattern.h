@@ -9,11 +9,11 @@
 namespace tokenmill {
 
 struct CharacterSet {
-    uint8_t flags = 0;  // any of these `unicode::Flag`s
+    uint8_t flags = 0;  // any of these, as `CharacterClasses` has them
     std::vector<std::pair<char32_t, char32_t>> ranges;
     bool negated = false;
 
-    bool contains(char32_t point) const;
+    bool contains(char32_t point, uint8_t its_flags) const;
 };
 
 struct Pattern {
@@ -27,8 +27,8 @@ struct Pattern {
 
     static constexpr int kAccept = 0;
 
-    // Takes | (?:) (?=) (?!) ? * + {n} {n,m} $ [] [^] \s \S and \p{L} with N, M, P or S. What repeats must not match
-    // the empty text. A backslash makes any other character literal.
+    // Takes | (?:) (?=) (?!) ? * + {n} {n,m} $ [] [^] \s \S and \p{L} with Lu, Ll, N, M, P or S. What repeats must not
+    // match the empty text. A backslash makes any other character literal.
     explicit Pattern(std::string_view source);
 
     std::vector<Node> nodes{{Step::Accept, 0, 0}};

@@ -7,10 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "split/classes.h"
+
 namespace tokenmill {
 
 // A tuned loop in kernels/ that gives the same words as the patterns do.
-enum class Scanner { None, Llama3, Qwen2, Qwen35, Gpt2, DigitsGpt2, Gpt4o, Tekken, DeepSeek3 };
+enum class Scanner { None, Llama3, Cl100k, Qwen2, Qwen35, Gpt2, DigitsGpt2, Gpt4o, Tekken, DeepSeek3 };
 
 // What a name does to the text, apart from splitting it.
 enum class Rewrite {
@@ -43,7 +45,7 @@ public:
     virtual void split(std::string_view text, std::vector<uint32_t>& ends) = 0;
 };
 
-// The general matcher: it applies any list of patterns, in time linear in the text.
-std::unique_ptr<Splitter> make_splitter(const PreTokenizer& pre);
+// The general matcher: it applies any list of patterns, in time linear in the text. `classes` must outlive it.
+std::unique_ptr<Splitter> make_splitter(const PreTokenizer& pre, const CharacterClasses& classes);
 
 }  // namespace tokenmill

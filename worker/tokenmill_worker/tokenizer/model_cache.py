@@ -70,6 +70,8 @@ def _build() -> str:
             "keys.py",
             "unspelled.py",
             "engines/certify.py",
+            "engines/classes.py",
+            "engines/native.py",
         )
     ]
     sources += sorted((here / "huggingface").glob("*.py"))

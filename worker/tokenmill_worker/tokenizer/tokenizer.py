@@ -20,6 +20,7 @@ from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.answers import check, for_caller, interleave
+from tokenmill_worker.tokenizer.batches import decode_lists, encode_texts
 from tokenmill_worker.tokenizer.chunks import Cutter, NoRoomError
 from tokenmill_worker.tokenizer.engines import Audited, pack
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference, no_shortcut
@@ -78,7 +79,9 @@ class ModelTokenizer:
     def encode_batch(self, documents: Iterable[Any], *, threads: int | None = None, **options: Any) -> Tokens:
         spec = self._spec(TokenizeSpec, documents, options)
         tokenizer = self.overridden(spec.overrides)
-        return Tokens(for_caller(spec, check(tokenizer.tokenize(spec)), tokenizer.vocabulary, tokenizer.flaw))
+        return Tokens(
+            for_caller(spec, check(tokenizer.tokenize(spec, threads=threads)), tokenizer.vocabulary, tokenizer.flaw)
+        )
 
     def count(self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
         count: int | None = None if options else self.quick_encode(document, add_special, parse_special, True)
@@ -88,7 +91,7 @@ class ModelTokenizer:
 
     def count_batch(self, documents: Iterable[Any], *, threads: int | None = None, **options: Any) -> list[int]:
         spec = self._spec(CountSpec, documents, options)
-        lengths: list[int] = check(self.overridden(spec.overrides).tokenize(spec)).lengths.tolist()
+        lengths: list[int] = check(self.overridden(spec.overrides).tokenize(spec, threads=threads)).lengths.tolist()
         return lengths
 
     def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
@@ -107,8 +110,9 @@ class ModelTokenizer:
         if skip_special:
             is_control = vocabulary.controls.__contains__
             lists = [list(filterfalse(is_control, check_id_list(ids, at))) for at, ids in enumerate(lists)]
-        for at, ids in enumerate(lists):
-            data = None if library else vocabulary.decoder.to_bytes(ids)
+        lists = list(lists)
+        decoded = [None] * len(lists) if library else decode_lists(vocabulary.decoder, lists, threads)
+        for at, (ids, data) in enumerate(zip(lists, decoded, strict=True)):
             if data is None:
                 checked = [vocabulary.check(token, f"Document {at}: ") for token in check_id_list(ids, at)]
                 data = library(checked).encode() if library else vocabulary.decode(checked)
@@ -183,7 +187,7 @@ class ModelTokenizer:
         if (flaw := self.model.flaw()) is not None:
             raise ModelError(self._describe(flaw, option("overrides", {flaw.key: flaw.likely})))
 
-    def tokenize(self, spec: TokenizeSpec, *, masks: bool = True) -> Documents:
+    def tokenize(self, spec: TokenizeSpec, *, masks: bool = True, threads: int | None = 1) -> Documents:
         """A small job's documents, with the reason for each that was refused.
 
         Without `masks`, as for a count, a chat's mask is all zeros, and no chat is refused for want of one.
@@ -193,6 +197,9 @@ class ModelTokenizer:
             self._warn(spec.engine)
         if spec.engine == "auto":
             self.quick_encode = getattr(engine, "encode_text", no_shortcut)
+        options: Any = {"add_special": spec.add_special, "parse_special": spec.parse_special}
+        if not spec.offsets and (plain := encode_texts(engine, spec.documents, threads=threads, **options)) is not None:
+            return plain
         chats: dict[int, Chat] = {}
         forged: dict[int, str] = {}
         if joined := _core.join_texts(spec.documents):
@@ -206,10 +213,9 @@ class ModelTokenizer:
         if spec.offsets:
             if chats:
                 raise UsageError(f"Document {min(chats)} is a chat, which has no text for offsets to count in.")
-            options = {"add_special": spec.add_special, "parse_special": spec.parse_special}
             tokens = encode_with_offsets(engine, self.engine(), batch, self.model, **options)
         else:
-            tokens = engine.encode(batch, add_special=spec.add_special, parse_special=spec.parse_special)
+            tokens = engine.encode(batch, **options)
         if chats:
             masks = masks and not isinstance(spec, CountSpec)
             encoded = self._chats.encode(engine, spec, list(chats.values()), masks=masks)

@@ -5,7 +5,7 @@ Llama 3's loses nothing, and no document is compared. Llama 2's turns "▁" into
 character are. BERT's loses case and spacing, so all are.
 
 Probes can speak only for the native core, whose ways of changing a text are few. A model's own library may rewrite
-anything, so whatever it tokenized is always compared.
+anything, so whatever it tokenized is always compared, and so is whatever was normalized for the core.
 """
 
 from collections.abc import Iterable
@@ -115,7 +115,7 @@ class UnspelledTexts:
             suspects = np.arange(len(batch))
         else:
             marked = [index for index, _ in _core.screen(batch.data, batch.offsets, self._marks)] if self._marks else []
-            suspects = np.array(sorted({*marked, *documents.by_library}), np.intp)
+            suspects = np.array(sorted({*marked, *documents.by_library, *documents.normalized}), np.intp)
         # A document that was refused or dropped has no ids, not even the added ones.
         return suspects[documents.lengths[suspects] >= sum(self._added)]
 
@@ -138,7 +138,7 @@ class UnspelledTexts:
             texts = list(texts)
             batch = TextBatch.of([text.encode() for text in texts])
             documents = engine.encode(batch, add_special=False, parse_special=self._parse_special)
-            by_core = np.setdiff1d(np.arange(len(texts)), documents.by_library)
+            by_core = np.setdiff1d(np.arange(len(texts)), [*documents.by_library, *documents.normalized])
             return [texts[index] for index in self._differing(batch, documents, by_core, 0, 0)]
 
         specials = [spelling.decode(errors="ignore") for spelling in self._tokenizer.vocabulary.specials]

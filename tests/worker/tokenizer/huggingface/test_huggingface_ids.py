@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,8 @@ from tokenmill import Trusted
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import pack
+from tokenmill_worker.tokenizer.huggingface.characters import library_classes
+from tokenmill_worker.tokenizer.huggingface.translation import NORMAL_FORMS
 from tokenmill_worker.tokenizer.opening import open_model
 
 PUBLISHED = (
@@ -27,7 +30,7 @@ PUBLISHED = (
     "FacebookAI/xlm-roberta-base",
     "google-bert/bert-base-multilingual-cased",
 )
-BUILT = (*NATIVE, "flan", "unknown-split")
+BUILT = (*NATIVE, "unsqueezed", "unknown-split")
 EXTENDED = pytest.mark.extended
 MODELS = [*BUILT, *(pytest.param(name, marks=EXTENDED) for name in PUBLISHED)]
 PROSE = "Größe  déjà vu, cafe\u0301 Tiếng Việt ﬁn --------- 你好，世界。 नमस्ते 🦙 {x}\x04y\n\n  He's 12345."
@@ -62,6 +65,11 @@ def assert_exact(
             assert ids == expected, text
 
 
+def left_to_library(tokenizer: ModelTokenizer, texts: Sequence[str]) -> list[str]:
+    batch = TextBatch.of([text.encode() for text in texts])
+    return [texts[at] for at in tokenizer.engine().encode(batch, add_special=False, parse_special=False).by_library]
+
+
 def hard(tokenizer: ModelTokenizer, count: int) -> list[str]:
     return [text.decode() for text in hard_texts(tokenizer.vocabulary, count, valid=True)]
 
@@ -69,18 +77,19 @@ def hard(tokenizer: ModelTokenizer, count: int) -> list[str]:
 @pytest.mark.parametrize("name", MODELS)
 def test_hard_texts(opened: Open, name: str) -> None:
     tokenizer, oracle = opened(name)
-    assert (tokenizer.fallback_reason is None) == (name not in ("flan", "unknown-split")), tokenizer.fallback_reason
+    assert (tokenizer.fallback_reason is None) == (name not in ("unsqueezed", "unknown-split")), (
+        tokenizer.fallback_reason
+    )
     texts = hard(tokenizer, 20_000 if name in PUBLISHED else 700)
     for parse_special in (False, True):
         assert_exact(tokenizer, oracle, texts, parse_special=parse_special)
     # One text takes a shorter way.
     assert [tokenizer.encode(text) for text in texts] == [ids.tolist() for ids in tokenizer.encode_batch(texts)]
     if tokenizer.fallback_reason is None:
-        doubtful = tokenizer.engine().doubtful(TextBatch.of([text.encode() for text in texts]), False)
-        assert 0 < len(doubtful) < 0.8 * len(texts)
+        assert len(left_to_library(tokenizer, texts)) < 0.8 * len(texts)
 
 
-@pytest.mark.parametrize("name", ["qwen", "pythia", "t5", "bert"])
+@pytest.mark.parametrize("name", ["qwen", "pythia", "t5", "flan", "bert"])
 def test_letters_with_marks(opened: Open, name: str) -> None:
     """Whether a normalizer changes a character depends on its neighbours."""
     letters = [
@@ -91,21 +100,64 @@ def test_letters_with_marks(opened: Open, name: str) -> None:
     assert_exact(*opened(name), ["".join(chance.choices(letters, k=chance.randint(2, 4))) for _ in range(5000)])
 
 
-@pytest.mark.parametrize("name", ["llama3", *(pytest.param(name, marks=EXTENDED) for name in NATIVE[1:8])])
+@pytest.mark.parametrize("name", ["llama3", "qwen", "gpt-oss", "tekken", "deepseek", "pythia", "llama2", "gemma"])
+def test_real_text_stays_on_the_core(opened: Open, name: str) -> None:
+    texts = [PROSE, "École ÉTÉ ǅ ПРИВЕТмир it'ſ", "\U0001fa77 \U00031350 \U000e0067 \ue000 \u0378", "ক়া Å"]
+    assert_exact(*opened(name), texts)
+    assert not left_to_library(opened(name)[0], texts)
+
+
+def with_changes(name: str, folder: Path, **changes: object) -> tuple[ModelTokenizer, Oracle]:
+    file = build(name, folder) / "tokenizer.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"added_tokens": [], "post_processor": None} | changes))
+    tokenizer = ModelTokenizer(folder)
+    assert tokenizer.fallback_reason is None
+    return tokenizer, Oracle(folder)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("gpt-oss", marks=pytest.mark.slow, id="usual"),
+        *(pytest.param(name, marks=EXTENDED) for name in NATIVE[:8]),
+    ],
+)
 def test_the_class_of_every_code_point(name: str, tmp_path: Path) -> None:
     """In this vocabulary a character merges with the one before it, unless the pattern splits there."""
-    file = build(name, tmp_path) / "tokenizer.json"
     keys = pair_merges([*"aA1!", *BYTE_SPELLINGS[0x80:0xC0]], [*BYTE_SPELLINGS[:0x80], *BYTE_SPELLINGS[0xC2:0xF5]])
     model = {"type": "BPE", "vocab": {text: at for at, text in enumerate(keys["tokens"])}, "merges": keys["merges"]}
-    file.write_text(
-        json.dumps(json.loads(file.read_text()) | {"model": model, "added_tokens": [], "post_processor": None})
-    )
-    tokenizer = ModelTokenizer(tmp_path)
-    assert tokenizer.fallback_reason is None
-    # The other planes never reach the core, and the test below has them.
-    texts = every_code_point("a?A?1?!?'?a", 0x32100)
-    doubtful = tokenizer.engine().doubtful(TextBatch.of([text.encode() for text in texts]), False)
-    assert_exact(tokenizer, Oracle(tmp_path), [text for at, text in enumerate(texts) if at not in doubtful])
+    tokenizer, oracle = with_changes(name, tmp_path, model=model, normalizer=None)
+    each = every_code_point("a?Aa?1?!?'?a ")
+    # The planes in between are unassigned, and those after are private.
+    each = [*each[:0x40000], *each[0x40000::97], *each[0xDF800:0xE0800]]
+    texts = ["".join(each[at : at + 64]) for at in range(0, len(each), 64)]
+    assert not left_to_library(tokenizer, texts)
+    assert_exact(tokenizer, oracle, texts)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        pytest.param("NFC", marks=pytest.mark.slow, id="usual"),
+        *(pytest.param(form, marks=EXTENDED) for form in NORMAL_FORMS),
+    ],
+)
+def test_the_normal_form_of_every_code_point(form: str, tmp_path: Path) -> None:
+    tokenizer, oracle = with_changes("qwen", tmp_path, normalizer={"type": form})
+    letters = every_code_point("?", 0x30000)
+    # What the library knows and Python does not is among the marks and letters of its own classes.
+    known = [letter for letter in letters if library_classes()[ord(letter)] and not "\u3400" <= letter < "\ua000"]
+    texts = [f"a\u0345{letter}\u0334" for letter in known if not "\U00020000" <= letter < "\U0002f800"]
+    texts += [parts for letter in letters if (parts := unicodedata.normalize("NFD", letter)) != letter]
+    texts += ["".join(letters[at : at + 16]) for at in range(0, len(letters), 16)]
+    assert_exact(tokenizer, oracle, texts)
+    assert len(left_to_library(tokenizer, texts)) < 0.02 * len(texts)
+
+
+def test_normalizing_neither_makes_nor_breaks_an_added_token(opened: Open) -> None:
+    texts = ["<tool>\u0338", "MAR\u212a e\u0301", "<|im_end|>\u0338 e\u0301"]
+    for parse_special in (False, True):
+        assert_exact(*opened("qwen"), texts, parse_special=parse_special)
 
 
 def every_code_point(layout: str, stop: int = 0x110000) -> list[str]:

@@ -74,8 +74,21 @@ def assert_exact(real: Real, texts: list[str], tokenizer: ModelTokenizer | None 
 
 @usual_models_too
 def test_the_core_passes_certification(real: Real) -> None:
-    assert (real.tokenizer.fallback_reason is None) == (real.name not in NOT_BPE), real.tokenizer.fallback_reason
+    assert real.tokenizer.fallback_reason is None
     assert real.tokenizer.model.library_decoder is None
+
+
+@pytest.mark.slow
+def test_a_control_token_that_is_found_in_normalized_text() -> None:
+    folder = real_tokenizer("mpnet")
+    tokenizer, oracle = ModelTokenizer(folder), Oracle(folder)
+    assert tokenizer.fallback_reason is None
+    for text in ("a <UNK> b", "a \u226e\u00fcnk> b", "<u\x00nk>", "a <unk> b"):
+        for parse_special in (False, True):
+            assert (
+                tokenizer.encode(text, parse_special=parse_special)
+                == oracle.encode(text, parse_special=parse_special).ids
+            )
 
 
 @usual_models_too

@@ -65,7 +65,7 @@ class Encoder:
 
     def encode(self, records: Records) -> tuple[Documents, list[Reject]]:
         """The documents to store, and every record of the batch that cannot be used."""
-        checked, skipped = self.engine.checked, self.engine.skipped
+        checked, skipped, by_library = self.engine.checked, self.engine.skipped, self.engine.by_library
         tokens, dropped = self._encode_chats(records, self.chats) if self.chats else self._encode_texts(records)
         refused = [Reject(int(records.slices[i]), int(records.lines[i]), why) for i, why in tokens.refused.items()]
         sources = records.sources
@@ -75,6 +75,7 @@ class Encoder:
         documents = documents.without([*tokens.refused, *dropped])
         documents = documents.counted(
             replaced=records.replaced,
+            by_library=self.engine.by_library - by_library,
             audited=self.engine.checked - checked,
             audit_skipped=self.engine.skipped - skipped,
         )

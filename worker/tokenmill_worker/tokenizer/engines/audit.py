@@ -46,6 +46,7 @@ class Audited:
         self.name = engine.name
         self.checked = 0
         self.skipped = 0  # chosen, but the reference cannot answer
+        self.by_library = 0  # handed to the reference by the engine itself
         self._engine = engine
         self._reference = reference
         self._fraction = 0 if engine is reference else fraction
@@ -68,6 +69,7 @@ class Audited:
         started = perf_counter()
         tokens = self._engine.encode(batch, spans=spans, **options)
         self._credit += (perf_counter() - started) * TIME_SHARE
+        self.by_library += len(tokens.by_library)
         if self._fraction:
             self._reference.run(lambda: self._check_share(batch, tokens, options))
         elif self._fraction is None and len(batch) and (self._credit >= 0 or not self._checked_whole):

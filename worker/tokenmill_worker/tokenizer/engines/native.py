@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from itertools import count
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from tokenmill.lazy import lazy
 from tokenmill_worker import _core
@@ -17,16 +18,43 @@ from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 UnsupportedError = _core.Unsupported
 
 
+class Screen(Struct, frozen=True):
+    """How a model's library differs from llama.cpp, and which documents the core must refuse for it to tokenize."""
+
+    # From `probe_classes`, if the model splits text by a pattern.
+    classes: bytes = b""
+    # By code point, and spellings that are in doubt in any text, or where control tokens count. See screen.h.
+    marks: bytes = bytes(0x80)
+    orders: bytes = b""
+    always: list[str] = []
+    with_controls: list[str] = []
+    # The form that the marks check. With `only_normalizes`, a text and its normal form have the same ids.
+    normal_form: str = ""
+    only_normalizes: bool = False
+    # The added tokens that are found before a text is normalized.
+    raw_tokens: list[str] = []
+    # Whether the core's spans are the library's. With Unigram, they take in the space before a word.
+    places_tokens: bool = True
+
+
+_UNSCREENED = Screen(marks=b"")
+
+
 class NativeEngine:
     name = "native"
 
     def __init__(
-        self, keys: TokenizerKeys, vocabulary: Vocabulary, *, instructions: str = "", general_splitter: bool = False
+        self,
+        keys: TokenizerKeys,
+        vocabulary: Vocabulary,
+        screen: Screen = _UNSCREENED,
+        *,
+        instructions: str = "",
+        general_splitter: bool = False,
     ) -> None:
         self.instructions = instructions or _core.instruction_sets()[0]
         self._vocabulary = vocabulary
-        self._build = partial(
-            _core.Tokenizer,
+        self._first = _core.Tokenizer(
             model=keys.kind,
             pre=keys.pre,
             tokens=keys.array("tokens"),
@@ -42,13 +70,19 @@ class NativeEngine:
             },
             prefix=vocabulary.prefix,
             suffix=vocabulary.suffix,
+            classes=screen.classes,
+            marks=screen.marks,
+            orders=screen.orders,
+            always=screen.always,
+            with_controls=screen.with_controls,
             instructions=self.instructions,
             general_splitter=general_splitter,
         )
-        self._cores = [self._build()]
+        self._cores = [self._first]
         self._process = os.getpid()
         self._built = count(1)
-        self.encode_text = self._cores[0].encode_text
+        self.encode_text = self._first.encode_text
+        self.to_lists = self._first.to_lists
 
     def encode(
         self,
@@ -58,6 +92,7 @@ class NativeEngine:
         parse_special: bool,
         spans: bool = False,
         append: Sequence[int] = (),
+        is_normal: bool = False,
     ) -> Documents:
         ids, offsets, token_spans, refused = self._free_core().encode(
             batch.data,
@@ -68,8 +103,14 @@ class NativeEngine:
             trusted=batch.trusted,
             literals=batch.literals,
             spans=spans,
+            is_normal=is_normal,
         )
         return Documents(ids, offsets, spans=token_spans, refused=refused)
+
+    def encode_texts(self, texts: list[Any], add_special: bool, parse_special: bool) -> Documents | None:
+        """The same with no joined copy of the texts. None unless each is a `str` without surrogates."""
+        found = self._free_core().encode_texts(texts, add_special, parse_special)
+        return None if found is None else Documents(found[0], found[1], refused=found[3])
 
     def _free_core(self) -> _core.Tokenizer:
         """A core serves one thread at a time, so threads that meet get more of them, up to one for each processor."""
@@ -80,7 +121,7 @@ class NativeEngine:
             # The threads that held these at the fork are gone, and will never give them back.
             self._cores, self._process, self._built = [], os.getpid(), count()
         if next(self._built) < self._most_cores or not self._cores:
-            self._cores.append(self._build())
+            self._cores.append(self._first.sibling())
         return min(self._cores, key=lambda core: core.users)
 
     @lazy

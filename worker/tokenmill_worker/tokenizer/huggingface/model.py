@@ -17,12 +17,13 @@ from tokenmill.gguf.writer import encode_header
 from tokenmill.lazy import lazy
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.certify import certify_decoding
-from tokenmill_worker.tokenizer.engines.native import NativeEngine, UnsupportedError
+from tokenmill_worker.tokenizer.engines.native import NativeEngine, Screen, UnsupportedError
+from tokenmill_worker.tokenizer.engines.screened import ScreenedEngine
 from tokenmill_worker.tokenizer.huggingface import translation
 from tokenmill_worker.tokenizer.huggingface.engine import TokenizersEngine
 from tokenmill_worker.tokenizer.huggingface.files import Files, parse_json, read_files
 from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build
-from tokenmill_worker.tokenizer.huggingface.screen import Screen, ScreenedEngine, build_screen
+from tokenmill_worker.tokenizer.huggingface.screen import build_screen
 from tokenmill_worker.tokenizer.huggingface.trimming import Outline, Trimmer, outline_of
 from tokenmill_worker.tokenizer.huggingface.vocabulary import keeps_spacing, resolve
 from tokenmill_worker.tokenizer.keys import TokenizerKeys
@@ -76,7 +77,7 @@ class HuggingFaceModel(Model):
         if isinstance(resolved.screen, str):
             raise UnsupportedError(resolved.screen)
         keys = TokenizerKeys(_metadata(resolved.scalars, resolved.arrays), self.files.name)
-        return ScreenedEngine(NativeEngine(keys, self.vocabulary), self.reference, resolved.screen, self.vocabulary)
+        return ScreenedEngine(keys, self.vocabulary, resolved.screen, self.reference)
 
     @property
     def library_decoder(self) -> Callable[[list[int]], str] | None:

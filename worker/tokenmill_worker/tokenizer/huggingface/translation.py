@@ -41,6 +41,7 @@ SPLITS = {
 }
 NORMAL_FORMS = ("NFC", "NFKC", "NFD", "NFKD")
 _ESCAPE = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
+_SQUEEZE = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
 _PREPEND = {"type": "Prepend", "prepend": SPACE_MARK}
 
 Keys = dict[str, Any]
@@ -73,12 +74,17 @@ def settings(form: Json, vocabulary: Vocabulary, texts: list[str]) -> Keys:
     model, kind = form["model"], model_kind(form["model"])
     normalizers, splitters = (list(steps(form.get(stage))) for stage in ("normalizer", "pre_tokenizer"))
     _require(kind in _KINDS, f"the model {kind}")
-    _require(not any("\0" in text or not text for text in texts), "tokens that are empty or hold a NUL")
+    # Whisper has an empty token, which no merge gives.
+    _require(not any("\0" in text for text in texts) and (all(texts) or is_byte_level(form)), "empty tokens or NULs")
     if isinstance(ids := model["vocab"], dict):
         _require(all(texts[token] == text for text, token in ids.items()), "ids that stand for two tokens")
     keeps_text = all(step["type"] in NORMAL_FORMS for step in normalizers)
-    found_late = any(added.get("normalized") for added in form.get("added_tokens") or ())
-    _require(keeps_text or not found_late, "added tokens that are found in normalized text")
+    found_late = [added for added in form.get("added_tokens") or () if added.get("normalized")]
+    # MPNet has such a control token, which the screen can watch for by its first sign.
+    is_watched = kind == "WordPiece" and all(
+        each["special"] and each["content"].startswith(("<", "[")) for each in found_late
+    )
+    _require(keeps_text or not found_late or is_watched, "added tokens that are found in normalized text")
     keys = _KINDS[kind](form, normalizers, splitters)
     if kind == "BPE":
         _require(not model.get("continuing_subword_prefix") and not model.get("end_of_word_suffix"), "marked words")
@@ -152,14 +158,16 @@ def _wordpiece(form: Json, normalizers: list[Json], splitters: list[Json]) -> Ke
 
 def _unigram(form: Json, normalizers: list[Json], splitters: list[Json]) -> Keys:
     kinds = [step["type"] for step in normalizers + splitters]
-    _require_steps(kinds == ["Precompiled", "WhitespaceSplit", "Metaspace"], normalizers, splitters)
-    _require_steps(_is_metaspace(splitters[1], "always"), normalizers, splitters)
+    # Flan-T5 squeezes spaces where T5 splits at them, and so keeps one at the end of a text.
+    squeezes = kinds == ["Precompiled", "Replace", "Metaspace"] and normalizers[1] == _SQUEEZE
+    _require_steps(squeezes or kinds == ["Precompiled", "WhitespaceSplit", "Metaspace"], normalizers, splitters)
+    _require_steps(_is_metaspace(splitters[-1], "always"), normalizers, splitters)
     _require(not form["model"].get("byte_fallback"), "Unigram with byte tokens")
     charsmap = list(base64.b64decode(normalizers[0]["precompiled_charsmap"]))
     scores = np.array([score for _, score in form["model"]["vocab"]], np.float64)
     _require(np.allclose(scores, scores.astype(np.float32), 0, 1e-9), "Unigram with scores of double precision")
     flags = ("add_space_prefix", "remove_extra_whitespaces", "json.fail_ties")
-    return {"precompiled_charsmap": charsmap, **dict.fromkeys(flags, True)}
+    return {"precompiled_charsmap": charsmap, "json.keep_last_space": squeezes, **dict.fromkeys(flags, True)}
 
 
 _KINDS = {"BPE": _bpe, "WordPiece": _wordpiece, "Unigram": _unigram}
