@@ -10,10 +10,20 @@ if TYPE_CHECKING:
     from tokenmill.documents import Chat, Trusted
     from tokenmill.errors import TokenmillError
     from tokenmill.gguf import read_metadata
-    from tokenmill.tokenizer import Tokenizer
+    from tokenmill.tokenizer import Tokenizer, accelerate
 
 __version__ = "0.3.0"
-__all__ = ["AsyncClient", "Chat", "Client", "Tokenizer", "TokenmillError", "Trusted", "open_dataset", "read_metadata"]
+__all__ = [
+    "AsyncClient",
+    "Chat",
+    "Client",
+    "Tokenizer",
+    "TokenmillError",
+    "Trusted",
+    "accelerate",
+    "open_dataset",
+    "read_metadata",
+]
 
 # Imported on first use, so that `tokenmill --help` does not wait for NumPy or Redis.
 _HOMES = {
@@ -23,6 +33,7 @@ _HOMES = {
     "Tokenizer": "tokenizer",
     "TokenmillError": "errors",
     "Trusted": "documents",
+    "accelerate": "tokenizer",
     "open_dataset": "dataset",
     "read_metadata": "gguf",
 }

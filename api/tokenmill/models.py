@@ -6,7 +6,14 @@ import re
 from tokenmill import storage
 
 _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+(@.+)?")
+_TOKENIZER_CLASSES = {("transformers", "PreTrainedTokenizerBase"), ("tiktoken", "Encoding"), ("llama_cpp", "Llama")}
 _SETTINGS_ENDINGS = ("tokenizer.json", "config.json", "tokens_map.json", "template.json", ".jinja")
+
+
+def library_of(model: object) -> str | None:
+    """The library whose tokenizer an object is, if any. This imports none of them."""
+    names = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(model).__mro__}
+    return next((library for library, _ in names & _TOKENIZER_CLASSES), None)
 
 
 def model_location(model: str | os.PathLike[str]) -> str:

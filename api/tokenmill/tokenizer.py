@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, SupportsIndex, TypedDict, Unpack
+from typing import Any, Protocol, SupportsIndex, TypedDict, TypeVar, Unpack
 
 from tokenmill.documents import Chat, Trusted
 from tokenmill.errors import UsageError
@@ -12,6 +12,7 @@ from tokenmill.jobs import EngineChoice
 from tokenmill.plugin import worker_module
 from tokenmill.results import Chunk, Texts, Tokens
 
+Original = TypeVar("Original")
 # NumPy's integers are ids too.
 Ids = Iterable[SupportsIndex]
 Document = str | Chat | Trusted | Iterable[str | SupportsIndex | Trusted]
@@ -84,7 +85,10 @@ class Tokenizer:
     """
 
     def __init__(self, model: str | os.PathLike[str] | object, *, overrides: Overrides | None = None) -> None:
-        """`model` is a location or an open `llama_cpp.Llama`. `overrides` changes keys of a GGUF."""
+        """`model` is a location, a transformers tokenizer, a `tiktoken.Encoding` or a `llama_cpp.Llama`.
+
+        `overrides` changes keys of a GGUF.
+        """
         self._backend: _Backend = worker_module("tokenizer", "Tokenizer").ModelTokenizer(model, overrides=overrides)
 
     def __repr__(self) -> str:
@@ -248,3 +252,14 @@ class Tokenizer:
     def stream(self, *, skip_special: bool = False) -> Stream:
         """For decoding one id at a time, as a model generates them."""
         return self._backend.stream(skip_special=skip_special)
+
+
+def accelerate(tokenizer: Original) -> Original:
+    """A transformers tokenizer, a `tiktoken.Encoding` or a `llama_cpp.Llama`, with its encoding calls on our core.
+
+    >>> tokenizer = accelerate(AutoTokenizer.from_pretrained(name))
+
+    The result is of the same class, gives the same results, and shares its state with the original.
+    """
+    faster: Original = worker_module("accelerate", "accelerate").accelerate(tokenizer)
+    return faster

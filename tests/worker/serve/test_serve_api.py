@@ -95,7 +95,7 @@ def test_a_chat_gets_a_mask(local_server: Server) -> None:
     assert [token for token, learned in zip(*document.values(), strict=True) if learned] == [HELLO, EOT]
     left_open = [chat | {"continue_final_message": True}]
     (continued,) = local_server.post("/api/tokenize", documents=left_open, chat_template=template)["documents"]
-    assert continued["ids"] == document["ids"][: document["ids"].index(HELLO) + 1]
+    assert continued["tokens"] == document["tokens"][: document["tokens"].index(HELLO) + 1]
 
 
 def test_requests_at_once_get_their_own_answers(local_server: Server) -> None:

@@ -90,3 +90,10 @@ class Model(ABC):
             for key in self.metadata
             if (key == _TEMPLATE or key.startswith(f"{_TEMPLATE}.")) and isinstance(text := self.metadata[key], str)
         }
+
+
+class Source(ABC):
+    """A model that a program gave as an object. It stands in for a location, so it can be pickled and hashed."""
+
+    @abstractmethod
+    def open(self) -> Model: ...

@@ -26,10 +26,10 @@ from tokenmill_worker.tokenizer.engines import Audited, pack
 from tokenmill_worker.tokenizer.engines.base import Engine, Reference, no_shortcut
 from tokenmill_worker.tokenizer.engines.certify import certify
 from tokenmill_worker.tokenizer.engines.native import UnsupportedError
-from tokenmill_worker.tokenizer.model import Flaw, Model
+from tokenmill_worker.tokenizer.model import Flaw, Model, Source
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.offsets import encode_with_offsets
-from tokenmill_worker.tokenizer.opening import model_and_overrides, open_model
+from tokenmill_worker.tokenizer.opening import open_model, source_and_overrides
 from tokenmill_worker.tokenizer.streams import LibraryStream, PieceStream
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
@@ -45,11 +45,11 @@ class ModelTokenizer:
 
     def __init__(self, model: Any, *, overrides: Overrides | None = None) -> None:
         is_open = isinstance(model, Model)
-        location, self._overrides = model_and_overrides(model.location if is_open else model, overrides)
-        self.model: Model = model if is_open else open_model(location, overrides=self._overrides)
-        self.location: str = location
+        source, self._overrides = source_and_overrides(model.location if is_open else model, overrides)
+        self.model: Model = model if is_open else open_model(source, overrides=self._overrides)
+        self.location = source if isinstance(source, str) else self.model.location
         self.chat_templates = self.model.chat_templates
-        self._absolute = self.model.hub or model_location(location)
+        self._source = self.model.hub or (model_location(source) if isinstance(source, str) else source)
         override = self.model.overridden
         self._overridden = lru_cache(_KEPT_OVERRIDDEN)(lambda pairs: ModelTokenizer(override(dict(pairs))))
         self._has_warned = False
@@ -64,7 +64,7 @@ class ModelTokenizer:
         return f"<Tokenizer of {storage.redact(self.location)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._absolute, tuple(self._overrides.items()), self.fingerprint)
+        return _reopen, (self._source, tuple(self._overrides.items()), self.fingerprint)
 
     def encode(
         self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any
@@ -237,6 +237,11 @@ class ModelTokenizer:
             )
         return self._native
 
+    def shortcut(self) -> Callable[[object, bool, bool, bool], Any]:
+        """`quick_encode`, for a caller that has its own long way."""
+        self.count_batch([])
+        return self.quick_encode
+
     def audited(self, choice: str = "auto", fraction: float | None = None) -> Audited:
         """The engine for one shard of a dataset, which is never made from a flawed vocabulary."""
         self.refuse_flaw()
@@ -335,9 +340,10 @@ class ModelTokenizer:
 
 
 @lru_cache(4)
-def _reopen(location: str, overrides: tuple[tuple[str, Any], ...], fingerprint: str) -> ModelTokenizer:
+def _reopen(source: str | Source, overrides: tuple[tuple[str, Any], ...], fingerprint: str) -> ModelTokenizer:
     """Cached, since a pool of processes unpickles its function's tokenizer for every task."""
-    tokenizer = ModelTokenizer(location, overrides=dict(overrides))
+    tokenizer = ModelTokenizer(source, overrides=dict(overrides))
     if tokenizer.fingerprint != fingerprint:
-        raise ModelError(f"{storage.redact(location)} has changed since its tokenizer was pickled. Open it again.")
+        name = storage.redact(tokenizer.location)
+        raise ModelError(f"{name} has changed since its tokenizer was pickled. Open it again.")
     return tokenizer

@@ -156,6 +156,11 @@ def _chat_templates(folder: str, inline: Any) -> dict[str, str]:
     if files := {name: data for name, path in names.items() if (data := _read_beside(folder, path)) is not None}:
         # transformers reads them as text, which turns CRLF into LF.
         return {name: data.decode(errors="replace").replace("\r\n", "\n") for name, data in files.items()}
+    return inline_templates(inline)
+
+
+def inline_templates(inline: Any) -> dict[str, str]:
+    """Those in the settings: one text, or a list with names."""
     listed = inline if isinstance(inline, list) else [{"name": "default", "template": inline}]
     pairs = ((each.get("name"), each.get("template")) for each in listed if isinstance(each, dict))
     return {name: text for name, text in pairs if isinstance(name, str) and isinstance(text, str)}

@@ -21,7 +21,7 @@ from tokenmill_worker.tokenizer.engines.native import NativeEngine, Screen, Unsu
 from tokenmill_worker.tokenizer.engines.screened import ScreenedEngine
 from tokenmill_worker.tokenizer.huggingface import translation
 from tokenmill_worker.tokenizer.huggingface.engine import TokenizersEngine
-from tokenmill_worker.tokenizer.huggingface.files import Files, parse_json, read_files
+from tokenmill_worker.tokenizer.huggingface.files import Files, parse_json
 from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build
 from tokenmill_worker.tokenizer.huggingface.screen import build_screen
 from tokenmill_worker.tokenizer.huggingface.trimming import Outline, Trimmer, outline_of
@@ -48,8 +48,8 @@ class _Resolved(Struct, frozen=True):
 
 
 class HuggingFaceModel(Model):
-    def __init__(self, location: str) -> None:
-        self.files = files = read_files(location)
+    def __init__(self, files: Files) -> None:
+        self.files = files
         self.hub = files.location if files.location.startswith("hf://") else None
         self.library_build = installed_build()
         name = xxh3_128_hexdigest(f"{files.digest} {self.library_build} {unicodedata.unidata_version}".encode())

@@ -1,0 +1,142 @@
+"""Keeps our core in step with a `tokenizers.Tokenizer`, which its owner may change at any time."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from types import GetSetDescriptorType
+from typing import Any
+
+from tokenizers import Tokenizer as Backend
+
+from tokenmill.errors import ModelError, TokenmillError
+from tokenmill.lazy import lazy
+from tokenmill_worker.tokenizer import ModelTokenizer
+from tokenmill_worker.tokenizer.huggingface.snapshot import Snapshot
+
+# Certifying a changed tokenizer takes seconds, so the library goes on until this many characters have come. A program
+# that adds a token between any two calls then loses little.
+_WORTH_OPENING = 500_000
+# The library tokenizes a character in about the time that it takes to write this many bytes of its state.
+_BYTES_FOR_A_CHARACTER = 200
+# These change the tokens, and comparing all tokens at each call would take longer than the call.
+_CHANGING_CALLS = ("add_tokens", "add_special_tokens", "train", "train_from_iterator")
+
+log = logging.getLogger(__name__)
+
+
+class Core:
+    """Our tokenizer for one state of the library's."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._tokenizer = ModelTokenizer(snapshot)
+        self._encode = self._tokenizer.shortcut()
+        self._locks: dict[int, threading.Lock] = {}
+        self.is_native = self._tokenizer.fallback_reason is None
+
+    def encode(self, texts: list[str]) -> list[list[int]] | None:
+        """Each text's ids, with nothing added. None if one is for the library to refuse."""
+        encode = self._encode
+        rows: list[Any] = [encode(text, False, True, False) for text in texts]
+        if None not in rows:
+            return rows
+        declined = [index for index, row in enumerate(rows) if row is None]
+        try:
+            # tokenmill would mend a lone surrogate.
+            others = [texts[index].encode().decode() for index in declined]
+            tokens = self._tokenizer.encode_batch(others, add_special=False, parse_special=True)
+        except (UnicodeEncodeError, TokenmillError):
+            return None
+        for place, index in enumerate(declined):
+            rows[index] = tokens.ids(place)
+        return rows
+
+    def spell(self, ids: list[int], backend: Backend) -> list[str] | None:
+        """None if there is an added or unknown token, which the library spells as the text that it matched."""
+        return list(map(backend.id_to_token, ids)) if self._matched_tokens.isdisjoint(ids) else None
+
+    def encodings(self, inputs: list[Any], add_special: bool, settings: tuple[Any, Any, Any]) -> list[Any]:
+        """The library's own answer to an earlier call, whatever has happened to the tokenizer since."""
+        backend, (post_processor, truncation, padding) = self._backend, settings
+        # A lock for each process, since another thread may hold it at a fork.
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            backend.no_truncation()
+            backend.no_padding()
+            backend.post_processor = post_processor
+            if truncation:
+                backend.enable_truncation(**truncation)
+            if padding:
+                backend.enable_padding(**padding)
+            return list(backend.encode_batch(inputs, add_special_tokens=add_special))
+
+    @lazy
+    def _backend(self) -> Any:
+        return Backend.from_buffer(self._snapshot.tokenizer)
+
+    @lazy
+    def _matched_tokens(self) -> frozenset[int | None]:
+        vocabulary = self._tokenizer.vocabulary
+        return frozenset([*vocabulary.specials.values(), vocabulary.unknown])
+
+
+class Follower:
+    """It lives on the library's tokenizer, whose pickles and copies leave it out."""
+
+    def __init__(self, backend: Any) -> None:
+        self._state: object = None
+        self._state_size = 0
+        self._core: Core | None = None
+        self._waited: int | None = 0
+        for name in _CHANGING_CALLS:
+            setattr(backend, name, self._noticing(getattr(backend, name)))
+
+    @classmethod
+    def of(cls, backend: Any) -> "Follower":
+        follower: Follower = vars(backend).get("_tokenmill") or vars(backend).setdefault("_tokenmill", cls(backend))
+        return follower
+
+    def core(self, tokenizer: Any, characters: int = _WORTH_OPENING) -> Core | None:
+        """The core for a call with so many characters, or None if the library should take that call."""
+        # SentencePiece's normalizer is large.
+        if characters * _BYTES_FOR_A_CHARACTER < self._state_size - 2000:
+            return None
+        backend = tokenizer.backend_tokenizer
+        stages = [stage and stage.__getstate__() for stage in (backend.normalizer, backend.pre_tokenizer)]
+        state = stages, _settings_of(backend.model)
+        if state != self._state:
+            self._state, self._state_size = state, len(stages[0] or b"")
+            self._core, self._waited = None, 0
+        if self._waited is not None:
+            self._waited += characters
+            if self._waited >= _WORTH_OPENING:
+                self._waited = None
+                self._core = _open(tokenizer)
+        return self._core
+
+    def _noticing(self, change: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            self._state = None
+            return change(*arguments, **options)
+
+        return call
+
+
+def _settings_of(model: Any) -> object:
+    """What can be set on a model in place, such as BPE's dropout."""
+    return type(model), [getattr(model, name) for name in _settable(type(model))]
+
+
+@cache
+def _settable(kind: type) -> list[str]:
+    return [name for name, member in vars(kind).items() if isinstance(member, GetSetDescriptorType)]
+
+
+def _open(tokenizer: Any) -> Core | None:
+    try:
+        core = Core(Snapshot.of(tokenizer))
+    except ModelError as error:
+        log.warning("The tokenizer keeps its own speed: %s", error)
+        return None
+    return core if core.is_native else None
