@@ -51,7 +51,7 @@ extended-environment:
 # transformers holds that environment to tokenizers 0.x, so the real files are tried under version 1 as well.
 # Each core has a test process already, so PyTorch gets one thread.
 test-extended: extended-environment $(VENV)/.developing
-	OMP_NUM_THREADS=1 .venv-extended/bin/python $(PYTEST) -m extended $(ARGS)
+	OMP_NUM_THREADS=1 .venv-extended/bin/python $(PYTEST) -m extended --ignore tests/gpu $(ARGS)
 	$(if $(ARGS),,$(VENV)/bin/python $(PYTEST) -m extended tests/worker/tokenizer/huggingface/test_real_tokenizers.py)
 
 cuda-environment:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import os
 import tempfile
 import time
@@ -70,6 +71,7 @@ def bare_loop(kind: str, model: Path, documents: list[list[int]], on_gpu: bool) 
 
     from tokenmill_worker.llama.calls import start_backends
 
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     start_backends()
     size, settings, params = BATCH[not on_gpu], c.llama_model_default_params(), c.llama_context_default_params()
     settings.n_gpu_layers = -1 if on_gpu else 0

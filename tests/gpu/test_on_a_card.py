@@ -31,9 +31,9 @@ WORDS = 40_000 if CARDS else 1200
 
 @pytest.fixture(scope="module")
 def file(tmp_path_factory) -> str:
-    """Prose from the manual, in documents of 3 words and then ever more."""
+    """Prose from the manual, in documents of 4 words and then ever more."""
     words = " ".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))).split()[:WORDS]
-    edges = sorted({0, *np.geomspace(3, len(words), 40).round().astype(int).tolist()})
+    edges = (np.geomspace(1, len(words) - 160, 40).astype(int) + np.arange(0, 160, 4)).tolist()
     texts = [" ".join(words[start:stop]) for start, stop in pairwise(edges)]
     return saved(tmp_path_factory.mktemp("texts") / "texts.jsonl", jsonl(texts))
 

@@ -43,7 +43,7 @@ def test_two_contexts_give_what_one_does(decoder, on_gpu):
     masks = [np.arange(len(ids)) > 2060 if len(ids) == 2500 else np.ones(len(ids)) for ids in batch]
     ours, expected = (losses(each, batch, masks, context=4096) for each in (weights, mapped(decoder)))
     np.testing.assert_allclose(ours[0], expected[0], atol=CLOSE)
-    assert ours[1].tolist() == expected[1].tolist() and len(weights._idle) == 2
+    assert ours[1].tolist() == expected[1].tolist()
     ours, expected = (embeddings(each, batch[2:], pooling="last") for each in (weights, mapped(decoder)))
     np.testing.assert_allclose(ours, expected, atol=CLOSE)
 
@@ -72,7 +72,7 @@ def test_a_stop_between_calls_leaves_no_thread_and_both_contexts_usable(decoder,
 
     with pytest.raises(Stopped):
         losses(weights, batch, context=2048, tick=tick)
-    assert len(ticks) == len(weights._idle) == 2 and set(threading.enumerate()) <= before
+    assert len(ticks) == 2 and set(threading.enumerate()) <= before
     expected = [tiny.loss(decoder, ids) for ids in batch[:2]]
     np.testing.assert_allclose(losses(weights, batch[:2], context=2048)[0], expected, atol=CLOSE)
 
@@ -93,6 +93,17 @@ def test_calls_are_as_large_as_memory_allows(decoder, on_gpu, vocabulary, card, 
     weights.vocabulary_size = vocabulary
     shape = weights.shape(100, None)
     assert (shape.batch, shape.outputs, weights.contexts_at_once(shape)) == (2048, outputs, contexts)
+
+
+@pytest.mark.parametrize(("card", "again"), [(80e9, []), (1e6, [4096, 2048])])
+def test_a_card_with_room_keeps_its_contexts_for_the_next_task(decoder, on_gpu, monkeypatch, card, again):
+    weights, batch, made, make = on_gpu(decoder, card=card), documents(2100, 1100, 1100), [], door.LlamaContext
+    monkeypatch.setattr(door, "LlamaContext", lambda *given: made.append(given[2].cells) or make(*given))
+    losses(weights, batch, context=4096)
+    assert made == (again or [4096, 2048, 2048])
+    made.clear()
+    losses(weights, batch, context=4096)
+    assert made == again
 
 
 def test_short_documents_fill_a_call(decoder, on_gpu):

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import tiny_models as tiny
 from tokenmill.errors import LimitError, ModelError, TransientError, UsageError
-from tokenmill_worker.llama import can_offload, contexts
+from tokenmill_worker.llama import can_offload, contexts, gpu_memory
 from tokenmill_worker.llama import weights as door
 from tokenmill_worker.llama.inference import embeddings, losses
 from tokenmill_worker.llama.weights import Weights
@@ -71,7 +71,7 @@ def test_windows_score_each_token_once(decoder, length, context, bos):
 
 
 def test_logits_stay_within_their_bound(decoder, monkeypatch):
-    monkeypatch.setattr(door, "LOGITS_SIZE", 3 * 4 * mapped(decoder).vocabulary_size)
+    monkeypatch.setattr(gpu_memory, "LOGITS_SIZE", 3 * 4 * mapped(decoder).vocabulary_size)
     weights, batch, asked = mapped(decoder), documents(100, 3, 4, 5, 6, 7, 600), []
     values, _ = losses(weights, batch, context=2048, tick=asked.append)
     assert max(asked) == 3

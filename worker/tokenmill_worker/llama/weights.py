@@ -22,7 +22,8 @@ from tokenmill_worker.llama.calls import (
     why_no_gpu,
 )
 from tokenmill_worker.llama.contexts import Batch, LlamaContext, Shape
-from tokenmill_worker.llama.weights_file import LOGITS_SIZE, WeightsFile
+from tokenmill_worker.llama.gpu_memory import GPUMemory, Need
+from tokenmill_worker.llama.weights_file import WeightsFile
 
 _LOAD_MODE_MMAP = 1
 # Tokens for each call. On a processor, attention over a larger batch costs more than the batch saves. The figure for
@@ -30,10 +31,6 @@ _LOAD_MODE_MMAP = 1
 _ENCODER_BATCH, _DECODER_BATCH, _GPU_BATCH = 256, 512, 2048
 # A recurrent model keeps a whole state for each sequence that a context has room for. 256 is llama.cpp's limit.
 _SEQUENCES, _GPU_SEQUENCES, _RECURRENT_SEQUENCES = 64, 256, 8
-# The most bytes of logits that one call gives on a GPU: a full batch of them for 207,000 tokens in the vocabulary.
-_GPU_LOGITS_SIZE = 1_700_000_000
-# Nor do they take more than this share of the card's or the host's memory, where each context holds them once.
-_GPU_LOGITS_SHARE = 1 / 8
 # Threads meet after each operation, so a small model has no use for many.
 _PARAMETERS_FOR_A_THREAD = 10_000_000
 
@@ -53,19 +50,15 @@ class Weights:
         self.threads = 1
         self.progress = progress
         self._idle: list[LlamaContext] = []
+        self._busy: list[LlamaContext] = []
         self._check_memory(0, "Use")
         # Reading the file for its hash also brings it into memory, with more signs of progress than mapping gives.
         self.identity = file.identity
         self.model = on_large_stack(lambda: self._load(gpu_layers))
         weakref.finalize(self, _free, self.model, self._idle).atexit = False
         self.check_unchanged()
-        # What the weights leave of the card's memory. It is asked once, so that a window's shape stays the same.
-        self._gpu_memory, self._logits_size = 0, LOGITS_SIZE
-        if self.on_gpu:
-            free, host = on_large_stack(free_gpu_memory), usable_memory()
-            self._gpu_memory = host if free is None else free
-            share = int(min(self._gpu_memory, host) * _GPU_LOGITS_SHARE)
-            self._logits_size = max(min(share, _GPU_LOGITS_SIZE), LOGITS_SIZE)
+        # It is asked once, so that a window's shape stays the same.
+        self._gpu_memory = _gpu_memory() if self.on_gpu else GPUMemory()
         self.vocabulary_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self.model))
         self.width = llama_cpp.llama_model_n_embd_out(self.model)
         self.has_encoder = llama_cpp.llama_model_has_encoder(self.model)
@@ -104,16 +97,15 @@ class Weights:
         if pooling:
             # Pooling sees only one call's tokens, and a model without a causal mask aborts on a divided window.
             return Shape(cells, batch=cells, sequences=sequences, outputs=cells, pooling=pooling)
-        outputs = max(1, min(self.batch, self._logits_size // (4 * self.vocabulary_size)))
+        outputs = max(1, min(self.batch, self._gpu_memory.logits_size // (4 * self.vocabulary_size)))
         if self.on_gpu:
             # A power of two divides a full batch evenly, and leaves no small call over.
             outputs = 1 << outputs.bit_length() - 1
         return Shape(cells, batch=self.batch, sequences=min(sequences, outputs), outputs=outputs)
 
     def contexts_at_once(self, shape: Shape) -> int:
-        """Two on a GPU, if that leaves as much memory again for a small job that cuts in."""
-        each = self.file.working_memory(shape.cells, shape.batch) + self._logits_of(shape)
-        return 2 if 4 * each <= self._gpu_memory else 1
+        """Two on a GPU that has room for them."""
+        return 2 if self._gpu_memory.has_room([self._need(shape)] * 2) else 1
 
     @contextmanager
     def context(self, shape: Shape) -> Iterator[LlamaContext]:
@@ -122,14 +114,14 @@ class Weights:
         if found:
             self._idle.remove(found)
         else:
-            _free_contexts(self._idle)
-            working = self.file.working_memory(shape.cells, shape.batch) + 2 * self._logits_of(shape)
-            self._check_memory(working, f"Lower {option('context')}, or use")
+            self._make_room(shape)
         context = found or LlamaContext(self.model, self.file, shape, self.progress)
         context.use_threads(min(self.threads, 1 + self.file.parameters // _PARAMETERS_FOR_A_THREAD))
+        self._busy.append(context)
         try:
             yield context
         finally:
+            self._busy.remove(context)
             self._idle.append(context)
 
     def _load(self, gpu_layers: int) -> llama_cpp.llama_model_p:
@@ -156,9 +148,19 @@ class Weights:
             raise ModelError(f"{self.file.name}: llama.cpp cannot load the weights ({cause}). {advice}.")
         return llama_cpp.llama_model_p(model)
 
-    def _logits_of(self, shape: Shape) -> int:
-        """The bytes of one call's logits."""
-        return 0 if shape.pooling else 4 * shape.outputs * self.vocabulary_size
+    def _need(self, shape: Shape) -> Need:
+        logits = 0 if shape.pooling else 4 * shape.outputs * self.vocabulary_size
+        return Need(self.file.working_memory(shape.cells, shape.batch), logits)
+
+    def _make_room(self, shape: Shape) -> None:
+        """A GPU keeps the idle contexts that it has room for, since their logits lie in memory that is slow to pin."""
+        while self._idle:
+            shapes = [shape, *(context.shape for context in self._idle + self._busy)]
+            if self._gpu_memory.has_room(map(self._need, shapes)):
+                break
+            self._idle.pop(0).free()
+        need = self._need(shape)
+        self._check_memory(need.working + 2 * need.logits, f"Lower {option('context')}, or use")
 
     def _is_causal(self) -> bool:
         # Some architectures decide this whatever the header says, and only a context tells.
@@ -183,11 +185,12 @@ def _no_gpu() -> ModelError:
     )
 
 
-def _free_contexts(contexts: list[LlamaContext]) -> None:
-    while contexts:
-        contexts.pop().free()
+def _gpu_memory() -> GPUMemory:
+    card, host = on_large_stack(free_gpu_memory), usable_memory()
+    return GPUMemory(host if card is None else card, host)
 
 
 def _free(model: llama_cpp.llama_model_p, contexts: list[LlamaContext]) -> None:
-    _free_contexts(contexts)
+    for context in contexts:
+        context.free()
     llama_cpp.llama_model_free(model)
