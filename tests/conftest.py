@@ -4,6 +4,8 @@ from collections.abc import Iterator
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.tiktoken_files import tiktoken_cache
+
 pytest_plugins = [f"tests.support.{name}" for name in ("redis", "http", "s3", "datasets", "fleet", "tasks", "serve")]
 
 settings.register_profile(
@@ -24,3 +26,9 @@ def private_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[No
         patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
+
+
+@pytest.fixture
+def local_tiktoken(monkeypatch: pytest.MonkeyPatch) -> None:
+    """tiktoken finds its encodings on disk, here and in the processes that the test starts."""
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(tiktoken_cache()))

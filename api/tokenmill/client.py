@@ -16,7 +16,7 @@ from tokenmill.errors import QueueError, UsageError
 from tokenmill.jobs.fields import PathOrURL
 from tokenmill.jobs.small import DocumentsSpec
 from tokenmill.methods import CountCall, method
-from tokenmill.models import model_location
+from tokenmill.models import model_location, named_encoding
 from tokenmill.plugin import worker_plugin
 from tokenmill.results import Texts, Tokens, read_result
 from tokenmill.status import FleetStatus, JobStatus
@@ -220,6 +220,7 @@ class Client:
         if model is None and isinstance(spec, jobs.LongSpec):
             model = replace(spec, **changes).default_model()
         if model is not None:
+            model = named_encoding(model) or model
             changes["model"] = model_location(_checked("model", model)) if self.is_local else str(model)
         if changes.get("out") and hasattr(spec, "run"):
             changes["run"] = jobs.new_run()

@@ -53,7 +53,7 @@ REMOVED_COLUMNS = {
     "match_text": "string",
 }
 # The engines that define a model's ids. What they wrote outlasts a failed audit.
-REFERENCE_ENGINES = ("llama.cpp", "tokenizers")
+REFERENCE_ENGINES = ("llama.cpp", "tokenizers", "tiktoken")
 USE_REFERENCE = (
     f"Run the job again with {option('engine', 'llama.cpp')}, "
     f"or for a Hugging Face model {option('engine', 'tokenizers')}."

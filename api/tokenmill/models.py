@@ -1,9 +1,11 @@
-"""What the name of a model means: a GGUF or a Hugging Face tokenizer, and where it lies."""
+"""What the name of a model means: a GGUF, a Hugging Face tokenizer or a tiktoken encoding, and where it lies."""
 
 import os
 import re
 
 from tokenmill import storage
+
+TIKTOKEN = "tiktoken://"
 
 _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+(@.+)?")
 _TOKENIZER_CLASSES = {("transformers", "PreTrainedTokenizerBase"), ("tiktoken", "Encoding"), ("llama_cpp", "Llama")}
@@ -14,6 +16,12 @@ def library_of(model: object) -> str | None:
     """The library whose tokenizer an object is, if any. This imports none of them."""
     names = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(model).__mro__}
     return next((library for library, _ in names & _TOKENIZER_CLASSES), None)
+
+
+def named_encoding(model: object) -> str | None:
+    """The location of a `tiktoken.Encoding` that tiktoken itself made. Only such a one is pickled as its name."""
+    name = model.__getstate__() if library_of(model) == "tiktoken" else None
+    return TIKTOKEN + name if isinstance(name, str) else None
 
 
 def model_location(model: str | os.PathLike[str]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 import msgspec
 from msgspec import NODEFAULT, Meta
@@ -29,11 +29,16 @@ if TYPE_CHECKING:
         def __get__(self, spec: object, kind: object) -> Held: ...
         def __set__(self, spec: object, value: Given) -> None: ...
 
+    class _Encoding(Protocol):
+        """A `tiktoken.Encoding`."""
+
+        def encode_ordinary(self, text: str) -> list[int]: ...
+
     Location = _Converted[PathOrURL, str]
     OptionalLocation = _Converted[PathOrURL | None, str | None]
     Locations = _Converted[PathOrURL | Iterable[PathOrURL], tuple[str, ...]]
-    Model = _Converted[PathOrURL, str]
-    OptionalModel = _Converted[PathOrURL | None, str | None]
+    Model = _Converted[PathOrURL | _Encoding, str]
+    OptionalModel = _Converted[PathOrURL | _Encoding | None, str | None]
     Documents = _Converted[Iterable[Any], list[Document]]
     IdLists = _Converted[Iterable[Iterable[int]], list[list[int]]]
     Several = _Converted[Sequence[Item], tuple[Item, ...]]

@@ -8,7 +8,7 @@ from tokenmill.errors import UsageError
 from tokenmill.wording import option
 
 ContextLength = Annotated[int, Meta(ge=2)]
-EngineChoice = Literal["auto", "native", "llama.cpp", "tokenizers"]
+EngineChoice = Literal["auto", "native", "llama.cpp", "tokenizers", "tiktoken"]
 Overrides = dict[str, str | int | bool]
 Pooling = Literal["mean", "cls", "last"]
 
@@ -16,7 +16,7 @@ ADD_SPECIAL = "the BOS and EOS that the model adds"
 CHAT_TEMPLATE = "a Jinja template in place of the model's"
 CONTEXT = "tokens read at once (default: the model's, up to 8192)"
 ENGINE = "what tokenizes; auto is the native core where it agrees with the model's own library"
-MODEL = "a GGUF, or a Hugging Face OWNER/NAME, folder or tokenizer.json; on a fleet, the served name"
+MODEL = "a GGUF, a Hugging Face OWNER/NAME, folder or tokenizer.json, or tiktoken://NAME; on a fleet, the served name"
 MODEL_WITH_WEIGHTS = "a GGUF file with weights; on a fleet, the served name"
 OUT = "a folder or s3:// URL; a second run resumes"
 OVERRIDES = "keys of the GGUF's vocabulary to change, such as tokenizer.ggml.pre"

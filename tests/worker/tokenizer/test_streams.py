@@ -22,7 +22,7 @@ STRIP = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 DECODERS = {
     "llama2": [UNESCAPE, {"type": "ByteFallback"}, NEWLINES, {"type": "Fuse"}, STRIP],
     "mistral": [UNESCAPE, {"type": "ByteFallback"}, NEWLINES, {"type": "Fuse"}, STRIP],
-    "llama3": [{"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}, NEWLINES],
+    "t5": [{"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": True}, NEWLINES],
 }
 
 
@@ -55,10 +55,8 @@ def test_a_tokenizer_json_streams_as_it_decodes(name, tmp_path):
 @pytest.mark.parametrize("name", DECODERS)
 def test_a_librarys_decoder_streams_as_it_decodes(name, tmp_path):
     file = huggingface.build(name, tmp_path) / "tokenizer.json"
-    stages = {"decoder": {"type": "Sequence", "decoders": DECODERS[name]}}
-    if name == "llama3":
-        stages["normalizer"] = {"type": "Lowercase"}
-    file.write_text(json.dumps(json.loads(file.read_bytes()) | stages))
+    decoder = {"type": "Sequence", "decoders": DECODERS[name]}
+    file.write_text(json.dumps(json.loads(file.read_bytes()) | {"decoder": decoder}))
     tokenizer = Tokenizer(tmp_path)
     stream = tokenizer.stream()
     assert "".join(map(stream.push, tokenizer.encode("the man", add_special=False))) == "th\n man"

@@ -8,9 +8,9 @@ from functools import cache
 from types import GetSetDescriptorType
 from typing import Any
 
-from tokenizers import Tokenizer as Backend
+import tokenizers
 
-from tokenmill.errors import ModelError, TokenmillError
+from tokenmill.errors import ModelError
 from tokenmill.lazy import lazy
 from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.huggingface.snapshot import Snapshot
@@ -32,28 +32,15 @@ class Core:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._tokenizer = ModelTokenizer(snapshot)
-        self._encode = self._tokenizer.shortcut()
+        self._tokenizer.shortcut()
         self._locks: dict[int, threading.Lock] = {}
         self.is_native = self._tokenizer.fallback_reason is None
 
     def encode(self, texts: list[str]) -> list[list[int]] | None:
         """Each text's ids, with nothing added. None if one is for the library to refuse."""
-        encode = self._encode
-        rows: list[Any] = [encode(text, False, True, False) for text in texts]
-        if None not in rows:
-            return rows
-        declined = [index for index, row in enumerate(rows) if row is None]
-        try:
-            # tokenmill would mend a lone surrogate.
-            others = [texts[index].encode().decode() for index in declined]
-            tokens = self._tokenizer.encode_batch(others, add_special=False, parse_special=True)
-        except (UnicodeEncodeError, TokenmillError):
-            return None
-        for place, index in enumerate(declined):
-            rows[index] = tokens.ids(place)
-        return rows
+        return self._tokenizer.quick_lists(texts, parse_special=True)
 
-    def spell(self, ids: list[int], backend: Backend) -> list[str] | None:
+    def spell(self, ids: list[int], backend: Any) -> list[str] | None:
         """None if there is an added or unknown token, which the library spells as the text that it matched."""
         return list(map(backend.id_to_token, ids)) if self._matched_tokens.isdisjoint(ids) else None
 
@@ -73,7 +60,7 @@ class Core:
 
     @lazy
     def _backend(self) -> Any:
-        return Backend.from_buffer(self._snapshot.tokenizer)
+        return tokenizers.Tokenizer.from_str(self._snapshot.tokenizer.decode())
 
     @lazy
     def _matched_tokens(self) -> frozenset[int | None]:
@@ -125,7 +112,8 @@ class Follower:
 
 def _settings_of(model: Any) -> object:
     """What can be set on a model in place, such as BPE's dropout."""
-    return type(model), [getattr(model, name) for name in _settable(type(model))]
+    kind: type = type(model)
+    return kind, [getattr(model, name) for name in _settable(kind)]
 
 
 @cache

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-from tokenizers import Tokenizer as Backend
+import tokenizers
 
 Rows = list[list[int]]
 Json = dict[str, Any]
@@ -64,7 +64,8 @@ def layout_of(post_processor: Any, *, is_pair: bool, add_special: bool) -> Layou
 @lru_cache(32)
 def _probe(post_processor: bytes | None, is_pair: bool, add_special: bool) -> Layout:
     model = b'{"type": "WordLevel", "vocab": {"a": %d, "b": %d}, "unk_token": "a"}' % (_FIRST, _FIRST + 1)
-    probe = Backend.from_buffer(b'{"model": %s, "post_processor": %s}' % (model, post_processor or b"null"))
+    form = b'{"model": %s, "post_processor": %s}' % (model, post_processor or b"null")
+    probe: Any = tokenizers.Tokenizer.from_str(form.decode())
     found = probe.encode("a", "b" if is_pair else None, add_special_tokens=add_special)
     added = probe.num_special_tokens_to_add(is_pair) if add_special else 0
     return Layout(found.ids, found.type_ids, found.special_tokens_mask, found.n_sequences, added, probe.post_processor)

@@ -1,8 +1,8 @@
 """A `tiktoken.Encoding` on our core."""
 
+import re
 from collections.abc import Callable, Collection
 from collections.abc import Set as AbstractSet
-from os.path import commonprefix
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ from tiktoken import Encoding
 
 from tokenmill_worker.accelerate.views import View, view_of
 from tokenmill_worker.tokenizer import ModelTokenizer
+from tokenmill_worker.tokenizer.batches import thread_count
 
 Allowed = Literal["all"] | AbstractSet[str]
 Disallowed = Literal["all"] | Collection[str]
@@ -18,11 +19,12 @@ _NONE: AbstractSet[str] = frozenset()
 
 
 class FastEncoding(Encoding, View):
-    __slots__ = ("_encode", "_original", "_special_start")
-    _encode: Callable[[object, bool, bool, bool], list[int] | None]
+    __slots__ = ("_encode", "_find_special", "_original", "_tokenizer")
     _original: Encoding
-    # What all special tokens start with, such as "<|".
-    _special_start: str
+    _tokenizer: ModelTokenizer
+    _encode: Callable[[object, bool, bool, bool], list[int] | None]
+    # Finds what a special token starts with, such as "<|".
+    _find_special: Callable[[str], object]
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return accelerate, (self._original,)
@@ -34,31 +36,56 @@ class FastEncoding(Encoding, View):
     def encode(
         self, text: str, *, allowed_special: Allowed = _NONE, disallowed_special: Disallowed = "all"
     ) -> list[int]:
-        ids = None
-        if type(text) is str and (disallowed_special == "all" or not disallowed_special):
-            if allowed_special == "all":
-                ids = self._encode(text, False, True, False)
-            elif self._special_start not in text or not (allowed_special or disallowed_special):
-                ids = self._encode(text, False, False, False)
+        ids = self._by_core(text, allowed_special, disallowed_special)
         if ids is None:
             return super().encode(text, allowed_special=allowed_special, disallowed_special=disallowed_special)
         return ids
 
-    def encode_to_numpy(self, text: str, **options: Any) -> NDArray[np.uint32]:
-        return np.array(self.encode(text, **options), np.uint32)
-
-    # tiktoken's threads cost more for each text than the core takes for it.
+    def encode_to_numpy(
+        self, text: str, *, allowed_special: Allowed = _NONE, disallowed_special: Disallowed = "all"
+    ) -> NDArray[np.uint32]:
+        ids = self._by_core(text, allowed_special, disallowed_special)
+        if ids is None:
+            return super().encode_to_numpy(text, allowed_special=allowed_special, disallowed_special=disallowed_special)
+        return np.array(ids, np.uint32)
 
     def encode_ordinary_batch(self, text: list[str], *, num_threads: int = 8) -> list[list[int]]:
-        return list(map(self.encode_ordinary, text))
+        return self.encode_batch(text, num_threads=num_threads, disallowed_special=())
 
-    def encode_batch(self, text: list[str], *, num_threads: int = 8, **options: Any) -> list[list[int]]:
-        return [self.encode(each, **options) for each in text]
+    def encode_batch(
+        self,
+        text: list[str],
+        *,
+        num_threads: int = 8,
+        allowed_special: Allowed = _NONE,
+        disallowed_special: Disallowed = "all",
+    ) -> list[list[int]]:
+        texts = list(text)
+        if num_threads > 0 and all(self._suits_core(each, allowed_special, disallowed_special) for each in texts):
+            threads = min(num_threads, thread_count(None))
+            rows = self._tokenizer.quick_lists(texts, parse_special=allowed_special == "all", threads=threads)
+            if rows is not None:
+                return rows
+        return super().encode_batch(
+            texts, num_threads=num_threads, allowed_special=allowed_special, disallowed_special=disallowed_special
+        )
+
+    def _by_core(self, text: str, allowed: Allowed, disallowed: Disallowed) -> list[int] | None:
+        suits = self._suits_core(text, allowed, disallowed)
+        return self._encode(text, False, allowed == "all", False) if suits else None
+
+    def _suits_core(self, text: str, allowed: Allowed, disallowed: Disallowed) -> bool:
+        """The core takes all special tokens or none, and refuses no text."""
+        if type(text) is not str or (disallowed and disallowed != "all"):
+            return False
+        return allowed == "all" or not (allowed or disallowed) or not self._find_special(text)
 
 
 def accelerate(original: Encoding) -> Encoding:
     view = view_of(original, FastEncoding)
-    view._encode = ModelTokenizer(original).shortcut()
     view._original = original
-    view._special_start = commonprefix(list(original.special_tokens_set))
+    view._tokenizer = ModelTokenizer(original)
+    view._encode = view._tokenizer.shortcut()
+    starts = {re.escape(text[:2]) for text in original.special_tokens_set}
+    view._find_special = re.compile("|".join(starts) or "(?!)").search
     return view

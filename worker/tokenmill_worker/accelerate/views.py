@@ -26,12 +26,13 @@ def view_of(original: Any, faster: type[AnyView]) -> AnyView:
 
 
 def empty_view(kind: type, faster: type[AnyView]) -> AnyView:
-    view: AnyView = object.__new__(_view_class(kind, faster))
+    view: AnyView = object.__new__(_view_class((kind, faster)))
     return view
 
 
 @cache
-def _view_class(kind: type, faster: type) -> Any:
+def _view_class(classes: tuple[type, type]) -> Any:
+    kind, faster = classes
     bases = (faster,) if issubclass(faster, kind) else (kind, faster)
     # Libraries save `self.__class__` by its name and module, and make new objects of it.
     members = {"original_class": kind, "__class__": property(lambda _: kind), "__module__": __name__}

@@ -34,7 +34,7 @@ def map_weights(tokenizer: "ModelTokenizer", gpu_layers: int, progress: Callable
     model = tokenizer.model
     if not isinstance(model, GGUFModel):
         raise ModelError(
-            f"{storage.redact(model.location)} is a Hugging Face model, which llama.cpp cannot run. {WHOLE_MODEL} "
+            f"{storage.redact(model.location)} is no GGUF, so llama.cpp cannot run it. {WHOLE_MODEL} "
             "Make one with llama.cpp's convert_hf_to_gguf.py."
         )
     file = WeightsFile(model.location)

@@ -68,13 +68,14 @@ def _build() -> str:
             "gguf/trimming.py",
             "vocabulary.py",
             "keys.py",
+            "made_keys.py",
             "unspelled.py",
             "engines/certify.py",
             "engines/classes.py",
             "engines/native.py",
         )
     ]
-    sources += sorted((here / "huggingface").glob("*.py"))
+    sources += sorted([*here.glob("huggingface/*.py"), *here.glob("tiktoken/*.py")])
     stamps = []
     for file in (library_path(), Path(_core.__file__), *sources):
         with suppress(OSError):

@@ -6,7 +6,7 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.errors import UsageError
 from tokenmill.gguf.overrides import TYPES, Overrides, check_overrides
-from tokenmill.models import is_hugging_face, library_of, model_location
+from tokenmill.models import TIKTOKEN, is_hugging_face, library_of, model_location, named_encoding
 from tokenmill_worker.tokenizer.gguf.model import GGUFModel
 from tokenmill_worker.tokenizer.model import Model, Source
 
@@ -16,7 +16,11 @@ def open_model(source: str | Source, *, overrides: Overrides | None = None) -> M
     with storage.unconfined():
         if isinstance(source, Source):
             model = source.open()
-        elif is_hugging_face(absolute := model_location(source)):
+        elif (absolute := model_location(source)).startswith(TIKTOKEN):
+            from tokenmill_worker.tokenizer.tiktoken.loading import open_by_name
+
+            model = open_by_name(absolute)
+        elif is_hugging_face(absolute):
             from tokenmill_worker.tokenizer.huggingface.files import read_files
             from tokenmill_worker.tokenizer.huggingface.model import HuggingFaceModel
 
@@ -36,6 +40,10 @@ def source_and_overrides(model: Any, overrides: Overrides | None) -> tuple[str |
         from tokenmill_worker.tokenizer.huggingface.snapshot import Snapshot
 
         return Snapshot.of(model), overrides
+    if library == "tiktoken":
+        from tokenmill_worker.tokenizer.tiktoken.loading import OwnEncoding
+
+        return named_encoding(model) or OwnEncoding(model), overrides
     if library == "llama_cpp":
         changed = {key: value for key, value in (model.kv_overrides or {}).items() if key in TYPES}
         return os.fsdecode(model.model_path), changed | overrides

@@ -242,6 +242,16 @@ class ModelTokenizer:
         self.count_batch([])
         return self.quick_encode
 
+    def quick_lists(
+        self, texts: list[Any], *, parse_special: bool, threads: int | None = None
+    ) -> list[list[int]] | None:
+        """Each text's ids, with nothing added. None unless all are `str`s that the native engine takes."""
+        if len(texts) == 1 and (ids := self.quick_encode(texts[0], False, parse_special, False)) is not None:
+            return [ids]
+        engine: Any = self.engine()
+        tokens = encode_texts(engine, texts, add_special=False, parse_special=parse_special, threads=threads)
+        return None if tokens is None or tokens.refused else engine.to_lists(tokens.ids, tokens.offsets)
+
     def audited(self, choice: str = "auto", fraction: float | None = None) -> Audited:
         """The engine for one shard of a dataset, which is never made from a flawed vocabulary."""
         self.refuse_flaw()

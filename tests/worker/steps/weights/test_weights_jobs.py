@@ -143,7 +143,7 @@ def test_a_model_without_weights_is_named(tmp_path, web):
         for model, message in [
             (vocabulary("llama-spm"), "holds a vocabulary and no weights"),
             (f"{web.url}/model.gguf", "only a URL's header is fetched"),
-            (huggingface.build("smollm", tmp_path), "is a Hugging Face model"),
+            (huggingface.build("smollm", tmp_path), "is no GGUF"),
         ]:
             with pytest.raises(ModelError, match=message):
                 client.embed(TEXTS, model=model).result(120)

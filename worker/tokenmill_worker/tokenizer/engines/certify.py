@@ -19,6 +19,7 @@ _TEXTS = (
     "def f(x):\n\tif x != 1:\r\n        return {'a': [x ** 2]}  # ok/\n\n\n    \n",
     "camelCase PascalCase HTTPServer snake_case ǅ ß İ ſ https://example.com/a?b=c&d",
     " a  b   c\t\td \n e\n\n f\u00a0g\u2003h\u3000i\u0085j\u2028k\v\f\x1c   ",
+    "white space at the end \n\n \t\n  ",
     "Größe déjà vu, cafe\u0301 Tiếng Việt, Привет, мир! Γειά σου, שלום, مرحبا بالعالم",
     "नमस्ते दुनिया, สวัสดีชาวโลก, 你好，世界。こんにちは、カタカナ ｶﾀｶﾅ 안녕하세요 ﬁ ㍿",
     "🦙 👩‍👩‍👧 🇸🇪🇪🇸 ❤️ ✅ €$£ ©™ ±≠ — “quoted” … ▁ ▁▁x",

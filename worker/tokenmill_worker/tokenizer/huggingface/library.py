@@ -2,14 +2,12 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from tokenmill_worker.tokenizer.engines.base import RefusedError
+from tokenmill_worker.tokenizer.engines.library import refusing
 
 # An added token of our own. Text after it is tokenized as text after any special token is.
 BREAK = "\U0010fffd\U0010fffcbreak\U0010fffb"
@@ -23,7 +21,7 @@ class Library:
     def __init__(self, json: bytes) -> None:
         import tokenizers
 
-        with _refusing():
+        with refusing("tokenizers"):
             tokenizer: Any = tokenizers.Tokenizer.from_str(json.decode())
             tokenizer.add_tokens([tokenizers.AddedToken(BREAK, normalized=False)])
             self.has_offsets = not hasattr(tokenizer, "compile")
@@ -52,12 +50,12 @@ class Library:
         return {token.content: number for number, token in sorted(added.items()) if token.content != BREAK}
 
     def decode(self, ids: list[int]) -> str:
-        with _refusing():
+        with refusing("tokenizers"):
             return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def encode(self, text: str, *, parse_special: bool = False) -> Any:
         """The library's `Encoding`, with nothing added."""
-        with _refusing():
+        with refusing("tokenizers"):
             if not self.has_offsets:
                 return self._tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=not parse_special)
             if len(text) > MAX_OLD_DOCUMENT_SIZE:
@@ -76,14 +74,3 @@ def installed_build() -> str:
     status, packages = os.stat(spec.origin), os.path.dirname(os.path.dirname(spec.origin))
     versions = sorted(name for name in os.listdir(packages) if name.startswith("tokenizers-"))
     return xxh3_64_hexdigest(f"{versions} {status.st_size} {status.st_mtime_ns}".encode())
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        # The library has no error class, and a panic in its Rust is no Exception.
-        if isinstance(error, MemoryError) or not (isinstance(error, Exception) or "Panic" in type(error).__name__):
-            raise
-        raise RefusedError(f"tokenizers refuses it ({error})") from None

@@ -10,14 +10,10 @@ from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
 from tokenmill.errors import ModelError
-from tokenmill.gguf import Metadata
-from tokenmill.gguf.arrays import StoredArray
-from tokenmill.gguf.parser import parse
-from tokenmill.gguf.writer import encode_header
 from tokenmill.lazy import lazy
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.engines.certify import certify_decoding
-from tokenmill_worker.tokenizer.engines.native import NativeEngine, Screen, UnsupportedError
+from tokenmill_worker.tokenizer.engines.native import Screen, UnsupportedError
 from tokenmill_worker.tokenizer.engines.screened import ScreenedEngine
 from tokenmill_worker.tokenizer.huggingface import translation
 from tokenmill_worker.tokenizer.huggingface.engine import TokenizersEngine
@@ -26,21 +22,18 @@ from tokenmill_worker.tokenizer.huggingface.library import Library, installed_bu
 from tokenmill_worker.tokenizer.huggingface.screen import build_screen
 from tokenmill_worker.tokenizer.huggingface.trimming import Outline, Trimmer, outline_of
 from tokenmill_worker.tokenizer.huggingface.vocabulary import keeps_spacing, resolve
-from tokenmill_worker.tokenizer.keys import TokenizerKeys
+from tokenmill_worker.tokenizer.made_keys import MadeKeys
 from tokenmill_worker.tokenizer.model import Model
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
-_PREFIX = "tokenizer.ggml."
-_ARRAY_TYPES = {"tokens": "string", "merges": "string", "scores": "float32", "precompiled_charsmap": "uint8"}
 _STAGES = ("added_tokens", "normalizer", "pre_tokenizer", "model")
 
 
 class _Resolved(Struct, frozen=True):
     vocabulary: Vocabulary
     fingerprint: str
-    scalars: dict[str, str | bool]
-    arrays: dict[str, StoredArray]
+    keys: MadeKeys
     # Or why the core cannot take this tokenizer.
     screen: Screen | str
     # Whether joining the pieces passed certification.
@@ -55,10 +48,7 @@ class HuggingFaceModel(Model):
         name = xxh3_128_hexdigest(f"{files.digest} {self.library_build} {unicodedata.unidata_version}".encode())
         self._resolved = resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load_library))
         self._reference = TokenizersEngine(files.source, resolved.vocabulary, self._load_library, self._trimmer(name))
-        shown = {key: value for key, value in resolved.scalars.items() if not key.startswith(f"{_PREFIX}json.")}
-        for name, template in files.chat_templates.items():
-            shown[f"tokenizer.chat_template.{name}".removesuffix(".default")] = template
-        super().__init__(files.location, _metadata(shown, resolved.arrays))
+        super().__init__(files.location, resolved.keys.for_users(files.chat_templates))
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -76,7 +66,7 @@ class HuggingFaceModel(Model):
         resolved = self._resolved
         if isinstance(resolved.screen, str):
             raise UnsupportedError(resolved.screen)
-        keys = TokenizerKeys(_metadata(resolved.scalars, resolved.arrays), self.files.name)
+        keys = resolved.keys.for_core(self.files.name)
         return ScreenedEngine(keys, self.vocabulary, resolved.screen, self.reference)
 
     @property
@@ -100,20 +90,13 @@ class HuggingFaceModel(Model):
 
     def _trimmer(self, name: str) -> Trimmer | None:
         resolved = self._resolved
-        if isinstance(resolved.screen, str) or resolved.scalars.get(f"{_PREFIX}pre") not in translation.SPLITS.values():
+        if isinstance(resolved.screen, str) or resolved.keys.pre not in translation.SPLITS.values():
             return None
 
         def build() -> Outline:
             return outline_of(parse_json(self.files.source(), self.files.name), resolved.vocabulary)
 
         return Trimmer(partial(cached, f"{name}.outline", Outline, build), self.vocabulary, resolved.screen.normal_form)
-
-
-def _metadata(scalars: dict[str, str | bool], arrays: dict[str, StoredArray]) -> Metadata:
-    types = {key: "bool" if isinstance(value, bool) else "string" for key, value in scalars.items()}
-    return Metadata(
-        scalars | arrays, types=types | {key: f"array[{each.element_type}]" for key, each in arrays.items()}
-    )
 
 
 def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
@@ -123,26 +106,16 @@ def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
     vocabulary, texts = resolve(files, form, load())
     reference = TokenizersEngine(files.source, vocabulary, load)
     keys = translation.arrays(form, vocabulary, texts)
-    screen: Screen | str = ""
+    screen: Screen | str
     try:
         keys |= translation.settings(form, vocabulary, texts)
+        made = MadeKeys.of(keys, files.name)
+        screen = build_screen(form, keys, vocabulary, made.try_core(files.name, vocabulary), reference)
     except UnsupportedError as error:
-        screen = str(error)
-    scalars = {_PREFIX + name: value for name, value in keys.items() if name not in _ARRAY_TYPES}
-    types = {_PREFIX + name: f"array[{kind}]" for name, kind in _ARRAY_TYPES.items() if name in keys}
-    arrays = parse(encode_header({key: keys[key.removeprefix(_PREFIX)] for key in types}, types), files.name).stored
-    if not screen:
-        checked = TokenizerKeys(_metadata(scalars, arrays), files.name)
-        try:
-            checked.check(checked.texts())
-            core = NativeEngine(checked, vocabulary)
-        except (ModelError, UnsupportedError):
-            screen = "the core does not take duplicate tokens, very long ones or a damaged normalizer"
-        else:
-            screen = build_screen(form, keys, vocabulary, core, reference)
+        made, screen = MadeKeys.of(keys, files.name), str(error)
     facts = [vocabulary.bos, vocabulary.eos, vocabulary.prefix, vocabulary.suffix, vocabulary.end_of_generation]
     content = orjson.dumps([[form.get(stage) for stage in _STAGES], facts], option=orjson.OPT_SORT_KEYS)
     # Without a decoder, or with a vocabulary that drops spaces, the library only guesses at the spacing.
     is_checked = form.get("decoder") and keeps_spacing(form)
     joins_pieces = not is_checked or certify_decoding(reference, reference.decode, vocabulary)
-    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], scalars, arrays, screen, joins_pieces)
+    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], made, screen, joins_pieces)

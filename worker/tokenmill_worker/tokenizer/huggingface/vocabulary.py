@@ -29,7 +29,7 @@ STAND_INS = {byte: chr(byte) for byte in _VISIBLE}
 STAND_INS |= {byte: chr(0x100 + at) for at, byte in enumerate(sorted(set(range(256)) - STAND_INS.keys()))}
 _BYTES = {ord(letter): byte for byte, letter in STAND_INS.items()}
 # A base model's settings name only the end of a text, though its template ends turns with one of these.
-_TURN_ENDS = (
+TURN_ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>"),
     *("<|call|>", "<|return|>"),
 )
@@ -104,7 +104,7 @@ def resolve(files: Files, form: Json, library: Library) -> tuple[Vocabulary, lis
             specials[added["content"].encode()] = token
             if not is_spelled_by_model(added["content"]):
                 pieces[token] = added["content"].encode()
-    stops = {eos, *files.numbered.get("eos", ()), *(specials.get(text.encode()) for text in _TURN_ENDS)}
+    stops = {eos, *files.numbered.get("eos", ()), *(specials.get(text.encode()) for text in TURN_ENDS)}
     vocabulary = Vocabulary(
         bos=bos,
         eos=eos,
