@@ -131,8 +131,9 @@ def compare(kind: str, on_gpu: bool, share: float, scratch: Path) -> float:
         runs["tokenmill"] = timed(lambda: step(scratch / "all", model=model, out=scratch / "out").result())
     with bare_loop(kind, model, documents, on_gpu) as loop:
         runs["a bare loop that reads no results"] = bare = timed(loop)
-    device = "cuda" if on_gpu else "cpu"
-    peer = pytorch(kind, str(models.original(MODELS[kind][0])), device, usable_cores(), 16_384 if on_gpu else 256)
+    # Most processors have no instructions for bf16, and PyTorch is then many times slower.
+    place = {"device": "cuda"} if on_gpu else {"threads": usable_cores(), "dtype": "float32"}
+    peer = pytorch(kind, str(models.original(MODELS[kind][0])), **place)
     peer(texts[:8], documents[:8])
     runs["transformers" if kind == "score" else "sentence-transformers"] = theirs = timed(
         lambda: peer(texts, documents)

@@ -79,11 +79,12 @@ def llama_cpp_python(kind: str, model: str) -> Run:
     return lambda texts, _: llama.embed(texts) if kind == "embed" else list(map(loss, texts))
 
 
-def pytorch(kind: str, folder: str, device: str = "cpu", threads: int = 1, batch_tokens: int = 256) -> Run:
-    """transformers in bf16, or sentence-transformers, in batches of like length."""
+def pytorch(kind: str, folder: str, *, device: str = "cpu", threads: int = 1, dtype: str = "bfloat16") -> Run:
+    """transformers in `dtype`, or sentence-transformers, in batches of like length."""
     import torch
 
     torch.set_num_threads(threads)
+    batch_tokens = 256 if device == "cpu" else 16_384
     if kind == "embed":
         from sentence_transformers import SentenceTransformer
 
@@ -94,7 +95,7 @@ def pytorch(kind: str, folder: str, device: str = "cpu", threads: int = 1, batch
         return lambda texts, _: list(encoder.encode(texts, batch_size=max(32, batch_tokens // 64)))
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16).to(device)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, dtype)).to(device)
 
     @torch.inference_mode()
     def run(texts: list[str], documents: list[list[int]]) -> list:
