@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests.support import tiny_models as tiny
 from tests.support.datasets import Steps, chat_row, jsonl, saved, sentences, tokenize
 from tokenmill import layout, open_dataset, storage
 from tokenmill.errors import DatasetError
@@ -17,16 +16,6 @@ from tokenmill_worker.tokenizer import ModelTokenizer
 
 # The encoder's ids spell only the first kind, so the part stores the texts of some documents.
 TEXTS = [text for pair in zip(["the mill"] * 99, sentences(99, longest=9), strict=True) for text in pair] + [""]
-
-
-@pytest.fixture(scope="module")
-def decoder(tmp_path_factory) -> ModelTokenizer:
-    return ModelTokenizer(tiny.decoder(tmp_path_factory.mktemp("models") / "decoder.gguf"))
-
-
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory) -> ModelTokenizer:
-    return ModelTokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
 
 
 @pytest.fixture(autouse=True)

@@ -27,16 +27,6 @@ LONG = " ".join(tiny.sentences(30, seed=1))
 TEXTS = [*tiny.sentences(20), "", LONG, "Größe <s> 世界 mill"]
 
 
-@pytest.fixture(scope="module")
-def decoder(tmp_path_factory) -> ModelTokenizer:
-    return ModelTokenizer(tiny.decoder(tmp_path_factory.mktemp("models") / "decoder.gguf"))
-
-
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory) -> ModelTokenizer:
-    return ModelTokenizer(tiny.encoder(tmp_path_factory.mktemp("models") / "encoder.gguf"))
-
-
 @pytest.fixture(autouse=True)
 def small_tasks(monkeypatch):
     monkeypatch.setattr(tasks, "LEAST_TOKENS", 150)
