@@ -81,6 +81,7 @@ bench: $(VENV)/.developing extended-environment
 	$(BIN)/python $(INSTALL) --constraint requirements/bench.txt --group bench
 	$(BIN)/python -m bench.corpora
 	$(BIN)/python -m bench.tokenizing
+	$(BIN)/python -m bench.models
 	$(BIN)/python -m bench.library
 	$(BIN)/python -m bench.clients
 	$(BIN)/python -m bench.inputs

@@ -5,11 +5,13 @@
 Each library is called in its own fastest way, and the results are saved only for the comparison.
 """
 
+import os
 import sys
 import time
 from itertools import pairwise
 
 BATCH_DOCUMENTS = 1000
+CORES = len(os.sched_getaffinity(0))
 
 
 def tokenmill(path):
@@ -31,7 +33,7 @@ def gigatoken(path):
     backend = tokenizer.backend
     return {
         "encode": lambda texts: (backend.encode(text).tolist() for text in texts),
-        "batch": lambda texts: tokenizer.encode_batch(texts, parallel=False),
+        "batch": lambda texts: tokenizer.encode_batch(texts, parallel=CORES > 1),
         "rows": lambda rows: rows.to_list(),
         "decode": lambda rows: (backend.decode(ids).decode(errors="replace") for ids in rows),
     }
@@ -74,7 +76,30 @@ def tokenizers(path):
     }
 
 
-LIBRARIES = {library.__name__: library for library in (tokenmill, gigatoken, fastokens, snaptokens, tokenizers)}
+def tiktoken(path):
+    """Made from a byte-level tokenizer.json that splits by one pattern."""
+    import json
+
+    import tiktoken
+
+    from tokenmill_worker.tokenizer.huggingface.vocabulary import bytes_of
+
+    with open(path, "rb") as file:
+        form = json.load(file)
+    [split, _] = form["pre_tokenizer"]["pretokenizers"]
+    ranks = {bytes_of(text): token for text, token in form["model"]["vocab"].items()}
+    encoding = tiktoken.Encoding(path, pat_str=split["pattern"]["Regex"], mergeable_ranks=ranks, special_tokens={})
+    return {
+        "encode": lambda texts: map(encoding.encode_ordinary, texts),
+        "batch": lambda texts: encoding.encode_ordinary_batch(texts, num_threads=CORES),
+        "rows": lambda rows: rows,
+        "decode": lambda rows: map(encoding.decode, rows),
+    }
+
+
+LIBRARIES = {
+    library.__name__: library for library in (tokenmill, gigatoken, fastokens, snaptokens, tokenizers, tiktoken)
+}
 
 
 def main(library, path, work, inputs_path, save=None):

@@ -2,10 +2,12 @@
 
     python bench/peers.py PEER TOKENIZER CORPUS [SAVE.npz]
 
-Each imports only its own packages, since start-up is measured too. Ids are saved only for the comparison.
+Each imports only its own packages, since start-up is measured too. Ids are saved only for the comparison. It prints the
+seconds that it took after loading, which each function marks by its `yield`.
 """
 
 import sys
+import time
 
 BATCH_BYTES = 4_000_000
 
@@ -21,7 +23,9 @@ def batches(corpus):
 def gigatoken(tokenizer, corpus, keep):
     import gigatoken
 
-    rows = gigatoken.Tokenizer(tokenizer).encode_files(gigatoken.JsonlFileSource([corpus]), parallel=False)
+    encoder = gigatoken.Tokenizer(tokenizer)
+    yield
+    rows = encoder.encode_files(gigatoken.JsonlFileSource([corpus]), parallel=False)
     if keep:
         import awkward
 
@@ -31,16 +35,17 @@ def gigatoken(tokenizer, corpus, keep):
 def fastokens(tokenizer, corpus, keep):
     import fastokens
 
-    flat_batches(fastokens.Tokenizer.from_file(tokenizer), corpus, keep)
+    return flat_batches(fastokens.Tokenizer.from_file(tokenizer), corpus, keep)
 
 
 def snaptokens(tokenizer, corpus, keep):
     import snaptokens
 
-    flat_batches(snaptokens.Tokenizer.from_file(tokenizer), corpus, keep)
+    return flat_batches(snaptokens.Tokenizer.from_file(tokenizer), corpus, keep)
 
 
 def flat_batches(encoder, corpus, keep):
+    yield
     for texts in batches(corpus):
         ids, offsets = encoder.encode_batch_flat(texts)
         if keep:
@@ -53,6 +58,7 @@ def tokenizers(tokenizer, corpus, keep):
     import tokenizers
 
     encoder = tokenizers.Tokenizer.from_file(tokenizer).compile()
+    yield
     for texts in batches(corpus):
         encodings = encoder.encode_batch(texts, add_special_tokens=False)
         if keep:
@@ -70,6 +76,7 @@ def llama_cpp(model, corpus, keep):
     params = llama_cpp.llama_model_default_params()
     params.vocab_only = True
     vocab = llama_cpp.llama_model_get_vocab(llama_cpp.llama_model_load_from_file(model.encode(), params))
+    yield
     for texts in batches(corpus):
         for text in texts:
             data = text.encode()
@@ -90,7 +97,11 @@ PEERS = {
 if __name__ == "__main__":
     peer, tokenizer, corpus, *save = sys.argv[1:]
     kept = []
-    PEERS[peer](tokenizer, corpus, (lambda *batch: kept.append(batch)) if save else None)
+    work = PEERS[peer](tokenizer, corpus, (lambda *batch: kept.append(batch)) if save else None)
+    next(work)
+    started = time.perf_counter()
+    next(work, None)
+    print(time.perf_counter() - started)
     if save:
         import numpy as np
 

@@ -17,8 +17,9 @@ from tokenmill import open_dataset
 
 Key = TypeVar("Key")
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
-# Peers get one thread. An editable install must be allowed its bytecode, as an installed package has it.
-SETTINGS = {"RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "PYTHONDONTWRITEBYTECODE": ""}
+PROGRAM = Path(sys.executable).with_name("tokenmill")
+# An editable install must be allowed its bytecode, as an installed package has it.
+SETTINGS = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,12 @@ class Command:
 
     def output(self, *more: str | Path) -> str:
         cores = sorted(os.sched_getaffinity(0))[-self.cores :]
+        threads = {"RAYON_NUM_THREADS": str(self.cores), "TOKENIZERS_PARALLELISM": str(self.cores > 1).lower()}
         done = subprocess.run(
             [*self.words, *more],
             capture_output=True,
             text=True,
-            env=os.environ | SETTINGS,
+            env=os.environ | SETTINGS | threads,
             preexec_fn=lambda: os.sched_setaffinity(0, cores),
         )
         if done.returncode:
@@ -61,15 +63,14 @@ class Ids:
         return sum(not np.array_equal(mine, theirs) for mine, theirs in zip(*rows, strict=False))
 
 
-def tokenmill(model: Path, corpus: Path, scratch: Path, workers: int = 1) -> Command:
-    program = Path(sys.executable).with_name("tokenmill")
+def tokenmill(model: Path, corpus: Path, scratch: Path, workers: int = 1, program: Path = PROGRAM) -> Command:
     out = scratch / "out"
     words = [program, "tokenize", corpus, "--model", model, "--out", out, "--workers", str(workers)]
     return Command(words, workers, out)
 
 
-def tokenmill_ids(model: Path, corpus: Path, scratch: Path) -> Ids:
-    tokenmill(model, corpus, scratch).run("--no-add-special", "--engine", "native")
+def tokenmill_ids(model: Path, corpus: Path, scratch: Path, program: Path = PROGRAM) -> Ids:
+    tokenmill(model, corpus, scratch, program=program).run("--no-add-special", "--engine", "native")
     dataset = open_dataset(scratch / "out")
     rows = [dataset[index] for index in range(len(dataset))]
     return Ids(np.concatenate(rows), np.array([len(row) for row in rows]))
