@@ -16,6 +16,7 @@
 #include "json_lines.h"
 #include "kernels/kernels.h"
 #include "screen.h"
+#include "spare_ids.h"
 #include "tokenizer.h"
 #include "utf8.h"
 
@@ -110,32 +111,51 @@ void build(BoundTokenizer* self, std::string model, std::string pre, nb::handle 
     self->suffix = std::move(suffix);
 }
 
-// Calls `work` without the GIL, and gives what it encoded to Python.
+// Never destroyed, since an array may outlive the module.
+SpareIds& spare_ids = *new SpareIds;
+
+struct ReturnToSpares {
+    void operator()(Buffer<Token>* ids) const noexcept {
+        spare_ids.keep(*ids);
+        delete ids;
+    }
+};
+using LentIds = std::unique_ptr<Buffer<Token>, ReturnToSpares>;
+
+nb::object to_array(LentIds ids) {
+    const size_t shape[] = {ids->size()};
+    void* const data = ids->data();
+    const nb::capsule owner(ids.release(), [](void* lent) noexcept { LentIds(static_cast<Buffer<Token>*>(lent)); });
+    return nb::ndarray<nb::numpy, Token>(data, 1, shape, owner).cast();
+}
+
+// Calls `work` without the GIL, and gives what it encoded of about `size` bytes to Python.
 template <class Work>
-nb::tuple encoded(BoundTokenizer& self, bool with_spans, Work work) {
+nb::tuple encoded(BoundTokenizer& self, size_t size, bool with_spans, Work work) {
     const bool narrow = self.vocabulary_size() <= 1 << 16;
-    Output result;
+    LentIds ids(new Buffer<Token>);
+    spare_ids.lend(size / 2, *ids);
     Buffer<uint16_t> narrow_ids;
+    Output rest;
     std::map<size_t, std::string> refused;
     {
         const InUse in_use(self);
         const nb::gil_scoped_release released;
         const std::lock_guard lock(self.mutex);
-        Output& out = work();
-        if (narrow) {
-            narrow_ids.end_at(std::copy(out.ids.begin(), out.ids.end(), narrow_ids.room(out.ids.size())));
-        } else {
-            result.ids.swap(out.ids);
-        }
-        result.ends.append(out.ends);
-        result.spans.append(out.spans);
+        self.swap_ids(*ids);
+        const Output& out = work();
+        self.swap_ids(*ids);
+        ids->room(1);
+        if (narrow) narrow_ids.end_at(std::copy(ids->begin(), ids->end(), narrow_ids.room(ids->size())));
+        rest.ends.append(out.ends);
+        rest.spans.append(out.spans);
         refused = self.refused();
         self.reset();
         self.text.reset();
     }
-    return nb::make_tuple(narrow ? to_array<uint16_t>(narrow_ids) : to_array<Token>(result.ids),
-                          to_array<uint64_t>(result.ends),
-                          with_spans ? to_array<uint32_t>(result.spans, 2) : nb::none(), refused);
+    return nb::make_tuple(narrow ? to_array<uint16_t>(narrow_ids) : to_array(std::move(ids)),
+                          to_array<uint64_t>(rest.ends), with_spans ? to_array<uint32_t>(rest.spans, 2) : nb::none(),
+                          refused);
 }
 
 nb::tuple encode(BoundTokenizer& self, nb::handle data, Vector<uint64_t> offsets, const std::vector<Token>& prefix,
@@ -151,7 +171,8 @@ nb::tuple encode(BoundTokenizer& self, nb::handle data, Vector<uint64_t> offsets
                       parse_special,
                       with_spans,
                       is_normal};
-    return encoded(self, with_spans, [&]() -> Output& { return self.encode(batch); });
+    const size_t size = offsets.size() ? offsets(offsets.size() - 1) - offsets(0) : 0;
+    return encoded(self, size, with_spans, [&]() -> Output& { return self.encode(batch); });
 }
 
 // False if a text has a surrogate. The caller holds the tokenizer's lock.
@@ -163,7 +184,7 @@ bool encode_strings(BoundTokenizer& self, std::span<const python::Text> texts, s
     const auto text_at = [&](size_t index) -> Text {
         if (texts[index].is_ascii()) return {texts[index].ascii(), Encoding::Ascii};
         self.text.clear();
-        is_utf8 &= texts[index].append_utf8(self.text);
+        is_utf8 &= texts[index].append_utf8(self.text, self.kernels());
         return {{self.text.data(), is_utf8 ? self.text.size() : 0}, Encoding::Utf8};
     };
     out = &self.encode(options, texts.size(), length, std::cref(text_at));
@@ -175,7 +196,7 @@ nb::object encode_texts(BoundTokenizer& self, const nb::list& list, nb::handle a
     const python::Texts texts(list);
     if (!texts.all_strings) return nb::none();
     bool is_utf8 = true;
-    const nb::tuple result = encoded(self, false, [&]() -> Output& {
+    const nb::tuple result = encoded(self, texts.length, false, [&]() -> Output& {
         Output* out;
         is_utf8 = encode_strings(self, texts.each, texts.length, add_special, parse_special, out);
         return *out;
@@ -228,6 +249,7 @@ nb::list to_lists(BoundTokenizer& self, Vector<Token> ids, Vector<uint64_t> offs
 }
 
 nb::object join_texts(const nb::list& list) {
+    static const Kernels& kernels = choose_kernels("");
     const python::Texts texts(list);
     if (!texts.all_strings) return nb::none();
     Buffer<char> data;
@@ -238,7 +260,7 @@ nb::object join_texts(const nb::list& list) {
         data.room(texts.length + texts.length / 8);
         offsets.push_back(0);
         for (const python::Text& text : texts.each) {
-            is_utf8 &= text.append_utf8(data);
+            is_utf8 &= text.append_utf8(data, kernels);
             offsets.push_back(data.size());
         }
     }

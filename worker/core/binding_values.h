@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include "kernels/kernels.h"
 #include "memory.h"
-#include "utf8.h"
 #include "vocabulary.h"
 
 namespace tokenmill::python {
@@ -36,57 +36,14 @@ public:
     size_t most_bytes() const { return length_ * std::min(width_ + 1, 4); }
 
     // False if it has a surrogate. Python's own conversion would keep a copy inside the caller's string.
-    bool append_utf8(Buffer<char>& to) const {
-        if (width_ == 1) return append_utf8<uint8_t>(to);
-        if (width_ == 2) return append_utf8<uint16_t>(to);
-        if (width_ == 4) return append_utf8<uint32_t>(to);
-        to.append(ascii());
-        return true;
+    bool append_utf8(Buffer<char>& to, const Kernels& kernels) const {
+        if (is_ascii()) return to.append(ascii()), true;
+        const char* const end = kernels.to_utf8(data_, length_, width_, to.room(most_bytes() + 16));
+        if (end) to.end_at(end);
+        return end;
     }
 
 private:
-    template <class Unit>
-    bool append_utf8(Buffer<char>& buffer) const {
-        constexpr size_t kBlock = 8;
-        const Unit* from = static_cast<const Unit*>(data_);
-        const Unit* const end = from + length_;
-        char* to = buffer.room(most_bytes() + sizeof(uint32_t));
-        bool has_surrogate = false;
-        while (from < end) {
-            const size_t count = std::min(kBlock, static_cast<size_t>(end - from));
-            Unit all = 0x80;
-            if (count == kBlock) {
-                Unit block[kBlock];
-                std::memcpy(block, from, sizeof block);
-                all = 0;
-                for (size_t i = 0; i < kBlock; ++i) all |= block[i], to[i] = static_cast<char>(block[i]);
-            }
-            if (all < 0x80) {
-                to += kBlock;
-            } else {
-                for (size_t i = 0; i < count; ++i) {
-                    has_surrogate |= (from[i] & ~0x7FFu) == 0xD800;
-                    to = put(to, from[i]);
-                }
-            }
-            from += count;
-        }
-        buffer.end_at(to);
-        return !has_surrogate;
-    }
-
-    // Writes four bytes. Sizes alternate at every space in most scripts, so it chooses among three without a branch.
-    static char* put(char* to, uint32_t code) {
-        if (code >= 0x10000) return utf8::write(to, code);
-        const uint32_t two = 0x80C0 | code >> 6 | (code & 0x3F) << 8;
-        const uint32_t three = 0x8080E0 | code >> 12 | (code & 0xFC0) << 2 | (code & 0x3F) << 16;
-        const uint32_t past_one = -static_cast<uint32_t>(code >= 0x80),
-                       past_two = -static_cast<uint32_t>(code >= 0x800);
-        const uint32_t bytes = code ^ ((code ^ two) & past_one) ^ ((two ^ three) & past_two);
-        std::memcpy(to, &bytes, sizeof bytes);
-        return to + (1 - past_one - past_two);
-    }
-
     const void* data_;
     size_t length_;
     int width_;  // of a character in bytes, or 0 for ASCII

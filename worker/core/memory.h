@@ -33,6 +33,7 @@ public:
     T* begin() const { return data_; }
     T* end() const { return data_ + size_; }
     size_t size() const { return size_; }
+    size_t capacity() const { return capacity_; }
     T& operator[](size_t index) const { return data_[index]; }
 
     // The end, with space for `count` more values behind it.

@@ -27,23 +27,29 @@ void require(bool holds, const char* complaint) {
 }  // namespace
 
 Tokenizer::Tokenizer(const VocabularySource& source, const Tuning& tuning)
-    : vocabulary_(std::make_shared<const Vocabulary>(source)),
+    : kernels_(choose_kernels(tuning.instructions)),
+      vocabulary_(std::make_shared<const Vocabulary>(source)),
       specials_(Specials::spellings_in(*vocabulary_),
-                source.screen.marks.empty() ? Specials::Precedence::Longest : Specials::Precedence::Leftmost,
-                choose_kernels(tuning.instructions)),
+                source.screen.marks.empty() ? Specials::Precedence::Longest : Specials::Precedence::Leftmost, kernels_),
       encoder_(make_encoder(*vocabulary_, source, tuning)) {
-    if (!source.screen.marks.empty()) screen_.emplace(source.screen, choose_kernels(tuning.instructions));
+    if (!source.screen.marks.empty()) screen_.emplace(source.screen, kernels_);
 }
 
 Tokenizer::Tokenizer(const Tokenizer& other)
-    : vocabulary_(other.vocabulary_),
+    : kernels_(other.kernels_),
+      vocabulary_(other.vocabulary_),
       specials_(other.specials_),
       screen_(other.screen_),
       encoder_(other.encoder_->sibling()) {}
 
 void Tokenizer::reset() {
-    encoder_->reset();
     out_.ids.reset();
+    forget();
+}
+
+void Tokenizer::forget() {
+    encoder_->reset();
+    out_.ids.clear();
     out_.ends.reset();
     out_.spans.reset();
     refused_.clear();
@@ -73,7 +79,7 @@ void Tokenizer::begin(const Batch& batch, size_t size) {
         for (const Token token : tokens)
             require(token < vocabulary_->size(), "prefix and suffix must be ids of the vocabulary");
     }
-    reset();
+    forget();
     trusted_.clear();
     out_.with_spans = batch.with_spans;
     out_.ends.push_back(0);

@@ -59,6 +59,7 @@ public:
     // For another thread. It shares the tables of `other`, which may be in use meanwhile, and has a cache of its own.
     Tokenizer(const Tokenizer& other);
 
+    const Kernels& kernels() const { return kernels_; }
     uint32_t vocabulary_size() const { return vocabulary_->size(); }
 
     // The result lasts until the next call. `ends` starts with a 0. Throws invalid_argument for a malformed batch.
@@ -68,11 +69,14 @@ public:
     Output& encode(const Batch& options, size_t count, size_t size, const std::function<Text(size_t)>& text_at);
     // The last batch's documents that got no ids, with the reason.
     const std::map<size_t, std::string>& refused() const { return refused_; }
+    // The next batch writes its ids into the memory of `ids`, which gets what was there for that.
+    void swap_ids(Buffer<Token>& ids) { out_.ids.swap(ids); }
     // Frees what a huge batch took.
     void reset();
 
 private:
     void check(const Batch& batch) const;
+    void forget();
     void begin(const Batch& batch, size_t size);
     void begin_data(std::string_view data);
     Output& finish();
@@ -86,6 +90,7 @@ private:
     void add_token(Token token, Span span);
     void refuse_failures();
 
+    const Kernels& kernels_;
     const std::shared_ptr<const Vocabulary> vocabulary_;
     Specials specials_;
     // Only for a model whose library is not llama.cpp. What it objects to is refused, for that library to tokenize.

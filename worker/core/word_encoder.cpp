@@ -110,6 +110,7 @@ void WordEncoder::flush(Output& out) {
     while (checked_ < count_) check_front(std::min(checked_ + kRun, count_));
     write(settle(), out);
     // Last, since an insertion may overwrite ids that `write` reads from the cache.
+    for (size_t i = 0; i < new_count_; ++i) __builtin_prefetch(new_doubts_[i]->bucket);
     for (size_t i = 0; i < new_count_; ++i) {
         const Span range = ranges_[i];
         cache_.insert(*new_doubts_[i]->bucket, keys_[new_doubts_[i]->index], new_words_[i].text, new_words_[i].size,

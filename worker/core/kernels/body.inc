@@ -5,6 +5,7 @@ namespace {
 #include "kernels/merge.inc"
 #include "kernels/openings.inc"
 #include "kernels/scanners.inc"
+#include "kernels/transcode.inc"
 #include "kernels/unescape.inc"
 #ifdef TOKENMILL_AVX512
 #include "kernels/words_avx512.inc"
@@ -32,5 +33,5 @@ Scan scan_for(Scanner scanner) {
 
 }  // namespace
 
-const Kernels kernels{kName,    scan_for,     scan_junctions, merge_lanes<16>, merge_lanes<64>,
-                      unescape, find_opening, make_keys,      take_values,     write_values};
+const Kernels kernels{kName,   scan_for,     scan_junctions, merge_lanes<16>, merge_lanes<64>, unescape,
+                      to_utf8, find_opening, make_keys,      take_values,     write_values};

@@ -30,6 +30,9 @@ struct Kernels {
     // Writes the text of a JSON string, given without its quotes, and returns its end; null for a bad escape or a lone
     // surrogate. It may read and write 128 bytes too far.
     char* (*unescape)(std::string_view escaped, char* to);
+    // Writes code points of `width` bytes each, and returns the end; null for a surrogate. It may write 16 bytes too
+    // far.
+    char* (*to_utf8)(const void* units, size_t count, int width, char* to);
     // A place in the text before which no opening stands. The text is not empty.
     size_t (*find_opening)(std::string_view text, std::span<const Opening> openings);
 
