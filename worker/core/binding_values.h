@@ -72,15 +72,23 @@ public:
         ints_.resize(vocabulary_size);
         nb::object list = nb::steal(PyList_New(static_cast<Py_ssize_t>(ids.size())));
         if (!list.is_valid()) throw nb::python_error();
-        for (size_t i = 0; i < ids.size(); ++i) {
-            nb::object& shared = ints_[ids[i]];
-            if (!shared.is_valid()) shared = nb::int_(ids[i]);
-            PyList_SET_ITEM(list.ptr(), i, shared.inc_ref().ptr());
+        PyObject** const items = PySequence_Fast_ITEMS(list.ptr());
+        // A loop of its own asks for many `int`s at once, most of which have left the processor's cache.
+        for (size_t first = 0; first < ids.size(); first += kRun) {
+            const auto run = ids.subspan(first, std::min(kRun, ids.size() - first));
+            for (const Token token : run) __builtin_prefetch(ints_[token].ptr(), 1);
+            for (size_t i = 0; i < run.size(); ++i) {
+                nb::object& shared = ints_[run[i]];
+                if (!shared.is_valid()) shared = nb::int_(run[i]);
+                items[first + i] = shared.inc_ref().ptr();
+            }
         }
         return list;
     }
 
 private:
+    static constexpr size_t kRun = 64;
+
     std::vector<nb::object> ints_;
 };
 

@@ -113,7 +113,7 @@ void WordEncoder::flush(Output& out) {
     for (size_t i = 0; i < new_count_; ++i) __builtin_prefetch(new_doubts_[i]->bucket);
     for (size_t i = 0; i < new_count_; ++i) {
         const Span range = ranges_[i];
-        cache_.insert(*new_doubts_[i]->bucket, keys_[new_doubts_[i]->index], new_words_[i].text, new_words_[i].size,
+        cache_.insert(*new_doubts_[i]->bucket, new_keys_[i], new_words_[i].text, new_words_[i].size,
                       &fresh_[range.begin], range.end - range.begin);
     }
     cache_.grow_if_crowded();
@@ -165,15 +165,16 @@ void WordEncoder::gather_new_words(size_t missed) {
     uint16_t count = 0;
     for (size_t miss = 0; miss < missed; ++miss) {
         const size_t index = misses_[miss]->index;
-        uint16_t& place = places_[WordCache::index(keys_[index], kPlaceBits)];
-        const bool again = place < count && WordCache::same(keys_[new_doubts_[place]->index], keys_[index]) &&
-                           (!keys_[index].is_long() || new_words_[place].view() == word_at(index).view());
-        if (!again) {
-            new_doubts_[count] = misses_[miss];
-            new_words_[count] = word_at(index);
-            place = count++;
-        }
-        place_of_miss_[miss] = place;
+        const Key& key = keys_[index];
+        uint16_t& place = places_[WordCache::index(key, kPlaceBits)];
+        // Nothing foretells a repeat, so the word is written either way, and counted only if it is new.
+        bool again = (place < count) & WordCache::same(new_keys_[place], key);
+        if (again & key.is_long()) again = new_words_[place].view() == word_at(index).view();
+        new_doubts_[count] = misses_[miss];
+        new_keys_[count] = key;
+        new_words_[count] = word_at(index);
+        place_of_miss_[miss] = place = static_cast<uint16_t>(count + (place - count) * again);
+        count += !again;
     }
     new_count_ = count;
 }

@@ -94,6 +94,7 @@ private:
     uint16_t place_of_miss_[kGroup];
     uint16_t places_[1 << kPlaceBits]{};
     const Doubt* new_doubts_[kGroup];
+    WordCache::Key new_keys_[kGroup]{};
     Word new_words_[kGroup];
     Span ranges_[kGroup];
 };

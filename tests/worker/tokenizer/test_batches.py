@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 
 from tests.support.huggingface import build
+from tests.support.small_vocabularies import native, pair_merges, write
 from tests.support.texts import hard_texts
 from tokenmill import Chat, Tokenizer
 from tokenmill.errors import InputError, UsageError
+from tokenmill_worker import _core
 from tokenmill_worker.cpus import usable_cores
 from tokenmill_worker.tokenizer import ModelTokenizer, batches
 from tools.llama_source import vocabulary
@@ -111,3 +113,24 @@ def test_the_decoder_reads_arrays_and_numpy_integers() -> None:
     assert [decoder.to_text(each) for each in (*wrong, [np.True_], [True], [np.int64(-1)])] == [None] * 9
     assert [decoder.piece(each) for each in (995, np.int64(995), -1, 50257, "a")] == [b" world"] * 2 + [None] * 3
     assert tokenizer.engine().to_lists(np.array(ids, np.uint16), np.array([0, 0, 2], np.uint64)) == [[], ids]
+
+
+@pytest.mark.parametrize("instructions", _core.instruction_sets())
+def test_strings_of_every_width_become_their_utf8(instructions: str, tmp_path: Path) -> None:
+    core = native(write(tmp_path / "bytes.gguf", pair_merges(["x"], ["y"])), instructions=instructions)
+    chance, edges = random.Random(0), "a\x7f\x80\xff\u0100\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0010ffff"
+    texts = [
+        "".join(chance.choices(edges[:count], [often, *[1] * (count - 1)], k=chance.randrange(150)))
+        for count in range(1, len(edges) + 1)
+        for often in (1, 100) * 10
+    ]
+    assert core.encode_texts(texts, False, False).ids.astype(np.uint8).tobytes() == "".join(texts).encode()
+    for at in range(45):
+        for wide in ("", "\U00010000"):
+            assert core.encode_texts(["a" * at + "\udfff" + "é" * (44 - at) + wide], False, False) is None
+
+
+def test_a_result_is_not_overwritten_while_a_part_of_it_is_held() -> None:
+    tokenizer = Tokenizer(vocabulary("llama-bpe"))
+    held = [tokenizer.encode_batch([f"{word} " * 50_000])[0][5:8] for word in ("one", "two", "one", "six")]
+    assert list(map(tokenizer.decode, held)) == [" one" * 3, " two" * 3, " one" * 3, " six" * 3]
