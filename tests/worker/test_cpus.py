@@ -32,3 +32,17 @@ def test_memory_limits_of_both_cgroup_versions(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert list(cpus.memory_limits(tmp_path, tmp_path / "cgroup")) == [4096, 512]
+
+
+def test_memory_kills_are_those_of_the_nearest_group_that_counts_them(tmp_path):
+    files = {
+        "node/memory.events": "oom 9\noom_kill 9\n",
+        "node/job/memory.events": "oom 3\noom_kill 2\noom_group_kill 0\n",
+        "memory/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 5\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for membership, kills in [("0::/node/job/step", 2), ("5:cpu:/node\n4:memory:/docker/abc", 5), ("", 0)]:
+        (tmp_path / "cgroup").write_text(membership)
+        assert cpus.memory_kills(tmp_path, tmp_path / "cgroup") == kills

@@ -18,9 +18,12 @@ def usable_cores() -> int:
 def usable_memory() -> int:
     """The bytes that the machine has left, mapped files included, or fewer under a container's limit."""
     left = re.search(r"MemAvailable: +(\d+) kB", _read(Path("/proc/meminfo")))
-    return min(
-        [int(left[1]) * 1024 if left else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *memory_limits()]
-    )
+    return min(int(left[1]) * 1024, total_memory()) if left else total_memory()
+
+
+def total_memory() -> int:
+    """The bytes that the machine has, or fewer under a container's limit."""
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *memory_limits()])
 
 
 def cpu_quotas(root: Path = _GROUPS, membership: Path = _MEMBERSHIP) -> Iterator[float]:
@@ -33,20 +36,36 @@ def memory_limits(root: Path = _GROUPS, membership: Path = _MEMBERSHIP) -> Itera
     return (int(words[0]) for words in _settings("memory", ["limit_in_bytes"], root, membership))
 
 
+def memory_kills(root: Path = _GROUPS, membership: Path = _MEMBERSHIP) -> int:
+    """How many processes of this one's control group the kernel has ended for lack of memory."""
+    reports = (
+        _read(folder / ("memory.oom_control" if is_old else "memory.events"))
+        for folder, is_old in _groups("memory", root, membership)
+    )
+    nearest = re.search(r"(?m)^oom_kill (\d+)", "".join(reports))
+    return int(nearest[1]) if nearest else 0
+
+
 def _settings(controller: str, old_names: list[str], root: Path, membership: Path) -> Iterator[list[str]]:
-    """The limit of each control group that this process is in, its ancestors included. Version 1 has `old_names`."""
+    """The limit of each control group that has one. Version 1 has `old_names`."""
+    for folder, is_old in _groups(controller, root, membership):
+        if is_old:
+            words = [_read(folder / f"{controller}.{name}").strip() for name in old_names]
+        else:
+            words = _read(folder / f"{controller}.max").split()
+        if words and words[0].isdigit():
+            yield words
+
+
+def _groups(controller: str, root: Path, membership: Path) -> Iterator[tuple[Path, bool]]:
+    """Each control group that this process is in, its ancestors included, and whether it is of version 1."""
     for line in _read(membership).splitlines():
         _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
+        if controllers and controller not in controllers.split(","):
+            continue
+        top, group = root / controller if controllers else root, Path(path.lstrip("/"))
         for folder in (group, *group.parents):
-            if not controllers:
-                words = _read(root / folder / f"{controller}.max").split()
-            elif controller in controllers.split(","):
-                words = [_read(root / controller / folder / f"{controller}.{name}").strip() for name in old_names]
-            else:
-                continue
-            if words and words[0].isdigit():
-                yield words
+            yield top / folder, bool(controllers)
 
 
 def _read(path: Path) -> str:

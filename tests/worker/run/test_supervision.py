@@ -5,6 +5,7 @@ import socket
 import msgspec
 import pytest
 
+from tokenmill_worker.run import supervision
 from tokenmill_worker.run.channel import Channel, Heartbeat
 from tokenmill_worker.run.policy import Policy
 from tokenmill_worker.run.supervision import Watch
@@ -59,3 +60,12 @@ def test_the_exit_code_tells_of_a_worker_that_hangs_up(watched):
     assert not watch.step(has_data=True)
     assert (watch.fault, watch.fate(3)) == (None, "exited with status 3")
     assert watch.fate(-9).endswith("as happens when memory runs out")
+
+
+def test_a_kill_that_the_kernel_counted_names_the_memory_limit(watched, monkeypatch):
+    watch, _, _ = watched
+    kills = supervision.memory_kills()
+    monkeypatch.setattr(supervision, "memory_kills", lambda: kills + 1)
+    monkeypatch.setattr(supervision, "total_memory", lambda: 8 << 30)
+    assert watch.fate(-9).startswith("ran out of memory, under a limit of 8.6 GB")
+    assert watch.fate(-11).startswith("was ended by signal 11")

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tokenmill_worker.cpus import memory_kills, total_memory
 from tokenmill_worker.run.channel import Channel, Heartbeat
 from tokenmill_worker.run.policy import Policy
 
@@ -48,6 +49,7 @@ class Watch:
         # A new process has its imports to do before its first heartbeat.
         self._silence = max(policy.silence, policy.stall)
         self._silent_waits = 0
+        self._earlier_kills = memory_kills()
 
     @property
     def timeout(self) -> float:
@@ -81,5 +83,10 @@ class Watch:
             return self.fault or "ended"
         if exit_code >= 0:
             return f"exited with status {exit_code}"
+        if exit_code == -signal.SIGKILL and memory_kills() > self._earlier_kills:
+            return (
+                f"ran out of memory, under a limit of {total_memory() / 1e9:.1f} GB for all workers together. "
+                "Raise the limit, or run fewer workers"
+            )
         hint = ", as happens when memory runs out" if exit_code == -signal.SIGKILL else ""
         return f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)}){hint}"

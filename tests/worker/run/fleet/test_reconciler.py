@@ -55,9 +55,9 @@ def test_after_an_outage_workers_get_time_to_renew(
     assert queues.client.status(job).state == "running"
     clock.now += 10
     reconciler.reconcile()
-    assert f"its worker stopped answering. See the daemon's log, then run `tokenmill retry {job}`" in str(
-        queues.client.status(job).error
-    )
+    error = str(queues.client.status(job).error)
+    assert "its worker stopped answering" in error
+    assert f"runs out of memory. See the daemon's log, then run `tokenmill retry {job}`" in error
 
 
 def test_one_daemon_reconciles_a_model_until_it_stops(queues: Queues) -> None:

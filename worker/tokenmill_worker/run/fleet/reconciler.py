@@ -17,6 +17,9 @@ from tokenmill_worker.run.policy import WorkerLostError, share_blame
 
 log = logging.getLogger(__name__)
 
+# Kubernetes may end all of a container's processes at once, and then no daemon is left to tell why.
+_LAPSED = "stopped answering, as happens when its machine goes or its whole container runs out of memory"
+
 
 class Reconciler:
     """Its methods block, and none raises when Redis is away."""
@@ -80,7 +83,7 @@ class Reconciler:
         leases = upkeep.leases(connection, model)
         for worker in (worker for worker, runs in leases.items() if settled and not runs):
             log.warning("The worker let its lease lapse, so its tasks move.", extra={"model": model, "worker": worker})
-            self._release(model, worker, "stopped answering")
+            self._release(model, worker, _LAPSED)
         for job_id in upkeep.due(connection, model, "small"):
             SmallQueue(connection, model).wake(job_id)
 
