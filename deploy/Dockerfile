@@ -7,25 +7,41 @@
 ARG BUILD_IMAGE=docker.io/library/debian:bookworm-slim
 ARG RUN_IMAGE=docker.io/library/debian:bookworm-slim
 
-FROM ${BUILD_IMAGE} AS build
+FROM ${BUILD_IMAGE} AS tools
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates g++ python3-dev python3-venv \
     && python3 -m venv /opt/tokenmill
 ENV PATH=/opt/tokenmill/bin:$PATH PIP_NO_CACHE_DIR=1
 WORKDIR /source
 
-# llama.cpp has a layer of its own, since it takes minutes. Its code for each kind of processor, and for CUDA, goes into
-# libraries that it chooses among as it starts. So the image runs on any node, also on one without NVIDIA's driver.
-COPY cmake cmake
-COPY requirements/dev.txt requirements/
-ARG CUDA=OFF
-RUN CMAKE_ARGS="-DGGML_CUDA=$CUDA -DGGML_NATIVE=OFF \
-        -DGGML_BACKEND_DL=ON -DGGML_CPU_ALL_VARIANTS=ON -DCMAKE_INSTALL_BINDIR=llama_cpp/lib \
-        -DGGML_OPENMP=OFF -DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=/source/cmake/lean-llama.cmake" \
-    pip install --constraint requirements/dev.txt llama-cpp-python
+# The slow stages get only the lines that they need, so that other changes to these two files do not repeat them.
+FROM tools AS lists
+COPY pyproject.toml requirements/dev.txt ./
+RUN grep '^llama-cpp-python==' dev.txt > llama.txt \
+    && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+        > libraries.txt
 
+FROM tools AS llama-build
+COPY cmake cmake
+COPY --from=lists /source/llama.txt .
+ARG CUDA=OFF
+# Machine code for the T4, A100, A10, L4, H100 and RTX 50. The driver compiles the H100's for any later card.
+ARG CUDA_ARCHITECTURES="75-real;80-real;86-real;89-real;90;120a-real"
+RUN CMAKE_ARGS="-C/source/cmake/portable-llama.cmake -DGGML_CUDA=$CUDA -DCMAKE_CUDA_ARCHITECTURES=$CUDA_ARCHITECTURES" \
+    pip wheel --verbose --no-deps --wheel-dir /wheel --requirement llama.txt
+
+# To skip the stage above, name a folder that holds its wheel: --build-context llama=FOLDER
+FROM scratch AS llama
+COPY --from=llama-build /wheel /
+
+FROM tools AS libraries
+COPY --from=lists /source/libraries.txt /source/dev.txt ./
+COPY --from=llama / /wheel
+RUN pip install --constraint dev.txt --requirement libraries.txt /wheel/llama_cpp_python-*.whl
+
+FROM tools AS package
 COPY . .
-RUN pip install --constraint requirements/dev.txt .
+RUN pip install --no-deps --root /package .
 
 FROM ${RUN_IMAGE}
 RUN apt-get update \
@@ -33,9 +49,12 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --no-create-home tokenmill \
     && install -d -o tokenmill -g tokenmill /data
-COPY --from=build /opt/tokenmill /opt/tokenmill
+COPY --from=libraries /opt/tokenmill /opt/tokenmill
+COPY --from=package /package/opt/tokenmill /opt/tokenmill
 # /tmp is then the only folder that must be writable, whoever the user is.
-ENV PATH=/opt/tokenmill/bin:$PATH TOKENMILL_CACHE=/tmp/tokenmill
+ENV TOKENMILL_CACHE=/tmp/tokenmill HF_HOME=/tmp/huggingface CUDA_CACHE_PATH=/tmp/cuda
+# GKE mounts NVIDIA's driver at /usr/local/nvidia, where CUDA's own image does not look.
+ENV PATH=/opt/tokenmill/bin:$PATH LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/cuda/lib64
 USER 10001:10001
 WORKDIR /data
 ENTRYPOINT ["tini", "--", "tokenmill"]

@@ -13,6 +13,9 @@ x-tokenmill: &tokenmill
   environment: &environment
     TOKENMILL_REDIS_URL: redis://redis:6379
     TOKENMILL_REDIS_PASSWORD: &password ${TOKENMILL_REDIS_PASSWORD:?set it in .env, for example to the output of `openssl rand -hex 24`}
+    # These are passed on if .env sets them.
+    HF_TOKEN:
+    HF_ENDPOINT:
   volumes:
     - /tmp
     # Clients send absolute paths, so the folder has the same path inside and out.
@@ -49,7 +52,7 @@ services:
     <<: *tokenmill
     command:
       - worker
-      - --model=${TOKENMILL_MODEL_NAME}=${TOKENMILL_MODEL:?set it in .env to a GGUF file under TOKENMILL_DATA, or a URL}
+      - --model=${TOKENMILL_MODEL_NAME}=${TOKENMILL_MODEL:?set it in .env to a GGUF file or tokenizer folder under TOKENMILL_DATA, or a URL}
       - --root=${TOKENMILL_DATA}
       - --metrics-port=9090
     # A daemon runs one worker for each core of its quota.

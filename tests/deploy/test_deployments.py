@@ -1,6 +1,5 @@
 """Each manifest's own commands and environment run a job. Only paths and endpoints are changed."""
 
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,11 +9,11 @@ import httpx
 import pytest
 from redis import AuthenticationError, Redis, RedisError
 
-from tests import ROOT
-from tests.support import manifests
+from tests.support import huggingface, manifests
 from tests.support import tiny_models as tiny
 from tests.support.fleet import site_environment
-from tests.support.http import WebServer
+from tests.support.gpu import build_nvml
+from tests.support.http import Hub, WebServer
 from tests.support.manifests import SECRETS, Process
 from tests.support.programs import free_port
 from tests.support.redis import RedisServer, eventually
@@ -39,6 +38,7 @@ class Site:
         self.places: dict[str, object] = {
             **dict.fromkeys(["/data", "/srv/tokenmill"], self.data),
             **dict.fromkeys(["/tmp/tokenmill", "/var/cache/tokenmill"], folder / "cache"),
+            "/tmp/huggingface": folder / "huggingface",
             **dict.fromkeys(["//redis", "//tokenmill-redis", "//localhost"], "//127.0.0.1"),
             "/var/tmp": folder,
             "/opt/tokenmill/bin/": "",
@@ -161,9 +161,7 @@ def test_the_spot_recipe_from_zero(site: Site, s3_server: S3Server, bucket: str,
 def test_the_gpu_overlay_with_a_stand_in_for_the_driver(site: Site, tmp_path: Path) -> None:
     if can_offload():
         pytest.skip("this llama.cpp has a GPU")
-    source = ROOT / "tests/support/nvml.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", source], check=True)
-    site.env = {"LD_LIBRARY_PATH": str(tmp_path), "NVML_CORES": "0 0 0", "CUDA_VISIBLE_DEVICES": "0"}
+    site.env = {"LD_LIBRARY_PATH": str(build_nvml(tmp_path)), "NVML_CORES": "0 0 0", "CUDA_VISIBLE_DEVICES": "0"}
     objects = manifests.kubernetes_objects(site.deploy, "gpu")
     processes = manifests.kubernetes_processes(objects)
     ((trigger,),) = (one["spec"]["triggers"] for one in objects if one["kind"] == "ScaledObject")
@@ -193,6 +191,19 @@ def test_the_systemd_unit(site: Site, tmp_path: Path) -> None:
         site.places["6379"] = redis.port
         with Client(redis.url) as client:
             run_a_dataset(site, client, processes["worker"], site.data)
+
+
+def test_the_systemd_unit_has_a_cache_for_a_hub_tokenizer(site: Site, hub: Hub, tmp_path: Path) -> None:
+    """The service has no home folder, where the Hub's library would keep it."""
+    folder = huggingface.build("llama3", tmp_path / "tokenizer")
+    hub.commit("tests/model", {path.name: path.read_bytes() for path in folder.iterdir()})
+    site.places["/srv/tokenmill/model.gguf"], site.env = "hf://tests/model", {"HF_ENDPOINT": hub.url}
+    worker = manifests.systemd_processes(site.deploy)["worker"]
+    with RedisServer(tmp_path / "redis", config=f'requirepass "{PASSWORD}"') as redis:
+        site.places["6379"] = redis.port
+        with Client(redis.url) as client, site.serving(worker, site.metrics_port):
+            assert client.models() == ["llama3"]
+    assert list(tmp_path.glob("cache/huggingface/**/tokenizer.json"))
 
 
 def test_an_empty_secret_stops_the_process_that_needs_it(site: Site) -> None:

@@ -22,7 +22,7 @@ from tests.support.programs import program
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SECRETS = {"TOKENMILL_REDIS_PASSWORD": "dummy-pass/@#%word", "TOKENMILL_SERVE_TOKEN": "dummy-token-for-the-tests"}
 COMPOSE_SETTINGS = {"TOKENMILL_DATA": "/data", "TOKENMILL_USER": "1000:1000", "TOKENMILL_MODEL": "/data/model.gguf"}
-IMAGE_ENV = {"TOKENMILL_CACHE": re.findall(r"TOKENMILL_CACHE=(\S+)", (DEPLOY / "Dockerfile").read_text())[0]}
+IMAGE_ENV = dict(re.findall(r"(\w+)=(/tmp/\S+)", (DEPLOY / "Dockerfile").read_text()))
 
 
 @dataclass(frozen=True)
@@ -100,9 +100,13 @@ def compose_services(deploy: Path) -> dict[str, Any]:
 
 def compose_processes(deploy: Path) -> dict[str, Process]:
     return {
-        name: _in_image(service["image"], service["command"], service["environment"])
+        name: _in_image(service["image"], service["command"], _that_are_set(service["environment"]))
         for name, service in compose_services(deploy).items()
     }
+
+
+def _that_are_set(env: dict[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if value is not None}
 
 
 def kustomize(overlay: Path) -> subprocess.CompletedProcess[str]:
@@ -130,10 +134,13 @@ def stored_values(objects: list[dict[str, Any]], kind: str, name: str) -> dict[s
 
 def kubernetes_processes(objects: list[dict[str, Any]]) -> dict[str, Process]:
     containers = [one for pod in pods(objects).values() for one in pod.get("initContainers", []) + pod["containers"]]
-    return {container["name"]: _container(objects, container) for container in containers}
+    return {
+        one["name"]: _in_image(one["image"], container_words(objects, one), container_env(objects, one))
+        for one in containers
+    }
 
 
-def _container(objects: list[dict[str, Any]], container: dict[str, Any]) -> Process:
+def container_env(objects: list[dict[str, Any]], container: dict[str, Any]) -> dict[str, str]:
     env: dict[str, str] = {}
     for source in container.get("envFrom", []):
         ((field, reference),) = source.items()
@@ -141,8 +148,13 @@ def _container(objects: list[dict[str, Any]], container: dict[str, Any]) -> Proc
     for variable in container.get("env", []):
         reference = variable["valueFrom"]["secretKeyRef"]
         env[variable["name"]] = stored_values(objects, "Secret", reference["name"])[reference["key"]]
-    words = container.get("command", []) + container["args"]
-    return _in_image(container["image"], [re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], w) for w in words], env)
+    return env
+
+
+def container_words(objects: list[dict[str, Any]], container: dict[str, Any]) -> list[str]:
+    """Its command, if it has one, and its arguments."""
+    env, words = container_env(objects, container), container.get("command", []) + container["args"]
+    return [re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], word) for word in words]
 
 
 def _in_image(image: str, words: list[str], env: dict[str, str]) -> Process:
@@ -150,8 +162,9 @@ def _in_image(image: str, words: list[str], env: dict[str, str]) -> Process:
 
 
 def systemd_processes(deploy: Path, secrets: Mapping[str, str] = SECRETS) -> dict[str, Process]:
-    unit = dict(re.findall(r"(?m)^(\w+)=(.*)$", (deploy / "systemd/tokenmill-worker.service").read_text()))
-    env = dict(pair.split("=") for pair in unit["Environment"].split())
+    lines = re.findall(r"(?m)^(\w+)=(.*)$", (deploy / "systemd/tokenmill-worker.service").read_text())
+    unit = dict(lines)
+    env = dict(pair.split("=") for key, pairs in lines if key == "Environment" for pair in pairs.split())
     env |= fill_in(deploy / "systemd/worker.env.example", secrets)
 
     def expand(word: str) -> list[str]:
