@@ -20,7 +20,7 @@ PYTEST := -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal
 CUDA ?= $(if $(HAS_GPU),ON,OFF)
 GPU_ENVIRONMENT := $(if $(filter ON,$(CUDA)),cuda,extended)
 
-.PHONY: demo quick test lint format extended-environment test-extended cuda-environment prepare-gpu test-gpu chaos fuzz bench bench-chats wheels lock clean
+.PHONY: demo quick test lint format extended-environment test-extended cuda-environment prepare-gpu test-gpu test-deploy chaos fuzz bench bench-chats wheels lock clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/python -m tools.demo
@@ -65,6 +65,10 @@ prepare-gpu: $(GPU_ENVIRONMENT)-environment
 test-gpu: prepare-gpu
 	HF_HUB_OFFLINE=1 .venv-$(GPU_ENVIRONMENT)/bin/python -m pytest -m extended -rs tests/gpu
 	HF_HUB_OFFLINE=1 .venv-$(GPU_ENVIRONMENT)/bin/python -m bench.gpu $(ARGS)
+
+# ARGS=--pull takes the base images from their registry. Other ARGS go to pytest.
+test-deploy: $(VENV)/.developing
+	$(BIN)/python -m tests.deploy.containers $(ARGS)
 
 bench-chats: extended-environment
 	.venv-extended/bin/python -m bench.chats

@@ -14,11 +14,20 @@ ROOT = Path(__file__).parent.parent
 RECIPE = ROOT / "cmake/portable-llama.cmake"
 
 
+def _pin() -> str:
+    (pin,) = re.findall(r"(?m)^llama-cpp-python==\S+", (ROOT / "requirements/dev.txt").read_text())
+    return pin
+
+
+def build_name(more_steps: str = "") -> str:
+    """A name for a cached build, which changes with the version and the recipe."""
+    recipe = "".join(path.read_text() for path in sorted(RECIPE.parent.glob("*.cmake")))
+    return f"portable-llama-{hashlib.sha256((_pin() + recipe + more_steps).encode()).hexdigest()[:12]}"
+
+
 def portable_wheel() -> Path:
     """It is built once for each version and recipe, which takes about ten minutes on two cores."""
-    (pin,) = re.findall(r"(?m)^llama-cpp-python==\S+", (ROOT / "requirements/dev.txt").read_text())
-    recipe = b"".join(path.read_bytes() for path in sorted(RECIPE.parent.glob("*.cmake")))
-    folder = DOWNLOADS / f"portable-llama-{hashlib.sha256(pin.encode() + recipe).hexdigest()[:12]}"
+    folder, pin = DOWNLOADS / build_name(), _pin()
     with locked(folder):
         if not any(folder.glob("*.whl")):
             # Outside pip's cache, where other projects would pick up this trimmed build.

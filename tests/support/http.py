@@ -106,12 +106,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(site: WebServer, *, tls: ssl.SSLContext | None = None) -> Iterator[None]:
+def serving(site: WebServer, *, tls: ssl.SSLContext | None = None, host: str = "127.0.0.1") -> Iterator[None]:
     site.folder.mkdir(parents=True, exist_ok=True)
-    with ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"site": site})) as server:
+    with ThreadingHTTPServer((host, 0), type("Handler", (_Handler,), {"site": site})) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
-        site.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        site.url = f"{'https' if tls else 'http'}://{host}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield

@@ -29,8 +29,8 @@ class S3Server:
 
 
 @contextmanager
-def running_s3(folder: Path) -> Iterator[S3Server]:
-    address = f"127.0.0.1:{free_port()}"
+def running_s3(folder: Path, host: str = "127.0.0.1") -> Iterator[S3Server]:
+    address = f"{host}:{free_port()}"
     key, secret = "dummy-key", "dummy-secret"
     (folder / "data").mkdir(parents=True)
     settings = {"MINIO_ROOT_USER": key, "MINIO_ROOT_PASSWORD": secret, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}

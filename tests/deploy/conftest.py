@@ -1,0 +1,2 @@
+# Those need an engine, which `make test-deploy` starts.
+collect_ignore = ["containers"]

@@ -1,0 +1,46 @@
+"""What lies around each deployment: a Hub with a real tokenizer, a corpus, and what a local run makes of them."""
+
+import hashlib
+import json
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.deploy.containers.engine import HOST
+from tests.support.http import Hub, WebServer, serving
+from tests.support.real_tokenizers import real_tokenizer
+
+TOKENIZER = "olmo2"
+HUB_MODEL = "hf://tests/olmo2"
+HUB_TOKEN = "dummy-hub-token"
+
+
+@contextmanager
+def running_hub(folder: Path) -> Iterator[Hub]:
+    """The model is gated, so a deployment must pass the token on."""
+    downloads = WebServer(folder / "downloads")
+    hub = Hub(folder / "hub", downloads=downloads, token=HUB_TOKEN)
+    with serving(downloads, host=HOST), serving(hub, host=HOST):
+        files = {path.name: path.read_bytes() for path in real_tokenizer(TOKENIZER).iterdir() if path.is_file()}
+        hub.commit(HUB_MODEL.removeprefix("hf://"), files)
+        yield hub
+
+
+def write_corpus(path: Path, documents: int) -> Path:
+    """Seeded JSONL of about 2 kB a document. Every tenth is a copy of an earlier one, with a word added."""
+    chance = random.Random(0)
+    words = ["".join(chance.choices("etaoinshrdlué", k=chance.randint(1, 9))) for _ in range(5000)]
+    texts: list[str] = []
+    for number in range(1, documents + 1):
+        texts.append(" ".join(chance.choices(words, k=300)) if number % 10 else f"{chance.choice(texts)} again")
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return path
+
+
+def hashes(out: Path) -> dict[str, str]:
+    """A hash of each file of ids or columns in a dataset or an export. The JSON files name places and times."""
+    paths = [path for path in [*out.glob("[!.]*"), *out.glob("shards/[!.]*")] if path.is_file()]
+    found = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.suffix != ".json"}
+    assert found, f"{out} holds nothing"
+    return found
