@@ -54,7 +54,7 @@ class Engine:
     def clear(self) -> None:
         """Remove all but the images, and print the containers' logs for a test that failed."""
         for container in self.docker("ps", "--all", "--format={{.Names}}").split():
-            print(f"--- {container}\n{self.log(container)}")
+            print(f"--- {container}\n{self.log(container)[-4000:]}")
             self.docker("rm", "--force", container)
         self.docker("network", "prune", "--force")
         self.docker("volume", "prune", "--force")

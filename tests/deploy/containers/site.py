@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from tests.deploy.containers.engine import HOST
 from tests.support.http import Hub, WebServer, serving
 from tests.support.real_tokenizers import real_tokenizer
+from tokenmill import storage
 
 TOKENIZER = "olmo2"
 HUB_MODEL = "hf://tests/olmo2"
@@ -38,9 +40,15 @@ def write_corpus(path: Path, documents: int) -> Path:
     return path
 
 
-def hashes(out: Path) -> dict[str, str]:
-    """A hash of each file of ids or columns in a dataset or an export. The JSON files name places and times."""
-    paths = [path for path in [*out.glob("[!.]*"), *out.glob("shards/[!.]*")] if path.is_file()]
-    found = {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.suffix != ".json"}
+def hashes(out: Path | str) -> dict[str, str]:
+    """A hash of each file of ids or columns in a dataset or an export.
+
+    JSON files and the plan's id in a file's name are left out, since they depend on where the input lay.
+    """
+    found = {
+        re.sub(r"^[0-9a-f]{16}", "", Path(entry.location).name): hashlib.sha256(storage.read(entry)).hexdigest()
+        for entry in storage.walk(str(out))
+        if not entry.location.endswith(".json")
+    }
     assert found, f"{out} holds nothing"
     return found

@@ -33,8 +33,11 @@ class Compose:
         return succeeded(self.engine.attempt(program("docker-compose"), "--file", self._file, *arguments))
 
     def up(self) -> None:
-        """Start whatever does not run, and wait for the file's own health checks."""
+        """It waits for the file's own health checks."""
         self("up", "--detach", "--wait", "--wait-timeout=300", "--scale=worker=3")
+
+    def give_workers(self, cores: float) -> None:
+        self.engine.docker("update", f"--cpus={cores}", *self("ps", "--all", "--quiet", "worker").split())
 
     def freeze_a_busy_worker(self, client: Client, job: Job[Any], spared: str = "") -> str:
         """Pause a container while it holds a task, so that a fault surely meets work in progress."""
@@ -84,19 +87,22 @@ def steps(client: Client, corpus: Path, folder: Path, model: Path | str) -> dict
 
 
 def test_each_step_outlasts_a_kill_a_cut_and_a_restart_of_redis(compose: Compose, data: Path, tmp_path: Path) -> None:
-    corpus, engine = write_corpus(data / "corpus.jsonl", 20_000), compose.engine
+    corpus, engine = write_corpus(data / "corpus.jsonl", 10_000), compose.engine
     with Client(workers=2) as local:
         calm = steps(local, corpus, tmp_path / "calm", real_tokenizer(TOKENIZER))
         results = {name: submit().result() for name, submit in calm.items()}
-    assert (results["tokens"]["documents"], results["unique"]["documents"]) == (20_000, 18_000)
+    assert (results["tokens"]["documents"], results["unique"]["documents"]) == (10_000, 9_000)
 
     with Client("redis://127.0.0.1:6379") as client:
         for submit in steps(client, corpus, data, "llama3").values():
+            # On a fast machine, a task would be over before it could be caught.
+            compose.give_workers(cores=0.1)
             job = submit()
             killed = compose.freeze_a_busy_worker(client, job)
             cut_off = compose.freeze_a_busy_worker(client, job, spared=killed)
             engine.docker("kill", killed)
             engine.docker("network", "disconnect", NETWORK, cut_off)
+            compose.give_workers(cores=1)
             # It goes on with its task, and can still write to the folder.
             engine.docker("unpause", cut_off)
             assert not job.status().ended

@@ -97,8 +97,7 @@ def test_the_spot_recipe_from_zero(
         job = succeeded(submit(engine, f"tokenize {root}/corpus.jsonl --model llama3 --out {root}/out --detach"))
         pods.start("worker")
         succeeded(submit(engine, f"status {job} --wait"))
-        for name in hashes(tmp_path / "calm"):
-            assert storage.read(f"{root}/out/shards/{name}") == (tmp_path / "calm/shards" / name).read_bytes()
+        assert hashes(f"{root}/out") == hashes(tmp_path / "calm")
         stop_cleanly(engine, "worker", "serve", "redis")
 
 
