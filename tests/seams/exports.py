@@ -77,6 +77,8 @@ def check(job: Job, expected: dict[str, list[Row]], files: dict[str, bytes]) -> 
     for split, rows in expected.items():
         own = {name: data for name, data in sorted(files.items()) if name.rpartition("/")[2].startswith(split)}
         found = list(_READERS[options["format"]](own, f"<u{width}", options.get("pack")))
+        if not job.inputs[0].knows_json:
+            found = list(map(plain_columns, found))
         if options["format"] in ("raw", "llmc"):
             # They do not say where a document ends.
             found, rows = ([token for row in each for token in row["ids"]] for each in (found, rows))

@@ -62,6 +62,8 @@ class Dataset:
     folder: str = ""
     # False if an older release stored only ids that lost the text. Each `text` is then what they spell.
     has_text: bool = True
+    # False if an older release stored lists and objects as strings like any other.
+    knows_json: bool = True
 
     def body(self, document: Document) -> list[int]:
         """Its ids without the added BOS and EOS."""

@@ -62,7 +62,7 @@ def released(rig: Rig) -> dict[str, Dataset]:
         ),
     }
     folder = shutil.copytree(DATA, rig.folder / "released")
-    return {name: replace(dataset, folder=str(folder / name)) for name, dataset in datasets.items()}
+    return {name: replace(dataset, folder=str(folder / name), knows_json=False) for name, dataset in datasets.items()}
 
 
 @pytest.mark.parametrize("name", DATASETS)
