@@ -55,6 +55,7 @@ def test_twelve_threads_load_the_library_once(unloaded):
     assert len(loads) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_while_another_thread_loads_the_library(unloaded):
     is_right, _, started = unloaded

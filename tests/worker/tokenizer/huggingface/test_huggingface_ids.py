@@ -74,6 +74,7 @@ def hard(tokenizer: ModelTokenizer, count: int) -> list[str]:
     return [text.decode() for text in hard_texts(tokenizer.vocabulary, count, valid=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_hard_texts(opened: Open, name: str) -> None:
     tokenizer, oracle = opened(name)
@@ -215,6 +216,7 @@ def character_spans(tokenizer: ModelTokenizer, engine: str, text: str) -> list[t
     return tokenizer.offsets(text, add_special=False, engine=engine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NATIVE)
 def test_both_engines_place_tokens_alike(opened: Open, name: str) -> None:
     tokenizer, _ = opened(name)
@@ -250,6 +252,7 @@ def test_decoding_gives_the_text_back(opened: Open, name: str) -> None:
     assert tokenizer.decode(tokenizer.encode(text, add_special=False)) == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama3", "qwen", "pythia", "smollm", pytest.param(SMOLLM2, marks=EXTENDED)])
 def test_a_trimmed_vocabulary_gives_the_same_ids(opened: Open, name: str) -> None:
     first, oracle = opened(name)
