@@ -131,6 +131,7 @@ class AsyncJob(Generic[Result]):
     status = _awaited(Job.status)
     cancel = _awaited(Job.cancel)
     retry = _awaited(Job.retry)
+    spec = _awaited(Job.spec)
     forget = _awaited(Job.forget)
 
     async def result(self, timeout: float | None = None) -> Result:

@@ -60,6 +60,10 @@ class Job(Generic[Result]):
         """Run a failed or cancelled job again. A dataset resumes."""
         self._client.dispatcher.retry(self.id)
 
+    def spec(self) -> jobs.Spec:
+        """What a failed or cancelled long job was asked to do. Change it, and `submit` it again."""
+        return self._client.dispatcher.spec(self.id)
+
     def forget(self) -> None:
         """Remove a small job and its result now, without waiting for them to expire."""
         self._client.dispatcher.forget(self.id)

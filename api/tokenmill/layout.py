@@ -73,7 +73,9 @@ Paged = list[Json] | Json
 DOCUMENT_FILES = (TOKENS, OFFSETS, MASK, TEXTS, TEXT_ENDS, SPLIT_KEYS)
 _SUFFIXES = "|".join(map(re.escape, (MARKER, *DOCUMENT_FILES, SOURCES, KEPT, REJECTS, FILES, REMOVED)))
 _PART_FILE = re.compile(r"(?P<name>(?P<plan>[0-9a-f]{16})-[a-z]?\d{6,}-[a-z]?\d{3,})" + f"(?P<suffix>{_SUFFIXES})")
-_OTHER_FILE = re.compile(r"(?P<plan>[0-9a-f]{16})(-(shards|parts|removed)-\d{6,}\.json|\.pieces|\.failed)")
+_OTHER_FILE = re.compile(
+    r"(?P<plan>[0-9a-f]{16})(-(shards|parts|removed)-\d{6,}\.json|\.pieces|\.failed|\.[0-9a-f]{16}\.examples)"
+)
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -211,6 +213,11 @@ def page_name(plan: str, subject: str, number: int) -> str:
 def pieces_path(plan: str) -> str:
     """The file with each token's bytes, which makes a dataset readable without its model."""
     return f"{PARTS_FOLDER}/{plan}.pieces"
+
+
+def examples_path(plan: str, step: str) -> str:
+    """The file with examples of what a step left out. `step` is the id of that step's plan."""
+    return f"{PARTS_FOLDER}/{plan}.{step}.examples"
 
 
 def failed_path(plan: str) -> str:

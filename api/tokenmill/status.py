@@ -70,6 +70,10 @@ class JobStatus(Struct, frozen=True, kw_only=True):
         if self.state not in ("failed", "cancelled"):
             raise JobError(f"Job {self.id} is {self.state}. Only a failed or cancelled job can be retried.")
 
+    def check_spec(self) -> None:
+        if self.state not in ("failed", "cancelled") or self.kind not in jobs.LONG_JOBS:
+            raise JobError(f"Job {self.id} has no spec to give. Only a failed or cancelled long job keeps one.")
+
 
 class WorkerInfo(Struct, frozen=True, kw_only=True):
     id: str

@@ -6,6 +6,7 @@ from typing import Any
 from tokenmill.cli.terminal import format_size
 
 NAMED_SKIPS = 5
+SHOWN_NUMBERS = 4
 HISTOGRAM_WIDTH = 40
 SHAPES = {
     "shape_messages": "messages",
@@ -45,7 +46,8 @@ def summary_rows(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, 
     if "steps" in manifest:
         yield "steps", ", ".join(each["step"] for each in manifest["steps"])
     if step:
-        yield from _weights_rows(step) if "model" in step else _step_rows(step)
+        yield from report_rows(step)
+        yield from () if "model" in step else removal_rows(step, "removed")
     else:
         yield "engine", _engine(manifest)
     yield from _losses(manifest, folder)
@@ -61,8 +63,17 @@ def histogram_rows(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
         yield span, f"{each['documents']:>{len(f'{most:,}')},}", bar
 
 
-def _step_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """What the last step left out, and what else it has to report."""
+def column_text(value: object) -> str:
+    """An embedding is one short line."""
+    if isinstance(value, list) and len(value) > 2 * SHOWN_NUMBERS and all(isinstance(each, float) for each in value):
+        return f"{len(value):,} numbers: {', '.join(f'{each:.3g}' for each in value[:SHOWN_NUMBERS])}, ..."
+    return str(value)
+
+
+def report_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """What a step has to report, besides the documents that it removed."""
+    if "model" in step:
+        yield from _weights_rows(step)
     for source in step.get("sources", ()):
         sizes = f"{counted(source['documents'], 'document')}, {counted(source['tokens'], 'token')}"
         yield "source", f"{source['folder']}: {source['share']:.2%} of the mix, {source['epochs']:.3g} epochs, {sizes}"
@@ -71,7 +82,6 @@ def _step_rows(step: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "test set", f"{tests['folder']}: {tests['found']:,} of {counted(tests['items'], 'item')} found{short}"
     if step["step"] == "strip":
         yield from _strip_rows(step)
-    yield from removal_rows(step, "removed")
 
 
 def removal_rows(step: dict[str, Any], heading: str) -> Iterator[tuple[str, str]]:
@@ -141,23 +151,28 @@ def _losses(manifest: Manifest, folder: str | None) -> Iterator[tuple[str, str]]
     if count := manifest["rejected"]:
         listed = f"listed in {folder.rstrip('/')}/rejected.jsonl" if folder else "which a run without --count lists"
         yield "rejected", f"{counted(count, 'record')}, {listed}"
-    thumbs_down, cut_to_nothing = manifest.get("thumbs_down", 0), manifest.get("cut_to_nothing", 0)
-    if thumbs_down:
-        yield "dropped", f"{counted(thumbs_down, 'row')} labelled false"
-    if cut_to_nothing:
-        yield "dropped", f"{counted(cut_to_nothing, 'chat')} that --max-length left with nothing to learn"
-    if count := manifest["dropped"] - thumbs_down - cut_to_nothing:
-        yield "dropped", f"{counted(count, 'document')} over --max-length"
-    if count := manifest["truncated"]:
-        yield "truncated", f"{counted(count, 'document')} to --max-length"
-    if count := manifest.get("split"):
-        yield "split", f"{counted(count, 'record')} over --max-length, into chunks that fit"
-    if count := manifest["replaced"]:
-        yield "replaced", f"{counted(count, 'lone surrogate')} with U+FFFD"
-    if count := manifest["lost_reasoning"]:
-        yield "left out", f"the last turn's reasoning in {counted(count, 'chat')}: the template does not print it"
+    yield from changed_rows(manifest)
     named = manifest["skipped"]["files"][:NAMED_SKIPS]
     for each in named:
         yield "skipped", f"{each['file']} ({each['reason']})"
     if more := manifest["skipped"]["count"] - len(named):
         yield "skipped", f"{more:,} more"
+
+
+def changed_rows(counts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """What tokenizing dropped or changed. `counts` is a manifest, or the `counts` of a step."""
+    thumbs_down, cut_to_nothing = counts.get("thumbs_down", 0), counts.get("cut_to_nothing", 0)
+    if thumbs_down:
+        yield "dropped", f"{counted(thumbs_down, 'row')} labelled false"
+    if cut_to_nothing:
+        yield "dropped", f"{counted(cut_to_nothing, 'chat')} that --max-length left with nothing to learn"
+    if count := counts["dropped"] - thumbs_down - cut_to_nothing:
+        yield "dropped", f"{counted(count, 'document')} over --max-length"
+    if count := counts["truncated"]:
+        yield "truncated", f"{counted(count, 'document')} to --max-length"
+    if count := counts.get("split"):
+        yield "split", f"{counted(count, 'record')} over --max-length, into chunks that fit"
+    if count := counts["replaced"]:
+        yield "replaced", f"{counted(count, 'lone surrogate')} with U+FFFD"
+    if count := counts["lost_reasoning"]:
+        yield "left out", f"the last turn's reasoning in {counted(count, 'chat')}: the template does not print it"

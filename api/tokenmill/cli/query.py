@@ -55,10 +55,10 @@ def _print_objects(answer: "pyarrow.Table") -> None:
 
 def _pages(answer: "pyarrow.Table") -> Iterator[list[tuple[Any, ...]]]:
     for start in range(0, len(answer), PAGE_ROWS):
-        yield list(zip(*map(_values, answer.slice(start, PAGE_ROWS).columns), strict=True))
+        yield list(zip(*map(printable_values, answer.slice(start, PAGE_ROWS).columns), strict=True))
 
 
-def _values(column: "pyarrow.ChunkedArray") -> list[Any]:
+def printable_values(column: "pyarrow.ChunkedArray") -> list[Any]:
     import pyarrow
 
     # Python has no nanoseconds, and no year past 9999.

@@ -8,15 +8,13 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from tokenmill.cli import options
-from tokenmill.cli.dataset_text import counted, histogram_rows, summary_rows
+from tokenmill.cli.dataset_text import column_text, counted, histogram_rows, summary_rows
 from tokenmill.cli.terminal import has_colour, print_json, print_table, spell
 from tokenmill.errors import UsageError
 
 if TYPE_CHECKING:
     from tokenmill.dataset import Dataset
 
-REMOVED_EXAMPLES = 10
-EXAMPLE_LENGTH = 300
 # Two backgrounds take turns, so that each token's edges show. Tokens to learn are green.
 _COLOURS = {False: ("30;48;5;252", "30;48;5;248"), True: ("30;48;5;157", "30;48;5;114")}
 
@@ -52,26 +50,28 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show_removed(dataset: "Dataset", *, as_json: bool) -> None:
+    from tokenmill.dataset.examples import EXAMPLES, SHOWN_CHARACTERS
+
+    def start(text: str | None) -> str:
+        return text[:SHOWN_CHARACTERS] + " ..." * (len(text) > SHOWN_CHARACTERS) if text else ""
+
     removed = dataset.removed()
-    examples = removed.examples(REMOVED_EXAMPLES)
+    # Every reason gets at least one.
+    examples = removed.examples(max(EXAMPLES, len(dataset.steps[-1].get("removed", ()))))
     if as_json:
         places = ({"source": each.source._asdict(), "match": each.match and each.match._asdict()} for each in examples)
         print_json([each._asdict() | place for each, place in zip(examples, places, strict=True)])
         return
-    shown = f" Here are {len(examples)}." if len(examples) < len(removed) else ""
+    shown = f" Here {'is' if len(examples) == 1 else 'are'} {len(examples)}." if len(examples) < len(removed) else ""
     print(f"The last step, {dataset.steps[-1]['step']}, removed {counted(len(removed), 'document')}.{shown}")
     for each in examples:
         likeness = "" if each.similarity is None else f" ({each.similarity:.2f})"
         rows = [("removed", "{}, line {}".format(*each.source)), ("reason", each.reason + likeness)]
-        rows.append(("text", _start(each.text)))
+        rows.append(("text", start(each.text)))
         if each.match:
-            rows += [("match", "{}, line {}".format(*each.match)), ("its text", _start(each.match_text))]
+            rows += [("match", "{}, line {}".format(*each.match)), ("its text", start(each.match_text))]
         print()
         print_table(rows)
-
-
-def _start(text: str | None) -> str:
-    return text[:EXAMPLE_LENGTH] + " ..." * (len(text) > EXAMPLE_LENGTH) if text else ""
 
 
 def _show_document(dataset: "Dataset", index: int, *, as_json: bool) -> None:
@@ -90,7 +90,8 @@ def _show_document(dataset: "Dataset", index: int, *, as_json: bool) -> None:
         )
         return
     size = counted(len(pieces), "token") + ("" if mask is None else f", {sum(mask):,} to learn")
-    kept = [(name, spell(value) if isinstance(value, str) else value) for name, value in dataset.kept(index).items()]
+    columns = dataset.kept(index).items()
+    kept = [(name, spell(value) if isinstance(value, str) else column_text(value)) for name, value in columns]
     print_table([("document", f"{index} ({size})"), ("source", f"{spell(file)}, line {line}"), *kept])
     print()
     tokens = zip(_texts(pieces), map(bool, mask or [0] * len(pieces)), strict=True)

@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 BATCH_ROWS = 4096
 # Each mapped file holds a descriptor, and macOS allows a process 256 by default.
 OPEN_PARTS = 32
+# What tokenizing left out or cut. Later steps keep these with its entry in `steps`.
+_READING_COUNTS = (
+    *("rejected", "dropped", "thumbs_down", "cut_to_nothing"),
+    *("truncated", "split", "replaced", "lost_reasoning"),
+)
 _COLUMNS = ("shard", "number", "documents", "tokens", "lines_before")
 
 
@@ -55,7 +60,19 @@ class Stored:
         totals = {name: self.manifest[name] for name in ("plan", "documents", "tokens")}
         options = {"model": self.manifest["model"], **self.plan.options}
         options.pop("chat_template", None)
-        return list(self.manifest.get("steps") or [{"step": "tokenize", "options": options, **totals}])
+        steps = self.manifest.get("steps") or [{"step": "tokenize", "options": options, **totals}]
+        counts = {name: self.manifest.get(name, 0) for name in _READING_COUNTS}
+        counts["skipped"] = self.manifest["skipped"]["count"]
+        return [step | {"counts": counts} if step["plan"] == self.tokenizing_plan else step for step in steps]
+
+    @property
+    def tokenizing_plan(self) -> str | None:
+        """The plan of the step that the manifest's counts of rejected and dropped records are about, if any."""
+        steps = self.manifest.get("steps")
+        if not steps or steps[-1]["step"] == "tokenize":
+            return self.plan.id
+        # `score` and `embed` may have tokenized files themselves.
+        return None if steps[-1]["inputs"] else str(steps[0]["plan"])
 
     @lazy
     def schema(self) -> "pyarrow.Schema":

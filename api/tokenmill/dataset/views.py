@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.dataset.parts import Parts, Source, Stored
+from tokenmill.dataset.examples import EXAMPLES, Removed, choose_examples, step_examples, take_turns
+from tokenmill.dataset.parts import Parts, Stored
 from tokenmill.dataset.sequences import Lazy, locate
 
 if TYPE_CHECKING:
@@ -40,25 +41,12 @@ class Windows(Lazy[NDArray[np.int64]]):
         return window
 
 
-class Removed(NamedTuple):
-    """A document that a step left out."""
-
-    source: Source
-    reason: str
-    # The document or test item that it went for.
-    match: Source | None
-    similarity: float | None
-    tokens: int
-    # The starts of both, for the first few documents of each part.
-    text: str | None
-    match_text: str | None
-
-
 class Removals(Lazy[Removed]):
     NOUN = "removed document"
 
     def __init__(self, datasets: Sequence[Stored]) -> None:
         listed = [(stored, row) for stored in datasets for row in stored.removal_rows()]
+        self._removing = [stored for stored in datasets if stored.steps[-1].get("removed")]
         self._parts = [stored.part(shard=row["shard"], number=row["number"]) for stored, row in listed]
         self._ends = np.cumsum([row["removed"] for _, row in listed], dtype=np.int64)
         self._table = lru_cache(1)(self._read)
@@ -67,21 +55,17 @@ class Removals(Lazy[Removed]):
         return int(self._ends[-1]) if len(self._ends) else 0
 
     def examples(self, count: int) -> list[Removed]:
-        """At most this many that have their texts, from all over the dataset."""
-        chosen = range(0, len(self._parts), -(-len(self._parts) // count) or 1)
-        tables = [(table := self._table(part)).filter(table["text"].is_valid()).to_pylist() for part in chosen]
-        rows = sorted((turn, part) for part, table in enumerate(tables) for turn in range(len(table)))[:count]
-        return [_removed(tables[part][turn]) for turn, part in sorted(rows, key=lambda row: row[::-1])]
+        """At most this many that have their texts, from all over the dataset. The reasons take turns."""
+        found = [step_examples(stored, stored.steps[-1]) for stored in self._removing]
+        groups = [rows for by_reason in found for rows in (by_reason or {}).values()]
+        if count > EXAMPLES * len(groups):
+            reasons = (reason for stored in self._removing for reason in stored.steps[-1]["removed"])
+            groups = list(choose_examples(dict.fromkeys(reasons, self._parts), count).values())
+        return take_turns(groups, count)
 
     def _item(self, index: int) -> Removed:
         part, row = locate(self._ends, index)
-        return _removed(self._table(part).slice(row, 1).to_pylist()[0])
+        return Removed.of_row(self._table(part).slice(row, 1).to_pylist()[0])
 
     def _read(self, part: int) -> "pyarrow.Table":
         return self._parts[part].read_removed()
-
-
-def _removed(row: dict[str, Any]) -> Removed:
-    match = None if row["match_file"] is None else Source(row["match_file"], row["match_line"])
-    own = (row[name] for name in ("similarity", "tokens", "text", "match_text"))
-    return Removed(Source(row["file"], row["line"]), row["reason"], match, *own)

@@ -35,6 +35,9 @@ class Dispatcher(Protocol):
     def retry(self, job_id: str) -> None:
         """Run a failed or cancelled job again, under the same id. Any other raises `JobError`."""
 
+    def spec(self, job_id: str) -> Spec:
+        """That of a failed or cancelled long job. Any other raises `JobError`."""
+
     def fleet(self) -> FleetStatus: ...
 
     def models(self) -> list[str]:

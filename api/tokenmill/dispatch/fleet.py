@@ -113,6 +113,9 @@ class FleetDispatcher:
     def retry(self, job_id: str) -> None:
         producer.retry(self._connection, job_id)
 
+    def spec(self, job_id: str) -> Spec:
+        return producer.spec(self._connection, job_id)
+
     def fleet(self) -> FleetStatus:
         return overview.fleet_status(self._connection)
 

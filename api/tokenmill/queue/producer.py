@@ -134,6 +134,11 @@ def retry(connection: Connection, job_id: str) -> None:
         _small_queue(connection, status).retry(job_id)
 
 
+def spec(connection: Connection, job_id: str) -> jobs.Spec:
+    _find(connection, job_id).check_spec()
+    return jobs.decode(*LongJob(connection, job_id).read("spec"))
+
+
 def forget(connection: Connection, job_id: str) -> None:
     """A long job is shared by all who ran the same command, so it stays."""
     origin = records.is_job_id(job_id) and connection.hget(records.KEYS["job"] + job_id, "origin")

@@ -8,7 +8,7 @@ there, so another run may replace the file meanwhile.
 import io
 import mmap
 import shutil
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import BinaryIO, Protocol, cast
@@ -39,6 +39,7 @@ __all__ = [
     "is_web",
     "join",
     "link",
+    "list_folder",
     "map_file",
     "name",
     "open_read",
@@ -67,6 +68,7 @@ class _Backend(Protocol):
 
     def stat(self, location: str, /) -> Entry: ...
     def walk(self, folder: str, skip: Skip, /) -> Iterator[Entry]: ...
+    def list_folder(self, folder: str, /) -> Generator[tuple[str, bool], None, None]: ...
     def fetch(self, entry: Entry, start: int, stop: int, /) -> remote.Chunks: ...
     def read(self, location: str, /) -> bytes: ...
     def read_range(self, location: str, start: int, length: int, /) -> bytes: ...
@@ -119,6 +121,13 @@ def exists(location: str) -> bool:
 def walk(folder: str, *, skip: Skip = lambda location, is_folder: False) -> Iterator[Entry]:
     """Every file below a folder, sorted by path. A missing folder has none."""
     return _backend(folder).walk(folder, skip)
+
+
+def list_folder(folder: str) -> Generator[tuple[str, bool], None, None]:
+    """The names in a folder on a disk or S3, each with whether it is a folder. They come as they are read, unsorted."""
+    if scheme(folder) not in _WRITABLE:
+        raise UsageError(f"Cannot list the folders in {redact(folder)}. Only a disk and s3:// are listed.")
+    return _backend(folder).list_folder(folder)
 
 
 def glob(pattern: str, *, skip: Skip = lambda location, is_folder: False) -> Iterator[Entry]:

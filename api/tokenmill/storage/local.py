@@ -7,7 +7,7 @@ import mmap
 import os
 import shutil
 import stat as modes
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -78,6 +78,13 @@ def walk(folder: str, skip: Skip, above: tuple[str, ...] = ()) -> Iterator[Entry
             # A file may be removed while we list. A link to nothing is data that is missing.
             if os.path.islink(path):
                 raise NotFoundError(f"{path} is a link to a file that does not exist.") from None
+
+
+def list_folder(folder: str) -> Generator[tuple[str, bool], None, None]:
+    with explained("read", folder), os.scandir(folder) as children:
+        for child in children:
+            # Unlike `is_dir`, this does not raise for a link that leads in a circle.
+            yield child.name, os.path.isdir(child) if child.is_symlink() else child.is_dir()
 
 
 def _open(path: str, flags: int) -> int:

@@ -6,7 +6,7 @@ import io
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
@@ -47,13 +47,8 @@ def _list(folder: str, pruner: remote.Pruner | None) -> Iterator[Entry]:
     """Jumps past a folder that the pruner is leaving out."""
     root = "/".join(folder.split("/")[:3]) + "/"
     start: dict[str, str] = {}
-
-    def next_page() -> Any:
-        with calling("list", folder) as (client, bucket, key):
-            return client.list_objects_v2(Bucket=bucket, Prefix=key and f"{key}/", **start)
-
     while True:
-        page = remote.retry(next_page)
+        page = _list_page(folder, **start)
         key = ""
         for each in page.get("Contents", ()):
             # Consoles mark a folder with an empty object whose key ends in a slash.
@@ -65,6 +60,25 @@ def _list(folder: str, pruner: remote.Pruner | None) -> Iterator[Entry]:
         if pruner and pruner.is_skipped(root + key):
             past_folder = pruner.skipped_folder.removeprefix(root) + "\U0010ffff"
             start = {"StartAfter": past_folder} if past_folder > key else start
+
+
+def list_folder(folder: str) -> Generator[tuple[str, bool], None, None]:
+    start: dict[str, str] = {}
+    while True:
+        page = _list_page(folder.rstrip("/"), Delimiter="/", **start)
+        yield from ((each["Prefix"][:-1].rpartition("/")[2], True) for each in page.get("CommonPrefixes", ()))
+        yield from ((each["Key"].rpartition("/")[2], False) for each in page.get("Contents", ()))
+        if not page.get("IsTruncated"):
+            return
+        start = {"ContinuationToken": page["NextContinuationToken"]}
+
+
+def _list_page(folder: str, **arguments: str) -> Any:
+    def ask() -> Any:
+        with calling("list", folder) as (client, bucket, key):
+            return client.list_objects_v2(Bucket=bucket, Prefix=key and f"{key}/", **arguments)
+
+    return remote.retry(ask)
 
 
 def fetch(entry: Entry, start: int, stop: int) -> remote.Chunks:

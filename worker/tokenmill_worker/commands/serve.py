@@ -11,6 +11,7 @@ from tokenmill_worker.commands.worker import read_roots, seconds
 
 TOKEN_VARIABLE = "TOKENMILL_SERVE_TOKEN"
 MIN_TOKEN_LENGTH = 16
+TIMEOUT = 60
 
 
 def port(text: str) -> int:
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_workers(parser)
     parser.add_argument(
-        "--timeout", metavar="SECONDS", type=seconds, default=60, help="the longest request (default: %(default)s)"
+        "--timeout", metavar="SECONDS", type=seconds, default=TIMEOUT, help="the longest request (default: %(default)s)"
     )
     parser.add_argument("--log-format", choices=["text", "json"], default="text", help="(default: %(default)s)")
 
@@ -72,6 +73,8 @@ def run(args: argparse.Namespace) -> int:
                 roots=roots,
                 token=token,
                 timeout=args.timeout,
+                # A fleet that scales from zero needs a longer one.
+                awaits_weights=args.timeout > TIMEOUT,
             )
         )
     return 0

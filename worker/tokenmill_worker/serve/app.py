@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import PurePath
 
+import anyio
 import msgspec
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -16,9 +17,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokenmill.errors import TokenmillError
-from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi, stored, weights
+from tokenmill_worker.serve import batch, llama_server, long_jobs, monitor, openapi, weights
 from tokenmill_worker.serve.access import Access, Token
 from tokenmill_worker.serve.bodies import Bodies
+from tokenmill_worker.serve.datasets import folders, jobs, listing, scans
 from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.guard import Guard
 from tokenmill_worker.serve.replies import JSON, Refusal, failure
@@ -31,11 +33,15 @@ GROUPS = {
     "Batches and metadata": batch.ENDPOINTS,
     "Losses and embeddings": weights.ENDPOINTS,
     "Jobs": long_jobs.ENDPOINTS,
-    "What a job stored": stored.ENDPOINTS,
+    "What a job stored": jobs.ENDPOINTS,
+    "Datasets": [*listing.ENDPOINTS, *folders.ENDPOINTS, *scans.ENDPOINTS],
     "Monitoring": monitor.ENDPOINTS,
 }
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _PAGE_PATHS = {"index.html": "/", "docs.html": "/docs"}
+_UNSERVED = "/api/status shows whether Redis answers, and whether a worker serves this model."
+# Work that ends this soon after its client left is let be, since its side process would have to start anew.
+_ABANDONED_SECONDS = 2
 
 
 def create_app(service: Service, *, token: Token, timeout: float) -> ASGIApp:
@@ -81,10 +87,8 @@ class _Handler:
         except TokenmillError as error:
             response = failure(error)
         except TimeoutError:
-            message = (
-                f"There was no answer in {self.timeout:g} s. /api/status shows whether a worker serves this model."
-            )
-            response = failure(Refusal(504, message))
+            advice = _UNSERVED if self.endpoint.small and not self.service.client.is_local else self.endpoint.if_late
+            response = failure(Refusal(504, f"There was no answer in {self.timeout:g} s. {advice}"))
         except asyncio.CancelledError:
             # uvicorn cancels a request only once the grace has run out, and would log a traceback for it.
             response = failure(Refusal(503, "The server is stopping. Send the request again."))
@@ -101,9 +105,25 @@ class _Handler:
             return await self.service.answer(self.endpoint, b"", {**request.query_params, **request.path_params})
         data = await self.bodies.read(receive, int(dict(scope["headers"]).get(b"content-length", 0)))
         try:
-            return await self.service.answer(self.endpoint, data, {})
+            answer = self.service.answer(self.endpoint, data, {})
+            return await (_unless_client_leaves(answer, receive) if self.endpoint.ends_with_client else answer)
         finally:
             self.bodies.release(data)
+
+
+async def _unless_client_leaves(answer: Awaitable[Response], receive: Receive) -> Response:
+    async def watch() -> None:
+        # Once the body is read, the only message left is that of a closed connection.
+        await receive()
+        scope.deadline = anyio.current_time() + _ABANDONED_SECONDS
+
+    with anyio.CancelScope() as scope:
+        watcher = asyncio.create_task(watch())
+        try:
+            return await answer
+        finally:
+            watcher.cancel()
+    raise Refusal(499, "The client left.")
 
 
 async def _unknown_path(request: Request, error: Exception) -> Response:

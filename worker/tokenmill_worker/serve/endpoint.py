@@ -30,6 +30,10 @@ class Endpoint:
     example: object = None
     # Whether it runs small jobs and nothing else, so that any process with the model can answer.
     small: bool = False
+    # Whether its work is stopped if the client leaves.
+    ends_with_client: bool = False
+    # Where to look if there is no answer in time.
+    if_late: str = "Ask again, or start the server with a longer --timeout."
 
     @property
     def types(self) -> dict[str, Any]:

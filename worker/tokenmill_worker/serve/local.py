@@ -5,40 +5,34 @@ would hold Python's lock, and with it every other request.
 """
 
 import asyncio
-import os
-import signal
-import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-import anyio
 from msgspec import Struct
 from msgspec.structs import asdict
 from starlette.responses import Response
 
 from tokenmill import read_metadata, storage
 from tokenmill.async_client import AsyncClient
-from tokenmill.errors import TokenmillError
 from tokenmill.jobs import CountSpec, DecodeSpec, MetadataSpec, SmallSpec
 from tokenmill_worker.cpus import usable_cores
 from tokenmill_worker.serve.bodies import SHORT_SIZE
 from tokenmill_worker.serve.endpoint import Endpoint
-from tokenmill_worker.serve.replies import JSON, Refusal, failure
+from tokenmill_worker.serve.replies import Refusal
 from tokenmill_worker.serve.service import Result, Service
+from tokenmill_worker.serve.side import SideProcesses
 from tokenmill_worker.tokenizer import ModelTokenizer
 
 # A longer body is quick only if it holds a few plain texts for the native engine.
 TINY_SIZE = 4000
 _QUICK_TEXTS = 256
-_NICENESS = 5
 _NOT_OPTIONS = {"model", "overrides", "documents", "out", "overwrite", "run"}
 
 
 class _Settings(NamedTuple):
     model: str
     overrides: tuple[tuple[str, Any], ...]
-    roots: tuple[str, ...]
     fingerprint: str
 
 
@@ -51,12 +45,8 @@ class LocalService(Service):
         # Certifies the model and logs its warnings, so that no request waits for that.
         self._tokenizer.count("")
         self._quick_size = TINY_SIZE if self._tokenizer.fallback_reason else SHORT_SIZE
-        self._limiter = anyio.CapacityLimiter(processes or usable_cores())
-        # A side process must neither import the Python files in the current folder, nor run the main script again.
-        os.environ["PYTHONSAFEPATH"] = "1"
-        sys.modules["__main__"].__file__ = __file__
-        roots = tuple(storage.current_roots() or ())
-        self._settings = _Settings(model, tuple(overrides.items()), roots, self._tokenizer.fingerprint)
+        self._side = SideProcesses(processes or usable_cores())
+        self._settings = _Settings(model, tuple(overrides.items()), self._tokenizer.fingerprint)
 
     async def answer(self, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> Response:
         if not endpoint.small:
@@ -65,13 +55,7 @@ class LocalService(Service):
             request = endpoint.read(data, query)
             if _is_quick(request, len(data)):
                 return await endpoint.call(self, request)
-        try:
-            status, body = await anyio.to_process.run_sync(
-                _answer_in_side_process, self._settings, endpoint, data, query, cancellable=True, limiter=self._limiter
-            )
-        except anyio.BrokenWorkerProcess:
-            raise Refusal(503, "The process that had this request died, perhaps for lack of memory.") from None
-        return Response(body, status, media_type=JSON)
+        return await self._side.answer(_answer_in_side_process, self._settings, endpoint, data, query)
 
     async def encode(self, name: str | None, text: str, *, add_special: bool, parse_special: bool) -> Any:
         if len(text) > TINY_SIZE:
@@ -106,22 +90,12 @@ def _is_quick(request: Struct, size: int) -> bool:
     return is_plain and given.keys().isdisjoint(("with_pieces", "pieces", "offsets"))
 
 
-def _answer_in_side_process(
-    settings: _Settings, endpoint: Endpoint, data: bytes, query: Mapping[str, str]
-) -> tuple[int, bytes]:
-    try:
-        response = asyncio.run(endpoint.call(_side_service(settings), endpoint.read(data, query)))
-    except TokenmillError as error:
-        response = failure(error)
-    return response.status_code, bytes(response.body)
+def _answer_in_side_process(settings: _Settings, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> Response:
+    return asyncio.run(endpoint.call(_side_service(settings), endpoint.read(data, query)))
 
 
 @cache
 def _side_service(settings: _Settings) -> LocalService:
-    # Ctrl-C reaches the whole process group, and the server decides when this process ends.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.nice(_NICENESS)
-    storage.confine(settings.roots)
     service = LocalService(AsyncClient(), settings.model, dict(settings.overrides), 1)
     if service._settings != settings:
         raise Refusal(409, f"{service.default} has changed since the server started. Start the server again.")

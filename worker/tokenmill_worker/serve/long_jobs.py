@@ -4,12 +4,12 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tokenmill.async_client import AsyncJob
 from tokenmill.errors import JobError, QueueError
 from tokenmill.jobs import LONG_JOBS, SMALL_KINDS, model_of
-from tokenmill.jobs.base import locations_of, summary_of
+from tokenmill.jobs.base import FolderSpec, locations_of, summary_of
 from tokenmill.jobs.registry import LongJob
 from tokenmill.status import JobStatus
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
@@ -55,13 +55,29 @@ async def retry(service: Service, query: JobQuery) -> JobStatus:
 
     A dataset resumes.
     """
-    job = await find(service, query.id)
+    job = await _find_stopped(service, query.id)
+    await job.retry()
+    return await _status(service, job)
+
+
+async def restart(service: Service, query: JobQuery) -> JobStatus:
+    """Start a failed or cancelled job anew, as a new job with `overwrite`.
+
+    It replaces what tokenmill wrote in the job's folder. Use it once an input has changed, when a retry cannot resume.
+    """
+    spec = await (await _find_stopped(service, query.id)).spec()
+    if not isinstance(spec, FolderSpec):
+        raise Refusal(409, f"Job {query.id} keeps no work to replace. Retry it.")
+    return await _status(service, await service.client.submit(replace(spec, overwrite=True)))
+
+
+async def _find_stopped(service: Service, job_id: str) -> AsyncJob[Any]:
+    job = await find(service, job_id)
     try:
         (await job.status()).check_retry()
     except JobError as error:
         raise Refusal(409, error.message) from None
-    await job.retry()
-    return await _status(service, job)
+    return job
 
 
 def _starter(kind: LongJob) -> Endpoint:
@@ -112,4 +128,5 @@ ENDPOINTS = [
     Endpoint("GET", "/api/jobs/{id}/result", result),
     Endpoint("POST", "/api/jobs/{id}/cancel", cancel),
     Endpoint("POST", "/api/jobs/{id}/retry", retry),
+    Endpoint("POST", "/api/jobs/{id}/restart", restart, 202),
 ]

@@ -52,6 +52,7 @@ async def serve(
     roots: Sequence[str],
     token: Token,
     timeout: float,
+    awaits_weights: bool,
 ) -> None:
     # Local workers inherit this.
     storage.confine(roots)
@@ -62,7 +63,7 @@ async def serve(
             service: Service = LocalService(client, str(model), overrides, processes)
             log.info("Jobs may read and write under %s.", ", ".join(map(storage.redact, roots)))
         else:
-            service = Service(client, model, overrides)
+            service = Service(client, model, overrides, awaits_weights=awaits_weights)
             await (service.choose(model) if model else service.check_queue())
         config = uvicorn.Config(
             create_app(service, token=token, timeout=timeout),

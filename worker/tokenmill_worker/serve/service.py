@@ -13,27 +13,41 @@ from starlette.responses import Response
 
 from tokenmill import storage
 from tokenmill.async_client import AsyncClient
+from tokenmill.deadline import Deadline
 from tokenmill.errors import QueueError, StorageError, UnknownModelError, UsageError
-from tokenmill.jobs import SmallSpec, TokenizeSpec
+from tokenmill.jobs import WEIGHTS_KINDS, SmallSpec, TokenizeSpec, model_of
 from tokenmill.results import Tokens
 from tokenmill.status import FleetStatus, JobStatus
 from tokenmill.wording import as_json
 from tokenmill_worker.serve.bodies import SHORT_SIZE
 from tokenmill_worker.serve.endpoint import Endpoint
 from tokenmill_worker.serve.replies import Refusal
+from tokenmill_worker.serve.side import SideProcesses
 
 Result = TypeVar("Result")
+
+# The most side processes that read through datasets at once.
+SCANNERS = 2
+# The dashboard gives up on the server after 5 s, so a Redis that is silent must be named before that.
+STATUS_SECONDS = 3
+# A job for the weights waits this long before the fleet is asked whether anybody runs them.
+_WEIGHTS_SECONDS = 1
 
 
 class Service:
     """`model` is the location of local workers' one model, or on a fleet the name to use when a request has none."""
 
-    def __init__(self, client: AsyncClient, model: str | None, overrides: Mapping[str, Any]) -> None:
+    def __init__(
+        self, client: AsyncClient, model: str | None, overrides: Mapping[str, Any], *, awaits_weights: bool = False
+    ) -> None:
         self.client = client
         client.spell_options(as_json)
         self.default = self._model = model
         self.overrides = dict(overrides)
         self.started = time.time()
+        self.scanners = SideProcesses(SCANNERS)
+        # Whether a request for weights waits for a worker that may yet be started.
+        self.awaits_weights = awaits_weights
 
     async def answer(self, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> Response:
         if len(data) > SHORT_SIZE:
@@ -84,13 +98,33 @@ class Service:
         """A small job's result. Nothing of the job stays, however the request ends."""
         job = await self.client.submit(spec)
         try:
+            if spec.kind in WEIGHTS_KINDS and not self.client.is_local and not self.awaits_weights:
+                with anyio.move_on_after(_WEIGHTS_SECONDS):
+                    return await job.result()
+                await self._require_weights(model_of(spec))
             return await job.result()
         finally:
             with anyio.CancelScope(shield=True), suppress(QueueError):
                 await job.forget()
 
+    async def _require_weights(self, model: str | None) -> None:
+        """With no worker at all, the job waits as any other does."""
+        workers = [worker for worker in (await self.client.fleet()).workers if worker.model == model]
+        if workers and not any(worker.runs_weights for worker in workers):
+            raise Refusal(
+                503,
+                f'The workers of "{model}" run no weights. Start one with the whole GGUF on its disk. '
+                "If such workers are started on demand, give the server a longer --timeout, and requests will wait.",
+            )
+
+    async def _fleet(self) -> FleetStatus:
+        # The deadline frees the thread, and the scope covers the wait for one.
+        with Deadline(STATUS_SECONDS), anyio.move_on_after(STATUS_SECONDS):
+            return await self.client.fleet()
+        raise QueueError(f"Redis has not answered for {STATUS_SECONDS} s. Check that it runs, and is not overloaded.")
+
     async def status(self) -> FleetStatus:
-        fleet = await self.client.fleet()
+        fleet = await (self.client.fleet() if self.client.is_local else self._fleet())
         fleet = replace(fleet, jobs=[self.shown(job) for job in fleet.jobs])
         if not self.client.is_local:
             return fleet

@@ -111,7 +111,9 @@ def _documents(given: str | list[Any]) -> list[Any]:
     return [given] if all(ids) else given
 
 
+_IF_LATE = "/api/status shows whether a worker runs this model's weights, and how much waits for them."
+
 ENDPOINTS = [
-    Endpoint("POST", "/api/score", score, example={"documents": ["Hello world"]}),
-    Endpoint("POST", "/v1/embeddings", embeddings, example={"input": "Hello world"}),
+    Endpoint("POST", "/api/score", score, example={"documents": ["Hello world"]}, if_late=_IF_LATE),
+    Endpoint("POST", "/v1/embeddings", embeddings, example={"input": "Hello world"}, if_late=_IF_LATE),
 ]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill import layout, storage
 from tokenmill.dataset import Dataset, Part
+from tokenmill.dataset.examples import EXAMPLES, even_places, spread
 from tokenmill.errors import DatasetError, UsageError
 from tokenmill.layout import Json
 from tokenmill.wording import option
@@ -26,8 +27,6 @@ from tokenmill_worker.store.reading import read_part
 if TYPE_CHECKING:
     import pyarrow
 
-# Each part keeps the texts of this many removed documents for each reason, with their matches'.
-EXAMPLES = 10
 EXAMPLE_CHARACTERS = 4000
 # The tokens that are copied at once, and the documents whose removals are written at once.
 BATCH_TOKENS = 1 << 20
@@ -47,6 +46,15 @@ class Removal:
     match_lines: Any = None
     # The text of the match of the nth of these documents. It is asked only for the examples.
     match_text: Callable[[int], str] | None = None
+
+    def examples(self, part: Part) -> list[int]:
+        """Which of these documents keep their texts: the first few, and a few from all over the part."""
+        places = even_places(len(self.indices))
+        # Copies have one match, or one length. So documents that differ in it are no copies.
+        kinds = part.lengths[self.indices] if self.match_lines is None else np.asarray(self.match_lines)
+        chosen = spread(places, EXAMPLES, kinds)
+        chosen += spread(places, EXAMPLES - len(chosen))
+        return sorted({*range(min(len(places), EXAMPLES)), *chosen})
 
 
 class DerivedStep(FolderStep):
@@ -181,10 +189,14 @@ class DerivedStep(FolderStep):
             stored = part.stored_text(index)
             return self.dataset.spell(part.document(index)) if stored is None else stored
 
-        def examples(text: Callable[[int], str] | None, chosen: range) -> "pa.Array":
-            shown = range(chosen.start, min(chosen.stop, EXAMPLES))
-            texts = pa.array([text(at)[:EXAMPLE_CHARACTERS] for at in shown] if text else [], pa.string())
-            return pa.concat_arrays([texts, pa.nulls(len(chosen) - len(texts), pa.string())])
+        examples = {id(removal): removal.examples(part) for removal in removals}
+
+        def texts(text: Callable[[int], str] | None, removal: Removal, start: int, stop: int) -> "pa.Array":
+            shown = [at for at in examples[id(removal)] if start <= at < stop] if text else []
+            found = pa.array([text(at)[:EXAMPLE_CHARACTERS] for at in shown if text], pa.string())
+            numbers = np.full(stop - start, -1)
+            numbers[np.array(shown, np.intp) - start] = range(len(shown))
+            return found.take(pa.array(numbers, mask=numbers < 0))
 
         def rows(removal: Removal, start: int, stop: int) -> "pa.Table":
             indices, count = removal.indices[start:stop], stop - start
@@ -200,8 +212,8 @@ class DerivedStep(FolderStep):
                 "tokens": part.offsets[indices + 1] - part.offsets[indices],
                 "reason": pa.repeat(removal.reason, count),
                 **{name: pa.nulls(count) if each is None else each[start:stop] for name, each in matches.items()},
-                "text": examples(lambda at: own_text(int(removal.indices[at])), range(start, stop)),
-                "match_text": examples(removal.match_text, range(start, stop)),
+                "text": texts(lambda at: own_text(int(removal.indices[at])), removal, start, stop),
+                "match_text": texts(removal.match_text, removal, start, stop),
             }
             return pa.table(columns).cast(pa.schema(layout.REMOVED_COLUMNS)).append_column("index", [indices])
 
@@ -236,7 +248,7 @@ class DerivedStep(FolderStep):
             stored = self.dataset.stored_schema
             types = {name: added[name][0] if name in added else stored.field(name).type for name in kept}
             facts["schema"] = schema_text(pyarrow.schema(types))
-        return write_manifest(self.folder, facts, self.describe_step)
+        return write_manifest(self.folder, facts, self.describe_step, inputs=self.dataset.stored)
 
     def describe_step(self, totals: Totals) -> Json:
         """The keys of the manifest that tell how the dataset was made."""

@@ -111,9 +111,12 @@ class DatasetFolder(Folder):
             storage.write(location, data)
 
     def store_pieces(self, pieces: bytes) -> Json:
-        """Returns their entry in the manifest's `files`."""
-        self.update(path := layout.pieces_path(self.plan), pieces)
-        return {path: {"size": len(pieces), "xxh3": xxh3_64_hexdigest(pieces)}}
+        return self.store_file(layout.pieces_path(self.plan), pieces)
+
+    def store_file(self, path: str, data: bytes) -> Json:
+        """Returns its entry in the manifest's `files`."""
+        self.update(path, data)
+        return {path: {"size": len(data), "xxh3": xxh3_64_hexdigest(data)}}
 
     def reopen(self) -> None:
         """Take away what says that the dataset is done."""

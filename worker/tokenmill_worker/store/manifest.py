@@ -1,31 +1,43 @@
 """Finishes a dataset: sums up the parts, gathers their rejects, and writes the manifest."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
 import orjson
 
 from tokenmill import layout, storage
+from tokenmill.dataset.parts import Stored
 from tokenmill.jobs.flags import as_flag
 from tokenmill.layout import Json, Marker
 from tokenmill.wording import spell
 from tokenmill_worker.store.dataset import DatasetFolder
+from tokenmill_worker.store.examples import carry_examples, store_own_examples
 from tokenmill_worker.store.lengths import Lengths
 from tokenmill_worker.store.pages import Pager
 from tokenmill_worker.store.streams import Stream
 
 
 def write_manifest(
-    folder: DatasetFolder, facts: Json, review: Callable[["Totals"], Json | None] = lambda _: None
+    folder: DatasetFolder,
+    facts: Json,
+    review: Callable[["Totals"], Json | None] = lambda _: None,
+    *,
+    inputs: Sequence[Stored] = (),
 ) -> Json:
-    """`facts` are the keys that no marker has. `review` may add to them, or raise and leave the dataset unfinished."""
+    """`facts` are the keys that no marker has. `review` may add to them, or raise and leave the dataset unfinished.
+
+    The examples of what the steps of the `inputs` left out come along.
+    """
     with Pager() as parts, Pager() as removals:
         totals = Totals(folder, parts, removals)
         facts = facts | (review(totals) or {})
         if totals.missing:
             raise folder.lacks(f"the parts of {totals.missing:,} shards that were done")
         files = facts["files"] | (_write_rejects(folder) if totals.counts["rejected"] else {})
+        files |= carry_examples(folder, inputs)
+        if totals.removed:
+            files |= store_own_examples(folder, facts["dtype"], totals.removed_from)
         manifest = {"format": layout.FORMAT, "plan": folder.plan, **totals.to_json(), **facts, "files": files}
         manifest["parts"] = parts.paged(folder.plan, "parts")
         parts.write(folder, "parts")
@@ -71,6 +83,8 @@ class Totals:
         self.missing = layout.count_rows(folder.read_plan().shards)
         # For each reason, the `documents` and `tokens` that went.
         self.removed: dict[str, Counter[str]] = {}
+        # For each reason, the shard and number of the parts that lost some.
+        self.removed_from: dict[str, list[tuple[int, int]]] = {}
         # In the order of the parts, so that columns keep that of the records.
         self._schemas: dict[str | None, None] = {}
         self._integer_bits: Counter[str] = Counter()
@@ -87,6 +101,7 @@ class Totals:
             self._integer_bits |= Counter(marker.integer_bits)
             for reason, gone in marker.removed.items():
                 self.removed.setdefault(reason, Counter()).update(gone)
+                self.removed_from.setdefault(reason, []).append((marker.shard, marker.number))
             if removals and marker.removed:
                 row = {name: getattr(marker, name) for name in ("shard", "number", "documents")}
                 removals.add(row | {"removed": sum(gone["documents"] for gone in marker.removed.values())})

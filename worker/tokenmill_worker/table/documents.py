@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill import layout, storage
 from tokenmill.dataset import Dataset, Part
+from tokenmill.dataset.sequences import locate
 from tokenmill.errors import UsageError
 from tokenmill_worker.documents import Documents
 from tokenmill_worker.store.reading import TextReader, read_part
@@ -36,6 +37,7 @@ class DocumentTable:
         self.plain_names = [*_DOCUMENT, *self.kept]
         hidden = {name.lower() for name in self.plain_names}
         self.names = [*self.plain_names, *(name for name in BUILT_IN if name not in hidden)]
+        self._last_read: tuple[int, _PartSource] | None = None
 
     def find(self, spellings: Iterable[str]) -> list[str]:
         """The columns that these names in SQL mean. A name that means none is left out."""
@@ -64,11 +66,25 @@ class DocumentTable:
         return f"The columns are {names}, and signals such as _words. A string goes in single quotes."
 
     def batches(self, part: Part) -> "Iterator[Rows]":
+        return self._batches(_PartSource(self, part), 0)
+
+    def batches_from(self, document: int) -> "Iterator[tuple[int, Rows]]":
+        """The rest of the table. Each batch comes with the number of the first document of its part."""
+        parts = self.dataset.parts
+        for number in range(locate(parts.document_ends, document)[0], len(parts)):
+            # A caller may stop inside a part, and go on later. The part is then not fetched and checked again.
+            if self._last_read is None or self._last_read[0] != number:
+                self._last_read = number, _PartSource(self, parts[number])
+            first = parts.first_document(number)
+            for rows in self._batches(self._last_read[1], max(0, document - first)):
+                yield first, rows
+
+    def _batches(self, source: "_PartSource", first: int) -> "Iterator[Rows]":
+        part = source.part
         part.checked = True
-        source = _PartSource(self, part)
         by_tokens = part.offsets.searchsorted(np.arange(0, part.token_count, BATCH_TOKENS))
-        edges = np.unique([*by_tokens, *range(0, part.documents, BATCH_DOCUMENTS), part.documents])
-        for start, stop in pairwise(edges.tolist()):
+        edges = np.unique([first, *by_tokens, *range(0, part.documents, BATCH_DOCUMENTS), part.documents])
+        for start, stop in pairwise(edges[edges >= first].tolist()):
             self._tick()
             yield Rows(source, np.arange(start, stop), {})
 

@@ -94,6 +94,12 @@ class LocalDispatcher:
             self._drop(job_id)
             self._queue([again])
 
+    def spec(self, job_id: str) -> jobs.Spec:
+        with self._lock:
+            job = self._find(job_id)
+            job.status().check_spec()
+            return jobs.decode(job.payload)
+
     def fleet(self) -> FleetStatus:
         with self._lock:
             workers = [

@@ -1,6 +1,6 @@
 // Every string reaches the page as a text node or a property. Nothing is ever parsed as HTML.
 
-import { whole } from "./format.js";
+import { visible, whole } from "./format.js";
 
 export const byId = (id) => document.getElementById(id);
 
@@ -57,8 +57,16 @@ export function pager(offset, size, total, go) {
   );
 }
 
+/** Rows of a name and a value. A value may be a node. */
+export function facts(rows) {
+  const shown = (value) => (typeof value === "string" ? visible(value) : value);
+  return element("dl.facts", ...rows.map(([name, value]) => [element("dt", shown(name)), element("dd", shown(value))]));
+}
+
+export const card = (heading, ...content) => element("section.card", element("h2", heading), ...content);
+export const place = ({ file, line }) => element("span.mono.value", `${visible(file)}, line ${whole(line)}`);
 export const empty = (...children) => element("div.empty", ...children);
-export const problem = (error) => element("p.notice.error", { role: "alert" }, error.message);
+export const problem = (error) => element("p.notice.error", { role: "alert" }, visible(error.message));
 
 export function showDialog(...children) {
   const dialog = element("dialog.card", { onclose: () => dialog.remove() }, ...children);

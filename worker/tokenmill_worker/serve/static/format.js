@@ -7,6 +7,8 @@ export const whole = (number) => number.toLocaleString("en");
 export const short = (number) => compact.format(Math.round(number));
 export const counted = (number, noun, show = whole) => `${show(number)} ${noun}${number === 1 ? "" : "s"}`;
 
+export const share = (part, all) => `${((100 * part) / (all || 1)).toFixed(1)}%`;
+
 export function size(bytes) {
   const power = Math.min(5, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
   return `${threeDigits.format(bytes / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;

@@ -3,6 +3,8 @@
 import { get, post } from "./api.js";
 import { byId, element, empty, fill, pager, problem, showDialog, table } from "./dom.js";
 import { counted, duration, size, visible, whole } from "./format.js";
+import { linkTo } from "./link.js";
+import { loader } from "./loading.js";
 
 const REJECTED_PAGE = 100;
 const SPEED_SECONDS = 15;
@@ -50,8 +52,10 @@ function jobRow(id) {
   const [title, progress, facts, remark] = ["title", "progress", "facts", "remark"].map((n) => element(`div.${n}`));
   const action = element("button", { onclick: act });
   const rejected = element("button.warning", { onclick: () => showRejected(id) });
-  const open = element("button", { onclick: () => (location.hash = `dataset/${id}`) }, "Open");
-  const node = element("li.job", title, progress, facts, element("div.actions", rejected, open, action), remark);
+  const open = element("button", { onclick: () => (location.hash = linkTo({ folder: job.out })) }, "Open");
+  const anew = element("button", { onclick: startAnew }, "Start anew");
+  const actions = element("div.actions", rejected, open, anew, action);
+  const node = element("li.job", title, progress, facts, actions, remark);
   const row = { node, update, guard };
   const measure = speedometer();
   let job, place, settling;
@@ -74,6 +78,7 @@ function jobRow(id) {
     rejected.hidden = !job.rejected;
     fill(rejected, `${whole(job.rejected)} rejected`);
     open.hidden = job.state !== "done" || !job.out || WITHOUT_DATASET.includes(job.kind);
+    anew.hidden = job.state !== "failed" || !job.out || job.kind === "metadata-folder";
     action.hidden = job.state === "done";
     fill(action, isActive(job) ? "Cancel" : "Retry");
   }
@@ -90,8 +95,17 @@ function jobRow(id) {
   async function act(click) {
     if (action.ariaDisabled || click.detail > 1) return;
     const verb = isActive(job) ? "cancel" : "retry";
-    if (verb === "retry" && job.overwrite && !(await confirmOverwrite(job))) return;
+    if (verb === "retry" && job.overwrite && !(await confirmOverwrite(job, "Retry and overwrite?"))) return;
     action.ariaDisabled = "true";
+    await request(verb);
+  }
+
+  async function startAnew() {
+    const why = "A retry resumes, which it cannot do once an input has changed. This reads every input again.";
+    if (await confirmOverwrite(job, "Start anew?", why)) await request("restart");
+  }
+
+  async function request(verb) {
     await post(`api/jobs/${id}/${verb}`).catch((error) => showDialog(problem(error), closeButton()));
     // The next status draws the change, and frees the button.
     place = undefined;
@@ -141,9 +155,10 @@ function factsOf(job, { bytes }) {
 
 const closeButton = () => element("form.pager", { method: "dialog" }, element("button", "Close"));
 
-function confirmOverwrite(job) {
+function confirmOverwrite(job, question, why) {
   const dialog = showDialog(
-    element("h2", "Retry and overwrite?"),
+    element("h2", question),
+    why && element("p", why),
     element("p.value", "This job may replace what is now in ", element("code", visible(job.out)), "."),
     element(
       "form.pager",
@@ -156,26 +171,30 @@ function confirmOverwrite(job) {
 }
 
 function showRejected(id) {
-  const content = element("div");
-  showDialog(element("h2", "Rejected records", closeButton()), content).classList.add("large");
-  async function go(offset) {
-    try {
-      const { total, records } = await get(`api/jobs/${id}/rejected?offset=${offset}&limit=${REJECTED_PAGE}`);
-      const cells = records.map(({ file, line, reason }) => [
-        element("span.mono", visible(file)),
-        whole(line),
-        visible(reason),
-      ]);
-      const listed = element("div.scroll", table({ File: "wide", Line: "number", Reason: "wide" }, cells));
-      const isCut = records.length < Math.min(REJECTED_PAGE, total - offset);
-      content.replaceChildren(
-        listed,
-        isCut ? empty("The others are listed when the shards up to theirs are done.") : "",
-        pager(offset, REJECTED_PAGE, isCut ? offset + records.length : total, go),
-      );
-    } catch (error) {
-      content.replaceChildren(problem(error));
-    }
+  const [content, lifetime] = [element("div"), new AbortController()];
+  const dialog = showDialog(element("h2", "Rejected records", closeButton()), content);
+  dialog.classList.add("large");
+  dialog.addEventListener("close", () => lifetime.abort());
+  const load = loader(content, lifetime.signal);
+
+  function draw({ total, records }, offset) {
+    const cells = records.map(({ file, line, reason }) => [
+      element("span.mono", visible(file)),
+      whole(line),
+      visible(reason),
+    ]);
+    const isCut = records.length < Math.min(REJECTED_PAGE, total - offset);
+    return [
+      element("div.scroll", table({ File: "wide", Line: "number", Reason: "wide" }, cells)),
+      isCut && empty("The others are listed when the shards up to theirs are done."),
+      pager(offset, REJECTED_PAGE, isCut ? offset + records.length : total, go),
+    ];
+  }
+  function go(offset) {
+    load(
+      (signal) => get(`api/jobs/${id}/rejected?offset=${offset}&limit=${REJECTED_PAGE}`, { signal }),
+      (reply) => draw(reply, offset),
+    );
   }
   go(0);
 }

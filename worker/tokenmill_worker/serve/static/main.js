@@ -1,7 +1,7 @@
 // The dashboard's frame: it switches views and keeps the status fresh.
 
 import { firstModel, get } from "./api.js";
-import { showDataset } from "./dataset.js";
+import { closeDataset, showDataset } from "./dataset.js";
 import { byId, element, fill } from "./dom.js";
 import { guardMovedButtons } from "./jobs.js";
 import { showMetadata } from "./metadata.js";
@@ -11,11 +11,12 @@ import { showPlayground } from "./playground.js";
 const POLL_MILLISECONDS = 1000;
 const TIMEOUT_SECONDS = 5;
 const CHOSEN = "tokenmill-model";
+// What each view does with a new status. Datasets need none, and so can be read while Redis is away.
 const views = {
   overview: guardMovedButtons,
   playground: () => showPlayground(model),
   metadata: () => showMetadata(model),
-  dataset: showDataset,
+  dataset: () => {},
 };
 const pickers = document.querySelectorAll("select.model");
 let status = null;
@@ -23,12 +24,18 @@ let status = null;
 let model = { name: null };
 let wake = () => {};
 
+function viewName() {
+  const [asked] = location.hash.slice(1).split(/[/?]/);
+  return Object.hasOwn(views, asked) ? asked : "overview";
+}
+
 function showView() {
-  const [asked, job] = location.hash.slice(1).split("/");
-  const name = Object.hasOwn(views, asked) ? asked : "overview";
+  const name = viewName();
   for (const view of document.querySelectorAll("main > .view")) view.hidden = view.id !== name;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  if (status) views[name](job);
+  if (name === "dataset") showDataset();
+  else closeDataset();
+  if (status) views[name]();
 }
 
 /** The user's choice outlasts a reload, and a time in which the fleet does not know that model. */
@@ -46,7 +53,7 @@ function chooseModel() {
     );
     if (picker.value !== name) picker.value = name;
   }
-  showView();
+  views[viewName()]();
 }
 
 function showConnection(text, state, outage = "") {
@@ -61,7 +68,8 @@ async function refresh() {
   try {
     status = await get("api/status", { seconds: TIMEOUT_SECONDS });
   } catch (error) {
-    return showConnection("Disconnected", "failed", `${error.message} This page keeps trying.`);
+    const state = /^Redis\b/.test(error.message) ? "No Redis" : "Disconnected";
+    return showConnection(state, "failed", `${error.message} This page keeps trying.`);
   }
   showOverview(status);
   showConnection(`${status.local ? "Local workers" : "Fleet"} · ${status.version}`, "done");

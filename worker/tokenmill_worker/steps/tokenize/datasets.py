@@ -55,12 +55,12 @@ class InputDatasets:
             if getattr(spec, name) != fields_of(DatasetSpec)[name].default and getattr(spec, name) != ("*",):
                 raise UsageError(f"{option(name)} is for files. A dataset brings its text and all its columns.")
         self._datasets = list(map(open_dataset, folders))
-        self._stored = [dataset.stored[0] for dataset in self._datasets]
+        self.stored = [dataset.stored[0] for dataset in self._datasets]
         for dataset in self._datasets:
             _check(spec, dataset)
 
     def shards(self) -> Iterator[Shard]:
-        for dataset, stored in zip(self._datasets, self._stored, strict=True):
+        for dataset, stored in zip(self._datasets, self.stored, strict=True):
             width = np.dtype(dataset.manifest["dtype"]).itemsize
             for number, part in enumerate(dataset.parts):
                 size = part.token_count * width
@@ -71,21 +71,21 @@ class InputDatasets:
         from tokenmill.dataset.columns import schema_text
         from tokenmill.dataset.joining import join_schemas
 
-        return schema_text(join_schemas(self._stored)) if any(each.manifest["kept"] for each in self._stored) else None
+        return schema_text(join_schemas(self.stored)) if any(each.manifest["kept"] for each in self.stored) else None
 
     def facts(self, plan: layout.Plan, model: str) -> Json:
         """What the new manifest takes over: the columns, and the steps. The last step still lacks its totals."""
         from tokenmill.dataset.joining import join_columns
 
-        earlier = {step["plan"]: step for stored in self._stored for step in stored.steps}
+        earlier = {step["plan"]: step for stored in self.stored for step in stored.steps}
         step = {
             "step": "tokenize",
             "options": {"model": model, **plan.options},
             "plan": plan.id,
-            "inputs": [{"folder": storage.redact(stored.folder), "plan": stored.plan.id} for stored in self._stored],
+            "inputs": [{"folder": storage.redact(stored.folder), "plan": stored.plan.id} for stored in self.stored],
             "removed": {},
         }
-        return join_columns(self._stored) | {"steps": [*earlier.values(), step]}
+        return join_columns(self.stored) | {"steps": [*earlier.values(), step]}
 
 
 def _check(spec: DatasetSpec, dataset: "Dataset") -> None:

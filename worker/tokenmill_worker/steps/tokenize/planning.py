@@ -18,6 +18,7 @@ from tokenmill_worker.steps.tokenize.encoding import Encoder
 from tokenmill_worker.steps.tokenize.options import check_options
 from tokenmill_worker.steps.tokenize.shard import count_parts
 from tokenmill_worker.store.dataset import DatasetFolder
+from tokenmill_worker.store.examples import carry_examples
 from tokenmill_worker.store.folder import scratch_location
 from tokenmill_worker.store.pages import Pager
 from tokenmill_worker.store.plans import Draft
@@ -81,6 +82,7 @@ def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layo
     }
     if drafted.datasets:
         facts |= drafted.datasets.facts(plan, facts["model"])
+        facts["files"] |= carry_examples(folder, drafted.datasets.stored)
     if spec.overlong == "split":
         facts["kept"] = list(dict.fromkeys([*facts["kept"], *splitting.COLUMNS]))
     if encoder.chats:
