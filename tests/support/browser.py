@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from tests.support.programs import program
+from tests.support.quick import skip_if_quick
 from tests.support.serve import Server
 
 FLAGS = [
@@ -34,11 +36,22 @@ def visit(page: Page, server: Server, path: str) -> None:
     page.goto(f"{server.url}/{path}")
 
 
+def visit_dataset(page: Page, server: Server, folder: object, **fields: object) -> None:
+    visit(page, server, f"#dataset?{urlencode({'folder': folder, **fields})}")
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    """One for each file of tests, since Playwright's event loop must not be left running for other kinds of test."""
+    skip_if_quick()
+    with chromium() as started:
+        yield started
+
+
 @pytest.fixture
-def page() -> Iterator[Page]:
-    """A browser for each test, since Playwright's event loop must not outlive it. No script may throw."""
-    with chromium() as browser:
-        page = browser.new_page()
+def page(browser: Browser) -> Iterator[Page]:
+    """It shares no storage with any other. No script may throw."""
+    with browser.new_page() as page:
         page.set_default_timeout(120_000)
         faults: list[object] = []
         page.on("pageerror", lambda error: faults.append(error))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from playwright.sync_api import Locator, Page, expect
 
+from tests.support.browser import browser as browser
 from tests.support.browser import page as page
 from tests.support.browser import visit
 from tests.support.cli import tokenmill
@@ -138,7 +139,7 @@ def test_the_printed_link_signs_in_and_leaves_no_token_in_the_address(page: Page
 
 
 def operation(page: Page, path: str) -> Locator:
-    found = page.locator(".operation", has=page.locator("summary").get_by_text(path, exact=True))
+    found = page.locator(".operation", has=page.locator("summary").get_by_text(path, exact=True)).first
     found.locator("summary").click()
     return found
 
@@ -153,10 +154,10 @@ def test_the_api_page_lists_every_endpoint_and_its_examples_work_on_a_fleet_of_s
         Server("--redis", redis_server.url, cwd=tmp_path) as server,
     ):
         visit(page, server, "docs")
-        paths = list(server.get("/openapi.json")["paths"])
-        expect(page.locator("summary code")).to_have_text(paths)
+        paths = server.get("/openapi.json")["paths"]
+        expect(page.locator("summary code")).to_have_text([path for path, methods in paths.items() for _ in methods])
         need_weights = [endpoint.path for endpoint in weights.ENDPOINTS]
-        for path in (path for path in paths if "{id}" not in path and path not in need_weights):
+        for path in (path for path in paths if not re.search("{id}|/dataset\\b", path) and path not in need_weights):
             form = operation(page, path)
             form.get_by_role("button", name="Send").click()
             is_job = any(path == job.endpoint for job in LONG_JOBS.values())

@@ -1,5 +1,6 @@
 """The overview in Chromium: its buttons on real jobs, and its figures and layout on statuses that a test writes."""
 
+import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,11 @@ import msgspec
 import pytest
 from playwright.sync_api import Page, expect
 
+from tests.support.browser import browser as browser
 from tests.support.browser import page as page
 from tests.support.cli import tokenmill
 from tests.support.redis import RedisServer
-from tests.support.serve import Server, frozen
+from tests.support.serve import Server, frozen, write_lines
 from tokenmill.status import JobStatus, QueueInfo, WorkerInfo
 
 LONG_NAME = "Meta-Llama-3.1-70B-Instruct-abliterated-imatrix-Q4_K_M.gguf"
@@ -82,6 +84,38 @@ def test_a_frozen_server_is_not_shown_as_healthy(page: Page, local_server: Serve
         expect(page.locator("#outage")).to_contain_text("has not answered for 5 s")
         expect(page.locator("#connection")).to_have_text("Disconnected")
     expect(page.locator("#outage")).to_be_hidden()
+
+
+def test_a_frozen_redis_is_named_and_datasets_still_open(page: Page, redis_server: RedisServer, tmp_path: Path) -> None:
+    shutil.copytree(Path(__file__).parents[2] / "data/format-1/text", tmp_path / "text")
+    with Server("--redis", redis_server.url, cwd=tmp_path) as server:
+        page.goto(server.link)
+        expect(page.locator("#connection")).to_contain_text("Fleet")
+        with frozen(redis_server.process):
+            expect(page.locator("#outage")).to_contain_text("Redis has not answered for 3 s")
+            expect(page.locator("#connection")).to_have_text("No Redis")
+            page.get_by_role("link", name="Datasets").click()
+            page.get_by_role("link", name="text").click()
+            expect(page.locator("#document .token").first).to_be_visible()
+        expect(page.locator("#outage")).to_be_hidden()
+
+
+def test_a_job_whose_input_was_mended_starts_anew(page: Page, local_server: Server) -> None:
+    inputs = [local_server.folder / f"mended-{number}.jsonl" for number in range(2)]
+    write_lines(inputs[0], good=50)
+    write_lines(inputs[1], good=50, bad=1)
+    job = local_server.post("/api/datasets", inputs=list(map(str, inputs)), out="mended", shard_size=1200)
+    assert local_server.ended(job)["state"] == "failed"
+    write_lines(inputs[1], good=51)
+    page.goto(local_server.link)
+    row = page.locator(".job", has_text=job["id"])
+    row.get_by_role("button", name="Retry").click()
+    expect(row).to_contain_text("has changed since it was planned")
+    row.get_by_role("button", name="Start anew").click()
+    page.get_by_role("button", name="Overwrite").click()
+    done = page.locator(".job[data-state=done]", has=page.get_by_text("mended", exact=True))
+    done.get_by_role("button", name="Open").click()
+    expect(page.locator("#dataset .figures")).to_contain_text("Documents101")
 
 
 @pytest.mark.parametrize("width", [1280, 375])

@@ -49,6 +49,25 @@ def test_it_shows_the_long_jobs_of_other_clients_and_not_their_small_ones(fleet:
                 assert "--root" in refusal(narrow.http.get(f"/api/jobs/{job.id}/{path}"), 403)
 
 
+def test_a_fleet_without_weights_says_so_and_a_failed_job_starts_anew(
+    redis_server: RedisServer, tmp_path: Path
+) -> None:
+    write_lines(tmp_path / "in.jsonl", good=1)
+    with (
+        Daemon(redis_server.url, {"llama2": vocabulary("llama-spm")}, root=tmp_path),
+        Server("--redis", redis_server.url, cwd=tmp_path) as server,
+    ):
+        for path, body in (("/api/score", {"documents": ["a"]}), ("/v1/embeddings", {"input": "a"})):
+            assert 'workers of "llama2" run no weights' in refusal(server.http.post(path, json=body), 503)
+        assert not any(queue["weights"] for queue in server.get("/api/status")["queues"])
+
+        job = server.ended(server.post("/api/datasets", inputs=["in.jsonl"], out="out"))
+        assert "is done" in refusal(server.http.post(f"/api/jobs/{job['id']}/restart"), 409)
+        write_lines(tmp_path / "in.jsonl", good=2)
+        assert server.ended(server.post("/api/datasets", inputs=["in.jsonl"], out="out"))["state"] == "failed"
+        assert server.ended(server.post(f"/api/jobs/{job['id']}/restart"))["documents"] == 2
+
+
 def test_with_no_worker_jobs_wait_and_requests_time_out(redis_server: RedisServer, tmp_path: Path) -> None:
     tokenmill("declare", "later", "--redis", redis_server.url)
     assert "known: later" in tokenmill("serve", "--redis", redis_server.url, "--model", "x", "--port", 0, code=1).stderr

@@ -28,7 +28,8 @@ class Bin(NamedTuple):
 class Histogram(Struct):
     low: Decimal | None = None
     high: Decimal | None = None
-    is_whole: bool = False
+    # The decimal digits that its floats can be trusted for. None for integers.
+    digits: int | None = None
     counts: list[int] = []
     # Nulls, NaNs and infinities.
     missing: int = 0
@@ -37,7 +38,7 @@ class Histogram(Struct):
         """The first pass."""
         values = _finite(column)
         self.missing += len(column) - len(values)
-        self.is_whole = values.dtype.kind != "f"
+        self.digits = np.finfo(values.dtype).precision - 1 if values.dtype.kind == "f" else None
         if len(values):
             ends = [Decimal(str(values.min())), Decimal(str(values.max()))]
             ends += [] if self.low is None or self.high is None else [self.low, self.high]
@@ -48,29 +49,29 @@ class Histogram(Struct):
         values, edges = _finite(column), self._edges()
         if edges:
             # In the column's own type, as SQL compares them.
-            inner = np.array(list(map(int if self.is_whole else float, edges[1:-1])), values.dtype)
+            inner = np.array(list(map(float if self.digits else int, edges[1:-1])), values.dtype)
             counts = np.bincount(inner.searchsorted(values, side="right"), minlength=len(edges) - 1)
             self.counts = (counts + (self.counts or 0)).tolist()
 
     def bins(self, name: str) -> list[Bin]:
         column = '"' + name.replace('"', '""') + '"'
         return [
-            Bin(self._label(start, stop), count, f"{column} >= {_text(start)} AND {column} < {_text(stop)}")
+            Bin(self._label(start, stop), count, f"{column} >= {_sql(start)} AND {column} < {_sql(stop)}")
             for (start, stop), count in zip(pairwise(self._edges()), self.counts, strict=False)
         ]
 
     def _label(self, start: Decimal, stop: Decimal) -> str:
-        last = stop - 1 if self.is_whole else stop
-        return _text(start, ",") + (f" to {_text(last, ',')}" if last > start else "")
+        last = stop if self.digits else stop - 1
+        return readable(start) + (f" to {readable(last)}" if last > start else "")
 
     def _edges(self) -> list[Decimal]:
         if self.low is None or self.high is None:
             return []
-        least = max((self.high - self.low or abs(self.high) or Decimal(1)) / BINS, Decimal(self.is_whole))
-        if self.is_whole and self.low == self.high:
-            least = Decimal(1)
+        # Narrower bins would have edges that the column's type cannot tell apart.
+        narrowest = (max(-self.low, self.high) or Decimal(1)).scaleb(-self.digits) if self.digits else Decimal(1)
+        least = max((self.high - self.low) / BINS, narrowest)
         unit = Decimal(1).scaleb(least.adjusted())
-        width = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least)
+        width = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least).normalize()
         return [width * step for step in range(math.floor(self.low / width), math.floor(self.high / width) + 2)]
 
 
@@ -79,10 +80,16 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 
 def _finite(column: pa.Array) -> NDArray[Any]:
-    values = np.asarray((column.cast(pa.float64()) if pa.types.is_decimal(column.type) else column).drop_null())
+    if pa.types.is_decimal(column.type):
+        # A direct cast does not give the nearest float.
+        column = column.cast(pa.string()).cast(pa.float64())
+    values = np.asarray(column.drop_null())
     return values[np.isfinite(values)]
 
 
-def _text(number: Decimal, separator: str = "") -> str:
-    number = number.normalize()
-    return format(number, f"{separator}f" if -7 < number.adjusted() < 21 else "e")
+def readable(number: Decimal) -> str:
+    return format(number, ",f" if -7 < number.adjusted() < 21 else "g")
+
+
+def _sql(number: Decimal) -> str:
+    return readable(number).replace(",", "")

@@ -20,7 +20,7 @@ class StepHistory(Struct, frozen=True):
     # As JSON text, since a browser would round a large seed. Those that are off or empty are left out.
     options: dict[str, str]
     report: list[tuple[str, str]]
-    # Each has examples.
+    # The commonest first. Each has examples.
     reasons: list[Reason]
     # False if an older release did not record what tokenizing left out.
     is_complete: bool
@@ -35,4 +35,5 @@ def step_history(step: Json) -> StepHistory:
         report += changed_rows(counts)
         report += [("skipped", counted(counts["skipped"], "file"))] if counts["skipped"] else []
         reasons += [Reason(REJECTED, counts["rejected"], None)] if counts["rejected"] else []
+    reasons.sort(key=lambda each: -each.documents)
     return StepHistory(options, report, reasons, is_complete=step["step"] != "tokenize" or bool(counts))

@@ -106,7 +106,7 @@ def totals(dataset: Dataset) -> StoredDataset:
         lengths=manifest["lengths"],
         has_text=dataset.has_text,
         numeric_columns=sum(is_numeric(column.type) for column in dataset.schema),
-        summary=list(summary_rows(manifest, dataset.name)),
+        summary=[("model", manifest["model"]), *summary_rows(manifest, dataset.name)],
         steps=steps,
         history=list(map(step_history, steps)),
     )

@@ -174,13 +174,14 @@ def _languages(table: "DocumentTable", body: ScanRequest) -> Languages:
 
 
 def _histograms(table: "DocumentTable", body: ScanRequest) -> ColumnHistograms:
+    from tokenmill_worker.table.histograms import readable
     from tokenmill_worker.table.scans import Histograms, numeric_columns
 
     scan = _resumed(table, body, Histograms)
     scan.advance(table, STRETCH_SECONDS)
     columns = []
     for name, each in scan.columns.items():
-        low, high = (None if end is None else str(end) for end in (each.low, each.high))
+        low, high = (None if end is None else readable(end) for end in (each.low, each.high))
         columns.append(ColumnHistogram(name, low, high, each.missing, [Bar(*one) for one in each.bins(name)]))
     return ColumnHistograms(*_stretch(table, scan), columns, len(numeric_columns(table)) - len(columns))
 
