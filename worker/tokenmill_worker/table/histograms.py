@@ -83,8 +83,8 @@ def _finite(column: pa.Array) -> NDArray[Any]:
     if pa.types.is_decimal(column.type):
         # A direct cast does not give the nearest float.
         column = column.cast(pa.string()).cast(pa.float64())
-    values = np.asarray(column.drop_null())
-    return values[np.isfinite(values)]
+    values: NDArray[Any] = np.asarray(column.drop_null())
+    return values.compress(np.isfinite(values))
 
 
 def readable(number: Decimal) -> str:
