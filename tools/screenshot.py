@@ -1,40 +1,61 @@
-"""Take docs/dashboard.png from a real fleet at work on the benchmark's corpora: `python -m tools.screenshot`."""
+"""Take docs/dashboard.png from a real run on the benchmark's web pages: `python -m tools.screenshot`.
 
+The datasets lie on a MinIO of its own, so that the picture shows no path of this machine.
+"""
+
+import os
+import shutil
 import tempfile
+from itertools import islice
 from pathlib import Path
 
-from bench.corpora import CORPORA, FOLDER, corpus
-from tests.support.browser import chromium
-from tests.support.fleet import Daemon
-from tests.support.redis import RedisServer
+from playwright.sync_api import expect
+
+from bench.corpora import corpus
+from tests.support.browser import chromium, visit_dataset
+from tests.support.s3 import running_s3
 from tests.support.serve import Server
-from tokenmill import Client
+from tokenmill import Client, storage
 from tools.llama_source import vocabulary
 
 PICTURE = Path(__file__).parents[1] / "docs" / "dashboard.png"
 WIDTH = 1280
+BUCKET = "s3://corpus"
+
+
+def curate(model: Path) -> None:
+    with corpus("pages").open("rb") as pages:
+        storage.write(f"{BUCKET}/pages.jsonl", b"".join(islice(pages, 0, None, 3)))
+    with Client() as client:
+        client.tokenize_dataset([f"{BUCKET}/pages.jsonl"], model=model, out=f"{BUCKET}/tokens").result()
+        client.dedup([f"{BUCKET}/tokens"], out=f"{BUCKET}/unique").result()
+        client.filter(
+            [f"{BUCKET}/unique"], out=f"{BUCKET}/clean", where=["length > 150", "_language_score > 0.6"]
+        ).result()
+
+
+def take_picture(model: Path) -> None:
+    with Server("--model", model, "--root", BUCKET, cwd=model.parent) as server, chromium() as browser:
+        page = browser.new_page(viewport={"width": WIDTH, "height": WIDTH}, device_scale_factor=1.25)
+        visit_dataset(page, server, f"{BUCKET}/clean", phrase="virtual machine")
+        page.locator(".hit").first.click()
+        expect(page.locator(".scan:visible, .stale")).to_have_count(0)
+        expect(page.locator("#connection")).to_contain_text("Local workers")
+        page.mouse.move(0, 0)
+        height = page.locator(".steps").evaluate("steps => steps.getBoundingClientRect().bottom + scrollY + 12")
+        page.screenshot(path=PICTURE, full_page=True, clip={"x": 0, "y": 0, "width": WIDTH, "height": height})
 
 
 def main(folder: Path) -> None:
-    prose, corpora = corpus("prose"), list(map(corpus, CORPORA))
-    models = {"llama3": vocabulary("llama-bpe"), "qwen2": vocabulary("qwen2")}
-    with (
-        RedisServer(folder / "redis") as redis,
-        Daemon(redis.url, models, f"--root={FOLDER}", root=folder),
-        Server("--redis", redis.url, cwd=folder) as server,
-        Client(redis.url) as client,
-        chromium() as browser,
-    ):
-        client.tokenize_dataset([prose], model="llama3", out=folder / "prose-llama3").result()
-        client.export(folder / "prose-llama3", out=folder / "prose-megatron", format="megatron").result()
-        page = browser.new_page(viewport={"width": WIDTH, "height": WIDTH // 2}, device_scale_factor=1.5)
-        page.goto(server.link)
-        # A speed takes two statuses, and these jobs last about two seconds.
-        page.evaluate("setInterval(() => dispatchEvent(new Event('jobchange')), 500)")
-        for model in models:
-            client.tokenize_dataset(corpora, model=model, out=folder / f"all-{model}", shard_size=16_000_000)
-        page.locator("#active-jobs .job", has_text=" left").nth(len(models) - 1).wait_for()
-        page.screenshot(path=PICTURE, full_page=True)
+    model = shutil.copy(vocabulary("llama-bpe"), folder / "llama3.gguf")
+    with running_s3(folder / "s3") as s3:
+        (s3.folder / storage.name(BUCKET)).mkdir()
+        # The developer's own settings could lead to another server.
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ.update(s3.environment)
+        curate(model)
+        take_picture(model)
 
 
 if __name__ == "__main__":

@@ -210,5 +210,6 @@ def test_the_command_says_what_went_and_shows_examples(source, tmp_path):
     assert f"40 documents, {null:,} tokens: the condition is null" in summary
     assert "21 documents" in summary
     shown = tokenmill("show", tmp_path, "--removed").stdout
-    assert "filter, removed 61 documents" in shown and "a.parquet, line 1\n" in shown
+    assert "filter, removed 61 documents" in shown and "a.parquet, line " in shown
+    assert (shown.count("the condition is null"), shown.count("the condition is false")) == (5, 5)
     assert "is sound: 19 documents" in tokenmill("verify", tmp_path).stdout

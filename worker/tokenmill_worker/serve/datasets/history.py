@@ -30,9 +30,10 @@ def step_history(step: Json) -> StepHistory:
     options = {name: json.dumps(value, ensure_ascii=False) for name, value in step["options"].items()}
     options = {name: text for name, text in options.items() if text not in ("null", "false", "[]", "{}")}
     report = list(report_rows(step))
-    # The reason of a filter's only condition does not quote it.
+    # The reason of a filter's only condition does not quote it. Release 0.2.0 stored that one as a string.
     where = step["options"].get("where") or []
-    report += [("where", sql) for sql in ([where] if isinstance(where, str) else where)]
+    if isinstance(where, str) or len(where) == 1:
+        report.append(("where", "".join(where)))
     reasons = [Reason(reason, gone["documents"], gone["tokens"]) for reason, gone in step.get("removed", {}).items()]
     if counts := step.get("counts"):
         report += changed_rows(counts)
