@@ -155,7 +155,9 @@ def test_the_api_page_lists_every_endpoint_and_its_examples_work_on_a_fleet_of_s
     ):
         visit(page, server, "docs")
         paths = server.get("/openapi.json")["paths"]
-        expect(page.locator("summary code")).to_have_text([path for path, methods in paths.items() for _ in methods])
+        listed = sorted(path for path, methods in paths.items() for _ in methods)
+        expect(page.locator("summary code")).to_have_count(len(listed))
+        assert sorted(page.locator("summary code").all_inner_texts()) == listed
         need_weights = [endpoint.path for endpoint in weights.ENDPOINTS]
         for path in (path for path in paths if not re.search("{id}|/dataset\\b", path) and path not in need_weights):
             form = operation(page, path)

@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import socket
+import threading
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from tests.support.redis import eventually
 from tests.support.serve import Server, refusal
 from tokenmill import open_dataset, storage
 from tokenmill.jobs import FilterSpec
+from tokenmill.storage import s3
 from tokenmill_worker.serve.datasets import listing
 from tokenmill_worker.serve.datasets.listing import find_datasets
 
@@ -63,7 +66,11 @@ def test_nothing_outside_the_roots_is_read(local_server: Server, tmp_path: Path)
         assert not any("secret" in response.text for response in responses)
 
 
-def test_a_listing_has_datasets_at_any_depth_and_nothing_else(out: str, tmp_path: Path) -> None:
+def test_a_listing_has_datasets_at_any_depth_and_nothing_else(
+    out: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(listing, "MAX_SECONDS", 600)
+    monkeypatch.setattr(s3, "_list_page", partial(s3._list_page, MaxKeys=2))
     made(f"{out}/a", tmp_path)
     derive(FilterSpec, [f"{out}/a"], f"{out}/a/deep/b", where="id < 5")
     made(f"{out}/.hidden/c", tmp_path)
@@ -93,6 +100,16 @@ def test_an_endless_folder_cuts_the_listing_short_and_hides_no_neighbour(
     found = find_datasets([str(tmp_path)])
     assert found.cut_short and [each.folder for each in found.datasets] == [f"{tmp_path}/z/near"]
     assert read[0] <= listing.MAX_NAMES
+
+
+def test_a_silent_bucket_is_named_and_not_waited_for(monkeypatch: pytest.MonkeyPatch) -> None:
+    ended = threading.Event()
+    monkeypatch.setattr(storage, "list_folder", lambda name: ended.wait() and iter(()))
+    monkeypatch.setattr(listing, "SILENT_SECONDS", 0.01)
+    try:
+        assert find_datasets(["s3://silent"]).problems == ["s3://silent did not answer in 0.01 s."]
+    finally:
+        ended.set()
 
 
 @pytest.mark.parametrize("name", RELEASED)

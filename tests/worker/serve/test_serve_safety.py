@@ -70,7 +70,7 @@ def test_no_open_endpoint_has_a_field_that_names_a_file(local_server: Server) ->
     harmless = {
         *("content", "prompt", "documents", "input", "tokens", "model", "overrides", "chat_template", "template_vars"),
         *("add_special", "parse_special", "with_pieces", "pieces", "offsets", "find_controls", "engine"),
-        *("context", "prefix", "pooling", "encoding_format", "dimensions"),
+        *("context", "prefix", "pooling", "encoding_format", "dimensions", "check_ids"),
     }
     api = local_server.get("/openapi.json")
     for method, path in OPEN:

@@ -4,7 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -20,6 +20,7 @@ MAX_SECONDS = 3.0
 MAX_NAMES = 100_000
 MAX_DATASETS = 500
 MAX_PROBLEMS = 10
+SILENT_SECONDS = 10.0
 
 # A folder's turn ends after this many names, so that a huge one does not hide its neighbours.
 _TURN = 1000
@@ -73,24 +74,40 @@ class _Turn:
 
 def find_datasets(roots: list[str]) -> Listing:
     listing, names, end = Listing(roots), 0, time.monotonic() + MAX_SECONDS
-    waiting, seen = deque(map(_Turn, roots)), set(map(_identity, roots))
-    with ThreadPoolExecutor(_REMOTE_AT_ONCE) as pool:
-        while waiting and names < MAX_NAMES and len(listing.datasets) < MAX_DATASETS and time.monotonic() < end:
-            is_remote = storage.is_remote(waiting[0].folder)
-            due = [waiting.popleft() for _ in range(min(len(waiting), _REMOTE_AT_ONCE if is_remote else 1))]
-            for turn in (pool.map if is_remote else map)(_take_turn, due):
-                names += turn.names
-                listing.datasets += [turn.dataset] if turn.dataset else []
-                listing.problems += [turn.problem] if turn.problem else []
-                for folder in turn.inner:
-                    if (identity := _identity(folder)) not in seen:
-                        seen.add(identity)
-                        waiting.append(_Turn(folder))
-                waiting += [_Turn(turn.folder, turn.rest)] if turn.rest else []
+    # A disk's roots come first, since a remote one may use up the time.
+    waiting, seen = deque(map(_Turn, sorted(roots, key=storage.is_remote))), set(map(_identity, roots))
+    while waiting and names < MAX_NAMES and len(listing.datasets) < MAX_DATASETS and time.monotonic() < end:
+        for turn in _next_turns(waiting):
+            names += turn.names
+            if turn.dataset:
+                listing.datasets.append(turn.dataset)
+            if turn.problem and len(listing.problems) < MAX_PROBLEMS:
+                listing.problems.append(turn.problem)
+            for folder in turn.inner:
+                if (identity := _identity(folder)) not in seen:
+                    seen.add(identity)
+                    waiting.append(_Turn(folder))
+            if turn.rest:
+                waiting.append(_Turn(turn.folder, turn.rest))
     listing.cut_short = bool(waiting)
     listing.datasets.sort(key=lambda dataset: dataset.folder)
-    del listing.problems[MAX_PROBLEMS:]
     return listing
+
+
+def _next_turns(waiting: deque[_Turn]) -> list[_Turn]:
+    """Over a network several are taken at once, and none is waited for through all of storage's retries."""
+    if not storage.is_remote(waiting[0].folder):
+        return [_take_turn(waiting.popleft())]
+    pool = ThreadPoolExecutor(_REMOTE_AT_ONCE)
+    due = [waiting.popleft() for _ in range(min(len(waiting), _REMOTE_AT_ONCE))]
+    taken = {pool.submit(_take_turn, turn): turn.folder for turn in due}
+    pool.shutdown(wait=False)
+    done, _ = wait(taken, SILENT_SECONDS)
+    silent = f"did not answer in {SILENT_SECONDS:g} s."
+    return [
+        future.result() if future in done else _Turn(folder, problem=f"{folder} {silent}")
+        for future, folder in taken.items()
+    ]
 
 
 def _take_turn(due: _Turn) -> _Turn:

@@ -82,7 +82,7 @@ def begin(spec: DatasetSpec, drafted: Drafted, folder: DatasetFolder, plan: layo
     }
     if drafted.datasets:
         facts |= drafted.datasets.facts(plan, facts["model"])
-        facts["files"] |= carry_examples(folder, drafted.datasets.stored)
+        facts["files"] |= {} if spec.count else carry_examples(folder, drafted.datasets.stored)
     if spec.overlong == "split":
         facts["kept"] = list(dict.fromkeys([*facts["kept"], *splitting.COLUMNS]))
     if encoder.chats:
