@@ -41,6 +41,8 @@ REJECTS = ".rejects.jsonl"
 FILES = ".files.json"
 REMOVED = ".removed.parquet"
 
+EXAMPLES = ".examples"
+
 REMOVED_COLUMNS = {
     "file": "string",
     "line": "uint64",
@@ -217,7 +219,7 @@ def pieces_path(plan: str) -> str:
 
 def examples_path(plan: str, step: str) -> str:
     """The file with examples of what a step left out. `step` is the id of that step's plan."""
-    return f"{PARTS_FOLDER}/{plan}.{step}.examples"
+    return f"{PARTS_FOLDER}/{plan}.{step}{EXAMPLES}"
 
 
 def failed_path(plan: str) -> str:

@@ -92,6 +92,16 @@ def test_every_steps_examples_outlast_its_folder(tmp_path: Path) -> None:
     assert not contents(last, ".examples")
 
 
+def test_running_a_step_again_restores_its_examples(tmp_path: Path) -> None:
+    derive(FilterSpec, [RELEASED / "curated"], tmp_path, where="_line % 2 = 0")
+    before = contents(tmp_path, layout.EXAMPLES)
+    assert len(before) == 2
+    for name in before:
+        (tmp_path / name).unlink()
+        derive(FilterSpec, [RELEASED / "curated"], tmp_path, where="_line % 2 = 0")
+        assert contents(tmp_path, layout.EXAMPLES) == before
+
+
 def test_an_older_datasets_last_step_has_examples_and_hands_them_on(tmp_path: Path) -> None:
     expected = {each.text for each in open_dataset(RELEASED / "curated").removed()}
     derive(MixSpec, [RELEASED / "curated"], tmp_path)

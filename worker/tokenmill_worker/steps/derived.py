@@ -84,10 +84,12 @@ class DerivedStep(FolderStep):
         return self.folder.plan
 
     def claim_folder(self, draft: Draft) -> layout.Plan:
-        """A finished dataset that has lost a part is unfinished again."""
+        """A finished dataset that has lost a part, or its examples, is unfinished again."""
         self.folder, plan = draft.claim(self.spec.out, overwrite=self.spec.overwrite, tick=self.context.tick)
-        if self.result() and sum(1 for _ in self.folder.done_shards()) < draft.shards.count:
-            self.folder.reopen()
+        if manifest := self.result():
+            examples = (self.folder.path(path) for path in manifest["files"] if path.endswith(layout.EXAMPLES))
+            if sum(1 for _ in self.folder.done_shards()) < draft.shards.count or not all(map(storage.exists, examples)):
+                self.folder.reopen()
         return plan
 
     def open(self) -> None:
