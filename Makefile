@@ -6,6 +6,8 @@ HAS_GPU := $(shell test -e /dev/nvidiactl && echo yes)
 CUDA_ARCHITECTURES ?= $(if $(HAS_GPU),native,75-real;80-real;86-real;89-real;90;120a-real)
 TOKENMILL_DOWNLOADS ?= $(HOME)/.cache/tokenmill-dev
 export TOKENMILL_DOWNLOADS
+# The tests start thousands of processes, which must not each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
 WHEELS := $(TOKENMILL_DOWNLOADS)/wheels

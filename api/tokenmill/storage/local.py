@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from tokenmill.errors import NotFoundError, StorageError, TransientError
+from tokenmill.errors import TO_RESUME, NotFoundError, StorageError, TransientError
 from tokenmill.storage import progress, roots
 from tokenmill.storage.locations import Entry, Skip
 
@@ -28,7 +28,7 @@ def explain(error: OSError, verb: str, path: str) -> StorageError:
     if verb == "read" and error.errno in (errno.ENOENT, errno.ENOTDIR):
         return NotFoundError(f"{path} does not exist.")
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return StorageError(f"{problem} Free some space, then run the same command to resume.")
+        return StorageError(f"{problem} Free some space. {TO_RESUME}")
     # A writer misses its temporary file when another run cleared the folder.
     return TransientError(problem) if error.errno in {*_TRANSIENT, errno.ENOENT} else StorageError(problem)
 
