@@ -1,10 +1,11 @@
 """The most tokens a second that the host lets a GPU `score`, with a vocabulary of Llama 3's size. It needs no GPU."""
 
 import argparse
-import statistics
 import sys
 import tempfile
 from pathlib import Path
+
+import numpy as np
 
 from bench.runs import Command, header, row
 from tests.support import tiny_models
@@ -24,15 +25,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         smallest = Tokenizer(tiny_models.decoder(Path(scratch, "small.gguf"))).vocab_size
         model = tiny_models.decoder(Path(scratch, "model.gguf"), spare_tokens=VOCABULARY_SIZE - smallest)
-        header("Cores", "Tokens a second", *(["Baseline", "Ours as a multiple"] if args.baseline else []))
+        header(
+            "Cores", "Cores in use", "Tokens a second", *(["Baseline", "Ours as a multiple"] if args.baseline else [])
+        )
         for cores in args.cores:
             commands = [Command([python, "-P", STAND_IN, model], cores) for python in pythons]
-            turns = [[tuple(map(float, command.output().split())) for command in commands] for _ in range(args.rounds)]
-            losses = [loss for turn in turns for loss, _ in turn]
-            if not max(losses) - min(losses) < 1e-5:
-                raise SystemExit(f"The losses differ: {losses}.")
-            ours, *others = (statistics.median(speed for _, speed in runs) for runs in zip(*turns, strict=True))
-            row(cores, f"{ours:,.0f}", *(cell for other in others for cell in (f"{other:,.0f}", f"{ours / other:.2f}")))
+            turns = np.array([[command.output().split() for command in commands] for _ in range(args.rounds)], float)
+            if not np.ptp(losses := turns[:, :, 0]) < 1e-5:
+                raise SystemExit(f"The losses differ: {losses.tolist()}.")
+            (_, ours, in_use), *others = np.median(turns, axis=0)
+            beside = [cell for _, theirs, _ in others for cell in (f"{theirs:,.0f}", f"{ours / theirs:.2f}")]
+            row(cores, f"{in_use:.2f}", f"{ours:,.0f}", *beside)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Times the host's share of `score`: `weights_stand_in.py MODEL`. It runs under any release of tokenmill.
 
 llama.cpp is told that it has a GPU, and its calls are replaced by ones that return at once with ready-made logits.
-Those fill as much memory as real ones would. Prints a document's loss, and the tokens a second.
+Those fill as much memory as real ones would. Prints a document's loss, the tokens a second, and the cores in use.
 """
 
 import ctypes
@@ -33,9 +33,10 @@ def main(model: str) -> None:
     # Release 0.2.0 overwrites the logits, so only its first call's loss means anything. Its speed is the same after.
     (loss,), _ = losses(weights, [documents[0][:200]], context=2048)
     losses(weights, documents[:8], context=2048)
-    started = time.perf_counter()
+    started, cpu_before = time.perf_counter(), time.process_time()
     _, counts = losses(weights, documents, context=2048)
-    print(loss, counts.sum() / (time.perf_counter() - started))
+    seconds = time.perf_counter() - started
+    print(loss, counts.sum() / seconds, (time.process_time() - cpu_before) / seconds)
 
 
 if __name__ == "__main__":
