@@ -89,6 +89,7 @@ bench: $(VENV)/.developing extended-environment
 	$(BIN)/python -m bench.tokenizing
 	$(BIN)/python -m bench.models
 	$(BIN)/python -m bench.library
+	$(BIN)/python -m bench.every_call
 	$(BIN)/python -m bench.clients
 	$(BIN)/python -m bench.inputs
 	$(BIN)/python -m bench.exports
