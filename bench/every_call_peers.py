@@ -80,8 +80,8 @@ def named(start, call):
 
 
 def made_of(folder, encode, decode):
-    """The calls that users make out of `encode` and `decode`. Jinja renders chats, with no sandbox."""
-    import jinja2
+    """The calls that users make out of `encode` and `decode`. Chats render in Jinja's sandbox, as in transformers."""
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     def windows(text):
         ids = encode(text)
@@ -91,7 +91,7 @@ def made_of(folder, encode, decode):
         return template.render(messages=turns, bos_token="<|begin_of_text|>", add_generation_prompt=True)
 
     with open(f"{folder}/chat_template.jinja") as file:
-        template = jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(file.read())
+        template = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(file.read())
     return {
         "`encode` of a post": encode,
         "`count` of a post": lambda text: len(encode(text)),

@@ -72,7 +72,7 @@ def check_id_list(ids: list[Any], index: int) -> list[int]:
 def mend(value: Any) -> Any:
     """The same documents with U+FFFD for each lone surrogate, as in a dataset. UTF-8 has no way to write one."""
     if isinstance(value, str):
-        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, Trusted):
         return Trusted(mend(value.text))
     if isinstance(value, Chat):

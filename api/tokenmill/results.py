@@ -1,6 +1,7 @@
 """What jobs return, and the form in which a worker sends it: MessagePack around flat arrays, or JSON."""
 
 import struct
+from array import array
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
@@ -96,6 +97,21 @@ class Tokens(Sequence["NDArray[Any]"]):
     def _span(self, index: int) -> slice:
         position = self._position(index)
         return slice(self._packed.offsets[position], self._packed.offsets[position + 1])
+
+
+class OneDocument(Tokens):
+    """A batch of one list of ids. Packing it takes longer than tokenizing a short text, so that waits until needed."""
+
+    def __init__(self, ids: list[int], empty: PackedTokens) -> None:
+        self._ids = ids
+        self._empty = empty
+        self.controls = []
+        self.warning = empty.warning and spell(empty.warning, as_argument)
+
+    @lazy
+    def _packed(self) -> PackedTokens:  # type: ignore[override]
+        ids = bytearray(array("H" if self._empty.width == 2 else "I", self._ids))
+        return msgspec.structs.replace(self._empty, ids=ids, offsets=[0, len(self._ids)])
 
 
 class Texts(list[str]):

@@ -10,7 +10,7 @@ from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import EngineChoice
 from tokenmill.plugin import worker_module
-from tokenmill.results import Chunk, Texts, Tokens
+from tokenmill.results import Chunk, OneDocument, PackedTokens, Texts, Tokens
 
 Original = TypeVar("Original")
 # NumPy's integers are ids too.
@@ -61,14 +61,21 @@ class _Backend(Protocol):
     # Each answers the usual call in one step, or gives None.
     quick_encode: Callable[[object, bool, bool, bool], Any]
     quick_decode: Callable[[object], str | None]
+    quick_decode_skipping: Callable[[object], str | None]
+    quick_piece: Callable[[object], bytes | None]
+    ids_by_text: dict[str, int]
+    empty_batch: PackedTokens
 
-    def encode(self, document: Any, **options: Any) -> list[int]: ...
+    def encode(self, document: Any, add_special: bool, parse_special: bool, **options: Any) -> list[int]: ...
+    def count(self, document: Any, add_special: bool, parse_special: bool, **options: Any) -> int: ...
     def encode_batch(self, documents: Iterable[Any], **options: Any) -> Tokens: ...
     def count_batch(self, documents: Iterable[Any], **options: Any) -> list[int]: ...
-    def offsets(self, document: Any, **options: Any) -> list[tuple[int, int]]: ...
+    def offsets(
+        self, document: Any, add_special: bool, parse_special: bool, **options: Any
+    ) -> list[tuple[int, int]]: ...
     def truncate(self, text: str, max_length: int, **options: Any) -> str: ...
     def chunks(self, text: str, max_length: int, **options: Any) -> list[Chunk]: ...
-    def decode(self, ids: Ids, **options: Any) -> str: ...
+    def decode(self, ids: Ids, skip_special: bool) -> str: ...
     def decode_batch(self, documents: Iterable[Ids], **options: Any) -> Texts: ...
     def stream(self, *, skip_special: bool) -> Stream: ...
     def render(self, chat: Chat, **options: Any) -> str: ...
@@ -133,13 +140,15 @@ class Tokenizer:
 
     def token_id(self, text: str | bytes) -> int | None:
         """The id of the one token that is exactly this text, or None if there is none."""
-        if not isinstance(text, str | bytes):
+        if isinstance(text, str):
+            return self._backend.ids_by_text.get(text)
+        if not isinstance(text, bytes):
             raise UsageError(f"A token's text is a str or bytes, not a {type(text).__name__}.")
         return self._backend.vocabulary.token_id(text)
 
     def piece(self, token: int) -> bytes:
         """A token's bytes, with any space in front. They need not be whole characters."""
-        return self._backend.vocabulary.piece(token)
+        return self._backend.quick_piece(token) or self._backend.vocabulary.piece(token)
 
     def encode(
         self, document: Document, *, add_special: bool = True, parse_special: bool = False, **options: Unpack[Options]
@@ -147,9 +156,7 @@ class Tokenizer:
         """The ids of one document."""
         backend = self._backend
         ids: list[int] | None = None if options else backend.quick_encode(document, add_special, parse_special, False)
-        if ids is None:
-            return backend.encode(document, add_special=add_special, parse_special=parse_special, **options)
-        return ids
+        return backend.encode(document, add_special, parse_special, **options) if ids is None else ids
 
     def encode_batch(
         self,
@@ -164,7 +171,12 @@ class Tokenizer:
         **options: Unpack[Options],
     ) -> Tokens:
         """An array of ids for each document. `threads` is by default $TOKENMILL_THREADS, or every usable core."""
-        return self._backend.encode_batch(
+        backend, is_plain = self._backend, pieces and threads is None and not (offsets or find_controls or options)
+        if is_plain and type(documents) is list and len(documents) == 1:
+            ids = backend.quick_encode(documents[0], add_special, parse_special, False)
+            if ids is not None:
+                return OneDocument(ids, backend.empty_batch)
+        return backend.encode_batch(
             documents,
             add_special=add_special,
             parse_special=parse_special,
@@ -179,10 +191,9 @@ class Tokenizer:
         self, document: Document, *, add_special: bool = True, parse_special: bool = False, **options: Unpack[Options]
     ) -> int:
         """How many ids `encode` gives."""
-        count: int | None = None if options else self._backend.quick_encode(document, add_special, parse_special, True)
-        if count is None:
-            return self.count_batch([document], add_special=add_special, parse_special=parse_special, **options)[0]
-        return count
+        backend = self._backend
+        count: int | None = None if options else backend.quick_encode(document, add_special, parse_special, True)
+        return backend.count(document, add_special, parse_special, **options) if count is None else count
 
     def count_batch(
         self,
@@ -202,7 +213,7 @@ class Tokenizer:
         self, document: Document, *, add_special: bool = True, parse_special: bool = False, **options: Unpack[Options]
     ) -> list[tuple[int, int]]:
         """For each id, the (start, end) of its characters. An added BOS or EOS has (0, 0)."""
-        return self._backend.offsets(document, add_special=add_special, parse_special=parse_special, **options)
+        return self._backend.offsets(document, add_special, parse_special, **options)
 
     def truncate(
         self,
@@ -240,8 +251,9 @@ class Tokenizer:
 
         Control tokens are spelled out, or with `skip_special` left out.
         """
-        text = None if skip_special else self._backend.quick_decode(ids)
-        return self._backend.decode(ids, skip_special=skip_special) if text is None else text
+        backend = self._backend
+        text = backend.quick_decode_skipping(ids) if skip_special else backend.quick_decode(ids)
+        return backend.decode(ids, skip_special) if text is None else text
 
     def decode_batch(
         self, documents: Iterable[Ids], *, skip_special: bool = False, threads: int | None = None

@@ -36,6 +36,7 @@ def model(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return path
 
 
+@pytest.mark.usefixtures("local_tiktoken")
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page: Path, model: Path, fleet: Fleet, tmp_path: Path) -> None:
     os.link(model, tmp_path / "model.gguf")

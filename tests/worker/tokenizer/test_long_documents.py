@@ -83,7 +83,7 @@ def test_the_engine_changes_no_cut():
 def test_the_work_grows_with_the_text_alone(unit, monkeypatch):
     tokenizer, counted = shipped_model("gpt-2"), []
     count = tokenizer.count
-    monkeypatch.setattr(tokenizer, "count", lambda text, **options: counted.append(len(text)) or count(text, **options))
+    monkeypatch.setattr(tokenizer, "count", lambda text, *more: counted.append(len(text)) or count(text, *more))
     text = unit * (100_000 // len(unit))
     tokenizer.truncate(text, 64)
     assert sum(counted) < 10_000

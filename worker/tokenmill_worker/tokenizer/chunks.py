@@ -12,11 +12,14 @@ from tokenmill.results import Chunk
 
 # A space goes with the word after it, as in most vocabularies. Chinese and Japanese have no spaces, so each of their
 # letters counts as a word.
-_WORD_START = re.compile(r"(?<=\S)[\s\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff]|(?<=\n)\S")
+_BREAK = re.compile(r"[\s\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff]")
+_WORD_START = re.compile(rf"(?<=\S){_BREAK.pattern}|(?<=\n)\S")
 _CHARACTER = re.compile(r"(?s).")
 # In characters for each token of room: a word longer than this is cut without asking whether it fits by itself.
 _LONGEST_WORD = 32
 _GUESSES = 8
+# The start of a word can have more tokens than all of it, but not this many more.
+_MOST_SAVED = 16
 
 
 class NoRoomError(InputError):
@@ -64,37 +67,46 @@ class Cutter:
 
         fits, size = (start, 0), guess + guess // 8 + 8
         while True:
-            word = _WORD_START.search(text, start + size, start + 2 * size)
+            word = _next_word(text, start + size, start + 2 * size)
             end = word.start() if word else len(text) if len(text) <= start + 2 * size else start + size
             if (tokens := count(end)) > self.room:
                 break
             if end == len(text):
                 return end
             fits, size = (end, tokens) if word else fits, 2 * size
-        fits, passes = _narrow(text, _WORD_START, count, self.room, fits, (end, tokens))
+        fits, passes = _narrow(text, _next_word, count, self.room, fits, (end, tokens))
 
         # The next word is cut only if no stretch could hold it whole.
+        if fits[0] == start and passes[1] > self.room + _MOST_SAVED:
+            return _narrow(text, _CHARACTER.search, count, self.room, fits, passes)[0][0]
         cut, reach = fits[0], min(len(text), fits[0] + _LONGEST_WORD * (self.room + 1))
-        word = _WORD_START.search(text, cut + 1, reach)
+        word = _next_word(text, cut + 1, reach)
         word_end = word.start() if word else reach
         if (word or reach == len(text)) and self._count(self._prefix + text[cut:word_end]) <= self.room:
             return cut if cut > start else word_end
-        return _narrow(text, _CHARACTER, count, self.room, fits, passes)[0][0]
+        return _narrow(text, _CHARACTER.search, count, self.room, fits, passes)[0][0]
 
     def _overlap_start(self, text: str, start: int, end: int) -> int:
         def count(begin: int) -> int:
             return self._count(text[begin:end])
 
         whole = start, max(count(start), self._overlap + 1)
-        starts = _WORD_START if _WORD_START.search(text, start + 1, end) else _CHARACTER
+        starts = _next_word if _next_word(text, start + 1, end) else _CHARACTER.search
         return _narrow(text, starts, count, self._overlap, (end, 0), whole)[0][0]
 
 
+def _next_word(text: str, start: int, stop: int) -> re.Match[str] | None:
+    """One class of characters is found several times as fast as the whole pattern, which counts in a long word."""
+    near = _BREAK.search(text, start - 1, stop)
+    return near and _WORD_START.search(text, max(start, near.start()), stop)
+
+
+_Search = Callable[[str, int, int], re.Match[str] | None]
 _Tried = tuple[int, int]  # a position, and the tokens of the stretch that is cut there
 
 
 def _narrow(
-    text: str, cuts: re.Pattern[str], count: Callable[[int], int], limit: int, fits: _Tried, passes: _Tried
+    text: str, cuts: _Search, count: Callable[[int], int], limit: int, fits: _Tried, passes: _Tried
 ) -> tuple[_Tried, _Tried]:
     """Move a cut that fits and one that passes the limit together, until none of the `cuts` lies between them."""
     guesses = _GUESSES
@@ -103,7 +115,7 @@ def _narrow(
         # Tokens are spread evenly in most text. Where they are not, halving takes over.
         share = (limit + 0.5 - fits[1]) / (passes[1] - fits[1]) if (guesses := guesses - 1) >= 0 else 0.5
         aim, back = int(fits[0] + share * (passes[0] - fits[0])), 2
-        while not (cut := cuts.search(text, max(low + 1, aim - back), high)):
+        while not (cut := cuts(text, max(low + 1, aim - back), high)):
             if aim - back <= low + 1:
                 return fits, passes
             back *= 4

@@ -32,9 +32,8 @@ class MadeKeys(Struct, frozen=True):
         header = encode_header({key: values[key.removeprefix(_PREFIX)] for key in types}, types)
         return cls(scalars, parse(header, name).stored)
 
-    @property
-    def pre(self) -> object:
-        return self.scalars.get(f"{_PREFIX}pre")
+    def setting(self, key: str) -> str | bool | None:
+        return self.scalars.get(_PREFIX + key)
 
     def for_core(self, name: str) -> TokenizerKeys:
         return TokenizerKeys(self._metadata(self.scalars), name)

@@ -11,31 +11,45 @@ from tokenmill_worker.tokenizer.vocabulary import BYTE, Vocabulary
 
 
 class PieceStream:
-    """For a vocabulary whose text is its joined pieces. `piece` refuses what is no id."""
+    """For a vocabulary whose text is its joined pieces.
 
-    def __init__(self, vocabulary: Vocabulary, piece: Callable[[int], bytes], skipped: frozenset[int]) -> None:
+    `whole` is shared by a tokenizer's streams, which fill it with the text of each ordinary token of whole characters.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, whole: dict[int, str], skipped: frozenset[int]) -> None:
         self._vocabulary = vocabulary
-        self._stretch_ends = vocabulary.stretch_ends
-        self._piece = piece
+        self._whole = whole
         self._skipped = skipped
-        self._starts_stretch = True
-        self._unfinished = b""
+        self._start()
 
     def push(self, token: int) -> str:
-        data = self._piece(token)
+        try:
+            return self._known[token]
+        except (KeyError, TypeError):
+            pass
+        vocabulary = self._vocabulary
+        piece = vocabulary.decoder.piece(token) or vocabulary.piece(token)
         if token in self._skipped:
             return ""
-        if self._starts_stretch:
-            data = self._vocabulary.decode([int(token)])
-        self._starts_stretch = token in self._stretch_ends
-        data = self._unfinished + data
+        data = self._unfinished + (vocabulary.decode([token]) if self._drops_space else piece)
         text, used = utf_8_decode(data, "replace", False)
-        self._unfinished = data[used:]
+        self._unfinished, self._drops_space = data[used:], token in vocabulary.stretch_ends
+        is_usual = not self._unfinished and not self._drops_space
+        if is_usual and data == piece and token not in vocabulary.controls:
+            self._whole[token] = text
+        self._known = self._whole if is_usual else {}
         return text
 
     def end(self) -> str:
-        rest, self._unfinished, self._starts_stretch = self._unfinished, b"", True
+        rest = self._unfinished
+        self._start()
         return rest.decode(errors="replace")
+
+    def _start(self) -> None:
+        self._unfinished = b""
+        self._drops_space = self._vocabulary.adds_space
+        # The tokens that add just their own text from here.
+        self._known = {} if self._drops_space else self._whole
 
 
 class LibraryStream:

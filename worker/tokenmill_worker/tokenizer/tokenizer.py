@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import filterfalse
 from operator import index
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import CountSpec, TokenizeSpec
 from tokenmill.lazy import lazy
 from tokenmill.models import model_location
-from tokenmill.results import Chunk, Texts, Tokens
+from tokenmill.results import Chunk, PackedTokens, Texts, Tokens
 from tokenmill.wording import option
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, TextBatch
@@ -30,6 +30,7 @@ from tokenmill_worker.tokenizer.model import Flaw, Model, Source
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.offsets import encode_with_offsets
 from tokenmill_worker.tokenizer.opening import open_model, source_and_overrides
+from tokenmill_worker.tokenizer.shortcuts import Shortcuts
 from tokenmill_worker.tokenizer.streams import LibraryStream, PieceStream
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
@@ -56,6 +57,8 @@ class ModelTokenizer:
         # Each answers the usual call in one step, or gives None. The first call that takes the long way sets it.
         self.quick_encode: Callable[[object, bool, bool, bool], Any] = no_shortcut
         self.quick_decode: Callable[[object], str | None] = lambda ids: None
+        self.quick_decode_skipping = self.quick_decode
+        self._whole_pieces: dict[int, str] = {}
         # A worker's model is loaded by its first job, whose overrides may mend it.
         if not is_open:
             self.engine()
@@ -66,24 +69,37 @@ class ModelTokenizer:
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._source, tuple(self._overrides.items()), self.fingerprint)
 
-    def encode(
-        self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any
-    ) -> list[int]:
-        ids: list[int] | None = None if options else self.quick_encode(document, add_special, parse_special, False)
-        if ids is None:
-            options |= {"add_special": add_special, "parse_special": parse_special}
-            spec = self._spec(TokenizeSpec, [document], options)
-            ids = check(self.overridden(spec.overrides).tokenize(spec, masks=False)).ids.tolist()
-        return ids
+    def encode(self, document: Any, add_special: bool = True, parse_special: bool = False, **options: Any) -> list[int]:
+        ids: list[int] | None = None
+        if not options and type(document) is list:
+            ids = self._shortcuts.encode_parts(document, add_special)
+        elif not options:
+            ids = self.quick_encode(document, add_special, parse_special, False)
+        if ids is not None:
+            return ids
+        options |= {"add_special": add_special, "parse_special": parse_special}
+        spec = self._spec(TokenizeSpec, [document], options)
+        tokenizer = self.overridden(spec.overrides)
+        if isinstance(document, Chat) and spec.engine == "auto" and not spec.offsets:
+            parts = tokenizer._chats.parts(spec, document)
+            ids = None if parts is None else tokenizer._shortcuts.encode_parts(parts, False)
+        return check(tokenizer.tokenize(spec, masks=False)).ids.tolist() if ids is None else ids
 
     def encode_batch(self, documents: Iterable[Any], *, threads: int | None = None, **options: Any) -> Tokens:
         spec = self._spec(TokenizeSpec, documents, options)
         tokenizer = self.overridden(spec.overrides)
-        return Tokens(
-            for_caller(spec, check(tokenizer.tokenize(spec, threads=threads)), tokenizer.vocabulary, tokenizer.flaw)
-        )
+        tokens = check(tokenizer.tokenize(spec, threads=threads))
+        return Tokens(for_caller(spec, tokens, tokenizer.vocabulary, tokenizer.flaw))
 
-    def count(self, document: Any, *, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
+    @lazy
+    def empty_batch(self) -> PackedTokens:
+        """What every plain batch has besides its ids."""
+        spec = self._spec(TokenizeSpec, [], {})
+        return for_caller(spec, self.tokenize(spec), self.vocabulary, self.flaw)
+
+    def count(self, document: Any, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
+        if not isinstance(document, str):
+            return len(self.encode(document, add_special, parse_special, **options))
         count: int | None = None if options else self.quick_encode(document, add_special, parse_special, True)
         if count is None:
             return self.count_batch([document], add_special=add_special, parse_special=parse_special, **options)[0]
@@ -94,13 +110,13 @@ class ModelTokenizer:
         lengths: list[int] = check(self.overridden(spec.overrides).tokenize(spec, threads=threads)).lengths.tolist()
         return lengths
 
-    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
+    def decode(self, ids: Iterable[int], skip_special: bool = False) -> str:
         text = None if skip_special else self.quick_decode(ids)
-        if text is None:
-            if self.model.library_decoder is None:
-                self.quick_decode = self.vocabulary.decoder.to_text
-            return self.decode_batch([ids], skip_special=skip_special)[0]
-        return text
+        if text is None and self.model.library_decoder is None:
+            self.quick_decode = self.vocabulary.decoder.to_text
+            if skip_special:
+                self.quick_decode_skipping = self.vocabulary.text_without_controls
+        return self.decode_batch([ids], skip_special=skip_special)[0] if text is None else text
 
     def decode_batch(
         self, documents: Iterable[Iterable[int]], *, skip_special: bool = False, threads: int | None = None
@@ -123,7 +139,7 @@ class ModelTokenizer:
         vocabulary, library = self.vocabulary, self.model.library_decoder
         skipped = vocabulary.controls if skip_special else frozenset()
         if library is None:
-            return PieceStream(vocabulary, vocabulary.piece, skipped)
+            return PieceStream(vocabulary, self._whole_pieces, skipped)
         return LibraryStream(vocabulary, library, skipped)
 
     def render(self, chat: Chat, **options: Any) -> str:
@@ -135,8 +151,21 @@ class ModelTokenizer:
         except InputError as error:
             raise InputError(f"The chat cannot be rendered: {error.message.rstrip('.')}.") from None
 
-    def offsets(self, document: Any, **options: Any) -> list[tuple[int, int]]:
+    def offsets(
+        self, document: Any, add_special: bool = True, parse_special: bool = False, **options: Any
+    ) -> list[tuple[int, int]]:
+        if not options and (spans := self._shortcuts.offsets(document, add_special, parse_special)) is not None:
+            return spans
+        options |= {"add_special": add_special, "parse_special": parse_special}
         return self.encode_batch([document], offsets=True, **options).offsets(0)
+
+    @lazy
+    def quick_piece(self) -> Callable[[object], bytes | None]:
+        return self.vocabulary.decoder.piece
+
+    @lazy
+    def ids_by_text(self) -> dict[str, int]:
+        return self.vocabulary.ids_by_text()
 
     def truncate(self, text: str, max_length: int, **options: Any) -> str:
         return text[: self._cutter(text, max_length, 0, options).end(text, 0, 4 * max_length)]
@@ -276,7 +305,9 @@ class ModelTokenizer:
         # Naming the engine that is used anyway would make each count take the long way.
         if self.engine(options.get("engine", "auto")) is self.engine():
             options.pop("engine", None)
-        return Cutter(partial(self.count, **options | {"add_special": False}), room, overlap)
+        options.pop("add_special", None)
+        parse_special = options.pop("parse_special", False)
+        return Cutter(lambda text: self.count(text, False, parse_special, **options), room, overlap)
 
     def added(self, *, add_special: bool, chat: bool) -> tuple[list[int], list[int]]:
         """The ids that go before and after each document. A chat's template ends it."""
@@ -318,6 +349,10 @@ class ModelTokenizer:
                 f"{option('max_length')} must be at least {added}, for the ids that the model adds, not {max_length}."
             )
         return self.cutter(max_length - added, index(overlap), **options)
+
+    @lazy
+    def _shortcuts(self) -> Shortcuts:
+        return Shortcuts(self.model, self.shortcut())
 
     @lazy
     def _chats(self) -> "SmallChats":

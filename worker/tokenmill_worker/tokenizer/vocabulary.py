@@ -1,6 +1,7 @@
 """A model's tokens, as its own library resolves them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,27 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
     @lazy
     def decoder(self) -> _core.Decoder:
         return _core.Decoder(self.pieces.data, np.asarray(self.pieces.edges), self.adds_space, list(self.stretch_ends))
+
+    @lazy
+    def text_without_controls(self) -> Callable[[Any], str | None]:
+        """`decoder.to_text` of the ids that are no control tokens."""
+        if self.adds_space:
+            # Which space was added depends on the ids that are left.
+            to_text, is_control = self.decoder.to_text, self.controls.__contains__
+            return lambda ids: to_text(list(filterfalse(is_control, ids))) if to_text(ids) is not None else None
+        lengths, is_kept = np.diff(self.pieces.edges), self.attributes & (CONTROL | UNKNOWN) == 0
+        data = np.frombuffer(self.pieces.data, np.uint8)[np.repeat(is_kept, lengths)]
+        return _core.Decoder(data, np.append(0, np.cumsum(lengths * is_kept)).astype(np.uint32), False, []).to_text
+
+    def ids_by_text(self) -> dict[str, int]:
+        """`token_id` of each text that has one."""
+        ids = self._ids | self.specials
+        texts = (piece.decode(errors="replace") for piece in ids)
+        return {
+            text: token
+            for text, (piece, token) in zip(texts, ids.items(), strict=True)
+            if "\ufffd" not in text or text.encode() == piece
+        }
 
     def token_id(self, text: str | bytes) -> int | None:
         """The special token with this text, or else the token that decodes to it."""

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill import storage
-from tokenmill.documents import Chat
+from tokenmill.documents import Chat, Trusted
 from tokenmill.errors import InputError, LimitError, ModelError, UsageError
 from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, TextBatch
@@ -82,6 +82,7 @@ class ChatEncoder:
         self._renderer_for = lru_cache(_KEPT_RENDERERS)(self._make_renderer)
         self._prefix = model.vocabulary.prefix
         self._bos = spellings.bos.encode()
+        self._spelled_prefix = [model.vocabulary.specials.get(self._bos)]
         self._known = frozenset().union(*(template.names for template in templates))
         self._rows = RowReader(self._known, answer, messages_field)
         self._no_template = (
@@ -166,6 +167,20 @@ class ChatEncoder:
         if not self._renderers:
             raise ModelError(self._no_template)
         return self._render(chat, training=False, masks=False)[0].data.decode()
+
+    def parts(self, chat: Chat, *, add_special: bool) -> list[str | Trusted] | None:
+        """The chat as a list of texts and trusted texts, with any BOS spelled out. None if it cannot be one."""
+        prefix = self._prefix if add_special else []
+        if not self._renderers or (prefix and prefix != self._spelled_prefix):
+            return None
+        try:
+            rendered, _ = self._render(chat, training=False, masks=False)
+        except (InputError, LimitError):
+            return None
+        rendered = _without_bos(rendered, self._bos) if prefix else rendered
+        parts: list[Any] = [rendered.data[start:stop].decode() for start, stop in pairwise(rendered.trusted)]
+        parts[::2] = map(Trusted, parts[::2])
+        return [Trusted(self._spellings.bos), *parts] if prefix else parts
 
     def template_lines(self) -> list[str]:
         """What the template writes around messages and tools, such as headers and a default system prompt."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from tokenmill.documents import Chat, Segment
+from tokenmill.documents import Chat, Segment, Trusted, mend
 from tokenmill.errors import InputError, LimitError, UsageError
 from tokenmill.jobs import TokenizeSpec
 from tokenmill_worker.documents import Documents
@@ -30,6 +30,10 @@ class SmallChats:
     def encode(self, engine: Engine, spec: TokenizeSpec, chats: list[Chat], *, masks: bool) -> Documents:
         with self._encoder(spec) as encoder:
             return encoder.encode(engine, chats, training=False, add_special=spec.add_special, masks=masks).tokens
+
+    def parts(self, spec: TokenizeSpec, chat: Chat) -> list[str | Trusted] | None:
+        with self._encoder(spec) as encoder:
+            return encoder.parts(mend(chat), add_special=spec.add_special)
 
     def render(self, spec: TokenizeSpec, chat: Chat) -> str:
         with self._encoder(spec) as encoder:

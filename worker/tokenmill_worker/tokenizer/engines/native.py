@@ -33,8 +33,6 @@ class Screen(Struct, frozen=True):
     only_normalizes: bool = False
     # The added tokens that are found before a text is normalized.
     raw_tokens: list[str] = []
-    # Whether the core's spans are the library's. With Unigram, they take in the space before a word.
-    places_tokens: bool = True
 
 
 _UNSCREENED = Screen(marks=b"")

@@ -40,8 +40,6 @@ class ScreenedEngine:
         append: Sequence[int] = (),
     ) -> Documents:
         options: Any = {"add_special": add_special, "parse_special": parse_special, "spans": spans, "append": append}
-        if spans and not self._screen.places_tokens:
-            return replace(self._reference.encode(batch, **options), by_library=range(len(batch)))
         return self._completed(self._by_core(batch, options), lambda index: excerpt(batch, index), options)
 
     def encode_texts(self, texts: list[Any], add_special: bool, parse_special: bool) -> Documents | None:

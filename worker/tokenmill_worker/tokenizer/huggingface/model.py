@@ -48,6 +48,8 @@ class HuggingFaceModel(Model):
         name = xxh3_128_hexdigest(f"{files.digest} {self.library_build} {unicodedata.unidata_version}".encode())
         self._resolved = resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load_library))
         self._reference = TokenizersEngine(files.source, resolved.vocabulary, self._load_library, self._trimmer(name))
+        # T5 splits at white space and drops it. Flan-T5 only squeezes it, and keeps one space with each word.
+        self.drops_spaces = resolved.keys.setting("json.keep_last_space") is False
         super().__init__(files.location, resolved.keys.for_users(files.chat_templates))
 
     @property
@@ -90,7 +92,7 @@ class HuggingFaceModel(Model):
 
     def _trimmer(self, name: str) -> Trimmer | None:
         resolved = self._resolved
-        if isinstance(resolved.screen, str) or resolved.keys.pre not in translation.SPLITS.values():
+        if isinstance(resolved.screen, str) or resolved.keys.setting("pre") not in translation.SPLITS.values():
             return None
 
         def build() -> Outline:

@@ -55,7 +55,6 @@ def build_screen(form: Json, keys: Keys, vocabulary: Vocabulary, core: Engine, r
         normal_form=normal_form,
         only_normalizes=normal_form in kinds,
         raw_tokens=[token["content"] for token in added if not token.get("normalized")],
-        places_tokens=keys["model"] != "t5",
     )
 
 
