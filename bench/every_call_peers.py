@@ -12,6 +12,7 @@ import statistics
 import sys
 import time
 from collections import deque
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -43,7 +44,7 @@ CALLS = {
 }
 # Peers cut between any two tokens, with no care for words, characters or what a chunk encodes to.
 UNCOMPARED = ("`truncate` of a page", "`chunks` of a page", "`chunks` of 100 kB of base64")
-EXTENDED = ("tokenizers 0.23",)
+EXTENDED = ("tokenizers 0.23", "transformers")
 
 
 def tokenmill(folder):
@@ -186,6 +187,16 @@ def old_tokenizers(folder):
     return named("`offsets` of", lambda text: tokenizer.encode(text).offsets) | {"`token_id`": tokenizer.token_to_id}
 
 
+def transformers(folder):
+    from transformers import PreTrainedTokenizerFast
+
+    apply = partial(PreTrainedTokenizerFast.from_pretrained(folder).apply_chat_template, add_generation_prompt=True)
+    return {
+        "`encode` of a chat of one turn": partial(apply, return_dict=False),
+        "`render` of that chat": partial(apply, tokenize=False),
+    }
+
+
 def tiktoken(folder):
     """Llama 3's makers publish its vocabulary for tiktoken."""
     import tiktoken
@@ -280,7 +291,8 @@ def in_transformers(library, folder, inputs):
 
 
 LIBRARIES = {
-    library.__name__: library for library in (tokenmill, gigatoken, fastokens, snaptokens, tokenizers, tiktoken)
+    library.__name__: library
+    for library in (tokenmill, gigatoken, fastokens, snaptokens, tokenizers, tiktoken, transformers)
 }
 LIBRARIES["tokenizers 0.23"] = old_tokenizers
 GROUPS = {

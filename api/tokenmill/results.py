@@ -109,7 +109,7 @@ class OneDocument(Tokens):
         self.warning = empty.warning and spell(empty.warning, as_argument)
 
     @lazy
-    def _packed(self) -> PackedTokens:  # type: ignore[override]
+    def _packed(self) -> PackedTokens:
         ids = bytearray(array("H" if self._empty.width == 2 else "I", self._ids))
         return msgspec.structs.replace(self._empty, ids=ids, offsets=[0, len(self._ids)])
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol, SupportsIndex, TypedDict, TypeVar, Unpack
 
 from tokenmill.documents import Chat, Trusted
-from tokenmill.errors import UsageError
 from tokenmill.gguf import Metadata
 from tokenmill.gguf.overrides import Overrides
 from tokenmill.jobs import EngineChoice
@@ -49,9 +48,6 @@ class _Vocabulary(Protocol):
     end_of_generation: list[int]
     size: int
 
-    def piece(self, token: int) -> bytes: ...
-    def token_id(self, text: str | bytes) -> int | None: ...
-
 
 class _Backend(Protocol):
     location: str
@@ -63,7 +59,8 @@ class _Backend(Protocol):
     quick_decode: Callable[[object], str | None]
     quick_decode_skipping: Callable[[object], str | None]
     quick_piece: Callable[[object], bytes | None]
-    ids_by_text: dict[str, int]
+    # The texts that `token_id` has found.
+    ids_by_text: dict[str | bytes, int]
     empty_batch: PackedTokens
 
     def encode(self, document: Any, add_special: bool, parse_special: bool, **options: Any) -> list[int]: ...
@@ -77,6 +74,8 @@ class _Backend(Protocol):
     def chunks(self, text: str, max_length: int, **options: Any) -> list[Chunk]: ...
     def decode(self, ids: Ids, skip_special: bool) -> str: ...
     def decode_batch(self, documents: Iterable[Ids], **options: Any) -> Texts: ...
+    def piece(self, token: int) -> bytes: ...
+    def token_id(self, text: str | bytes) -> int | None: ...
     def stream(self, *, skip_special: bool) -> Stream: ...
     def render(self, chat: Chat, **options: Any) -> str: ...
 
@@ -140,15 +139,15 @@ class Tokenizer:
 
     def token_id(self, text: str | bytes) -> int | None:
         """The id of the one token that is exactly this text, or None if there is none."""
-        if isinstance(text, str):
-            return self._backend.ids_by_text.get(text)
-        if not isinstance(text, bytes):
-            raise UsageError(f"A token's text is a str or bytes, not a {type(text).__name__}.")
-        return self._backend.vocabulary.token_id(text)
+        try:
+            return self._backend.ids_by_text[text]
+        except (KeyError, TypeError):
+            pass
+        return self._backend.token_id(text)
 
     def piece(self, token: int) -> bytes:
         """A token's bytes, with any space in front. They need not be whole characters."""
-        return self._backend.quick_piece(token) or self._backend.vocabulary.piece(token)
+        return self._backend.quick_piece(token) or self._backend.piece(token)
 
     def encode(
         self, document: Document, *, add_special: bool = True, parse_special: bool = False, **options: Unpack[Options]

@@ -97,10 +97,3 @@ def test_a_batch_of_one(tokenizer):
     tokenizer.encode("The first call takes the long way.")
     for text in ("", "Hi 🦙"):
         assert seen(tokenizer.encode_batch([text])) == seen(tokenizer.encode_batch([text], engine="native"))
-
-
-@pytest.mark.slow
-def test_token_id_of_a_text_is_that_of_its_bytes(tokenizer):
-    for token in range(0, tokenizer.vocab_size, 7):
-        text = tokenizer.piece(token).decode(errors="replace")
-        assert tokenizer.token_id(text) == tokenizer.token_id(text.encode())

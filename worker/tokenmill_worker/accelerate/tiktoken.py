@@ -29,6 +29,10 @@ class FastEncoding(Encoding, View):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return accelerate, (self._original,)
 
+    def __getstate__(self) -> object:
+        """It is the encoding's name, if tiktoken made the original."""
+        return self._original.__getstate__()
+
     def encode_ordinary(self, text: str) -> list[int]:
         ids = self._encode(text, False, False, False)
         return super().encode_ordinary(text) if ids is None else ids

@@ -16,6 +16,11 @@ class PieceStream:
     `whole` is shared by a tokenizer's streams, which fill it with the text of each ordinary token of whole characters.
     """
 
+    _unfinished: bytes
+    _drops_space: bool
+    # The tokens that add just their own text from here.
+    _known: dict[int, str]
+
     def __init__(self, vocabulary: Vocabulary, whole: dict[int, str], skipped: frozenset[int]) -> None:
         self._vocabulary = vocabulary
         self._whole = whole
@@ -48,7 +53,6 @@ class PieceStream:
     def _start(self) -> None:
         self._unfinished = b""
         self._drops_space = self._vocabulary.adds_space
-        # The tokens that add just their own text from here.
         self._known = {} if self._drops_space else self._whole
 
 

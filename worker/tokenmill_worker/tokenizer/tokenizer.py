@@ -57,7 +57,9 @@ class ModelTokenizer:
         # Each answers the usual call in one step, or gives None. The first call that takes the long way sets it.
         self.quick_encode: Callable[[object, bool, bool, bool], Any] = no_shortcut
         self.quick_decode: Callable[[object], str | None] = lambda ids: None
-        self.quick_decode_skipping = self.quick_decode
+        self.quick_decode_skipping: Callable[[object], str | None] = lambda ids: None
+        self.quick_piece: Callable[[object], bytes | None] = lambda token: None
+        self.ids_by_text: dict[str | bytes, int] = {}
         self._whole_pieces: dict[int, str] = {}
         # A worker's model is loaded by its first job, whose overrides may mend it.
         if not is_open:
@@ -159,13 +161,17 @@ class ModelTokenizer:
         options |= {"add_special": add_special, "parse_special": parse_special}
         return self.encode_batch([document], offsets=True, **options).offsets(0)
 
-    @lazy
-    def quick_piece(self) -> Callable[[object], bytes | None]:
-        return self.vocabulary.decoder.piece
+    def piece(self, token: int) -> bytes:
+        self.quick_piece = self.vocabulary.decoder.piece
+        return self.vocabulary.piece(token)
 
-    @lazy
-    def ids_by_text(self) -> dict[str, int]:
-        return self.vocabulary.ids_by_text()
+    def token_id(self, text: str | bytes) -> int | None:
+        if not isinstance(text, str | bytes):
+            raise UsageError(f"A token's text is a str or bytes, not a {type(text).__name__}.")
+        token = self.vocabulary.token_id(text)
+        if token is not None:
+            self.ids_by_text[text] = token
+        return token
 
     def truncate(self, text: str, max_length: int, **options: Any) -> str:
         return text[: self._cutter(text, max_length, 0, options).end(text, 0, 4 * max_length)]

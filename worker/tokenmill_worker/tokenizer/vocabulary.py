@@ -104,16 +104,6 @@ class Vocabulary(Struct, frozen=True, kw_only=True, dict=True):
         data = np.frombuffer(self.pieces.data, np.uint8)[np.repeat(is_kept, lengths)]
         return _core.Decoder(data, np.append(0, np.cumsum(lengths * is_kept)).astype(np.uint32), False, []).to_text
 
-    def ids_by_text(self) -> dict[str, int]:
-        """`token_id` of each text that has one."""
-        ids = self._ids | self.specials
-        texts = (piece.decode(errors="replace") for piece in ids)
-        return {
-            text: token
-            for text, (piece, token) in zip(texts, ids.items(), strict=True)
-            if "\ufffd" not in text or text.encode() == piece
-        }
-
     def token_id(self, text: str | bytes) -> int | None:
         """The special token with this text, or else the token that decodes to it."""
         spelling = text.encode(errors="surrogatepass") if isinstance(text, str) else text
