@@ -7,7 +7,7 @@ So the server remembers nothing, and the work stops when the client stops asking
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import msgspec
 from msgspec import Meta, Struct
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tokenmill_worker.table.scans import Scan
 
 AnyScan = TypeVar("AnyScan", bound="Scan")
+Reply = TypeVar("Reply", bound=Struct)
 
 STRETCH_SECONDS = 0.4
 MAX_EXCERPTS = 100
@@ -111,7 +112,7 @@ async def search(service: Service, body: SearchRequest) -> Hits:
     """
     if bool(body.phrase) == bool(body.where):
         raise UsageError('Give either "phrase" or "where".')
-    return await _aside(service, _search, body)  # type: ignore[no-any-return]
+    return await _aside(service, _search, body)
 
 
 async def languages(service: Service, body: ScanRequest) -> Languages:
@@ -119,7 +120,7 @@ async def languages(service: Service, body: ScanRequest) -> Languages:
 
     Send the request again with the reply's `resume` until that is null.
     """
-    return await _aside(service, _languages, body)  # type: ignore[no-any-return]
+    return await _aside(service, _languages, body)
 
 
 async def histograms(service: Service, body: ScanRequest) -> ColumnHistograms:
@@ -127,17 +128,17 @@ async def histograms(service: Service, body: ScanRequest) -> ColumnHistograms:
 
     Send the request again with the reply's `resume` until that is null. `missing` counts nulls, NaNs and infinities.
     """
-    return await _aside(service, _histograms, body)  # type: ignore[no-any-return]
+    return await _aside(service, _histograms, body)
 
 
 async def excerpts(service: Service, body: ExcerptsRequest) -> Excerpts:
     """Get a few lines of the text of each of some documents."""
-    return await _aside(service, _excerpts, body)  # type: ignore[no-any-return]
+    return await _aside(service, _excerpts, body)
 
 
-async def _aside(service: Service, function: "Callable[[DocumentTable, Any], Struct]", body: FolderQuery) -> Any:
-    """A reply that is written already."""
-    return await service.scanners.answer(_answer, function, body)
+async def _aside(service: Service, function: "Callable[[DocumentTable, Any], Reply]", body: FolderQuery) -> Reply:
+    """The reply comes back written already, and is sent as it is."""
+    return cast(Reply, await service.scanners.answer(_answer, function, body))
 
 
 def _answer(function: "Callable[[DocumentTable, Any], Struct]", body: FolderQuery) -> Response:

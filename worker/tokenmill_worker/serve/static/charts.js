@@ -8,6 +8,7 @@ import { scanner } from "./loading.js";
 const SMALL_TOKENS = 100_000_000;
 const SMALL_DOCUMENTS = 1_000_000;
 const languageNames = new Intl.DisplayNames("en", { type: "language" });
+const nameOf = (code) => (code === "und" ? "None" : languageNames.of(code));
 
 export function charts(dataset, search) {
   const waits = dataset.tokens > SMALL_TOKENS || dataset.documents > SMALL_DOCUMENTS;
@@ -46,7 +47,7 @@ export function charts(dataset, search) {
 
   function languageCard() {
     const content = element("div");
-    const named = (bin) => ({ ...bin, label: `${bin.label === "und" ? "None" : languageNames.of(bin.label)} (${bin.label})` });
+    const named = (bin) => ({ ...bin, label: `${nameOf(bin.label)} (${bin.label})` });
     const progress = scanned("languages", ({ languages }) => content.replaceChildren(bars(languages.map(named))));
     return card("Languages", progress, content);
   }

@@ -81,7 +81,7 @@ function documentFinder(dataset, list) {
 
 /** Pages through `hits`, which may still grow: it has a `size`, and gives the document `at` each place. */
 function documentList(dataset, open) {
-  const [rows, foot] = [element("div.hits"), element("div.foot")];
+  const [rows, foot] = [element("div.hits", empty("Reading…")), element("div.foot")];
   const load = loader(rows, dataset.signal);
   let hits, offset, drawn, current;
 
@@ -127,7 +127,7 @@ function documentList(dataset, open) {
 }
 
 function documentViewer(dataset, onchange) {
-  const content = element("div");
+  const content = element("div", empty("Reading…"));
   const load = loader(content, dataset.signal);
   const last = dataset.documents - 1;
   const input = element("input", { type: "number", min: 0, max: last, required: true, ariaLabel: "Document" });
@@ -147,12 +147,12 @@ function documentViewer(dataset, onchange) {
       (signal) => dataset.get(`documents/${index}`, { offset, limit: TOKEN_PAGE }, signal),
       (found) => {
         const columns = Object.entries(found.columns).map(([name, value]) => [name, value ?? "null"]);
-        const pages = found.length > TOKEN_PAGE && pager(offset, TOKEN_PAGE, found.length, (start) => go(index, start));
+        const pages = pager(offset, TOKEN_PAGE, found.length, (start) => go(index, start));
         return [
           facts([["source", place(found.source)], ["length", counted(found.length, "token")], ...columns]),
           element("div.tokens", tokenSpans(found.tokens, found.pieces, found.mask)),
           found.mask && element("p.muted.foot", "Green, underlined tokens are learnt, and grey ones are not."),
-          pages && element("div.foot", pages),
+          found.length > TOKEN_PAGE && element("div.foot", pages),
         ];
       },
     );

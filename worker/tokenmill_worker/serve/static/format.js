@@ -7,7 +7,12 @@ export const whole = (number) => number.toLocaleString("en");
 export const short = (number) => compact.format(Math.round(number));
 export const counted = (number, noun, show = whole) => `${show(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-export const share = (part, all) => `${((100 * part) / (all || 1)).toFixed(1)}%`;
+/** Only none is 0.0%, and only all is 100.0%. */
+export function share(part, all) {
+  const percent = ((100 * part) / (all || 1)).toFixed(1);
+  if (percent === "0.0" && part > 0) return "under 0.1%";
+  return percent === "100.0" && part < all ? "over 99.9%" : `${percent}%`;
+}
 
 export function size(bytes) {
   const power = Math.min(5, Math.floor(Math.log10(Math.max(1, bytes)) / 3));

@@ -25,7 +25,7 @@ function stepItem(dataset, number) {
   const isLast = number === dataset.steps.length - 1;
   const listsRejects = dataset.rejected > 0 && number === dataset.steps.findLastIndex((one) => one.step === "tokenize");
   const drops = step.counts?.dropped > 0;
-  const lines = Object.entries(options).map(([name, value]) => `${name}: ${value}`);
+  const lines = Object.entries(options).map(([name, value]) => visible(`${name}: ${value}\n`));
   return element(
     "li",
     element("div", element("strong", visible(step.step)), element("span.muted", ` gave ${sizes(step)}`)),
@@ -36,7 +36,7 @@ function stepItem(dataset, number) {
     reasons.map((reason) => reasonItem(dataset, number, reason)),
     isLast && dataset.removed > 0 && removedList(dataset),
     listsRejects && rejectedList(dataset),
-    lines.length > 0 && element("details", element("summary.muted", "Options"), element("pre", visible(lines.join("\n")))),
+    lines.length > 0 && element("details", element("summary.muted", "Options"), element("pre", lines)),
   );
 }
 
@@ -81,7 +81,7 @@ function pagedList(dataset, path, total, columns, row) {
 
 function removedList(dataset) {
   const columns = { Source: "wide", Tokens: "number", Reason: "wide", Match: "wide" };
-  const row = (gone) => [place(gone.source), whole(gone.tokens), reasonOf(gone), gone.match ? place(gone.match) : "–"];
+  const row = (one) => [place(one.source), whole(one.tokens), reasonOf(one), one.match ? place(one.match) : "–"];
   return pagedList(dataset, "removed", dataset.removed, columns, row);
 }
 
