@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 from tokenmill import jobs, storage
 from tokenmill.errors import JobCancelledError, TokenmillError, UsageError
-from tokenmill_worker.llama import aborts
 from tokenmill_worker.run.channel import BEAT, Channel, Heartbeat
 from tokenmill_worker.run.phases import ADVANCE, Outcome, Task
 from tokenmill_worker.steps import Context, Counts, as_job_error
@@ -152,6 +151,9 @@ class Worker:
 
     def send_heartbeats(self, channel: Channel) -> None:
         """Until the other end hangs up."""
+        # The command line imports this module, and must not wait for NumPy.
+        from tokenmill_worker.llama import aborts
+
         aborts.listen(lambda reason: channel.send(Heartbeat(0, self.counts, reason)))
         with suppress(OSError):
             while True:
