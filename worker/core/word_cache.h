@@ -130,18 +130,17 @@ public:
         if (head_ % kRing < count + (kept + 3) / 4) head_ -= head_ % kRing;
     }
 
-    // Buckets move, so nobody may hold one.
+    // Buckets move, so nobody may hold one. It waits until the table is fairly full, since touching new memory costs
+    // more than merging a few words again.
     void grow_if_crowded() {
-        if (bucket_bits_ < kMostBucketBits && inserted_ > size_t{1} << (bucket_bits_ - 1)) [[unlikely]]
+        if (bucket_bits_ < kMostBucketBits && 2 * inserted_ > size_t{3} << bucket_bits_) [[unlikely]]
             grow();
     }
 
 private:
-    // In place, from the last bucket to the first: an entry's new bucket is its old one's number with two more bits.
+    // In place, from the last bucket to the first: an entry's new bucket is its old one's number with one more bit.
     [[gnu::noinline]] void grow() {
-        const size_t count = size_t{1} << bucket_bits_;
-        bucket_bits_ += 2;
-        for (size_t at = count; at--;) {
+        for (size_t at = size_t{1} << bucket_bits_++; at--;) {
             const Bucket old = std::exchange(buckets_[at], {});
             for (const Entry& entry : old.entries) {
                 if (!entry.key.high) continue;

@@ -58,7 +58,7 @@ def test_odd_documents_in_a_large_batch(gpt2: Tokenizer) -> None:
 
 def test_a_sibling_has_the_same_tables_while_the_first_is_busy() -> None:
     engine, chance = ModelTokenizer(vocabulary("gpt-2")).engine(), random.Random(0)
-    # Enough new words for the cache to grow twice.
+    # Enough new words for the cache to grow.
     texts = [" ".join("".join(chance.choices("etaoins", k=8)) for _ in range(1000)) for _ in range(100)]
     results = []
     busy = threading.Thread(target=lambda: results.append(engine.encode_texts(texts, False, False).ids))

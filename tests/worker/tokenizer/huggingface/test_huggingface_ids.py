@@ -2,6 +2,8 @@
 
 import json
 import random
+import subprocess
+import sys
 import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -14,7 +16,7 @@ from tests.support.huggingface import NATIVE, Oracle, build
 from tests.support.models import SMOLLM2, T5
 from tests.support.small_vocabularies import BYTE_SPELLINGS, pair_merges
 from tests.support.texts import hard_documents, hard_texts, listed
-from tokenmill import Trusted
+from tokenmill import Trusted, open_dataset
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import pack
@@ -257,10 +259,29 @@ def test_decoding_gives_the_text_back(opened: Open, name: str) -> None:
 def test_a_trimmed_vocabulary_gives_the_same_ids(opened: Open, name: str) -> None:
     first, oracle = opened(name)
     trimmed = 0
-    for at, text in enumerate([PROSE, ".\x04.\x04.\x04.", *hard(first, 40)]):
+    for at, text in enumerate(
+        [PROSE, ".\x04.\x04.\x04.", "<tool>\u0338 de\u0301ja\u0300", "e\u0301te\u0301", *hard(first, 40)]
+    ):
         # An engine stops trimming once that has cost as much as the whole vocabulary.
         engine, parse_special = open_model(first.location).reference, at % 2 == 1
         tokens = engine.encode(TextBatch.of([text.encode()]), add_special=True, parse_special=parse_special)
         assert tokens.ids.tolist() == oracle.encode(text, parse_special=parse_special).ids, text
         trimmed += engine._trimmer is not None
     assert trimmed > 20
+
+
+def test_a_text_that_is_not_normal_loads_no_whole_library(opened: Open) -> None:
+    model = open_model(opened("qwen")[0].location)
+    model.reference.encode(TextBatch.of(["e\u0301te\u0301".encode()]), add_special=True, parse_special=False)
+    assert model.reference._trimmer is not None
+
+
+@pytest.mark.slow
+def test_a_dataset_counts_what_went_to_the_library(opened: Open, tmp_path: Path) -> None:
+    texts = ["École", "cafe\u0301", "x <ab> y", "plain"]
+    (tmp_path / "texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    command = ["tokenize", tmp_path / "texts.jsonl", "--model", opened("qwen")[0].location, "--out", tmp_path / "out"]
+    done = subprocess.run([sys.executable, "-m", "tokenmill", *command], capture_output=True, text=True, check=True)
+    assert "the core left 1 document to tokenizers" in done.stdout + done.stderr
+    dataset = open_dataset(tmp_path / "out")
+    assert [dataset.text(index) for index in range(len(dataset))] == texts

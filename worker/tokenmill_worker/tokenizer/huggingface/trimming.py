@@ -4,6 +4,7 @@ A token that a text does not spell can take no part in tokenizing it, so the lib
 """
 
 import json
+import re
 import unicodedata
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from tokenmill.lazy import lazy
+from tokenmill_worker.tokenizer.huggingface.characters import disputed
 from tokenmill_worker.tokenizer.huggingface.library import Library
 from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.vocabulary import STAND_INS, bytes_of, merges_of
@@ -58,9 +60,9 @@ class Trimmer:
         """A library that is right for this text, and what its ids stand for. None if the whole one is needed."""
         if self._budget < 0 or len(text) > _MAX_TEXT_SIZE or not self._outline.rest:
             return None
-        if self._normal_form and not self._stays(text):
+        if (normal := self._normalized(text)) is None:
             return None
-        vocabulary, kept = self._vocabulary, self._spelled_in(text.encode())
+        vocabulary, kept = self._vocabulary, self._spelled_in(normal.encode())
         self._budget -= kept.sum() + _CHOOSING * vocabulary.size
         texts = {token: _spelling(vocabulary.piece(token)) for token in np.flatnonzero(kept).tolist()}
         merges = np.frombuffer(self._outline.merges, np.uint32).reshape(-1, 3)
@@ -73,9 +75,20 @@ class Trimmer:
         added = {number: vocabulary.specials[text.encode()] for text, number in library.added_ids().items()}
         return library, dict(enumerate(texts)) | added
 
-    def _stays(self, text: str) -> bool:
-        known = all(unicodedata.category(letter) != "Cn" for letter in set(text))
-        return known and unicodedata.is_normalized(self._normal_form, text)
+    def _normalized(self, text: str) -> str | None:
+        """The text as the library's model will see it, or None if that is not certain."""
+        form = self._normal_form
+        if not form or text.isascii():
+            return text
+        if not set(text).isdisjoint(disputed(form)):
+            return None
+        normal = unicodedata.normalize(form, text)
+        if normal == text:
+            return text
+        # The library normalizes only what lies between added tokens.
+        added = "|".join(re.escape(spelling.decode()) for spelling in self._vocabulary.specials) or "(?!)"
+        stretches = re.split(f"({added})", text)
+        return normal if normal == "".join(unicodedata.normalize(form, each) for each in stretches) else None
 
     @lazy
     def _outline(self) -> Outline:
