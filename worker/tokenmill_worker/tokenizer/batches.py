@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 THREAD_SHARE = 1 << 17
 # Several, since texts of one length may take different times.
 _SLICES_FOR_A_THREAD = 4
+_SAMPLED = 128
 _MOST_THREADS = 1024
 
 
@@ -70,9 +71,9 @@ def _share_out(items: list[Any], threads: int | None) -> tuple[list[list[Any]], 
     if (threads is not None and thread_count(threads) == 1) or len(items) < 2:
         return alone
     try:
-        if len(items) < 256 and sum(map(len, items)) < 2 * THREAD_SHARE:
-            return alone
-        if (threads := thread_count(threads)) == 1:
+        # A sample tells that a batch of many short texts is small, in less time than their lengths take.
+        step = 1 + len(items) // _SAMPLED
+        if sum(map(len, items[::step])) * step < 2 * THREAD_SHARE or (threads := thread_count(threads)) == 1:
             return alone
         ends = np.fromiter(map(len, items), np.int64, len(items)).cumsum()
     except TypeError:  # A chat has no length.

@@ -2,8 +2,6 @@
 
 import json
 import random
-import subprocess
-import sys
 import unicodedata
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -12,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from bench.corpora import corpus
+from tests.support.cli import tokenmill
 from tests.support.huggingface import NATIVE, Oracle, build
 from tests.support.models import SMOLLM2, T5
 from tests.support.small_vocabularies import BYTE_SPELLINGS, pair_merges
@@ -276,12 +275,11 @@ def test_a_text_that_is_not_normal_loads_no_whole_library(opened: Open) -> None:
     assert model.reference._trimmer is not None
 
 
-@pytest.mark.slow
 def test_a_dataset_counts_what_went_to_the_library(opened: Open, tmp_path: Path) -> None:
     texts = ["École", "cafe\u0301", "x <ab> y", "plain"]
     (tmp_path / "texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    command = ["tokenize", tmp_path / "texts.jsonl", "--model", opened("qwen")[0].location, "--out", tmp_path / "out"]
-    done = subprocess.run([sys.executable, "-m", "tokenmill", *command], capture_output=True, text=True, check=True)
-    assert "the core left 1 document to tokenizers" in done.stdout + done.stderr
+    model = opened("qwen")[0].location
+    done = tokenmill("tokenize", tmp_path / "texts.jsonl", "--model", model, "--out", tmp_path / "out")
+    assert "the core left 1 document to tokenizers" in done.stdout
     dataset = open_dataset(tmp_path / "out")
     assert [dataset.text(index) for index in range(len(dataset))] == texts
