@@ -73,13 +73,13 @@ def _share_out(items: list[Any], threads: int | None) -> tuple[list[list[Any]], 
     try:
         # A sample tells that a batch of many short texts is small, in less time than their lengths take.
         step = 1 + len(items) // _SAMPLED
-        if sum(map(len, items[::step])) * step < 2 * THREAD_SHARE or (threads := thread_count(threads)) == 1:
+        if sum(map(len, items[::step])) * step < 2 * THREAD_SHARE or (most := thread_count(threads)) == 1:
             return alone
         ends = np.fromiter(map(len, items), np.int64, len(items)).cumsum()
     except TypeError:  # A chat has no length.
         return alone
     size = int(ends[-1])
-    if (threads := min(threads, size // THREAD_SHARE, len(items))) < 2:
+    if (threads := min(most, size // THREAD_SHARE, len(items))) < 2:
         return alone
     count = min(threads * _SLICES_FOR_A_THREAD, size // THREAD_SHARE)
     cuts = ends.searchsorted(np.arange(1, count) * size // count).tolist()

@@ -19,7 +19,7 @@ from tokenmill import Trusted, open_dataset
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import pack
-from tokenmill_worker.tokenizer.huggingface.characters import library_classes
+from tokenmill_worker.tokenizer.huggingface.characters import disputed_digits, library_classes
 from tokenmill_worker.tokenizer.huggingface.translation import NORMAL_FORMS
 from tokenmill_worker.tokenizer.opening import open_model
 
@@ -133,7 +133,7 @@ def test_the_class_of_every_code_point(name: str, tmp_path: Path) -> None:
     # The planes in between are unassigned, and those after are private.
     each = [*each[:0x40000], *each[0x40000::97], *each[0xDF800:0xE0800]]
     texts = ["".join(each[at : at + 64]) for at in range(0, len(each), 64)]
-    assert not left_to_library(tokenizer, texts)
+    assert all(set(text) & set(disputed_digits()) for text in left_to_library(tokenizer, texts))
     assert_exact(tokenizer, oracle, texts)
 
 

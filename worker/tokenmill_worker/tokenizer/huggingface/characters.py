@@ -16,6 +16,8 @@ DOUBTFUL, _CHANGES, _ORDERED, _JOINS = 1, 2, 4, 8
 _TAKES_MARK = 0xFF
 # No higher code point has a decomposition or a combining class.
 NORMALIZED_POINTS = 0x30000
+# No higher code point is a digit.
+_DIGIT_POINTS = 0x20000
 # Hangul composes by rule, not by table: a leading consonant or a syllable takes a vowel or a final.
 _HANGUL_STARTS, _HANGUL_ENDINGS = range(0x1100, 0x1160), range(0x1160, 0x1200)
 
@@ -23,10 +25,19 @@ _HANGUL_STARTS, _HANGUL_ENDINGS = range(0x1100, 0x1160), range(0x1160, 0x1200)
 @cache
 def library_classes() -> bytes:
     def matches(pattern: str, text: str) -> str:
-        split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True}
-        return _seen_by_model(text, None, split)
+        return _seen_by_model(text, None, _removing(pattern, invert=True))
 
     return cached(f"{installed_build()}.classes", bytes, partial(probe_classes, matches))
+
+
+@cache
+def disputed_digits() -> str:
+    """The library's `Digits` step does not use its regex engine, and the two may know different digits."""
+    # Doubled, so that only a digit is left as a piece of one character.
+    text = "".join(2 * chr(point) for point in range(_DIGIT_POINTS) if not 0xD800 <= point < 0xE000)
+    by_step = _seen_by_model(text, None, {"type": "Digits", "individual_digits": True}, _removing(r"[\s\S]{2,}"))
+    by_pattern = _seen_by_model(text, None, _removing(r"\p{N}+", invert=True))
+    return "".join(sorted(set(by_step) ^ set(by_pattern)))
 
 
 @cache
@@ -62,7 +73,7 @@ def _probe_disputed(form: Any) -> str:
     letters = [chr(point) for point in range(0x80, NORMALIZED_POINTS) if not 0xD800 <= point < 0xE000]
     # These two have the highest and the lowest combining class, so only a starter keeps them in their places.
     text = "\n".join(f"\u0345{letter}\u0334" for letter in letters)
-    ours, theirs = unicodedata.normalize(form, text), _seen_by_model(text, {"type": form}, None)
+    ours, theirs = unicodedata.normalize(form, text), _seen_by_model(text, {"type": form})
     found = set()
     for letter, *both in zip(letters, ours.split("\n"), theirs.split("\n"), strict=True):
         if both[0] != both[1]:
@@ -72,13 +83,17 @@ def _probe_disputed(form: Any) -> str:
     return "".join(sorted(found))
 
 
-def _seen_by_model(text: str, normalizer: Json | None, split: Json | None) -> str:
+def _removing(pattern: str, *, invert: bool = False) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": invert}
+
+
+def _seen_by_model(text: str, normalizer: Json | None, *splitters: Json) -> str:
     """What is left of a text after these steps. Version 1 runs a step only inside a tokenizer, so this makes one."""
     to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
     form = {
         "version": "1.0",
         "normalizer": normalizer,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*filter(None, [split]), to_bytes]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splitters, to_bytes]},
         "model": {"type": "BPE", "vocab": {letter: byte for byte, letter in STAND_INS.items()}, "merges": []},
     }
     return bytes(Library(json.dumps(form).encode()).encode(text).ids).decode()

@@ -38,6 +38,8 @@ def build_screen(form: Json, keys: Keys, vocabulary: Vocabulary, core: Engine, r
     elif is_byte_level(form):
         _doubt(marks, _with_missing_bytes(vocabulary))
         _doubt(marks, characters.disputed(normal_form) if normal_form else "")
+        if any(step["type"] == "Digits" for step in steps(form.get("pre_tokenizer"))):
+            _doubt(marks, characters.disputed_digits())
     always, with_controls = _doubted_spellings(form, keys, vocabulary)
     # The core's screen passes the usual characters by, so those are looked for as spellings.
     always |= {letter for letter in _USUAL if marks[ord(letter)]}
