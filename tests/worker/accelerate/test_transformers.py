@@ -79,7 +79,7 @@ def small_model(folder: Path) -> Path:
 def load(folder: Path) -> Pair:
     from transformers import AutoTokenizer
 
-    first, second = (AutoTokenizer.from_pretrained(folder) for _ in range(2))
+    first, second = (AutoTokenizer.from_pretrained(folder, model_max_length=48) for _ in range(2))
     for tokenizer in (first, second):
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return Pair(accelerate(first), second)
