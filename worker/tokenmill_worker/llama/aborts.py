@@ -11,12 +11,13 @@ from tokenmill_worker.llama.calls import logged_errors
 from tokenmill_worker.llama.library import load_library
 
 _MOST_CHARACTERS = 500
-_listeners: list[Callable[[str], None]] = []
+_listener: Callable[[str], None] | None = None
 
 
-def listen(listener: Callable[[str], None]) -> None:
-    """It is given the reason, on the thread that aborts. This does not load llama.cpp."""
-    _listeners.append(listener)
+def listen(listener: Callable[[str], None] | None) -> None:
+    """It is given the reason, on the thread that aborts. Without one, the reason goes to stderr."""
+    global _listener
+    _listener = listener
 
 
 def explain_aborts() -> None:
@@ -28,7 +29,7 @@ def explain_aborts() -> None:
 def _on_abort(message: bytes) -> None:
     lines = [*logged_errors(), message.decode(errors="replace")]
     reason = "; ".join(" ".join(line.split()) for line in lines)
-    if not _listeners:
+    if _listener:
+        _listener(reason[:_MOST_CHARACTERS])
+    else:
         print(f"llama.cpp aborts: {reason}", file=sys.stderr, flush=True)
-    for listener in _listeners:
-        listener(reason[:_MOST_CHARACTERS])

@@ -51,6 +51,7 @@ class Worker:
         self._turn = threading.Condition(self._lock)
         self._small_jobs_wait = False
         self._stalled = 0.0
+        self._channel: Channel | None = None
 
     @cached_property
     def tokenizer(self) -> "ModelTokenizer | None":
@@ -63,15 +64,21 @@ class Worker:
         return ModelTokenizer(open_model(self._location, overrides=self._overrides))
 
     def load_weights(self, tokenizer: "ModelTokenizer") -> "Weights":
+        from tokenmill_worker.llama import aborts
         from tokenmill_worker.run.weights import map_weights
 
         if self.weights is None or self.weights.file.changed():
             # Lest both take room on a GPU.
             self.weights = None
+            aborts.listen(self._report_abort if self._channel else None)
             self.weights = map_weights(tokenizer, self._gpu_layers, self._count_run)
         self.weights.threads = self.threads
         self.admit(self.weights.identity)
         return self.weights
+
+    def _report_abort(self, reason: str) -> None:
+        assert self._channel is not None
+        self._channel.send(Heartbeat(0, self.counts, reason))
 
     def _count_run(self, tokens: int) -> None:
         self.tokens_run += tokens
@@ -151,10 +158,7 @@ class Worker:
 
     def send_heartbeats(self, channel: Channel) -> None:
         """Until the other end hangs up."""
-        # The command line imports this module, and must not wait for NumPy.
-        from tokenmill_worker.llama import aborts
-
-        aborts.listen(lambda reason: channel.send(Heartbeat(0, self.counts, reason)))
+        self._channel = channel
         with suppress(OSError):
             while True:
                 channel.send(Heartbeat(self._stalled, self.counts))

@@ -242,7 +242,7 @@ def test_files_that_no_record_names_stay(corpus, tmp_path):
 
 @pytest.mark.parametrize("max_rejects", [0, 5, 1000])
 def test_a_job_whose_records_are_all_rejected_fails_and_can_be_mended(corpus, tmp_path, max_rejects):
-    with pytest.raises(InputError, match="--text-field") as failure:
+    with pytest.raises(InputError, match="text_field") as failure:
         tokenize(corpus, tmp_path / "out", text_field="content", max_rejects=max_rejects, **SMALL)
     assert "--max-rejects" not in str(failure.value)
     with pytest.raises(DatasetError, match="unfinished"):
@@ -256,11 +256,11 @@ def test_leaving_records_out_is_advised_unless_the_first_all_fail_alike(tmp_path
     path = saved(tmp_path / "a.jsonl", jsonl([*["a"] * before, *[{"body": "b"}] * bad, "c"]))
     with pytest.raises(InputError) as failure:
         tokenize(path, tmp_path / "out")
-    assert ("--max-rejects" in str(failure.value)) == advised
+    assert ("max_rejects" in str(failure.value)) == advised
 
 
 def test_a_run_that_stored_nothing_can_be_mended_without_overwrite(corpus, out):
-    with pytest.raises(InputError, match="--text-field"):
+    with pytest.raises(InputError, match="text_field"):
         tokenize(corpus, out, text_field="content")
     plan = tokenize(corpus, out)["plan"]
     assert all(plan in name for name in contents(f"{out}/shards"))
@@ -400,7 +400,7 @@ def test_a_failed_audit_voids_the_cores_parts(corpus, out, faulty_core):
     begin(corpus, out, engine="llama.cpp", **SMALL).shard(0)
     job = begin(corpus, out, audit=1, **SMALL)
     job.shard(1)
-    with pytest.raises(AuditError, match=r"corpus\.jsonl, line 101: the audit failed.*--engine llama\.cpp"):
+    with pytest.raises(AuditError, match=r"corpus\.jsonl, line 101: the audit failed.*engine='llama\.cpp'"):
         job.complete()
     assert len(contents(out, layout.TOKENS)) == 1
     for step in (lambda: job.shard(1), job.finish, lambda: begin(corpus, out, audit=0, **SMALL)):
