@@ -1,4 +1,4 @@
-"""Well-known models' files, beside the fastest peer for each. Prints Markdown; docs/performance.md has the method.
+"""Well-known models' files, beside the fastest peer for each. Prints Markdown, with a blank for a peer not timed.
 
 python -m bench.models [batch] [dataset] [cores] [post] [--models qwen3 gemma3] [--rounds 1]
 python -m bench.models release --baseline OLD/bin/tokenmill
@@ -35,8 +35,8 @@ KINDS = ("prose", "code", "languages")
 PEERS = (*FAST_PEERS, "tiktoken")
 # Of each corpus: for comparing ids, and for a call in one process. A dataset is made of the whole corpus.
 COMPARED_BYTES, CALLED_BYTES = 1_000_000, 50_000_000
-# A peer that takes this many times as long as the best one, while ids are compared, is not timed again.
-HOPELESS = 2.5
+# Only this many peers are timed for a model: those that were fastest while ids were compared.
+CONTENDERS = 3
 
 
 class Bench:
@@ -130,7 +130,7 @@ class Bench:
                     raise SystemExit(message)
                 print(message, file=sys.stderr)
         del seconds["tokenmill"]
-        return ["tokenmill", *(peer for peer, time in seconds.items() if time < HOPELESS * min(seconds.values()))]
+        return ["tokenmill", *sorted(seconds, key=seconds.__getitem__)[:CONTENDERS]]
 
     def _compared_file(self) -> Path:
         if not (path := self.scratch / "compared.jsonl").exists():
