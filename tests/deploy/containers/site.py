@@ -41,14 +41,14 @@ def write_corpus(path: Path, documents: int) -> Path:
 
 
 def hashes(out: Path | str) -> dict[str, str]:
-    """A hash of each file of ids or columns in a dataset or an export.
+    """A hash of each array of a dataset, or each file of ids of an export.
 
-    JSON files and the plan's id in a file's name are left out, since they depend on where the input lay.
+    Names lose the plan's id, which depends on where the input lay.
     """
     found = {
         re.sub(r"^[0-9a-f]{16}", "", Path(entry.location).name): hashlib.sha256(storage.read(entry)).hexdigest()
         for entry in storage.walk(str(out))
-        if not entry.location.endswith(".json")
+        if re.search(r"(\.npy|\.bin|\.idx|/train-\d+\.parquet)$", entry.location)
     }
     assert found, f"{out} holds nothing"
     return found
