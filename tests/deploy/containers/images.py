@@ -89,6 +89,8 @@ class Builder:
     def _build(self, *arguments: object) -> None:
         # With chroot, Buildah sets up no network and no control group.
         flags = ["--isolation=chroot", "--network=host", "--layers", "--format=docker", _POLICY, *self._mounts]
+        # It would still leave a lock in /etc/cni.
+        flags.append(f"--cni-config-dir={self._scratch}/cni")
         self._buildah("build", *flags, *([] if self._pull else ["--pull-never"]), *arguments)
 
     def _save(self, image: str, name: str) -> Path:
@@ -113,7 +115,7 @@ def _debian_mirror() -> list[str]:
 
 
 def _machine_settings(scratch: Path) -> list[str]:
-    """Flags that lend a build the machine's package index, proxy and certificates. None of that stays in the image."""
+    """Flags that lend a build the machine's package index, proxy and certificates. The image does not keep them."""
     apt = re.findall(r"(?m)^Acquire::(?:Check-|https?::).*\n", output("apt-config", "dump"))
     (scratch / "apt.conf").write_text("".join(apt))
     listed = re.findall(r"(?m)^\S+\.([\w-]+)='(.*)'$", output(sys.executable, "-m", "pip", "config", "list"))
