@@ -244,7 +244,7 @@ def test_files_that_no_record_names_stay(corpus, tmp_path):
 def test_a_job_whose_records_are_all_rejected_fails_and_can_be_mended(corpus, tmp_path, max_rejects):
     with pytest.raises(InputError, match="text_field") as failure:
         tokenize(corpus, tmp_path / "out", text_field="content", max_rejects=max_rejects, **SMALL)
-    assert "--max-rejects" not in str(failure.value)
+    assert "max_rejects" not in str(failure.value)
     with pytest.raises(DatasetError, match="unfinished"):
         open_dataset(tmp_path / "out")
     tokenize(corpus, tmp_path / "out")
