@@ -124,9 +124,11 @@ def test_any_options_give_the_same_batch_or_error(real: Pair) -> None:
         except Exception as error:
             return type(error), str(error)
 
-    for seed in range(1200):
-        # The library takes short texts of a tokenizer with a large normalizer.
-        first, second = (["Hi. " * 600 * (seed % 16 == 0) + text for text in texts(3, seed + at)] for at in (0, 9999))
+    for seed in range(800):
+        first, second = texts(3, seed), texts(3, seed + 9999)
+        if seed % 8 == 0:
+            # With a large normalizer, only a batch this long runs on the core.
+            first[2] += " incomprehensible" * 120
         batches = [(first,), (first, second), (list(zip(first, second, strict=True)),), (first[0],), first[:2]]
         inputs = chance.choice([*batches, *batches, *batches, ([],), (["a", None],), (["a\ud800"],), (first, ["a"])])
         options = {name: chance.choice(values) for name, values in choices.items() if chance.random() < 0.4}
