@@ -8,11 +8,11 @@ from typing import Any
 from tokenmill.lazy import lazy
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.engines.base import RefusedError
-from tokenmill_worker.tokenizer.engines.library import LibraryEngine
 from tokenmill_worker.tokenizer.huggingface.aligning import aligner_for
 from tokenmill_worker.tokenizer.huggingface.library import BREAK, Library
 from tokenmill_worker.tokenizer.huggingface.trimming import Trimmer
 from tokenmill_worker.tokenizer.huggingface.vocabulary import merges_of
+from tokenmill_worker.tokenizer.library_engine import LibraryEngine
 from tokenmill_worker.tokenizer.spans import Aligner, Spans
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 

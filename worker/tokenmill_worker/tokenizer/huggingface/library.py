@@ -7,7 +7,7 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from tokenmill_worker.tokenizer.engines.library import refusing
+from tokenmill_worker.tokenizer.library_engine import refusing
 
 # An added token of our own. Text after it is tokenized as text after any special token is.
 BREAK = "\U0010fffd\U0010fffcbreak\U0010fffb"

@@ -4,7 +4,7 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 from tokenmill_worker.tokenizer.engines.base import RefusedError
-from tokenmill_worker.tokenizer.engines.library import LibraryEngine, refusing
+from tokenmill_worker.tokenizer.library_engine import LibraryEngine, refusing
 from tokenmill_worker.tokenizer.spans import Spans
 from tokenmill_worker.tokenizer.vocabulary import Vocabulary
 
