@@ -47,8 +47,8 @@ def test_the_api_depends_on_just_what_it_imports() -> None:
 
 def test_the_full_package_depends_on_just_what_it_imports() -> None:
     full = project(".")
-    # uvicorn imports zttp, and `compare` asks transformers only where it is installed.
-    needed = (imported("api/tokenmill") | imported("worker/tokenmill_worker") | {"zttp"}) - {"transformers"}
+    # uvicorn imports zttp, and transformers and tiktoken are used only where they are installed.
+    needed = (imported("api/tokenmill") | imported("worker/tokenmill_worker") | {"zttp"}) - {"tiktoken", "transformers"}
     assert names(full["dependencies"]) == needed
 
 

@@ -166,6 +166,15 @@ class Part:
         """The bytes of one of the arrays."""
         return self._map(suffix, np.dtype("u1"), self.marker.files[suffix]["size"] - layout.NPY_HEADER_SIZE)
 
+    def map_tokens(self, start: int, stop: int) -> NDArray[Any]:
+        """A range of a local part's ids, loaded but not copied."""
+        width = self._dtype.itemsize
+        with self._opening(layout.TOKENS) as location:
+            data = storage.map_stretch(location, layout.NPY_HEADER_SIZE + start * width, (stop - start) * width)
+        if len(data) < (stop - start) * width:
+            raise self._damaged(layout.TOKENS, "is cut short")
+        return np.frombuffer(data, self._dtype)
+
     def read_into(self, suffix: str, start: int, items: NDArray[Any]) -> None:
         if not len(items):
             return

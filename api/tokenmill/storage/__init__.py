@@ -41,6 +41,7 @@ __all__ = [
     "link",
     "list_folder",
     "map_file",
+    "map_stretch",
     "name",
     "open_read",
     "read",
@@ -182,6 +183,12 @@ def map_file(location: str) -> mmap.mmap | bytes:
     """A local file is mapped; a remote one is fetched whole."""
     check(location)
     return read(location) if is_remote(location) else local.map_file(location)
+
+
+def map_stretch(location: str, start: int, length: int) -> memoryview:
+    """Map some bytes of a local file, and load them now. Fewer come back only at the end of the file."""
+    check(location)
+    return local.map_stretch(location, start, length)
 
 
 def create(location: str, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:

@@ -7,6 +7,7 @@ import mmap
 import os
 import shutil
 import stat as modes
+import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
@@ -139,6 +140,20 @@ def map_file(path: str) -> mmap.mmap | bytes:
         return b""
     with explained("read", path), open(path, "rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def map_stretch(path: str, start: int, length: int) -> memoryview:
+    stop = min(start + length, stat(path).size)
+    if stop <= start:
+        return memoryview(b"")
+    first = start - start % mmap.ALLOCATIONGRANULARITY
+    with explained("read", path), open(path, "rb") as file:
+        if sys.platform == "linux":
+            # This loads the pages without a copy. A fault is an error here, where in the mapping it would be a signal.
+            with open(os.devnull, "wb") as nowhere:
+                os.sendfile(nowhere.fileno(), file.fileno(), first, stop - first)
+        flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        return memoryview(mmap.mmap(file.fileno(), stop - first, flags, mmap.PROT_READ, offset=first))[start - first :]
 
 
 class _WrittenFile(io.FileIO):

@@ -61,7 +61,7 @@ class Batches:
         self._start = self._position = start
         self._steps = (total - start) // self._step_rows
         self._dtype = manifest["dtype"]
-        self._ramp = np.arange(batch_size * length)
+        self._columns = np.arange(length, dtype=np.min_scalar_type(length))
         self._copies = Copies()
         self._feeds: dict[int, Feed] = {}
 
@@ -110,30 +110,29 @@ class Batches:
         return feed
 
     def _arrays(self, rows: list[Row]) -> Batch:
-        ids = np.concatenate([row.ids for row in rows], dtype=np.int64)
         if self._fields == ["input_ids"]:
-            return {"input_ids": ids.reshape(self._shape)}
+            return {"input_ids": np.concatenate([row.ids for row in rows], dtype=np.int64).reshape(self._shape)}
+        # One allocation: three of this size are often each given back to the system, and then cost page faults.
+        ids, labels, positions = np.empty((len(FIELDS), *self._shape), np.int64)
+        np.concatenate([row.ids for row in rows], out=ids.ravel())
         lengths = np.concatenate([row.lengths for row in rows])
         starts = lengths.cumsum() - lengths
-        arrays = {"input_ids": ids}
         if "labels" in self._fields:
-            arrays["labels"] = self._labels(rows, ids, starts[lengths > 0])
+            _fill_labels(labels, ids, rows, starts[lengths > 0])
         if "position_ids" in self._fields:
-            positions = starts.repeat(lengths)
-            arrays["position_ids"] = np.subtract(self._ramp, positions, out=positions)
-        return {name: arrays[name].reshape(self._shape) for name in self._fields}
+            columns = (starts % self._shape[1]).astype(self._columns.dtype)
+            positions[:] = self._columns - columns.repeat(lengths).reshape(self._shape)
+        arrays = {"input_ids": ids, "labels": labels, "position_ids": positions}
+        return {name: arrays[name] for name in self._fields}
 
-    def _labels(self, rows: list[Row], ids: NDArray[np.int64], starts: NDArray[np.int64]) -> NDArray[np.int64]:
-        length = self._shape[1]
-        if rows[0].mask is None:
-            labels = ids.copy()
-        else:
-            is_learnt = np.unpackbits(np.array([row.mask for row in rows]), axis=1, count=length)
-            labels = np.where(is_learnt.ravel(), ids, IGNORED)
-        labels[starts] = IGNORED
-        # A row that begins inside a document does not begin with its first token.
-        labels[::length] = [row.ids[0] if row.continues else IGNORED for row in rows]
-        return labels
+
+def _fill_labels(labels: NDArray[np.int64], ids: NDArray[np.int64], rows: list[Row], starts: NDArray[np.int64]) -> None:
+    labels[:] = ids
+    if rows[0].mask is not None:
+        labels[np.unpackbits(np.array([row.mask for row in rows]), axis=1, count=ids.shape[1]) == 0] = IGNORED
+    labels.ravel()[starts] = IGNORED
+    # A row that begins inside a document does not begin with its first token.
+    np.copyto(labels[:, 0], ids[:, 0], where=[row.continues for row in rows])
 
 
 def _rows_of(parts: Parts, manifest: Json, length: int, *, with_lengths: bool) -> Rows:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill import layout
+from tokenmill import layout, storage
 from tokenmill.dataset.packing import best_fit
 from tokenmill.dataset.parts import Part, Parts
 from tokenmill.dataset.sequences import locate
@@ -39,7 +39,7 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def read(self, rows: range, ids: NDArray[Any]) -> list[Row]:
-        """The rows' ids go into the matrix `ids`."""
+        """The matrix `ids` is room for the rows' ids."""
 
 
 class TextRows:
@@ -54,13 +54,18 @@ class TextRows:
     def read(self, rows: range, ids: NDArray[Any]) -> list[Row]:
         starts, filled = [], 0
         for part, start, stop in self._stretches(rows.start * self._length, rows.stop * self._length):
-            part.read_into(layout.TOKENS, start, ids.ravel()[filled : filled + stop - start])
+            if stop - start == ids.size and not storage.is_remote(part.stored.folder):
+                # A copy would take as long as all the rest.
+                ids = part.map_tokens(start, stop).reshape(ids.shape)
+            else:
+                part.read_into(layout.TOKENS, start, ids.ravel()[filled : filled + stop - start])
             if self._with_lengths:
                 starts.append(_document_starts(part, start, stop) - start + filled)
             filled += stop - start
         if not self._with_lengths:
-            return list(map(Row, ids, repeat(None), repeat(False), repeat(None)))
-        return list(map(Row, ids, *_cut_at_rows(np.concatenate(starts), len(rows), self._length), repeat(None)))
+            return list(map(Row._make, zip(ids, repeat(None), repeat(False), repeat(None))))
+        lengths, continues = _cut_at_rows(np.concatenate(starts), len(rows), self._length)
+        return list(map(Row._make, zip(ids, lengths, continues, repeat(None))))
 
     def _stretches(self, start: int, stop: int) -> Iterator[tuple[Part, int, int]]:
         """The parts that hold these tokens of the dataset, each with the range that it has of them."""

@@ -187,17 +187,19 @@ def test_a_chat_longer_than_a_row_is_refused_at_once(chats):
         chats.batches(64)
 
 
-def test_a_transient_error_is_waited_out(text, monkeypatch):
-    expected, read, failures = as_rows(text.batches(32)), storage.read_stretch, iter(range(40))
+@pytest.mark.parametrize("way", ["read_stretch", "map_stretch"])
+def test_a_transient_error_is_waited_out(text, monkeypatch, way):
+    expected, read, failures = as_rows(text.batches(32)), getattr(storage, way), iter(range(40))
 
     def failing(*arguments):
         if next(failures, None) is not None:
             raise TransientError("The disk is away.")
         return read(*arguments)
 
-    monkeypatch.setattr(storage, "read_stretch", failing)
+    monkeypatch.setattr(storage, way, failing)
     monkeypatch.setattr(feed, "_PAUSE", 0)
     assert as_rows(text.batches(32)) == expected
+    assert next(failures, None) is None
 
 
 def test_a_file_that_is_cut_short_is_named(tmp_path):
