@@ -172,7 +172,7 @@ class Part:
         with self._opening(layout.TOKENS) as location:
             data = storage.map_stretch(location, layout.NPY_HEADER_SIZE + start * width, (stop - start) * width)
         if len(data) < (stop - start) * width:
-            raise self._damaged(layout.TOKENS, "is cut short")
+            raise self.damaged(layout.TOKENS, "is cut short")
         return np.frombuffer(data, self._dtype)
 
     def read_into(self, suffix: str, start: int, items: NDArray[Any]) -> None:
