@@ -54,7 +54,7 @@ def test_a_core_that_differs_is_not_used(open_with_fault, name, faults):
         model = open_with_fault(name, **faults)
         assert model.engine().name == "llama.cpp"
         assert "the native core gives" in model.fallback_reason
-        with pytest.raises(ModelError, match=r"cannot use the native engine: on a probe.*--engine llama\.cpp"):
+        with pytest.raises(ModelError, match=r"cannot use the native engine: on a probe.*engine='llama\.cpp"):
             model.engine("native")
 
 
