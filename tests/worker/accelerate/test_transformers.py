@@ -223,6 +223,17 @@ def test_it_follows_later_changes(small: Pair) -> None:
     assert not runs_on_core(small.fast)
 
 
+def test_it_follows_a_model_that_is_put_in_the_old_ones_place(small: Pair) -> None:
+    from tokenizers.models import BPE
+
+    model = json.loads(small.original.backend_tokenizer.to_str())["model"]
+    vocabulary = {token: number for token, number in model["vocab"].items() if number < 1000}
+    merges = [(one, two) for one, two in model["merges"] if {one, two, one + two} <= vocabulary.keys()]
+    assert runs_on_core(small.fast)
+    small.agree(lambda tokenizer: setattr(tokenizer.backend_tokenizer, "model", BPE(vocabulary, merges)))
+    small.agree(lambda tokenizer: tokenizer(texts(20)))
+
+
 def test_it_follows_changes_to_the_object_that_it_was_given(small: Pair) -> None:
     fast = accelerate(small.original)
     small.original.add_tokens(["wor"])

@@ -91,7 +91,7 @@ class Follower:
             return None
         backend = tokenizer.backend_tokenizer
         stages = [stage and stage.__getstate__() for stage in (backend.normalizer, backend.pre_tokenizer)]
-        state = stages, _settings_of(backend.model)
+        state = stages, _settings_of(backend.model), _sample_of_tokens(backend)
         if state != self._state:
             self._state, self._state_size = state, len(stages[0] or b"")
             self._core, self._waited = None, 0
@@ -114,6 +114,12 @@ def _settings_of(model: Any) -> object:
     """What can be set on a model in place, such as BPE's dropout."""
     kind: type = type(model)
     return kind, [getattr(model, name) for name in _settable(kind)]
+
+
+def _sample_of_tokens(backend: Any) -> object:
+    """Tells a model from another that was put in its place, of which no call gives notice."""
+    size = backend.get_vocab_size(with_added_tokens=False)
+    return size, backend.id_to_token(size // 2), backend.id_to_token(max(size - 1, 0))
 
 
 @cache
