@@ -11,13 +11,14 @@ from tests.support.cli import tokenmill
 from tests.support.datasets import Steps, chat_row, contents, derive, documents, jsonl, saved, tokenize
 from tests.support.reference import shipped_model
 from tests.support.words import units
-from tokenmill import Client, Tokenizer, Trusted, open_dataset
+from tokenmill import Client, Trusted, open_dataset
 from tokenmill.dataset.verify import find_faults
 from tokenmill.errors import AuditError, DatasetError, IncompatibleWorkerError, InputError, ModelError, UsageError
 from tokenmill.jobs import MixSpec, ScoreDatasetSpec, StripSpec
 from tokenmill_worker.documents import record_keys
 from tokenmill_worker.steps import strip as module
 from tokenmill_worker.store.reading import read_part
+from tokenmill_worker.tokenizer import ModelTokenizer
 from tokenmill_worker.tokenizer.engines import audit
 from tools.llama_source import vocabulary
 
@@ -205,7 +206,7 @@ def test_a_failed_audit_voids_the_parts_and_the_library_writes_them_again(tmp_pa
 
 
 def test_what_would_go_stale_is_refused_before_any_work(tmp_path):
-    model = Tokenizer(tiny.decoder(tmp_path / "m.gguf"))
+    model = ModelTokenizer(tiny.decoder(tmp_path / "m.gguf"))
     tokenize(saved(tmp_path / "chats.jsonl", jsonl([chat_row("a", "b")])), tmp_path / "chats", model, chat=True)
     made(tmp_path / "chunks", OTHERS, model, max_length=20, overlong="split")
     text = made(tmp_path / "text", OTHERS, model)
@@ -251,7 +252,9 @@ def test_the_command_finds_the_model_and_says_what_went(tmp_path):
 def test_a_model_that_has_moved_or_had_overrides_is_named(tmp_path):
     path, overrides = tmp_path / "model.gguf", {"tokenizer.ggml.pre": "llama-bpe"}
     path.symlink_to(vocabulary("gpt-2"))
-    source = made(tmp_path / "in", [f"Home\n1234567{n}" for n in range(10)], Tokenizer(path), overrides=overrides)
+    source = made(
+        tmp_path / "in", [f"Home\n1234567{n}" for n in range(10)], ModelTokenizer(str(path)), overrides=overrides
+    )
     path.unlink()
     with Client(workers=1) as client:
         with pytest.raises(UsageError, match="nowhere is not a finished dataset"):
@@ -261,7 +264,7 @@ def test_a_model_that_has_moved_or_had_overrides_is_named(tmp_path):
         with pytest.raises(ModelError, match="Give the model and the overrides"):
             client.strip(source, out=tmp_path / "out", model=vocabulary("gpt-2")).result(120)
         client.strip(source, out=tmp_path / "out", model=vocabulary("gpt-2"), overrides=overrides).result(120)
-    assert documents(tmp_path / "out")[0] == Tokenizer(vocabulary("gpt-2"), overrides=overrides).encode("12345670")
+    assert documents(tmp_path / "out")[0] == ModelTokenizer(vocabulary("gpt-2"), overrides=overrides).encode("12345670")
 
 
 def test_a_fleet_writes_the_same_bytes(fleet, tmp_path):
