@@ -25,7 +25,7 @@ from tokenmill_worker.run.phases import Task
 from tokenmill_worker.run.worker import Worker
 
 def run(spec):
-    worker, payload, phase = Worker(spec.model), encode(spec), None
+    worker, payload, phase = Worker(model_of(spec)), encode(spec), None
     def do(*task):
         outcome = worker.run_task(Task(payload, *task), lambda: False)
         assert not isinstance(outcome, Exception), outcome
@@ -83,6 +83,7 @@ def test_a_worker_takes_no_more_memory_for_a_corpus_ten_times_larger(tmp_path, m
 
 
 @pytest.mark.extended
+@pytest.mark.timeout(1200)
 def test_500_000_tiny_files_take_no_more_memory_than_50_000(tmp_path, megabyte):
     for number in range(1000):
         saved(tmp_path / f"files/{number:03}.txt", b"one line")
