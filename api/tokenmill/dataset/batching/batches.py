@@ -110,29 +110,26 @@ class Batches:
         return feed
 
     def _arrays(self, rows: list[Row]) -> Batch:
+        row_ids, row_lengths, continues, masks = zip(*rows, strict=True)
         if self._fields == ["input_ids"]:
-            return {"input_ids": np.concatenate([row.ids for row in rows], dtype=np.int64).reshape(self._shape)}
+            return {"input_ids": np.concatenate(row_ids, dtype=np.int64).reshape(self._shape)}
         # One allocation: three of this size are often each given back to the system, and then cost page faults.
         ids, labels, positions = np.empty((len(FIELDS), *self._shape), np.int64)
-        np.concatenate([row.ids for row in rows], out=ids.ravel())
-        lengths = np.concatenate([row.lengths for row in rows])
+        np.concatenate(row_ids, out=ids.ravel())
+        lengths = np.concatenate(row_lengths)
         starts = lengths.cumsum() - lengths
         if "labels" in self._fields:
-            _fill_labels(labels, ids, rows, starts[lengths > 0])
+            labels[:] = ids
+            if masks[0] is not None:
+                labels[np.unpackbits(np.array(masks), axis=1, count=self._shape[1]) == 0] = IGNORED
+            labels.ravel()[starts[lengths > 0]] = IGNORED
+            # A row that begins inside a document does not begin with its first token.
+            np.copyto(labels[:, 0], ids[:, 0], where=continues)
         if "position_ids" in self._fields:
             columns = (starts % self._shape[1]).astype(self._columns.dtype)
             positions[:] = self._columns - columns.repeat(lengths).reshape(self._shape)
         arrays = {"input_ids": ids, "labels": labels, "position_ids": positions}
         return {name: arrays[name] for name in self._fields}
-
-
-def _fill_labels(labels: NDArray[np.int64], ids: NDArray[np.int64], rows: list[Row], starts: NDArray[np.int64]) -> None:
-    labels[:] = ids
-    if rows[0].mask is not None:
-        labels[np.unpackbits(np.array([row.mask for row in rows]), axis=1, count=ids.shape[1]) == 0] = IGNORED
-    labels.ravel()[starts] = IGNORED
-    # A row that begins inside a document does not begin with its first token.
-    np.copyto(labels[:, 0], ids[:, 0], where=[row.continues for row in rows])
 
 
 def _rows_of(parts: Parts, manifest: Json, length: int, *, with_lengths: bool) -> Rows:

@@ -20,14 +20,9 @@ _SPARE_OFFSETS = 8192
 _GROUP_ROWS = 32
 
 
-class Row(NamedTuple):
-    ids: NDArray[Any]
-    # The tokens of each document in it, and of any padding. They sum to the row's length.
-    lengths: Indices | None
-    # Whether its first document began in the row before.
-    continues: bool
-    # For chats, the mask as packed bits.
-    mask: NDArray[np.uint8] | None
+# Its ids; the lengths of its documents and of any padding; whether its first document began in the row before; and for
+# chats the mask as packed bits. A plain tuple, since the garbage collector would walk over every named one.
+Row = tuple[NDArray[Any], Indices | None, bool, NDArray[np.uint8] | None]
 
 
 class _Chat(NamedTuple):
@@ -63,9 +58,9 @@ class TextRows:
                 starts.append(_document_starts(part, start, stop) - start + filled)
             filled += stop - start
         if not self._with_lengths:
-            return list(map(Row._make, zip(ids, repeat(None), repeat(False), repeat(None))))
+            return list(zip(ids, repeat(None), repeat(False), repeat(None)))
         lengths, continues = _cut_at_rows(np.concatenate(starts), len(rows), self._length)
-        return list(map(Row._make, zip(ids, lengths, continues, repeat(None))))
+        return list(zip(ids, lengths, continues, repeat(None)))
 
     def _stretches(self, start: int, stop: int) -> Iterator[tuple[Part, int, int]]:
         """The parts that hold these tokens of the dataset, each with the range that it has of them."""
@@ -152,4 +147,4 @@ class ChatRows:
         padded = [*chats, _Chat(np.full(room, self._padding, ids.dtype), np.zeros(room, np.uint8))]
         np.concatenate([chat.ids for chat in padded], out=ids)
         mask = np.packbits(np.concatenate([chat.mask for chat in padded]))
-        return Row(ids, np.array([len(chat.ids) for chat in padded], np.int64), False, mask)
+        return ids, np.array([len(chat.ids) for chat in padded], np.int64), False, mask
