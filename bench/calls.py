@@ -18,9 +18,10 @@ def tokenmill(path):
     from tokenmill import Tokenizer
 
     tokenizer = Tokenizer(path)
+    # The peers take a spelled control token, such as "<s>" in a manual, for that token.
     return {
-        "encode": lambda texts: (tokenizer.encode(text, add_special=False) for text in texts),
-        "batch": lambda texts: tokenizer.encode_batch(texts, add_special=False),
+        "encode": lambda texts: (tokenizer.encode(text, add_special=False, parse_special=True) for text in texts),
+        "batch": lambda texts: tokenizer.encode_batch(texts, add_special=False, parse_special=True),
         "rows": lambda tokens: [ids.tolist() for ids in tokens],
         "decode": lambda rows: (tokenizer.decode(ids) for ids in rows),
     }
