@@ -1,6 +1,7 @@
 """Holds the block that each lane is at, and reads the one after it in the background."""
 
 import logging
+import mmap
 import time
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -64,8 +65,9 @@ class Feed:
             self._coming[slot] = block, self._start_reading(block)
 
     def _start_reading(self, block: Block) -> Future[list[Row]]:
-        # The memory is taken here, always of one size. Taken in each thread, its pool would grow by half.
-        ids = np.empty((self._order.block_rows, self._length), self._dtype)[: len(block.rows)]
+        # Straight from the system, so it costs nothing unless it is filled. With malloc the process keeps growing.
+        room = mmap.mmap(-1, len(block.rows) * self._length * self._dtype.itemsize, mmap.MAP_PRIVATE)
+        ids = np.frombuffer(room, self._dtype).reshape(-1, self._length)
         return self._threads.submit(_read, self._rows, self._order, block, ids)
 
     def _wait_for(self, block: Block, reading: Future[list[Row]]) -> list[Row]:

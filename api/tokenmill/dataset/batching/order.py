@@ -42,12 +42,12 @@ class Order:
         enough = next((lanes for lanes in LANE_COUNTS if lanes * longest >= rows), LANE_COUNTS[-1])
         self.lanes = 1 if seed is None else enough
         turns = _divide_up(rows, self.lanes)
-        self.block_rows = _divide_up(turns, _divide_up(turns, longest))
+        self._block_rows = _divide_up(turns, _divide_up(turns, longest))
 
     def block_at(self, position: int) -> Block:
         epoch, within = divmod(position, self._rows)
         turn, lane = divmod(within, self.lanes)
-        stretch, size = self._stretch(epoch, lane), self.block_rows
+        stretch, size = self._stretch(epoch, lane), self._block_rows
         number = turn // size
         start = self._place(epoch, lane, number, len(stretch) // size) * size
         rows = stretch[start : start + size]
