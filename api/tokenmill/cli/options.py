@@ -33,12 +33,6 @@ def layers(text: str) -> int | str:
     return text if text == "all" else natural(text)
 
 
-def fraction(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 1")
-    return float(text)
-
-
 def add_model(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
     parser.add_argument("--model", required=required, help=shared.MODEL)
     add_overrides(parser)
