@@ -47,8 +47,12 @@ class WebServer:
     replies: list[Reply] = field(default_factory=list)
     # If set, the connection drops after this many bytes of any one answer.
     drop_after: int | None = None
+    # If set, every request gets a 503 once this many bytes have been sent in all.
+    down_after: int | None = None
 
     def answer(self, request: Request) -> Reply | Path:
+        if self.down_after is not None and self.sent >= self.down_after:
+            return Reply(503)
         path = self.folder / unquote(urlsplit(request.path).path).lstrip("/")
         return path if path.is_file() else Reply(404)
 

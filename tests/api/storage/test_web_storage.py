@@ -117,11 +117,11 @@ def test_failures_show_no_secret(web: WebServer, reply: Reply, kind: type, reque
 def test_an_outage_in_the_middle_of_a_file_is_not_taken_for_damage(web: WebServer, name: str) -> None:
     text = DATA.hex()
     saved(web.folder, name, WRITERS[name]([{"text": text[at : at + 1000]} for at in range(0, len(text), 1000)]))
-    web.drop_after = 1_500_000
+    # The server begins the outage itself, since a thread reads ahead of this test.
+    web.drop_after = web.down_after = 1_500_000
     entries, options = [storage.stat(f"{web.url}/{name}")], readers.ReadOptions()
     batches = readers.read_shard(next(readers.cut_shards(entries, options, 1 << 30)), options)
     next(batches)
-    web.replies = [Reply(503)] * 20
     with pytest.raises(TransientError, match="HTTP 503"):
         list(batches)
 
