@@ -60,19 +60,27 @@ async def test_the_async_client_also_when_calls_without_a_timeout_hold_its_threa
 
 
 async def test_an_outage_that_begins_while_count_waits(url: str, outage: Outage, queues: Queues) -> None:
+    # On a busy machine, one call's time may be over before the other has begun.
+    timed_out: list[object] = []
+
     def count() -> None:
         with Client(url) as client, pytest.raises(JobTimeoutError):
             client.count(["a"], model=MODEL, timeout=1)
+        timed_out.append(count)
 
     async def count_async() -> None:
         async with AsyncClient(url) as client:
             with pytest.raises(JobTimeoutError):
                 await client.count(["a"], model=MODEL, timeout=1)
+        timed_out.append(count_async)
+
+    def have_begun() -> bool:
+        return queues.redis.llen(f"rq:queue:tokenmill.{MODEL}.small") + len(timed_out) >= 2
 
     async with anyio.create_task_group() as calls:
         calls.start_soon(anyio.to_thread.run_sync, count)
         calls.start_soon(count_async)
-        await anyio.to_thread.run_sync(eventually, lambda: queues.redis.llen(f"rq:queue:tokenmill.{MODEL}.small") == 2)
+        await anyio.to_thread.run_sync(eventually, have_begun)
         outage()
 
 

@@ -99,6 +99,10 @@ def _act(spec: DatasetSpec, task: str, context: Context) -> str:
             while not (out / "released").exists():
                 context.tick(Counts(size=40)) if act == "hold" else progress.report()
                 time.sleep(0.01)
+        case "until-cancelled":
+            while True:
+                context.tick(Counts())
+                time.sleep(0.01)
         case "hang":
             time.sleep(600)
         case "spin":

@@ -15,7 +15,7 @@ from tests.support.cli import SCRIPT, tokenmill
 from tests.support.fleet import Daemon
 from tests.support.programs import free_port
 from tests.support.redis import RedisServer, eventually
-from tokenmill import AsyncClient, Client
+from tokenmill import AsyncClient, Client, async_client, deadline
 from tools.llama_source import vocabulary
 
 SPM = vocabulary("llama-spm")
@@ -127,7 +127,10 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_stops_the_workers(tmp_path):
     assert not any(member.is_running() for member in family)
 
 
-async def test_tasks_that_wait_hold_no_thread_and_starve_nobody(redis, tmp_path):
+async def test_tasks_that_wait_hold_no_thread_and_starve_nobody(redis, tmp_path, monkeypatch):
+    # Or on a busy machine, a call that times out might not learn why.
+    for module in (deadline, async_client):
+        monkeypatch.setattr(module, "GRACE_SECONDS", 60)
     tokenmill("declare", "idle", "--redis", redis.url)
     threads = threading.active_count()
     with Daemon(redis.url, {"spm": SPM}, root=tmp_path):

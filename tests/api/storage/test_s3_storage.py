@@ -4,13 +4,14 @@ import hashlib
 import json
 from base64 import b64encode
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.http import Reply, WebServer, serving
 from tokenmill import storage
 from tokenmill.errors import StorageError, TransientError, UsageError
-from tokenmill.storage import remote
+from tokenmill.storage import progress, remote
 
 DENIED = Reply(403, body=b"<Error><Code>AccessDenied</Code></Error>")
 
@@ -18,7 +19,7 @@ DENIED = Reply(403, body=b"<Error><Code>AccessDenied</Code></Error>")
 @pytest.fixture
 def pauses(monkeypatch: pytest.MonkeyPatch) -> list[float]:
     seen: list[float] = []
-    monkeypatch.setattr(remote.time, "sleep", seen.append)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(sleep=seen.append))
     return seen
 
 

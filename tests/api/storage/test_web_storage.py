@@ -7,6 +7,7 @@ import sys
 import time
 from email.utils import formatdate
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +16,7 @@ from tests.support.inputs import WRITERS, as_jsonl, read, saved
 from tests.support.programs import program
 from tokenmill import storage
 from tokenmill.errors import InputError, NotFoundError, StorageError, TransientError, UsageError
-from tokenmill.storage import remote
+from tokenmill.storage import progress, remote
 from tokenmill_worker import readers
 
 DATA = random.Random(0).randbytes(3_000_000)
@@ -26,7 +27,7 @@ TEXTS = [row["text"] for row in ROWS]
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch: pytest.MonkeyPatch) -> list[float]:
     seen: list[float] = []
-    monkeypatch.setattr(remote.time, "sleep", seen.append)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(sleep=seen.append))
     return seen
 
 

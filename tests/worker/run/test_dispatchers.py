@@ -178,14 +178,16 @@ def test_an_idle_worker_gets_the_small_jobs_that_a_busy_one_cannot_come_to(rig, 
 
 
 def test_jobs_take_turns(rig, tmp_path):
-    acts = {"a0": "hold", "a1": "hold"}
+    """If the short job's turn came after all of the long one's tasks, the last two would keep both workers from it."""
+    acts = {"a0": "hold", "a1": "hold", "a298": "until-cancelled", "a299": "until-cancelled"}
     long = rig.start(tmp_path / "long", {"a": 300}, acts)
     eventually(lambda: long.status().size_done == 80)
     short = rig.start(tmp_path / "short", {"a": 3})
     release(tmp_path / "long")
     short.result(120)
-    long.result(120)
-    assert short.status().finished < long.status().finished
+    assert long.status().state == "running"
+    long.cancel()
+    rig.await_rest()
 
 
 def test_only_cancel_stops_a_running_job(rig, tmp_path):

@@ -36,7 +36,8 @@ TEXTS = [
 RELEASED = Path(__file__).parents[2] / "data" / "release-0.2.0"
 
 
-@pytest.fixture(scope="module")
+# As lasting as the server in whose folder it lies: a test process may come back to this file.
+@pytest.fixture(scope="session")
 def shelf(local_server: Server, tmp_path_factory: pytest.TempPathFactory) -> Path:
     """`curated` was tokenized, filtered and deduplicated outside the server's root, in folders that are gone."""
     work, shelf = tmp_path_factory.mktemp("work"), local_server.folder / "shelf"

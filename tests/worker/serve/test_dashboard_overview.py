@@ -15,6 +15,7 @@ from tests.support.cli import tokenmill
 from tests.support.redis import RedisServer
 from tests.support.serve import Server, frozen, write_lines
 from tokenmill.status import JobStatus, QueueInfo, WorkerInfo
+from tools.llama_source import vocabulary
 
 LONG_NAME = "Meta-Llama-3.1-70B-Instruct-abliterated-imatrix-Q4_K_M.gguf"
 
@@ -100,22 +101,24 @@ def test_a_frozen_redis_is_named_and_datasets_still_open(page: Page, redis_serve
         expect(page.locator("#outage")).to_be_hidden()
 
 
-def test_a_job_whose_input_was_mended_starts_anew(page: Page, local_server: Server) -> None:
-    inputs = [local_server.folder / f"mended-{number}.jsonl" for number in range(2)]
-    write_lines(inputs[0], good=50)
-    write_lines(inputs[1], good=50, bad=1)
-    job = local_server.post("/api/datasets", inputs=list(map(str, inputs)), out="mended", shard_size=1200)
-    assert local_server.ended(job)["state"] == "failed"
-    write_lines(inputs[1], good=51)
-    page.goto(local_server.link)
-    row = page.locator(".job", has_text=job["id"])
-    row.get_by_role("button", name="Retry").click()
-    expect(row).to_contain_text("has changed since it was planned")
-    row.get_by_role("button", name="Start anew").click()
-    page.get_by_role("button", name="Overwrite").click()
-    done = page.locator(".job[data-state=done]", has=page.get_by_text("mended", exact=True))
-    done.get_by_role("button", name="Open").click()
-    expect(page.locator("#dataset .figures")).to_contain_text("Documents101")
+def test_a_job_whose_input_was_mended_starts_anew(page: Page, tmp_path: Path) -> None:
+    # With one worker, the first shard is surely stored before the second fails.
+    with Server("--model", vocabulary("llama-spm"), "--workers", 1, cwd=tmp_path) as server:
+        inputs = [tmp_path / f"mended-{number}.jsonl" for number in range(2)]
+        write_lines(inputs[0], good=50)
+        write_lines(inputs[1], good=50, bad=1)
+        job = server.post("/api/datasets", inputs=list(map(str, inputs)), out="mended", shard_size=1200)
+        assert server.ended(job)["state"] == "failed"
+        write_lines(inputs[1], good=51)
+        page.goto(server.link)
+        row = page.locator(".job", has_text=job["id"])
+        row.get_by_role("button", name="Retry").click()
+        expect(row).to_contain_text("has changed since it was planned")
+        row.get_by_role("button", name="Start anew").click()
+        page.get_by_role("button", name="Overwrite").click()
+        done = page.locator(".job[data-state=done]", has=page.get_by_text("mended", exact=True))
+        done.get_by_role("button", name="Open").click()
+        expect(page.locator("#dataset .figures")).to_contain_text("Documents101")
 
 
 @pytest.mark.parametrize("width", [1280, 375])

@@ -1,6 +1,7 @@
 """Silent connections are dropped, and slow ones are not. The server runs in the test's loop, with a short timeout."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 
 import pytest
@@ -37,9 +38,22 @@ class Link:
                 await asyncio.sleep(0.01)
 
 
+class SteadyClock:
+    """Leaves out the time for which this process stood still, which the server would take for its client's silence."""
+
+    def __init__(self) -> None:
+        self._now = self._last_read = time.monotonic()
+
+    def __call__(self) -> float:
+        before, self._last_read = self._last_read, time.monotonic()
+        self._now += min(self._last_read - before, SILENCE / 5)
+        return self._now
+
+
 @pytest.fixture
 async def link(monkeypatch: pytest.MonkeyPatch) -> AsyncIterator[Link]:
     monkeypatch.setattr(connection, "SILENCE_SECONDS", SILENCE)
+    monkeypatch.setattr(asyncio.get_running_loop(), "time", SteadyClock())
     server = uvicorn.Server(uvicorn.Config(app, http=connection.Connection, lifespan="off", log_config=None))
     listener = listen("127.0.0.1", 0, token=Token.make())
     serving = asyncio.create_task(server.serve([listener]))

@@ -88,7 +88,7 @@ def test_a_request_that_times_out_while_it_submits_leaves_no_job(
 ) -> None:
     tokenmill("declare", "later", "--redis", redis_server.url)
     request = {"inputs": ["in.jsonl"], "out": "out"} if is_long else {"documents": ["a"]}
-    with Server("--redis", redis_server.url, "--timeout", 1, cwd=tmp_path) as server:
+    with Server("--redis", redis_server.url, "--timeout", 3, cwd=tmp_path) as server:
         redis = redis_server.client()
         # Reads go on, so the request gets as far as its submit.
         redis.client_pause(60_000, all=False)

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.support.redis import eventually
 from tests.support.reference import reference, shipped_model
 from tests.support.texts import hard_texts, tiny, variant
 from tokenmill import Chat, Tokenizer, Trusted
@@ -146,7 +147,12 @@ def busy():
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_a_thread_does_not_wait_for_anothers_text(busy):
-    assert busy.encode("Hello") == [15496] and len(busy._backend.engine()._cores) == 2
+    def takes_a_second_core():
+        assert busy.encode("Hello") == [15496]
+        return len(busy._backend.engine()._cores) == 2
+
+    # A call that falls between two of the other thread's needs none.
+    eventually(takes_a_second_core)
 
 
 def test_a_fork_while_another_thread_tokenizes(busy):

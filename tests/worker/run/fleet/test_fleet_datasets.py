@@ -21,6 +21,7 @@ from tools.llama_source import vocabulary
 
 MODEL = vocabulary("gpt-2")
 OPTIONS: dict[str, Any] = {"shard_size": 20_000}
+HOLD_AFTER_A_PART = {"BAD_DISK_HOLD": "out/shards/*-000.json"}
 
 
 @pytest.fixture(scope="module")
@@ -63,21 +64,22 @@ def test_two_daemons_finish_a_detached_job_with_the_files_of_one_local_worker(
     assert json.loads(tokenmill(*command))["job"] == job
     assert redis.llen("tokenmill:backlog:m") == 2
 
-    # A slow disk keeps the first daemon from finishing before the second has started.
+    # Its disk holds the first daemon up until the second has done a task.
     env = site_environment(tmp_path / "site", bad_disk.__name__) | bad_disk.prepare(tmp_path)
     flags = (url, {"m": MODEL}, f"--root={corpus}")
-    with Daemon(*flags, root=tmp_path, env=env | {"BAD_DISK_DELAY": "0.3"}) as slow:
+    with Daemon(*flags, root=tmp_path, env=env | HOLD_AFTER_A_PART) as slow:
         eventually(lambda: list(out.glob("shards/*.json")), "the first daemon's part")
         with Daemon(*flags, root=tmp_path), Client(url) as client:
+            eventually(lambda: all(done(redis, worker.id) for worker in client.fleet().workers if worker.model), "both")
+            bad_disk.release(tmp_path)
             eventually(lambda: not redis.exists("tokenmill:backlog:m"), "an empty backlog")
             assert client.job(job).result(0)["documents"] == 900
-            eventually(lambda: all(done(redis, worker.id) for worker in client.fleet().workers if worker.model), "both")
         assert "warning" not in slow.log()
     assert arrays(out) == arrays(local)
 
 
 def done(redis: Any, worker: str) -> int:
-    return int(redis.hget(f"rq:worker:{worker}", "successful_job_count"))
+    return int(redis.hget(f"rq:worker:{worker}", "successful_job_count") or 0)
 
 
 def test_a_full_disk_fails_the_job_and_it_resumes_from_storage(
@@ -85,14 +87,13 @@ def test_a_full_disk_fails_the_job_and_it_resumes_from_storage(
 ) -> None:
     out = tmp_path / "data/out"
     env = site_environment(tmp_path / "site", bad_disk.__name__) | bad_disk.prepare(tmp_path)
-    daemon = Daemon(
-        redis_server.url, {"m": MODEL}, f"--root={corpus}", root=tmp_path, env=env | {"BAD_DISK_DELAY": "0.04"}
-    )
+    daemon = Daemon(redis_server.url, {"m": MODEL}, f"--root={corpus}", root=tmp_path, env=env | HOLD_AFTER_A_PART)
     with daemon, Client(redis_server.url) as client:
         job = client.tokenize_dataset([corpus], model="m", out=out, **OPTIONS)
-        first = eventually(lambda: sorted(out.glob("shards/*.json")), "a part")[0]
+        first = eventually(lambda: sorted(out.glob("shards/*-000.json")), "a part")[0]
         written = first.stat().st_mtime_ns
         bad_disk.fail_once(tmp_path, "ENOSPC")
+        bad_disk.release(tmp_path)
         with pytest.raises(StorageError, match=r"No space left on device.*resume"):
             job.result(120)
 
@@ -110,11 +111,13 @@ def test_two_runs_and_a_late_worker_of_an_overwritten_plan_leave_a_right_dataset
     out = tmp_path / "data/out"
     env = site_environment(tmp_path / "site", bad_disk.__name__) | bad_disk.prepare(tmp_path)
     flags = (redis_server.url, {"m": MODEL}, f"--root={corpus}", "--lease=600", "--backoff=0.05")
-    with Daemon(*flags, root=tmp_path, env=env | {"BAD_DISK_DELAY": "0.2"}), Client(redis_server.url) as client:
+    env |= {"BAD_DISK_HOLD": "out/shards/*.npy"}
+    with Daemon(*flags, root=tmp_path, env=env), Client(redis_server.url) as client:
         old = client.tokenize_dataset([corpus], model="m", out=out, append_eos=True, **OPTIONS)
         eventually(lambda: list(out.glob("shards/*.npy")), "the old plan's first file")
         [late] = [psutil.Process(worker.pid) for worker in client.fleet().workers if worker.model]
         late.suspend()
+        bad_disk.release(tmp_path)
         with Daemon(*flags, root=tmp_path, workers=2):
             options = {"model": "m", "out": out, **OPTIONS}
             new = client.tokenize_dataset([corpus], overwrite=True, **options)

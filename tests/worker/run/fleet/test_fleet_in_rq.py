@@ -2,9 +2,9 @@
 
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -107,15 +107,20 @@ def test_a_full_redis_refuses_new_jobs_and_lets_the_old_end(fleet: Fleet, client
         redis.config_set("maxmemory", 0)
 
 
-def test_clients_and_workers_wait_for_missing_replicas(fleet: Fleet, client: Client, tmp_path: Path) -> None:
+def test_clients_and_workers_wait_for_missing_replicas(
+    fleet: Fleet, client: Client, tmp_path: Path, caplog: pytest.LogCaptureFixture
+) -> None:
     redis = fleet.redis.client()
     old = client.submit(scripted.job("m", tmp_path, {"a": 2}, {"a0": "hold"}))
     [pid] = eventually(lambda: tries(tmp_path, "a0"))
     redis.config_set("min-replicas-to-write", 1)
     release(tmp_path)
-    threading.Timer(1.5, redis.config_set, ["min-replicas-to-write", 0]).start()
-    with Client(fleet.url) as newcomer:
-        assert newcomer.count(["a"], model="m", timeout=120) == [2]
+    with Client(fleet.url) as newcomer, ThreadPoolExecutor() as threads:
+        counts = threads.submit(newcomer.count, ["a"], model="m", timeout=120)
+        try:
+            eventually(lambda: "Waiting" in caplog.text and "min-replicas-to-write" in fleet.daemon.log(), "both waits")
+        finally:
+            redis.config_set("min-replicas-to-write", 0)
+        assert counts.result() == [2]
     old.result(120)
     assert tries(tmp_path, "a0") == tries(tmp_path, "a1") == [pid]
-    assert "min-replicas-to-write" in fleet.daemon.log()
