@@ -28,6 +28,14 @@ def private_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[No
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_helper_processes() -> Iterator[None]:
+    """Whether a tokenizer starts a helper process must not depend on the threads that earlier tests have left."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tokenmill_worker.tokenizer.huggingface.model.has_other_threads", lambda: False)
+        yield
+
+
 @pytest.fixture
 def local_tiktoken(monkeypatch: pytest.MonkeyPatch) -> None:
     """tiktoken finds its encodings on disk, here and in the processes that the test starts."""

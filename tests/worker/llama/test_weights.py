@@ -203,6 +203,9 @@ def test_what_cannot_be_asked_of_a_model(decoder, encoder):
         WeightsFile(str(vocabulary("llama-spm")))
     with pytest.raises(ModelError, match="only a URL's header is fetched"):
         WeightsFile("http://127.0.0.1:1/model.gguf")
+    for location in ("hf://owner/name", "tiktoken://o200k_base"):
+        with pytest.raises(ModelError, match="is no GGUF"):
+            WeightsFile(location)
     with pytest.raises(ModelError, match="is an encoder"):
         losses(mapped(encoder), documents(9), context=64)
     with pytest.raises(ModelError, match="Choose one with pooling"):

@@ -9,6 +9,7 @@ from xxhash import xxh3_128
 from tokenmill import gguf, storage
 from tokenmill.errors import ModelError, UsageError
 from tokenmill.gguf import ollama, sources
+from tokenmill.models import TIKTOKEN, is_hugging_face
 from tokenmill.wording import option
 
 # Attention costs more the further it reaches, so a model that was trained on more reads this much unless told to.
@@ -27,9 +28,14 @@ class WeightsFile:
 
     def __init__(self, location: str) -> None:
         self.name = storage.redact(location)
-        if storage.is_remote(location) and not location.startswith(ollama.PREFIX):
-            raise ModelError(f"{self.name}: only a URL's header is fetched. {WHOLE_MODEL} Download the file first.")
         with storage.unconfined():
+            if location.startswith(TIKTOKEN) or is_hugging_face(location):
+                raise ModelError(
+                    f"{self.name} is no GGUF, so llama.cpp cannot run it. {WHOLE_MODEL} "
+                    "Make one with llama.cpp's convert_hf_to_gguf.py."
+                )
+            if storage.is_remote(location) and not location.startswith(ollama.PREFIX):
+                raise ModelError(f"{self.name}: only a URL's header is fetched. {WHOLE_MODEL} Download the file first.")
             first = storage.stat(gguf.locate(location))
             parts = sources.find_parts(first) or {1: first}
             self._entries = list(parts.values())

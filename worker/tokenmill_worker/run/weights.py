@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tokenmill import storage
 from tokenmill.errors import ModelError
-from tokenmill_worker.llama.weights_file import LOGITS_SIZE, WHOLE_MODEL, WeightsFile
+from tokenmill_worker.llama.weights_file import LOGITS_SIZE, WeightsFile
 
 if TYPE_CHECKING:
     from tokenmill_worker.llama.weights import Weights
@@ -32,12 +31,8 @@ def map_weights(tokenizer: "ModelTokenizer", gpu_layers: int, progress: Callable
     from tokenmill_worker.tokenizer.keys import TokenizerKeys
 
     model = tokenizer.model
-    if not isinstance(model, GGUFModel):
-        raise ModelError(
-            f"{storage.redact(model.location)} is no GGUF, so llama.cpp cannot run it. {WHOLE_MODEL} "
-            "Make one with llama.cpp's convert_hf_to_gguf.py."
-        )
     file = WeightsFile(model.location)
+    assert isinstance(model, GGUFModel)
     keys = TokenizerKeys(file.metadata, file.name)
     if keys.array("tokens") != model.keys.array("tokens"):
         raise ModelError(f"{file.name} was replaced by a model with another vocabulary. Start the worker again.")

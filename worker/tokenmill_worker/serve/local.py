@@ -48,6 +48,10 @@ class LocalService(Service):
         self._side = SideProcesses(processes or usable_cores())
         self._settings = _Settings(model, tuple(overrides.items()), self._tokenizer.fingerprint)
 
+    def preload(self) -> None:
+        """So that a rare document holds up no other request. A side process has only one, and can load when it must."""
+        self._tokenizer.model.preload()
+
     async def answer(self, endpoint: Endpoint, data: bytes, query: Mapping[str, str]) -> Response:
         if not endpoint.small:
             return await super().answer(endpoint, data, query)
@@ -79,8 +83,8 @@ class LocalService(Service):
 def _is_quick(request: Struct, size: int) -> bool:
     """Whether it takes a few milliseconds at most."""
     given = {name: value for name, value in asdict(request).items() if value}
-    # A template is a program, and `overrides` loads the vocabulary again.
-    if not given.keys().isdisjoint(("chat_template", "template_vars", "overrides")):
+    # A template is a program, and `overrides` and llama.cpp load the vocabulary again.
+    if given.keys() & {"chat_template", "template_vars", "overrides"} or given.get("engine") == "llama.cpp":
         return False
     if size <= TINY_SIZE:
         return True

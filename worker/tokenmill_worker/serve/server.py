@@ -60,7 +60,9 @@ async def serve(
         if client.is_local:
             from tokenmill_worker.serve.local import LocalService
 
-            service: Service = LocalService(client, str(model), overrides, processes)
+            local = LocalService(client, str(model), overrides, processes)
+            local.preload()
+            service: Service = local
             log.info("Jobs may read and write under %s.", ", ".join(map(storage.redact, roots)))
         else:
             service = Service(client, model, overrides, awaits_weights=awaits_weights)

@@ -41,6 +41,9 @@ class Model(ABC):
     # Whether offsets leave out the space before a word, though the engines' spans have it.
     drops_spaces = False
 
+    # Whether a rare document must load nothing in this process while it has other threads, as in a user's program.
+    spares_threads = False
+
     def __init__(self, location: str, metadata: Metadata) -> None:
         self.location = location
         self.metadata = metadata
@@ -62,6 +65,9 @@ class Model(ABC):
     @abstractmethod
     def native(self) -> Engine:
         """The engine over our core, not yet certified. Raises `UnsupportedError` if the core lacks something."""
+
+    def preload(self) -> None:  # noqa: B027
+        """Load now what a rare document would need, as a server does before it takes requests."""
 
     def overridden(self, overrides: Overrides) -> "Model":
         """The same model with some of its keys changed."""

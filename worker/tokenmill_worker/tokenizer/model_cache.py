@@ -69,6 +69,7 @@ def _build() -> str:
             "vocabulary.py",
             "keys.py",
             "made_keys.py",
+            "screened_model.py",
             "unspelled.py",
             "engines/certify.py",
             "engines/classes.py",

@@ -64,6 +64,7 @@ class ModelTokenizer:
         # A worker's model is loaded by its first job, whose overrides may mend it.
         if not is_open:
             self.engine()
+            self.model.spares_threads = True
 
     def __repr__(self) -> str:
         return f"<Tokenizer of {storage.redact(self.location)}>"

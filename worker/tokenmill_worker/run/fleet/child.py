@@ -30,6 +30,7 @@ def _load(worker: Worker, orders: Orders) -> WorkerInfo:
     role = orders.role
     if tokenizer := worker.tokenizer:
         tokenizer.reference.load()
+        tokenizer.model.preload()
         if tokenizer.flaw:
             log.warning("%s", tokenizer.flaw)
         if role.placement.gpu_layers:

@@ -36,6 +36,12 @@ class TokenizersEngine(LibraryEngine):
     def load(self) -> object:
         return self._trimmer or self._load()
 
+    def preload(self) -> None:
+        """Load all that any document can need: the whole library, and what offsets and a spelled BOS or EOS take."""
+        self._trimmer = None
+        ends = [text for text, token in self._vocabulary.specials.items() if token in self._ends]
+        self.encode(TextBatch.of([b"a", *ends]), add_special=False, parse_special=False, spans=True)
+
     def encode(self, batch: TextBatch, **options: Any) -> Documents:
         if len(batch) > 1:
             self._trimmer = None

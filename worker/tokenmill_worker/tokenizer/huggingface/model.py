@@ -6,70 +6,53 @@ from collections.abc import Callable
 from functools import partial
 
 import orjson
-from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
 from tokenmill.errors import ModelError
 from tokenmill.lazy import lazy
-from tokenmill_worker.tokenizer.engines.base import RefusedError
+from tokenmill_worker.tokenizer.engines.base import Engine, RefusedError
 from tokenmill_worker.tokenizer.engines.certify import certify_decoding
 from tokenmill_worker.tokenizer.engines.native import Screen, UnsupportedError
-from tokenmill_worker.tokenizer.engines.screened import ScreenedEngine
 from tokenmill_worker.tokenizer.huggingface import translation
 from tokenmill_worker.tokenizer.huggingface.engine import TokenizersEngine
 from tokenmill_worker.tokenizer.huggingface.files import Files, parse_json
+from tokenmill_worker.tokenizer.huggingface.helper import HelpedEngine, has_other_threads
 from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build
 from tokenmill_worker.tokenizer.huggingface.screen import build_screen
 from tokenmill_worker.tokenizer.huggingface.trimming import Outline, Trimmer, outline_of
 from tokenmill_worker.tokenizer.huggingface.vocabulary import keeps_spacing, resolve
 from tokenmill_worker.tokenizer.made_keys import MadeKeys
-from tokenmill_worker.tokenizer.model import Model
 from tokenmill_worker.tokenizer.model_cache import cached
-from tokenmill_worker.tokenizer.vocabulary import Vocabulary
+from tokenmill_worker.tokenizer.screened_model import Resolved, ScreenedModel
 
 _STAGES = ("added_tokens", "normalizer", "pre_tokenizer", "model")
 
 
-class _Resolved(Struct, frozen=True):
-    vocabulary: Vocabulary
-    fingerprint: str
-    keys: MadeKeys
-    # Or why the core cannot take this tokenizer.
-    screen: Screen | str
+class _Resolved(Resolved, frozen=True):
     # Whether joining the pieces passed certification.
     joins_pieces: bool
 
 
-class HuggingFaceModel(Model):
+class HuggingFaceModel(ScreenedModel):
+    _resolved: _Resolved
+    _reference: TokenizersEngine
+
     def __init__(self, files: Files) -> None:
         self.files = files
         self.hub = files.location if files.location.startswith("hf://") else None
         self.library_build = installed_build()
         name = xxh3_128_hexdigest(f"{files.digest} {self.library_build} {unicodedata.unidata_version}".encode())
-        self._resolved = resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load_library))
-        self._reference = TokenizersEngine(files.source, resolved.vocabulary, self._load_library, self._trimmer(name))
+        resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load_library))
+        reference = TokenizersEngine(
+            files.source, resolved.vocabulary, self._load_library, self._trimmer(name, resolved)
+        )
         # T5 splits at white space and drops it. Flan-T5 only squeezes it, and keeps one space with each word.
         self.drops_spaces = resolved.keys.setting("json.keep_last_space") is False
-        super().__init__(files.location, resolved.keys.for_users(files.chat_templates))
+        super().__init__(files.location, resolved, reference, files.chat_templates)
 
-    @property
-    def vocabulary(self) -> Vocabulary:
-        return self._resolved.vocabulary
-
-    @property
-    def fingerprint(self) -> str:
-        return self._resolved.fingerprint
-
-    @property
-    def reference(self) -> TokenizersEngine:
-        return self._reference
-
-    def native(self) -> ScreenedEngine:
-        resolved = self._resolved
-        if isinstance(resolved.screen, str):
-            raise UnsupportedError(resolved.screen)
-        keys = resolved.keys.for_core(self.files.name)
-        return ScreenedEngine(keys, self.vocabulary, resolved.screen, self.reference)
+    def preload(self) -> None:
+        self._reference.preload()
+        self.spares_threads = False
 
     @property
     def library_decoder(self) -> Callable[[list[int]], str] | None:
@@ -78,6 +61,12 @@ class HuggingFaceModel(Model):
     def named_tokens(self) -> dict[str, str]:
         settings = self.files.settings
         return super().named_tokens() if settings.leaves_names_to_its_class else settings.named
+
+    def _for_refused(self) -> Engine:
+        def needs_helper() -> bool:
+            return self.spares_threads and has_other_threads()
+
+        return HelpedEngine(self.reference, partial(HuggingFaceModel, self.files), needs_helper)
 
     def _load_library(self) -> Library:
         return self._library
@@ -90,15 +79,16 @@ class HuggingFaceModel(Model):
             name = self.files.name
             raise ModelError(f"{name} is not a tokenizer: {error}. Give the model's tokenizer.json.") from None
 
-    def _trimmer(self, name: str) -> Trimmer | None:
-        resolved = self._resolved
+    def _trimmer(self, name: str, resolved: _Resolved) -> Trimmer | None:
         if isinstance(resolved.screen, str) or resolved.keys.setting("pre") not in translation.SPLITS.values():
             return None
 
         def build() -> Outline:
             return outline_of(parse_json(self.files.source(), self.files.name), resolved.vocabulary)
 
-        return Trimmer(partial(cached, f"{name}.outline", Outline, build), self.vocabulary, resolved.screen.normal_form)
+        return Trimmer(
+            partial(cached, f"{name}.outline", Outline, build), resolved.vocabulary, resolved.screen.normal_form
+        )
 
 
 def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
