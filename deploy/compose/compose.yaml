@@ -29,7 +29,17 @@ x-tokenmill: &tokenmill
 services:
   redis:
     image: docker.io/library/redis:8-alpine
-    command: [redis-server, --requirepass, *password, --appendonly, "yes", --maxmemory, 3gb, --maxmemory-policy, noeviction]
+    # The password goes in through stdin, since any user of the machine can read a command's arguments.
+    entrypoint:
+      - sh
+      - -c
+      - |
+        escaped=$$(printenv REDISCLI_AUTH | sed 's/["\\]/\\&/g')
+        exec redis-server - "$$@" <<END
+        requirepass "$$escaped"
+        END
+      - redis
+    command: [--appendonly, "yes", --maxmemory, 3gb, --maxmemory-policy, noeviction]
     user: redis
     read_only: true
     cap_drop: [ALL]

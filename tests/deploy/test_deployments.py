@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from redis import AuthenticationError, Redis, RedisError
 
@@ -108,6 +109,12 @@ def site(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Site:
     return Site(tmp_path)
 
 
+def processes_of(site: Site, manifest: str) -> dict[str, Process]:
+    if manifest == "compose":
+        return manifests.compose_processes(site.deploy)
+    return manifests.kubernetes_processes(manifests.kubernetes_objects(site.deploy, manifest))
+
+
 def run_a_dataset(site: Site, client: Client, worker: Process, root: object) -> None:
     storage.write(f"{root}/corpus.jsonl", b'{"text": "Hello world"}\n')
     with site.serving(worker, site.metrics_port):
@@ -117,15 +124,22 @@ def run_a_dataset(site: Site, client: Client, worker: Process, root: object) -> 
 
 @pytest.mark.parametrize("manifest", ["compose", "cpu"])
 def test_a_fleet_with_a_shared_folder(site: Site, manifest: str) -> None:
-    if manifest == "compose":
-        processes = manifests.compose_processes(site.deploy)
-    else:
-        processes = manifests.kubernetes_processes(manifests.kubernetes_objects(site.deploy, manifest))
+    processes = processes_of(site, manifest)
     with site.fleet(processes) as client:
         run_a_dataset(site, client, processes["worker"], site.data)
         assert site.tokenize_over_http("wrong").status_code == 401
         with site.serving(processes["worker"], site.metrics_port):
             assert site.tokenize_over_http(SECRETS["TOKENMILL_SERVE_TOKEN"]).json() == {"tokens": HELLO}
+
+
+@pytest.mark.parametrize("manifest", ["compose", "cpu"])
+def test_redis_takes_any_password_and_has_none_among_its_arguments(site: Site, manifest: str) -> None:
+    redis, password = processes_of(site, manifest)["redis"], "a \"b\" \\n $HOME 'c'\\"
+    redis = site.redis_here(Process(redis.command, redis.env | {"REDISCLI_AUTH": password}))
+    # Otherwise Redis writes over its arguments soon after it has started.
+    with redis.with_flags("--set-proc-title", "no").running() as started:
+        eventually(lambda: _pings(Redis("127.0.0.1", site.redis_port, password=password, protocol=2)), "Redis")
+        assert not any(secret in word for word in psutil.Process(started.pid).cmdline() for secret in (PASSWORD, "'c'"))
 
 
 def test_the_spot_recipe_from_zero(site: Site, s3_server: S3Server, bucket: str, web: WebServer) -> None:

@@ -100,9 +100,14 @@ def compose_services(deploy: Path) -> dict[str, Any]:
 
 def compose_processes(deploy: Path) -> dict[str, Process]:
     return {
-        name: _in_image(service["image"], service["command"], _that_are_set(service["environment"]))
+        name: _in_image(service["image"], _compose_words(service), _that_are_set(service["environment"]))
         for name, service in compose_services(deploy).items()
     }
+
+
+def _compose_words(service: dict[str, Any]) -> list[str]:
+    """Compose prints each `$` doubled, as its files have it."""
+    return [word.replace("$$", "$") for word in (service.get("entrypoint") or []) + service["command"]]
 
 
 def _that_are_set(env: dict[str, str | None]) -> dict[str, str]:

@@ -32,12 +32,17 @@ spec:
       containers:
         - name: redis
           image: docker.io/library/redis:8-alpine
-          # To Redis an empty password means none, so the shell refuses one.
+          # To Redis an empty password means none, so the shell refuses one. It goes in through stdin, since any user of
+          # the node can read a command's arguments.
           command:
             - sh
             - -c
-            - >-
-              exec redis-server --requirepass "${REDISCLI_AUTH:?set TOKENMILL_REDIS_PASSWORD in secrets.env}" "$@"
+            - |
+              : "${REDISCLI_AUTH:?set TOKENMILL_REDIS_PASSWORD in secrets.env}"
+              escaped=$(printenv REDISCLI_AUTH | sed 's/["\\]/\\&/g')
+              exec redis-server - "$@" <<END
+              requirepass "$escaped"
+              END
             - redis
           args: [--dir, /data, --appendonly, "yes", --maxmemory, 3gb, --maxmemory-policy, noeviction]
           env:
