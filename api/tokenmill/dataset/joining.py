@@ -41,6 +41,7 @@ def join_manifests(datasets: "Sequence[Stored]") -> Json:
         for reason, fact in _AGREEMENTS.items():
             if fact(dataset.manifest) != fact(first.manifest):
                 raise refusal(first.folder, dataset.folder, reason)
+    _check_spaces(datasets)
     filled = [manifest["lengths"] for manifest in manifests if manifest["documents"]] or [first.manifest["lengths"]]
     steps = {step["plan"]: step for dataset in datasets for step in dataset.steps}
     return {
@@ -65,9 +66,21 @@ def join_columns(datasets: "Sequence[Stored]") -> Json:
     return {"kept": list(origins), "columns": {name: origin for name, (_, origin) in origins.items() if origin}}
 
 
+def _check_spaces(datasets: "Sequence[Stored]") -> None:
+    """Release 0.1.0 did not record whether its tokenizer adds a space."""
+    folders = {dataset.manifest["vocabulary"].get("adds_space"): dataset.folder for dataset in datasets}
+    if True in folders and False in folders:
+        reason = "only the first one's tokenizer puts a space before each text. Tokenize both with one model"
+        raise refusal(folders[True], folders[False], reason)
+
+
 def _join_vocabularies(vocabularies: list[Json]) -> Json:
     """Chats may have gone through several templates. Their lines are known only if every dataset lists its own."""
     joined = {name: value for name, value in vocabularies[0].items() if name != "template_lines"}
+    if given := list(dict.fromkeys(filter(None, (each.get("chat_template") for each in vocabularies)))):
+        joined["chat_template"] = given[0]
+    if len(given) > 1 or any(each.get("several_templates") for each in vocabularies):
+        joined["several_templates"] = True
     if all("template_lines" in each for each in vocabularies):
         joined["template_lines"] = sorted({line for each in vocabularies for line in each["template_lines"]})
     return joined

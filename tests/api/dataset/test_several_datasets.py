@@ -64,6 +64,14 @@ def test_datasets_that_do_not_belong_together_are_named(pair, tmp_path, rows, op
         open_dataset(pair[0], other)
 
 
+def test_texts_with_an_added_space_and_without_are_not_read_as_one(tmp_path):
+    spaced = made(tmp_path / "spaced", ["a"], "llama-spm")
+    bare = made(tmp_path / "bare", [" a"], "llama-spm", overrides={"tokenizer.ggml.add_space_prefix": False})
+    assert documents(spaced) == documents(bare)
+    with pytest.raises(DatasetError, match=f"{spaced} and {bare} cannot be used together: .*a space"):
+        open_dataset(bare, spaced)
+
+
 @pytest.mark.parametrize("length", [1, 97, 2500])
 def test_windows_are_cut_from_the_documents_end_to_end(pair, length):
     flat = [token for ids in documents(pair) for token in ids]

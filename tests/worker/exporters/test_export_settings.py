@@ -11,11 +11,11 @@ import pytest
 
 from tests.support.chats import CHATML
 from tests.support.cli import tokenmill
-from tests.support.datasets import Steps, chat_row, documents, export, jsonl, saved, sentences, tokenize
+from tests.support.datasets import Steps, chat_row, derive, documents, export, jsonl, saved, sentences, tokenize
 from tests.support.reference import shipped_model
 from tokenmill.dataset.verify import find_export_faults
 from tokenmill.errors import DatasetError
-from tokenmill.jobs import ExportSpec
+from tokenmill.jobs import ExportSpec, MixSpec
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +75,15 @@ def test_a_template_that_is_not_the_models_own_goes_with_the_export(tmp_path: Pa
         export(tmp_path / "other", out, "parquet", overwrite=True)
     with pytest.raises(DatasetError, match="different chat templates"):
         Steps(ExportSpec((f"{tmp_path}/other", f"{tmp_path}/third"), out=f"{out}2", format="npy")).begin()
+
+    # A step that joins datasets hides neither a template nor a clash of two.
+    derive(MixSpec, [tmp_path / "own", tmp_path / "other"], tmp_path / "two")
+    export(tmp_path / "two", tmp_path / "joined", "npy")
+    assert (tmp_path / "joined/chat_template.jinja").read_text() == CHATML
+    derive(MixSpec, [tmp_path / "two", tmp_path / "third"], tmp_path / "three")
+    derive(MixSpec, [tmp_path / "own", tmp_path / "three"], tmp_path / "four")
+    with pytest.raises(DatasetError, match="different chat templates"):
+        export(tmp_path / "four", tmp_path / "clash", "npy")
 
 
 def test_the_summary_says_that_transformers_can_differ(source: Path, tmp_path: Path) -> None:

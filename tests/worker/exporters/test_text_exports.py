@@ -174,6 +174,14 @@ def test_options_that_do_not_fit_text_are_refused(tmp_path, name, options, messa
     assert not (tmp_path / "out").exists()
 
 
+def test_chunks_that_come_back_from_files_are_refused_a_split(tmp_path):
+    tokenize(saved(tmp_path / "a.jsonl", jsonl(sentences(50))), tmp_path / "chunks", max_length=8, overlong="split")
+    export(tmp_path / "chunks", tmp_path / "files", "jsonl")
+    tokenize(f"{tmp_path}/files", tmp_path / "again", keep=("*",))
+    with pytest.raises(DatasetError, match="both sides"):
+        export(tmp_path / "again", tmp_path / "out", "npy", split=0.5)
+
+
 def test_an_unfinished_export_is_no_input(tmp_path):
     tokenize(saved(tmp_path / "a.txt", b"a"), tmp_path / "a")
     Steps(ExportSpec(f"{tmp_path}/a", out=f"{tmp_path}/out", format="jsonl")).begin()

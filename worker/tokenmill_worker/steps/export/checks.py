@@ -1,6 +1,7 @@
 """What an export refuses before it writes anything."""
 
 from tokenmill.dataset import Dataset
+from tokenmill.dataset.parts import Stored
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec
 from tokenmill.wording import option
@@ -25,10 +26,9 @@ def check_export(spec: ExportSpec, dataset: Dataset) -> None:
         )
     if not manifest["documents"]:
         raise DatasetError(f"{dataset.name} has no documents, so there is nothing to export.")
-    templates = {each.manifest["vocabulary"].get("chat_template") for each in dataset.stored} - {None}
-    if len(templates) > 1:
+    if manifest["vocabulary"].get("several_templates"):
         raise DatasetError(
-            f"{dataset.name} were rendered with different chat templates, and a model has one. "
+            f"The chats of {dataset.name} were rendered with different chat templates, and a model has one. "
             f"Tokenize all with the same {option('chat_template')}."
         )
     if spec.pack:
@@ -60,3 +60,15 @@ def _check_split(dataset: Dataset) -> None:
             f"would put parts of one record on both sides. Run `tokenmill {step}` again with this "
             f"release, or leave out {option('split')}."
         )
+    if any(map(_has_chunks_of_files, dataset.stored)):
+        raise DatasetError(
+            f'{dataset.name} was read from files of chunks, as its column "chunk_start" shows, so a split would put '
+            "parts of one record on both sides. Split the dataset that those files came from, or tokenize the whole "
+            f"records with {option('overlong', 'split')}."
+        )
+
+
+def _has_chunks_of_files(stored: Stored) -> bool:
+    """A file has no place for the key of a chunk's record."""
+    was_cut_here = any(step["options"].get("overlong") == "split" for step in stored.steps)
+    return "chunk_start" in stored.manifest["kept"] and not was_cut_here

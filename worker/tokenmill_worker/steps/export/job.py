@@ -98,8 +98,8 @@ class Export(FolderStep):
     @property
     def template(self) -> str | None:
         """The chats' template, if it is not the model's own."""
-        templates = (each.manifest["vocabulary"].get("chat_template") for each in self.dataset.stored)
-        return next(filter(None, templates), None)
+        template: str | None = self.dataset.manifest["vocabulary"].get("chat_template")
+        return template
 
     def record(self) -> Json:
         """`export.json` before the export is finished."""
