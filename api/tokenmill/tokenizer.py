@@ -56,11 +56,9 @@ class _Backend(Protocol):
     vocabulary: _Vocabulary
     # Each answers the usual call in one step, or gives None.
     quick_encode: Callable[[object, bool, bool, bool], Any]
+    quick_parts: Callable[[Any, bool], list[int] | None]
     quick_decode: Callable[[object], str | None]
     quick_decode_skipping: Callable[[object], str | None]
-    quick_piece: Callable[[object], bytes | None]
-    # The texts that `token_id` has found.
-    ids_by_text: dict[str | bytes, int]
     empty_batch: PackedTokens
 
     def encode(self, document: Any, add_special: bool, parse_special: bool, **options: Any) -> list[int]: ...
@@ -96,6 +94,20 @@ class Tokenizer:
         `overrides` changes keys of a GGUF.
         """
         self._backend: _Backend = worker_module("tokenizer", "Tokenizer").ModelTokenizer(model, overrides=overrides)
+        self._forget_answers()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The same however the tokenizer has been used, since `datasets` hashes it to find its cache."""
+        return {name: value for name, value in vars(self).items() if name not in ("_ids", "_pieces")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_answers()
+
+    def _forget_answers(self) -> None:
+        # What `token_id` and `piece` have found. A second call inside either would double its time.
+        self._ids: dict[str | bytes, int] = {}
+        self._pieces: dict[int, bytes] = {}
 
     def __repr__(self) -> str:
         return repr(self._backend)
@@ -140,21 +152,34 @@ class Tokenizer:
     def token_id(self, text: str | bytes) -> int | None:
         """The id of the one token that is exactly this text, or None if there is none."""
         try:
-            return self._backend.ids_by_text[text]
+            return self._ids[text]
         except (KeyError, TypeError):
             pass
-        return self._backend.token_id(text)
+        if (token := self._backend.token_id(text)) is not None:
+            self._ids[text] = token
+        return token
 
     def piece(self, token: int) -> bytes:
         """A token's bytes, with any space in front. They need not be whole characters."""
-        return self._backend.quick_piece(token) or self._backend.piece(token)
+        try:
+            # `True` and `1.0` are equal to 1, but are no ids.
+            return self._pieces[token] if type(token) is int else self._backend.piece(token)
+        except KeyError:
+            pass
+        return self._pieces.setdefault(token, self._backend.piece(token))
 
     def encode(
         self, document: Document, *, add_special: bool = True, parse_special: bool = False, **options: Unpack[Options]
     ) -> list[int]:
         """The ids of one document."""
         backend = self._backend
-        ids: list[int] | None = None if options else backend.quick_encode(document, add_special, parse_special, False)
+        ids: list[int] | None
+        if options:
+            ids = None
+        elif type(document) is list:
+            ids = backend.quick_parts(document, add_special)
+        else:
+            ids = backend.quick_encode(document, add_special, parse_special, False)
         return backend.encode(document, add_special, parse_special, **options) if ids is None else ids
 
     def encode_batch(

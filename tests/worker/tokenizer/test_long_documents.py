@@ -1,5 +1,6 @@
 """`truncate`, `chunks` and `--overlong split`."""
 
+import base64
 import json
 import random
 import re
@@ -74,6 +75,17 @@ def test_only_a_word_that_no_chunk_holds_is_cut():
     assert tokenizer.count(tokenizer.truncate("注: " + "你好世界" * 100, 50)) >= 49
 
 
+@pytest.mark.parametrize("name", ["llama-bpe", "llama-spm"])
+@pytest.mark.parametrize("overlap", [0, 20])
+def test_chunks_of_one_long_word_are_full(name, overlap):
+    tokenizer, text = shipped_model(name), base64.b64encode(random.Random(0).randbytes(6000)).decode()
+    text = f"{text[:4000]}🦙é{text[4000:]}"
+    *chunks, last = tokenizer.chunks(text, 200, overlap=overlap)
+    for chunk in chunks:
+        assert tokenizer.count(chunk.text) <= 200 < tokenizer.count(text[chunk.start : chunk.end + 1])
+    assert len(chunks) > 20 and last.end == len(text)
+
+
 def test_the_engine_changes_no_cut():
     tokenizer = shipped_model("llama-spm")
     assert tokenizer.chunks(prose(0), 90, overlap=9, engine="llama.cpp") == tokenizer.chunks(prose(0), 90, overlap=9)
@@ -82,13 +94,13 @@ def test_the_engine_changes_no_cut():
 @pytest.mark.parametrize("unit", ["a", " ", "word ", "語", "x" * 1000 + " "])
 def test_the_work_grows_with_the_text_alone(unit, monkeypatch):
     tokenizer, counted = shipped_model("gpt-2"), []
-    count = tokenizer.count
-    monkeypatch.setattr(tokenizer, "count", lambda text, *more: counted.append(len(text)) or count(text, *more))
+    encode = tokenizer.shortcut()
+    monkeypatch.setattr(tokenizer, "quick_encode", lambda text, *more: counted.append(len(text)) or encode(text, *more))
     text = unit * (100_000 // len(unit))
     tokenizer.truncate(text, 64)
     assert sum(counted) < 10_000
     tokenizer.chunks(text, 64)
-    assert sum(counted) < 30 * len(text)
+    assert len(text) < sum(counted) < 30 * len(text)
 
 
 def test_limits_that_leave_no_room():

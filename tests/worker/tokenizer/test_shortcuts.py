@@ -8,10 +8,16 @@ import pytest
 from tests.support import huggingface
 from tests.support.chats import CHATML, assistant, user
 from tokenmill import Chat, Tokenizer, Trusted
-from tokenmill.errors import InputError
-from tools.llama_source import vocabulary
+from tokenmill.errors import InputError, UsageError
+from tokenmill_worker.tokenizer.chat.renderer import Renderer
+from tools.llama_source import llama_source, vocabulary
 
 WORDS = ("Hi", " there", " ", "\n", "é", "e\u0301", "語", "🦙", "<", "|", ">", "<|", "im_end", "|>", "s>", "</")
+# It looks into its texts, and prints some of them twice or as JSON.
+BRANCHING = (
+    "{% for m in messages %}<|im_start|>{% if 'é' in m.content %}{{ m | tojson }}{% elif m.content == 'x' %}"
+    "{{ m.content }}<|im_end|>{% endif %}{{ m.content | trim }}<|im_end|>{% endfor %}"
+)
 
 
 @pytest.fixture(
@@ -24,6 +30,7 @@ WORDS = ("Hi", " there", " ", "\n", "é", "e\u0301", "語", "🦙", "<", "|", ">
         "json-qwen",
         "json-mistral",
         "json-t5",
+        "json-flan",
         "json-bert",
         "nomic-bert-moe",
     ],
@@ -86,6 +93,58 @@ def test_offsets(tokenizer):
     for _ in range(500):
         assert_same(tokenizer.offsets, next(made) + next(made), chance)
         assert_same(tokenizer.offsets, " ".join(chance.choices(("the", "cat", "1", "é,", "語", ""), k=4)), chance)
+
+
+@pytest.mark.slow
+def test_offsets_at_runs_of_spaces_and_of_unknown_characters(tokenizer):
+    chance = random.Random(0)
+    usual = ("the", "cat", "a", "1", ",", "é", " ", " ", "  ", "\n", "\t", "{", "}", "語", "🦙", "-----", "\u00a0")
+    rare = ("\r\n", "\r", "\u0301", "ﬁ", "Ａ", "\x01", "\0", "\u200b", "\ufffd", "▁", "<unk>", "</s>", "ि", "\u1161")
+    for _ in range(600):
+        words = (chance.choice(rare if chance.random() < 0.05 else usual) for _ in range(chance.randrange(1, 9)))
+        assert_same(tokenizer.offsets, "".join(words), chance)
+
+
+@pytest.mark.parametrize("name", ["t5", "flan"])
+def test_unigram_places_a_long_text_with_a_tie_the_short_way(name, tmp_path):
+    tokenizer = Tokenizer(huggingface.build(name, tmp_path))
+    text = " The cat 🦙🦙\n\n  -------------------------\tsat. " * 100
+    spans = tokenizer._backend._shortcuts.offsets(text, True, False)
+    assert spans == tokenizer.offsets(text, engine="tokenizers")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["Qwen-Qwen3-0.6B", "meta-llama-Llama-3.1-8B-Instruct", "google-gemma-2-2b-it", None])
+def test_simple_chats_are_rendered_as_any_other(path, monkeypatch):
+    template = (llama_source() / "models" / "templates" / f"{path}.jinja").read_text() if path else BRANCHING
+    tokenizer, chance = Tokenizer(vocabulary("qwen2")), random.Random(0)
+    words = (*WORDS, "Hi", "<think>", "</think>", "<|im_end|>", "<tool_response>", "^@1@^", '"', "\ud800", "x")
+    chats = []
+    for _ in range(300):
+        roles = ["system", "user", "assistant", "user"][chance.randrange(2) : chance.randrange(2, 5)]
+        turns = [{"content": "".join(chance.choices(words, k=chance.randrange(1, 5))), "role": role} for role in roles]
+        chats.append(Chat(turns, add_generation_prompt=chance.random() < 0.5))
+
+    def outcomes():
+        calls = (tokenizer.render, tokenizer.encode)
+        return [outcome(call, chat, chat_template=template) for chat in chats for call in calls]
+
+    found, render_simple = [], Renderer.render_simple
+    monkeypatch.setattr(Renderer, "render_simple", lambda *given: found.append(render_simple(*given)) or found[-1])
+    short = outcomes()
+    assert sum(map(bool, found)) > 100
+    monkeypatch.setattr(Renderer, "render_simple", lambda *_: None)
+    assert short == outcomes()
+
+
+def test_a_tokenizer_pickles_alike_after_any_use():
+    tokenizer = Tokenizer(vocabulary("llama-spm"))
+    before = pickle.dumps(tokenizer)
+    assert tokenizer.token_id(tokenizer.piece(1)) == 1
+    assert pickle.dumps(tokenizer) == before
+    assert pickle.loads(before).piece(1) == b"<s>"
+    with pytest.raises(UsageError, match="not a bool"):
+        tokenizer.piece(True)
 
 
 @pytest.mark.slow

@@ -29,21 +29,33 @@ class NoRoomError(InputError):
 class Cutter:
     """`count` gives a text's tokens without BOS and EOS, and `room` is how many of those a stretch may have.
 
-    A `prefix` is counted before each stretch, and is no part of it.
+    A `prefix` is counted before each stretch, and is no part of it. `surplus` gives a text's tokens past `room`, and
+    about how many characters they have.
     """
 
-    def __init__(self, count: Callable[[str], int], room: int, overlap: int = 0, *, prefix: str = "") -> None:
+    def __init__(
+        self,
+        count: Callable[[str], int],
+        room: int,
+        overlap: int = 0,
+        *,
+        prefix: str = "",
+        surplus: Callable[[str], tuple[int, int]] | None = None,
+    ) -> None:
         left = room - count(prefix) if prefix else room
         if not 0 <= overlap < max(left, 1):
             raise UsageError(f"An overlap of {overlap} must be 0 or more, and below the {left} tokens left for text.")
         self._count, self.room, self._overlap, self._prefix = count, room, overlap, prefix
+        self._surplus = surplus
 
     def chunks(self, text: str, cuts: Sequence[int] | None = None) -> Iterator[Chunk]:
         """`cuts` are the sorted places to prefer, up to the text's end, such as between another model's tokens."""
-        start = end = 0
+        start = end = word_end = 0
         guess = 4 * self.room
         while end < len(text):
-            following = self.end(text, start, guess)
+            if start > word_end:
+                word_end = word.start() if (word := _next_word(text, start + 1, len(text))) else len(text)
+            following = self._end_inside_word(text, start, guess, word_end) or self.end(text, start, guess)
             if cuts and cuts[0] <= following:
                 cut = cuts[bisect_right(cuts, following) - 1]
                 if end < cut < following and self._count(self._prefix + text[start:cut]) <= self.room:
@@ -65,7 +77,7 @@ class Cutter:
         def count(end: int) -> int:
             return self._count(self._prefix + text[start:end])
 
-        fits, size = (start, 0), guess + guess // 8 + 8
+        fits, size = (start, 0), _past(guess)
         while True:
             word = _next_word(text, start + size, start + 2 * size)
             end = word.start() if word else len(text) if len(text) <= start + 2 * size else start + size
@@ -86,6 +98,17 @@ class Cutter:
             return cut if cut > start else word_end
         return _narrow(text, _CHARACTER.search, count, self.room, fits, passes)[0][0]
 
+    def _end_inside_word(self, text: str, start: int, guess: int, word_end: int) -> int | None:
+        """A short way to `end` in a word of many stretches, such as base64: the tokens of one try show where to cut."""
+        stop = start + _past(guess)
+        if self._surplus is None or stop >= word_end:
+            return None
+        tokens, characters = self._surplus(self._prefix + text[start:stop])
+        if tokens <= _MOST_SAVED or (end := stop - characters) <= start:
+            return None
+        stretch = self._prefix + text[start:end]
+        return end if self._count(stretch) <= self.room < self._count(stretch + text[end]) else None
+
     def _overlap_start(self, text: str, start: int, end: int) -> int:
         def count(begin: int) -> int:
             return self._count(text[begin:end])
@@ -93,6 +116,11 @@ class Cutter:
         whole = start, max(count(start), self._overlap + 1)
         starts = _next_word if _next_word(text, start + 1, end) else _CHARACTER.search
         return _narrow(text, starts, count, self._overlap, (end, 0), whole)[0][0]
+
+
+def _past(guess: int) -> int:
+    """A size that is likely to be a little too much."""
+    return guess + guess // 8 + 8
 
 
 def _next_word(text: str, start: int, stop: int) -> re.Match[str] | None:

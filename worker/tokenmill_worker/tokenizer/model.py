@@ -41,6 +41,9 @@ class Model(ABC):
     # Whether offsets leave out the space before a word, though the engines' spans have it.
     drops_spaces = False
 
+    # Whether the library makes one space of "\r\n", which stands at the "\r", though the core's stands at the "\n".
+    joins_line_ends = False
+
     # Whether a rare document must load nothing in this process while it has other threads, as in a user's program.
     spares_threads = False
 

@@ -29,7 +29,7 @@ def encode_with_offsets(
     if tokens.refused:
         return tokens
     if placed is tokens or (np.array_equal(placed.ids, tokens.ids) and np.array_equal(placed.offsets, tokens.offsets)):
-        spans = _in_characters(batch, placed, vocabulary)
+        spans = _in_characters(batch, placed, model)
     else:
         spans = np.zeros((len(tokens.ids), 2), np.uint32)
         aligner = _probing_aligner(engine, vocabulary)
@@ -48,14 +48,18 @@ def encode_with_offsets(
     return replace(tokens, spans=spans)
 
 
-def _in_characters(batch: TextBatch, tokens: Documents, vocabulary: Vocabulary) -> NDArray[np.uint32]:
+def _in_characters(batch: TextBatch, tokens: Documents, model: Model) -> NDArray[np.uint32]:
     assert tokens.spans is not None
+    vocabulary = model.vocabulary
     data, edges = np.frombuffer(batch.data, np.uint8), batch.offsets.view(np.int64)
     starts = np.repeat(edges[:-1], tokens.lengths)
     begin, end = tokens.spans[:, 0] + starts, tokens.spans[:, 1] + starts
     if vocabulary.adds_space and (space := vocabulary.token_id(" ")) is not None:
         # A space that the model added is no character of the text, and shares the next one.
         end = np.minimum(end + ((tokens.ids == space) & (begin == end)), np.repeat(edges[1:], tokens.lengths))
+    if model.joins_line_ends and len(data):
+        moves = (begin > starts) & (data.take(begin, mode="clip") == ord("\n")) & (data[begin - 1] == ord("\r"))
+        begin, end = begin - moves, end - (moves & (end == begin + 1))
     before = np.zeros(len(data) + 1, np.uint32)  # how many characters start before each byte
     np.cumsum(data >> 6 != 2, dtype=np.uint32, out=before[1:])
     # A token with only some of a character's bytes covers it all.

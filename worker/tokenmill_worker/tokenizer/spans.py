@@ -16,6 +16,9 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.vocabulary import BYTE, LSTRIP, RSTRIP, SPACE_MARK, SPECIAL, WHITESPACE, Vocabulary
 
@@ -146,7 +149,9 @@ class Aligner:
         """Mend the parts of each letter whose marks are normalized together with it."""
         base = 0
         for at, letter in enumerate(text):
-            if not (may_join(letter) or text[at - 1 : at + 1] == "\r\n") or at - base >= _LONGEST_CLUSTER:
+            # Nothing joins a space or a control character.
+            joins = (may_join(letter) and text[at - 1] > " ") or text[at - 1 : at + 1] == "\r\n"
+            if not joins or at - base >= _LONGEST_CLUSTER:
                 base = at
                 continue
             joined, apart = self._normal(text[base : at + 1]), parts[base : at + 1]
@@ -162,6 +167,12 @@ class Aligner:
             return "".join(f" {letter} " if _is_punctuation(letter) else letter for letter in text).encode()
         # Only a byte-level model tells SentencePiece's mark from a space.
         return (text if self._rules.drops_bytes else text.replace(SPACE_MARK, " ")).encode()
+
+
+def piece_shapes(vocabulary: Vocabulary) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """For each token, how many characters start in its piece, and the piece's first byte."""
+    edges, data = np.asarray(vocabulary.pieces.edges), np.frombuffer(vocabulary.pieces.data + b"\0", np.uint8)
+    return np.diff(np.append(0, np.cumsum(data >> 6 != 2))[edges]), data[edges[:-1]]
 
 
 def may_join(letter: str) -> bool:

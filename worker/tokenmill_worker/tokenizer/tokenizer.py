@@ -56,10 +56,9 @@ class ModelTokenizer:
         self._has_warned = False
         # Each answers the usual call in one step, or gives None. The first call that takes the long way sets it.
         self.quick_encode: Callable[[object, bool, bool, bool], Any] = no_shortcut
+        self.quick_parts: Callable[[Any, bool], list[int] | None] = lambda parts, add_special: None
         self.quick_decode: Callable[[object], str | None] = lambda ids: None
         self.quick_decode_skipping: Callable[[object], str | None] = lambda ids: None
-        self.quick_piece: Callable[[object], bytes | None] = lambda token: None
-        self.ids_by_text: dict[str | bytes, int] = {}
         self._whole_pieces: dict[int, str] = {}
         # A worker's model is loaded by its first job, whose overrides may mend it.
         if not is_open:
@@ -74,19 +73,23 @@ class ModelTokenizer:
 
     def encode(self, document: Any, add_special: bool = True, parse_special: bool = False, **options: Any) -> list[int]:
         ids: list[int] | None = None
-        if not options and type(document) is list:
-            ids = self._shortcuts.encode_parts(document, add_special)
+        if isinstance(document, Chat):
+            spec = self._spec(TokenizeSpec, [], options) if options else self._usual_spec
+            if spec.engine == "auto" and not spec.offsets:
+                tokenizer = self.overridden(spec.overrides)
+                parts = tokenizer._chats.parts(spec, document, add_special)
+                ids = None if parts is None else tokenizer._shortcuts.encode_parts(parts, False)
+        elif not options and type(document) is list:
+            self.quick_parts = self._shortcuts.encode_parts
+            ids = self.quick_parts(document, add_special)
         elif not options:
             ids = self.quick_encode(document, add_special, parse_special, False)
         if ids is not None:
             return ids
         options |= {"add_special": add_special, "parse_special": parse_special}
         spec = self._spec(TokenizeSpec, [document], options)
-        tokenizer = self.overridden(spec.overrides)
-        if isinstance(document, Chat) and spec.engine == "auto" and not spec.offsets:
-            parts = tokenizer._chats.parts(spec, document)
-            ids = None if parts is None else tokenizer._shortcuts.encode_parts(parts, False)
-        return check(tokenizer.tokenize(spec, masks=False)).ids.tolist() if ids is None else ids
+        tokens: list[int] = check(self.overridden(spec.overrides).tokenize(spec, masks=False)).ids.tolist()
+        return tokens
 
     def encode_batch(self, documents: Iterable[Any], *, threads: int | None = None, **options: Any) -> Tokens:
         spec = self._spec(TokenizeSpec, documents, options)
@@ -97,7 +100,7 @@ class ModelTokenizer:
     @lazy
     def empty_batch(self) -> PackedTokens:
         """What every plain batch has besides its ids."""
-        spec = self._spec(TokenizeSpec, [], {})
+        spec = self._usual_spec
         return for_caller(spec, self.tokenize(spec), self.vocabulary, self.flaw)
 
     def count(self, document: Any, add_special: bool = True, parse_special: bool = False, **options: Any) -> int:
@@ -148,9 +151,9 @@ class ModelTokenizer:
     def render(self, chat: Chat, **options: Any) -> str:
         if not isinstance(chat, Chat):
             raise UsageError(f"Only a Chat can be rendered, not a {type(chat).__name__}. Wrap messages in Chat().")
-        spec = self._spec(TokenizeSpec, [], options)
+        spec = self._spec(TokenizeSpec, [], options) if options else self._usual_spec
         try:
-            return self.overridden(spec.overrides)._chats.render(spec, mend(chat))
+            return self.overridden(spec.overrides)._chats.render(spec, chat)
         except InputError as error:
             raise InputError(f"The chat cannot be rendered: {error.message.rstrip('.')}.") from None
 
@@ -163,16 +166,12 @@ class ModelTokenizer:
         return self.encode_batch([document], offsets=True, **options).offsets(0)
 
     def piece(self, token: int) -> bytes:
-        self.quick_piece = self.vocabulary.decoder.piece
-        return self.vocabulary.piece(token)
+        return self.vocabulary.decoder.piece(token) or self.vocabulary.piece(token)
 
     def token_id(self, text: str | bytes) -> int | None:
         if not isinstance(text, str | bytes):
             raise UsageError(f"A token's text is a str or bytes, not a {type(text).__name__}.")
-        token = self.vocabulary.token_id(text)
-        if token is not None:
-            self.ids_by_text[text] = token
-        return token
+        return self.vocabulary.token_id(text)
 
     def truncate(self, text: str, max_length: int, **options: Any) -> str:
         return text[: self._cutter(text, max_length, 0, options).end(text, 0, 4 * max_length)]
@@ -314,7 +313,16 @@ class ModelTokenizer:
             options.pop("engine", None)
         options.pop("add_special", None)
         parse_special = options.pop("parse_special", False)
-        return Cutter(lambda text: self.count(text, False, parse_special, **options), room, overlap)
+
+        def count(text: str) -> int:
+            quick: int | None = None if options else self.quick_encode(text, False, parse_special, True)
+            return self.count(text, False, parse_special, **options) if quick is None else quick
+
+        def surplus(text: str) -> tuple[int, int]:
+            ids = self.encode(text, False, parse_special, **options)[room:]
+            return len(ids), len(self.vocabulary.decoder.to_text(ids) or "")
+
+        return Cutter(count, room, overlap, surplus=surplus)
 
     def added(self, *, add_special: bool, chat: bool) -> tuple[list[int], list[int]]:
         """The ids that go before and after each document. A chat's template ends it."""
@@ -347,6 +355,10 @@ class ModelTokenizer:
             raise UsageError(f"There is no option {min(unknown)!r}. The options are {', '.join(sorted(_OPTIONS))}.")
         return kind(model=self.location, documents=check_documents(documents), **options)
 
+    @lazy
+    def _usual_spec(self) -> TokenizeSpec:
+        return self._spec(TokenizeSpec, [], {})
+
     def _cutter(self, text: str, max_length: int, overlap: int, options: dict[str, Any]) -> Cutter:
         if not isinstance(text, str):
             raise UsageError(f"Only a str can be cut, not a {type(text).__name__}.")
@@ -359,7 +371,7 @@ class ModelTokenizer:
 
     @lazy
     def _shortcuts(self) -> Shortcuts:
-        return Shortcuts(self.model, self.shortcut())
+        return Shortcuts(self.model, self.shortcut(), self.encode)
 
     @lazy
     def _chats(self) -> "SmallChats":

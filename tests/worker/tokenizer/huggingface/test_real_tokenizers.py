@@ -5,6 +5,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -144,6 +145,15 @@ def test_offsets_at_runs_of_white_space() -> None:
     text = "  a \n\n b   cat  "
     offsets = ModelTokenizer(real_tokenizer("flan_t5")).offsets(text, add_special=False)
     assert offsets == [(1, 2), (2, 3), (6, 7), (7, 8), (10, 14), (15, 16)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["auto", "tokenizers"])
+def test_offsets_at_line_ends_and_joiners(engine: str) -> None:
+    """As tokenizers 0.23 gives them."""
+    offsets = partial(ModelTokenizer(real_tokenizer("flan_t5")).offsets, add_special=False, engine=engine)
+    assert offsets("the\r\ncat\r\n\r\n") == [(0, 3), (3, 8), (10, 11)]
+    assert offsets("the \u200ccat") == [(0, 3), (4, 8)]
 
 
 @every_model

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill import storage
-from tokenmill.documents import Chat, Trusted
+from tokenmill.documents import Chat, Trusted, mend
 from tokenmill.errors import InputError, LimitError, ModelError, UsageError
 from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, TextBatch
@@ -34,6 +34,7 @@ from tokenmill_worker.tokenizer.model import Model
 _NOTHING = Rendered(b"", [], [])
 # One for each way in which rows set their variables.
 _KEPT_RENDERERS = 16
+_KEPT_OPENINGS = 16
 _TAG = re.compile(r"[<\[]\S+[>\]]")
 
 
@@ -82,6 +83,7 @@ class ChatEncoder:
         self._renderer_for = lru_cache(_KEPT_RENDERERS)(self._make_renderer)
         self._prefix = model.vocabulary.prefix
         self._bos = spellings.bos.encode()
+        self._with_one_bos = lru_cache(_KEPT_OPENINGS)(partial(_with_one_bos, bos=self._bos))
         self._spelled_prefix = [model.vocabulary.specials.get(self._bos)]
         self._known = frozenset().union(*(template.names for template in templates))
         self._rows = RowReader(self._known, answer, messages_field)
@@ -166,21 +168,26 @@ class ChatEncoder:
         """The chat as its template writes it."""
         if not self._renderers:
             raise ModelError(self._no_template)
-        return self._render(chat, training=False, masks=False)[0].data.decode()
+        if (parts := self._renderers[0].render_simple(chat)) is not None:
+            return "".join(parts)
+        return self._render(mend(chat), training=False, masks=False)[0].data.decode()
 
-    def parts(self, chat: Chat, *, add_special: bool) -> list[str | Trusted] | None:
+    def parts(self, chat: Chat, add_special: bool) -> list[str | Trusted] | None:
         """The chat as a list of texts and trusted texts, with any BOS spelled out. None if it cannot be one."""
         prefix = self._prefix if add_special else []
         if not self._renderers or (prefix and prefix != self._spelled_prefix):
             return None
-        try:
-            rendered, _ = self._render(chat, training=False, masks=False)
-        except (InputError, LimitError):
-            return None
-        rendered = _without_bos(rendered, self._bos) if prefix else rendered
-        parts: list[Any] = [rendered.data[start:stop].decode() for start, stop in pairwise(rendered.trusted)]
+        parts: list[Any] | None = self._renderers[0].render_simple(chat)
+        if parts is None:
+            try:
+                rendered, _ = self._render(mend(chat), training=False, masks=False)
+            except (InputError, LimitError):
+                return None
+            parts = [rendered.data[start:stop].decode() for start, stop in pairwise(rendered.trusted)]
+        if prefix:
+            parts[0] = self._with_one_bos(parts[0])
         parts[::2] = map(Trusted, parts[::2])
-        return [Trusted(self._spellings.bos), *parts] if prefix else parts
+        return parts
 
     def template_lines(self) -> list[str]:
         """What the template writes around messages and tools, such as headers and a default system prompt."""
@@ -254,6 +261,12 @@ def _without_bos(chat: Rendered, bos: bytes) -> Rendered:
         return chat
     trusted, masked = ([max(place - start, 0) for place in places] for places in (chat.trusted, chat.masked))
     return replace(chat, data=chat.data[start:], trusted=trusted, masked=masked)
+
+
+def _with_one_bos(opening: str, bos: bytes) -> str:
+    """What a template writes before the first user's text, with the model's BOS in place of its own."""
+    data = opening.encode()
+    return (bos + _without_bos(Rendered(data, [0, len(data)], []), bos).data).decode()
 
 
 def _pack(chats: list[Rendered], prefix: list[int]) -> tuple[TextBatch, NDArray[np.uint64]]:

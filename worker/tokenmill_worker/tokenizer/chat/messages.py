@@ -104,13 +104,21 @@ def _joins(turn: Message, calls: Message) -> bool:
     return True
 
 
+def simple_message(given: Any) -> Message | None:
+    """A copy of a message that is already as a template takes it, as most are."""
+    if isinstance(given, dict) and len(given) == 2:
+        role, content = given.get("role"), given.get("content")
+        if type(content) is str and role in ("user", "assistant", "system"):
+            return {"role": role, "content": content}
+    return None
+
+
 def _message(given: Any, known: Container[str], training: bool) -> Message:
+    if simple := simple_message(given):
+        return simple
     if not isinstance(given, dict):
         raise InputError('it is not an object with a "role" and a "content"')
     content = given.get("content")
-    if len(given) == 2 and type(content) is str and given.get("role") in ("user", "assistant", "system"):
-        # Most messages are already as a template takes them.
-        return {"role": given["role"], "content": content}
     if (role := role_of(given)) is None:
         raise InputError('it has no "role" or "from" that is a string')
     if role == "developer" and role not in known:

@@ -9,12 +9,13 @@ from itertools import accumulate
 from typing import Any
 
 from tokenmill.documents import Chat
-from tokenmill.errors import InputError, ModelError
+from tokenmill.errors import InputError, LimitError, ModelError
 from tokenmill_worker.tokenizer.chat.dialect import Prober
 from tokenmill_worker.tokenizer.chat.markers import TurnMarkers
+from tokenmill_worker.tokenizer.chat.messages import MAX_MESSAGES, simple_message
 from tokenmill_worker.tokenizer.chat.rows import Plain
 from tokenmill_worker.tokenizer.chat.sandbox import GIVE_ANOTHER, Template
-from tokenmill_worker.tokenizer.chat.skeleton import ROLES, SLOT, Skeleton, any_of, fill, slot
+from tokenmill_worker.tokenizer.chat.skeleton import ROLES, SIZE_OF_A_NODE, SLOT, Skeleton, any_of, fill, slot
 from tokenmill_worker.tokenizer.chat.spellings import Spellings
 from tokenmill_worker.tokenizer.chat.tools import function_of, without_result_tags
 from tokenmill_worker.tokenizer.chat.turns import Layout, lay_out
@@ -24,6 +25,9 @@ _ESCAPED = "\"'\\<>&\n\r\t"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Most chats of a dataset share a few skeletons, and so are rendered only once.
 _LAYOUT_CACHE_SIZE = 2**21
+_KEPT_SIMPLE_LAYOUTS = 64
+# The spaces around a text are part of its layout, which is kept.
+_MOST_SPACES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,7 @@ class Renderer:
         # not explain the result, and the next skeleton leaves those strings in place, at more cost.
         self._needles = (None, any_of(needles), any_of([*needles, *escaped]))
         self._shown = lru_cache(4096)(self._show)
+        self._simple_layout = lru_cache(_KEPT_SIMPLE_LAYOUTS)(self._lay_out_simple)
         self._layouts: dict[bytes, Layout] = {}
         self._cached_size = 0
 
@@ -101,6 +106,44 @@ class Renderer:
             data += layout.ending.encode()
             edges[-1] = masked[-1] = len(data)
         return Rendered(data, edges, masked, layout.lost_reasoning, replaced)
+
+    def render_simple(self, chat: Chat) -> list[str] | None:
+        """A short way to `render` a chat of nothing but texts: the template's parts, with a user's between each two.
+
+        None for any other chat, and for one that `render` may refuse.
+        """
+        if chat.tools or chat.continue_final_message or type(chat.messages) is not list:
+            return None
+        messages, shape, values, size = [], [], [""], 0
+        for given in chat.messages:
+            if (message := simple_message(given)) is None:
+                return None
+            content = message["content"]
+            core = content.strip()
+            if not core or len(content) > len(core) + _MOST_SPACES or (not core.isascii() and _SURROGATE.search(core)):
+                return None
+            messages.append(message)
+            values.append(core)
+            size += len(core) + SIZE_OF_A_NODE
+            # The skeleton is the same for every text that has these spaces around it.
+            shape.append((message["role"], "x" if core is content else content.replace(core, "x")))
+        if not 0 < len(messages) <= MAX_MESSAGES:
+            return None
+        try:
+            layout = self._simple_layout(tuple(shape), chat.add_generation_prompt)
+            text = self.template.render(messages, None, prompt=chat.add_generation_prompt, size=size)
+            self.markers.check(text, layout.literals, "the chat's text")
+        except (InputError, LimitError):
+            return None
+        return fill(layout.literals, [values[number] for number in layout.slots], text)
+
+    def _lay_out_simple(self, shape: tuple[tuple[str, str], ...], prompt: bool) -> Layout:
+        chat = Chat([{"role": role, "content": content} for role, content in shape])
+        skeleton = Skeleton(chat, {}, self._shown, None)
+        layout = self._layout(skeleton, prompt, skeleton.size)
+        if any(map(_SURROGATE.search, layout.literals)):
+            raise InputError("the chat template writes a lone surrogate")
+        return layout
 
     def _match(
         self, chat: Chat, variables: Mapping[str, Any], skeleton: Skeleton, text: str, size: int

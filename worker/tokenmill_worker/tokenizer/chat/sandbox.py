@@ -88,8 +88,9 @@ class Template:
         self._sandbox.allow(STEPS_PER_CHAT + STEPS_PER_CHARACTER * size)
         variables = {**self._variables, "messages": messages, "tools": tools, "add_generation_prompt": prompt}
         try:
-            # `Template.render` would copy the globals twice, which costs as much as a short chat.
-            return "".join(self._compiled.root_render_func(self._compiled.new_context(variables, shared=True)))
+            # `Template.render` would copy the globals twice and list them, which costs as much as a short chat.
+            context = Context(self._sandbox, variables, None, self._compiled.blocks)
+            return "".join(self._compiled.root_render_func(context))
         except TokenmillError:
             raise
         except Exception as error:  # A template is a program, and can raise anything.

@@ -18,6 +18,8 @@ MAX_DEPTH = 100
 SLOT = re.compile(r"\^@(\d{1,9})@\^")
 # The owner of a slot that belongs to no one message, such as a tool's description.
 SHARED = -1
+# What a message or a value counts for in a chat's size, besides its text.
+SIZE_OF_A_NODE = 10
 _LONGEST_NAME = 128
 ROLES = frozenset(("system", "developer", "user", "assistant", "tool"))
 # What opens or closes reasoning, such as `<think>`, `[/THINK]` or `<channel|>`.
@@ -60,7 +62,7 @@ class Skeleton:
     @property
     def size(self) -> int:
         """About the length of the chat in characters."""
-        return sum(map(len, self.values)) + 10 * self._nodes
+        return sum(map(len, self.values)) + SIZE_OF_A_NODE * self._nodes
 
     def _message(self, message: Message, index: int) -> Message:
         role, content = message["role"], message["content"]

@@ -1,12 +1,11 @@
 """What a small job needs of a model's template: its chats encoded, and its documents with trusted parts checked."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import msgspec
 
-from tokenmill.documents import Chat, Segment, Trusted, mend
+from tokenmill.documents import Chat, Segment, Trusted
 from tokenmill.errors import InputError, LimitError, UsageError
 from tokenmill.jobs import TokenizeSpec
 from tokenmill_worker.documents import Documents
@@ -28,16 +27,22 @@ class SmallChats:
         self._idle_encoders: dict[object, ChatEncoder] = {}
 
     def encode(self, engine: Engine, spec: TokenizeSpec, chats: list[Chat], *, masks: bool) -> Documents:
-        with self._encoder(spec) as encoder:
-            return encoder.encode(engine, chats, training=False, add_special=spec.add_special, masks=masks).tokens
+        key, encoder = self._take(spec)
+        batch = encoder.encode(engine, chats, training=False, add_special=spec.add_special, masks=masks)
+        self._idle_encoders[key] = encoder
+        return batch.tokens
 
-    def parts(self, spec: TokenizeSpec, chat: Chat) -> list[str | Trusted] | None:
-        with self._encoder(spec) as encoder:
-            return encoder.parts(mend(chat), add_special=spec.add_special)
+    def parts(self, spec: TokenizeSpec, chat: Chat, add_special: bool) -> list[str | Trusted] | None:
+        key, encoder = self._take(spec)
+        parts = encoder.parts(chat, add_special)
+        self._idle_encoders[key] = encoder
+        return parts
 
     def render(self, spec: TokenizeSpec, chat: Chat) -> str:
-        with self._encoder(spec) as encoder:
-            return encoder.text(chat)
+        key, encoder = self._take(spec)
+        text = encoder.text(chat)
+        self._idle_encoders[key] = encoder
+        return text
 
     def forged_turns(self, spec: TokenizeSpec, documents: dict[int, list[Segment]]) -> dict[int, str]:
         """The reason to refuse each document in which text that is not trusted spells a turn marker."""
@@ -57,19 +62,22 @@ class SmallChats:
 
     def _template_markers(self, spec: TokenizeSpec) -> TurnMarkers | None:
         # A broken template is a good reason to write turns by hand, so it must not fail such a document.
-        with suppress(UsageError, LimitError), self._encoder(spec) as encoder:
+        with suppress(UsageError, LimitError):
+            key, encoder = self._take(spec)
+            self._idle_encoders[key] = encoder
             return encoder.turn_markers
         return None
 
-    @contextmanager
-    def _encoder(self, spec: TokenizeSpec) -> Iterator[ChatEncoder]:
-        """An encoder is slow to make, and serves one thread at a time, so it is taken out while it is in use."""
+    def _take(self, spec: TokenizeSpec) -> tuple[object, ChatEncoder]:
+        """An encoder is slow to make, and serves one thread at a time. So it is taken out, and put back under its key.
+
+        A `with` block would add a tenth to a short chat's time.
+        """
         variables, date = msgspec.json.encode(spec.template_vars), time.strftime("%Y-%m-%d")
         key, idle = (spec.chat_template, variables, date), self._idle_encoders
-        encoder = idle.pop(key, None) or ChatEncoder(
-            self._model, template=spec.chat_template, variables=msgspec.json.decode(variables), date=date
-        )
-        yield encoder
-        idle[key] = encoder
-        for old in list(idle)[:-_KEPT_ENCODERS]:
+        if encoder := idle.pop(key, None):
+            return key, encoder
+        for old in list(idle)[: 1 - _KEPT_ENCODERS]:
             idle.pop(old, None)
+        copied = msgspec.json.decode(variables)
+        return key, ChatEncoder(self._model, template=spec.chat_template, variables=copied, date=date)

@@ -48,6 +48,7 @@ class HuggingFaceModel(ScreenedModel):
         )
         # T5 splits at white space and drops it. Flan-T5 only squeezes it, and keeps one space with each word.
         self.drops_spaces = resolved.keys.setting("json.keep_last_space") is False
+        self.joins_line_ends = resolved.keys.setting("json.keep_last_space") is True
         super().__init__(files.location, resolved, reference, files.chat_templates)
 
     def preload(self) -> None:
