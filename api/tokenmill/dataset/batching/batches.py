@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from numbers import Integral
 from operator import index as as_index
 from typing import Any
@@ -21,6 +22,8 @@ from tokenmill.layout import Json
 FIELDS = ("input_ids", "labels", "position_ids")
 # The label that PyTorch's losses skip.
 IGNORED = -100
+# Small batches are made a few at a time, since for one the calls of NumPy take as long as their work.
+TOKENS_AT_ONCE = 1 << 17
 
 Batch = dict[str, NDArray[np.int64]]
 
@@ -60,8 +63,10 @@ class Batches:
         self._order = Order(len(self._rows), length, seed)
         self._start = self._position = start
         self._steps = (total - start) // self._step_rows
-        self._dtype = manifest["dtype"]
-        self._columns = np.arange(length, dtype=np.min_scalar_type(length))
+        self._dtype = np.dtype(manifest["dtype"]).newbyteorder("<")
+        self._steps_at_once = max(TOKENS_AT_ONCE // (batch_size * length), 1)
+        # Each token's place among those. The type is so narrow that these wrap around, but no position does.
+        self._places = np.arange(self._steps_at_once * batch_size * length).astype(np.min_scalar_type(length))
         self._copies = Copies()
         self._feeds: dict[int, Feed] = {}
 
@@ -78,17 +83,16 @@ class Batches:
         """From `start`. Inside a `DataLoader`'s worker it gives only that worker's turns."""
         loading = sys.modules.get("torch.utils.data")
         worker = loading.get_worker_info() if loading else None
-        steps = range(self._steps)
-        return map(self.__getitem__, steps[worker.id :: worker.num_workers] if worker else steps)
+        steps, at_once = range(self._steps), self._steps_at_once
+        if worker:
+            return map(self.__getitem__, steps[worker.id :: worker.num_workers])
+        return chain.from_iterable(self._make(steps[first : first + at_once]) for first in steps[::at_once])
 
     def __getitem__(self, step: int) -> Batch:
         """The batch of a step. It is quick only for steps that come in order."""
         if not 0 <= (step := as_index(step)) < self._steps:
             raise IndexError(f"step {step} is out of range: there are {self._steps:,}")
-        first = self._start + step * self._step_rows
-        rows = self._feed().take(range(first + self._rank, first + self._step_rows, self._world_size))
-        self._position = first + self._step_rows
-        return self._arrays(rows)
+        return next(self._make(range(step, step + 1)))
 
     @property
     def position(self) -> int:
@@ -109,27 +113,34 @@ class Batches:
             self._feeds[pid] = feed
         return feed
 
-    def _arrays(self, rows: list[Row]) -> Batch:
+    def _make(self, steps: range) -> Iterator[Batch]:
+        """The batches of consecutive steps."""
+        first, stop = (self._start + step * self._step_rows for step in (steps.start, steps.stop))
+        arrays = self._arrays(self._feed().take(range(first + self._rank, stop, self._world_size)))
+        by_step = (arrays[FIELDS.index(name)].reshape(-1, *self._shape) for name in self._fields)
+        for number, batch in enumerate(zip(*by_step, strict=True), 1):
+            self._position = first + number * self._step_rows
+            yield dict(zip(self._fields, batch, strict=True))
+
+    def _arrays(self, rows: list[Row]) -> NDArray[np.int64]:
+        """For each of `FIELDS`, the rows end to end. If only the ids are wanted, it stops after those."""
         row_ids, row_lengths, continues, masks = zip(*rows, strict=True)
         if self._fields == ["input_ids"]:
-            return {"input_ids": np.concatenate(row_ids, dtype=np.int64).reshape(self._shape)}
+            return np.concatenate(row_ids, dtype=np.int64)[None]
+        length = self._shape[1]
         # One allocation: three of this size are often each given back to the system, and then cost page faults.
-        ids, labels, positions = np.empty((len(FIELDS), *self._shape), np.int64)
-        np.concatenate(row_ids, out=ids.ravel())
-        lengths = np.concatenate(row_lengths)
+        ids, labels, positions = arrays = np.empty((len(FIELDS), len(rows) * length), np.int64)
+        lengths = np.frombuffer(b"".join(row_lengths), np.int64)
         starts = lengths.cumsum() - lengths
-        if "labels" in self._fields:
-            labels[:] = ids
-            if masks[0] is not None:
-                labels[np.unpackbits(np.array(masks), axis=1, count=self._shape[1]) == 0] = IGNORED
-            labels.ravel()[starts[lengths > 0]] = IGNORED
-            # A row that begins inside a document does not begin with its first token.
-            np.copyto(labels[:, 0], ids[:, 0], where=continues)
-        if "position_ids" in self._fields:
-            columns = (starts % self._shape[1]).astype(self._columns.dtype)
-            positions[:] = self._columns - columns.repeat(lengths).reshape(self._shape)
-        arrays = {"input_ids": ids, "labels": labels, "position_ids": positions}
-        return {name: arrays[name] for name in self._fields}
+        positions[:] = self._places[: len(ids)] - starts.astype(self._places.dtype).repeat(lengths)
+        np.concatenate(row_ids, out=ids)
+        labels[:] = ids
+        labels[starts] = IGNORED
+        if masks[0] is not None:
+            labels[np.unpackbits(np.array(masks), axis=1, count=length).ravel() == 0] = IGNORED
+        # A row that begins inside a document does not begin with its first token.
+        np.copyto(labels[::length], ids[::length], where=continues)
+        return arrays
 
 
 def _rows_of(parts: Parts, manifest: Json, length: int, *, with_lengths: bool) -> Rows:

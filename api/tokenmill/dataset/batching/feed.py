@@ -23,8 +23,8 @@ _PAUSE = 2
 class Feed:
     """One process's. It reads nothing for the positions from `end` on."""
 
-    def __init__(self, rows: Rows, order: Order, end: int, length: int, dtype: str) -> None:
-        self._length, self._dtype = length, np.dtype(dtype).newbyteorder("<")
+    def __init__(self, rows: Rows, order: Order, end: int, length: int, dtype: np.dtype[Any]) -> None:
+        self._length, self._dtype = length, dtype
         self._rows, self._order, self._end = rows, order, end
         self._threads = ThreadPoolExecutor(THREADS, "tokenmill-batches")
         weakref.finalize(self, self._threads.shutdown, wait=False, cancel_futures=True)

@@ -20,9 +20,10 @@ _SPARE_OFFSETS = 8192
 _GROUP_ROWS = 32
 
 
-# Its ids; the lengths of its documents and of any padding; whether its first document began in the row before; and for
-# chats the mask as packed bits. A plain tuple, since the garbage collector would walk over every named one.
-Row = tuple[NDArray[Any], Indices | None, bool, NDArray[np.uint8] | None]
+# Its ids; the lengths of its documents and of any padding, as int64, of which the last is not 0; whether its first
+# document began in the row before; and for chats the mask as packed bits. Bytes are quicker to cut and join than
+# arrays. It is a plain tuple, since the garbage collector would walk over every named one.
+Row = tuple[NDArray[Any], bytes, bool, NDArray[np.uint8] | None]
 
 
 class _Chat(NamedTuple):
@@ -55,10 +56,10 @@ class TextRows:
             else:
                 part.read_into(layout.TOKENS, start, ids.ravel()[filled : filled + stop - start])
             if self._with_lengths:
-                starts.append(_document_starts(part, start, stop) - start + filled)
+                starts.append(_document_starts(part, start, stop) + (filled - start))
             filled += stop - start
         if not self._with_lengths:
-            return list(zip(ids, repeat(None), repeat(False), repeat(None)))
+            return list(zip(ids, repeat(b""), repeat(False), repeat(None)))
         lengths, continues = _cut_at_rows(np.concatenate(starts), len(rows), self._length)
         return list(zip(ids, lengths, continues, repeat(None)))
 
@@ -92,13 +93,13 @@ def _document_starts(part: Part, start: int, stop: int) -> Indices:
         spare *= 2
 
 
-def _cut_at_rows(starts: Indices, rows: int, length: int) -> tuple[list[Indices], list[bool]]:
+def _cut_at_rows(starts: Indices, rows: int, length: int) -> tuple[list[bytes], list[bool]]:
     """From where documents start among some rows' tokens: each row's `lengths`, and whether it `continues`."""
     row_starts = np.arange(rows + 1) * length
     places = starts.searchsorted(row_starts)
     continues = np.append(starts, -1)[places] != row_starts
     cuts = np.insert(starts, places[continues], row_starts[continues])
-    lengths, edges = np.diff(cuts), cuts.searchsorted(row_starts).tolist()
+    lengths, edges = np.diff(cuts).tobytes(), (cuts.searchsorted(row_starts) * cuts.itemsize).tolist()
     return [lengths[first:stop] for first, stop in pairwise(edges)], continues[:-1].tolist()
 
 
@@ -147,4 +148,5 @@ class ChatRows:
         padded = [*chats, _Chat(np.full(room, self._padding, ids.dtype), np.zeros(room, np.uint8))]
         np.concatenate([chat.ids for chat in padded], out=ids)
         mask = np.packbits(np.concatenate([chat.mask for chat in padded]))
-        return ids, np.array([len(chat.ids) for chat in padded], np.int64), False, mask
+        lengths = np.array([len(chat.ids) for chat in padded if len(chat.ids)], np.int64)
+        return ids, lengths.tobytes(), False, mask
