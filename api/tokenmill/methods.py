@@ -1,7 +1,6 @@
 """Makes a client's methods from specs, so that editors and type checkers know each option by name and type."""
 
 from collections.abc import Callable
-from difflib import get_close_matches
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tokenmill.errors import UsageError
@@ -43,6 +42,8 @@ def method(
 
 
 def _refuse_unknown(spec: Any, given: dict[str, Any]) -> None:
+    from difflib import get_close_matches
+
     names = list(fields_of(spec))
     for name in given:
         if name not in names:

@@ -4,8 +4,6 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tokenmill.errors import UsageError
-
 if TYPE_CHECKING:
     import pyarrow
 
@@ -46,6 +44,9 @@ def find_plugin() -> WorkerPlugin | None:
 def worker_plugin(purpose: str) -> WorkerPlugin:
     plugin = find_plugin()
     if plugin is None:
+        # Not at the top, since the `tokenmill` script imports this module even for `--help`.
+        from tokenmill.errors import UsageError
+
         raise UsageError(_NOT_INSTALLED.format(purpose))
     return plugin
 

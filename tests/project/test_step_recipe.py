@@ -17,10 +17,9 @@ SPEC, STEP, ROW = re.findall(r"(?ms)^```py\n(.*?)^```$", (ROOT / "docs/architect
 
 # Every Python process imports this first. It stands for the edit of the registry.
 REGISTERING = """
-from short_spec import ShortSpec
 from tokenmill.jobs.registry import LONG_JOBS, LongJob
 
-LONG_JOBS["short"] = {row}
+LONG_JOBS |= {{{row}}}
 """
 
 CLIENTS = """
@@ -43,7 +42,7 @@ def env(tmp_path):
     site = tmp_path / "site"
     saved(site / "short_spec.py", SPEC.encode())
     saved(site / "short_step.py", STEP.encode())
-    row = ROW.replace("tokenmill_worker.steps.short", "short_step")
+    row = ROW.replace("tokenmill_worker.steps.short", "short_step").replace("tokenmill.jobs.short", "short_spec")
     saved(site / "sitecustomize.py", REGISTERING.format(row=row).encode())
     return {"PYTHONPATH": str(site)}
 

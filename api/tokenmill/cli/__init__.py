@@ -9,10 +9,7 @@ from importlib import import_module
 from typing import Protocol, TextIO
 
 import tokenmill
-from tokenmill.cli.terminal import note
-from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.jobs import LONG_JOBS
-from tokenmill.jobs.base import summary_of
+from tokenmill.jobs.registry import LONG_JOBS
 
 # Only the chosen command's module is imported, so help and a wrong flag answer at once.
 COMMANDS = {
@@ -47,27 +44,41 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        parser = build_parser(argv[:1])
-        if not argv:
-            parser.print_help(sys.stderr)
-            return 2
-        args = parser.parse_args(argv)
-        code: int = args.run(args)
-        sys.stdout.flush()
-        return code
-    except TokenmillError as error:
-        note(f"tokenmill: {error.message}")
-        return 2 if isinstance(error, UsageError) else 1
+        return _run(argv)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         return 141
-    except OSError as error:
-        note(f"tokenmill: {error.filename}: {error.strerror}." if error.filename else f"tokenmill: {error}.")
-        return 1
+    except Exception as error:
+        return _report(error)
     finally:
         _settle(sys.stdout)
         _settle(sys.stderr)
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = build_parser(argv[:1])
+    if not argv:
+        parser.print_help(sys.stderr)
+        return 2
+    args = parser.parse_args(argv)
+    code: int = args.run(args)
+    sys.stdout.flush()
+    return code
+
+
+def _report(error: Exception) -> int:
+    """Say what went wrong, and give the exit code. A fault of ours keeps its traceback."""
+    from tokenmill.cli.terminal import note
+    from tokenmill.errors import TokenmillError, UsageError
+
+    if isinstance(error, TokenmillError):
+        note(f"tokenmill: {error.message}")
+    elif isinstance(error, OSError):
+        note(f"tokenmill: {error.filename}: {error.strerror}." if error.filename else f"tokenmill: {error}.")
+    else:
+        raise error
+    return 2 if isinstance(error, UsageError) else 1
 
 
 def _settle(stream: TextIO) -> None:
@@ -94,7 +105,7 @@ def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
 
 def summaries() -> dict[str, str]:
     """Every command's name, and what it does."""
-    of_jobs = {job.command: summary_of(job.spec).rstrip(".") for job in LONG_JOBS.values() if job.command}
+    of_jobs = {job.command: job.summary.rstrip(".") for job in LONG_JOBS.values() if job.command}
     return {name: text[0].lower() + text[1:] for name, text in of_jobs.items()} | COMMANDS | WORKER_COMMANDS
 
 

@@ -155,7 +155,13 @@ class Parser:
                 self._position = run.end()
                 continue
             for _ in range(min(left, _RUN)):
-                self._skip(self._count("bytes", 1))
+                start = self._position + 8
+                end = start + int.from_bytes(self._data[self._position : start], self._byte_order)
+                if end <= len(self._data) and end <= MAX_HEADER_SIZE:
+                    self._position = end
+                else:
+                    # This loads more, or says what is wrong.
+                    self._skip(self._count("bytes", 1))
 
     def _tensor(self, name: str) -> Tensor:
         start = self._position

@@ -102,7 +102,8 @@ def _encode(value: Any, type_name: str, byte_order: ByteOrder) -> Iterator[bytes
         data = value.encode() if isinstance(value, str) else value
         yield len(data).to_bytes(8, byte_order) + data
     elif isinstance(value, StoredArray) and value.byte_order == byte_order:
-        yield struct.pack(f"{prefix}IQ", VALUE_TYPES.index(value.element_type), value.length) + value.data
+        yield struct.pack(f"{prefix}IQ", VALUE_TYPES.index(value.element_type), value.length)
+        yield value.data
     else:
         elements = value.decode() if isinstance(value, StoredArray) else value
         names = element_types(type_name)

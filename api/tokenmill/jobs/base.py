@@ -43,7 +43,7 @@ class _SpecMeta(StructMeta):
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(declare,))
 class BaseSpec(Struct, metaclass=_SpecMeta, forbid_unknown_fields=True, tag_field="kind"):
-    """A subclass's `tag` is its kind, and the first line of its docstring is its summary in help and OpenAPI."""
+    """A subclass's `tag` is its kind, and its docstring is that of the clients' methods."""
 
     _declared: ClassVar[dict[str, Declaration]]
     # Whether it goes first to a worker that runs the model's weights.
@@ -94,10 +94,6 @@ class FolderSpec(LongSpec):
 
 def kind_of(spec: type[BaseSpec]) -> str:
     return str(spec.__struct_config__.tag)
-
-
-def summary_of(spec: type[BaseSpec]) -> str:
-    return (spec.__doc__ or "").partition("\n")[0]
 
 
 @cache

@@ -10,8 +10,8 @@ from msgspec import Struct
 from tokenmill import limits
 from tokenmill.documents import mend
 from tokenmill.errors import IncompatibleWorkerError, LimitError, UsageError
-from tokenmill.jobs.base import BaseSpec, LongSpec
-from tokenmill.jobs.registry import all_specs
+from tokenmill.jobs.base import LongSpec
+from tokenmill.jobs.kinds import ALL_SPECS
 from tokenmill.jobs.small import DocumentsSpec, SmallSpec
 
 VERSION = 1
@@ -28,8 +28,8 @@ _payloads = msgspec.json.Decoder(_Payload)
 
 
 @cache
-def _decoder(specs: tuple[type[BaseSpec], ...]) -> "msgspec.json.Decoder[Any]":
-    return msgspec.json.Decoder(reduce(or_, specs))
+def _decoder() -> "msgspec.json.Decoder[Any]":
+    return msgspec.json.Decoder(reduce(or_, ALL_SPECS))
 
 
 def encode(spec: Spec) -> bytes:
@@ -61,7 +61,7 @@ def decode(payload: bytes) -> Spec:
                 f"The job has payload version {envelope.version} and this worker reads {VERSION}. "
                 "Run one release of tokenmill on clients and workers."
             )
-        spec: Spec = _decoder(all_specs()).decode(envelope.spec)
+        spec: Spec = _decoder().decode(envelope.spec)
         return spec
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"The job is not valid: {error}.") from None

@@ -109,10 +109,17 @@ def test_help_imports_nothing_heavy(command):
     assert not imported_by(command, "--help") & {"numpy", "redis", "llama_cpp", "pyarrow", "anyio", "fastapi"}
 
 
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+@pytest.mark.slow
+def test_the_list_of_commands_imports_no_spec(flag):
+    modules = imported_by(flag)
+    assert not modules & {"msgspec", "json", "tokenmill.jobs.base", "tokenmill.storage"}
+
+
 def test_a_local_job_leaves_heavy_imports_to_its_workers(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "Hello"}\n')
     modules = imported_by("tokenize", tmp_path / "a.jsonl", "--model", SPM, "--out", tmp_path / "out")
-    assert not modules & {"numpy", "redis", "importlib.metadata", "anyio"}
+    assert not modules & {"numpy", "redis", "importlib.metadata", "anyio", "difflib"}
 
 
 def test_the_api_package_alone_says_what_to_install():

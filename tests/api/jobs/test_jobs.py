@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tokenmill import Chat, Trusted, jobs, limits
 from tokenmill.documents import check_documents, check_ids
 from tokenmill.errors import IncompatibleWorkerError, InputError, LimitError, TokenmillError, UsageError
+from tokenmill.jobs.base import kind_of
 
 segments = st.one_of(st.text(), st.integers(0, 2**32 - 1), st.builds(Trusted, st.text()))
 messages = st.lists(st.fixed_dictionaries({"role": st.text(), "content": st.none() | st.text()}), max_size=3)
@@ -121,3 +122,9 @@ def test_ids_are_checked():
         check_ids([1, 2])
     with pytest.raises(InputError, match="Document 1: token id -1"):
         check_ids([[], [-1]])
+
+
+def test_the_registry_and_the_package_name_what_exists():
+    assert {kind: kind_of(row.spec) for kind, row in jobs.LONG_JOBS.items()} == {kind: kind for kind in jobs.LONG_JOBS}
+    assert all(getattr(jobs, name) is not None for name in jobs.__all__)
+    assert not hasattr(jobs, "NoSpec")

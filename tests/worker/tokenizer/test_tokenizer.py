@@ -207,7 +207,8 @@ def test_it_starts_no_process_and_says_what_to_install():
         import os, sys
         sys.addaudithook(lambda event, _: event.startswith(("os.fork", "os.posix_spawn", "subprocess")) and os._exit(3))
         from tokenmill import Tokenizer
-        print(Tokenizer(sys.argv[1]).count("Hello"), sys.modules.keys() & {"llama_cpp", "pyarrow", "redis"})
+        unused = {"llama_cpp", "pyarrow", "redis", "jinja2", "tokenizers", "subprocess", "tokenmill.jobs.files"}
+        print(Tokenizer(sys.argv[1]).count("Hello"), sys.modules.keys() & unused)
     """
     assert run_python(script, str(vocabulary("gpt-2"))).stdout == "1 set()\n"
     alone = run_python("""

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from tokenmill.async_client import AsyncJob
 from tokenmill.errors import JobError, QueueError
 from tokenmill.jobs import LONG_JOBS, SMALL_KINDS, model_of
-from tokenmill.jobs.base import FolderSpec, locations_of, summary_of
+from tokenmill.jobs.base import FolderSpec, locations_of
 from tokenmill.jobs.registry import LongJob
 from tokenmill.status import JobStatus
 from tokenmill_worker.serve.endpoint import Endpoint, Fields
@@ -94,7 +94,7 @@ def _starter(kind: LongJob) -> Endpoint:
             return await _status(service, job)
         return service.shown(JobStatus(id=job.id, kind=job.kind, model=model_of(given), state="queued"))
 
-    start.__doc__ = f"{summary_of(kind.spec)}\n\n{_DESCRIPTION}"
+    start.__doc__ = f"{kind.summary}\n\n{_DESCRIPTION}"
     return Endpoint("POST", kind.endpoint, start, 202, example_of(kind.spec))
 
 

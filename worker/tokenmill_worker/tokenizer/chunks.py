@@ -6,14 +6,14 @@ A stretch alone can get other tokens than it has inside the text, so every cut i
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from tokenmill.errors import InputError, UsageError
 from tokenmill.results import Chunk
 
 # A space goes with the word after it, as in most vocabularies. Chinese and Japanese have no spaces, so each of their
 # letters counts as a word.
-_BREAK = re.compile(r"[\s\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff]")
-_WORD_START = re.compile(rf"(?<=\S){_BREAK.pattern}|(?<=\n)\S")
+_BREAK = r"[\s\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff]"
 _CHARACTER = re.compile(r"(?s).")
 # In characters for each token of room: a word longer than this is cut without asking whether it fits by itself.
 _LONGEST_WORD = 32
@@ -125,8 +125,15 @@ def _past(guess: int) -> int:
 
 def _next_word(text: str, start: int, stop: int) -> re.Match[str] | None:
     """One class of characters is found several times as fast as the whole pattern, which counts in a long word."""
-    near = _BREAK.search(text, start - 1, stop)
-    return near and _WORD_START.search(text, max(start, near.start()), stop)
+    breaks, word_starts = _patterns()
+    near = breaks.search(text, start - 1, stop)
+    return near and word_starts.search(text, max(start, near.start()), stop)
+
+
+@cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Compiling them takes milliseconds, which a program that cuts no text should not wait for."""
+    return re.compile(_BREAK), re.compile(rf"(?<=\S){_BREAK}|(?<=\n)\S")
 
 
 _Search = Callable[[str, int, int], re.Match[str] | None]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from tokenmill.errors import ModelError
 from tokenmill.gguf import Metadata
@@ -88,6 +89,11 @@ class TokenizerKeys:
         if architecture:
             values[_ARCHITECTURE] = architecture
         return encode_header(values, self._metadata.types | {_ARCHITECTURE: "string"})
+
+    def digest(self) -> str:
+        """A hash of all that `header` holds, with no copy of its arrays."""
+        hashed = {name: array._replace(data=xxh3_128_digest(array.data)) for name, array in self._arrays.items()}
+        return xxh3_128_hexdigest(self.header(changes=hashed))
 
     def check(self, texts: list[bytes]) -> None:
         """Refuse what would abort or hang llama.cpp, where it has no error of its own."""

@@ -1,10 +1,8 @@
 """A GGUF's vocabulary, fingerprint and engines."""
 
-import hashlib
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, msgpack
-from xxhash import xxh3_128_hexdigest
 
 from tokenmill import gguf, storage
 from tokenmill.errors import UsageError
@@ -87,9 +85,12 @@ class GGUFModel(Model):
 
     @lazy
     def _resolved(self) -> _Resolved:
-        return cached(f"{xxh3_128_hexdigest(self.keys.header())}.vocabulary", _Resolved, self._resolve)
+        return cached(f"{self.keys.digest()}.vocabulary", _Resolved, self._resolve)
 
     def _resolve(self) -> _Resolved:
+        # Only a first start needs it, and it loads OpenSSL.
+        import hashlib
+
         texts = self.keys.texts()
         self.keys.check(texts)
         vocabulary = resolve(self.keys, texts, self._llama)
