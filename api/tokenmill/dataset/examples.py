@@ -104,12 +104,16 @@ def _rows_with_text(part: Part) -> dict[str, list[tuple[float, Json]]]:
     """By reason, each with its place among the part's removals for that reason."""
     import pyarrow.compute as pc
 
-    table, found = part.read_removed(), {}
-    for reason in pc.unique(table["reason"]).to_pylist():
-        rows = table.filter(pc.equal(table["reason"], reason))
-        has_text = np.asarray(rows["text"].is_valid())
-        found[reason] = list(zip(even_places(len(rows))[has_text], rows.filter(has_text).to_pylist(), strict=True))
-    return found
+    seen: Counter[str] = Counter()
+    found: dict[str, list[tuple[int, Json]]] = {}
+    for batch in part.removed_batches():
+        for reason in pc.unique(batch["reason"]).to_pylist():
+            rows = batch.filter(pc.equal(batch["reason"], reason))
+            has_text = np.flatnonzero(rows["text"].is_valid())
+            numbers = (has_text + seen[reason]).tolist()
+            found.setdefault(reason, []).extend(zip(numbers, rows.take(has_text).to_pylist(), strict=True))
+            seen[reason] += len(rows)
+    return {reason: [((at + 0.5) / seen[reason], row) for at, row in rows] for reason, rows in found.items()}
 
 
 def _numbered(values: Collection[object]) -> NDArray[np.int64]:

@@ -266,10 +266,9 @@ class Part:
             if stop <= 0:
                 return
 
-    def read_removed(self) -> "pyarrow.Table":
-        import pyarrow
-
-        return pyarrow.Table.from_batches(self._batches(layout.REMOVED))
+    def removed_batches(self) -> "Iterator[pyarrow.RecordBatch]":
+        """The rows of the documents that a step left out of this part, a few at a time."""
+        return self._batches(layout.REMOVED)
 
     def _batches(self, suffix: str, names: list[str] | None = None) -> "Iterator[pyarrow.RecordBatch]":
         import pyarrow.parquet

@@ -68,4 +68,6 @@ class Removals(Lazy[Removed]):
         return Removed.of_row(self._table(part).slice(row, 1).to_pylist()[0])
 
     def _read(self, part: int) -> "pyarrow.Table":
-        return self._parts[part].read_removed()
+        import pyarrow
+
+        return pyarrow.Table.from_batches(self._parts[part].removed_batches())

@@ -2,16 +2,20 @@
 
 import io
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenmill import layout
+from tests.support.datasets import derive, saved, tokenize
+from tokenmill import layout, open_dataset
+from tokenmill.jobs import MixSpec
 from tokenmill_worker.documents import TextBatch
 from tokenmill_worker.readers import Records, Reject
 from tokenmill_worker.readers.records import DOCUMENT_WEIGHT
-from tokenmill_worker.steps.tokenize.cutting import cut_parts
+from tokenmill_worker.steps import mix
+from tokenmill_worker.steps.tokenize import cutting
 from tokenmill_worker.store.lengths import PERCENTILES, Lengths
 
 numbers = st.integers(0, 10**9) | st.sampled_from([999, 1000, 9999, 10_000, 999_999, 1_000_000])
@@ -71,19 +75,37 @@ def batch(sizes: list[int | None], first_line: int) -> Records:
     )
 
 
-@given(st.lists(st.none() | st.integers(0, 80), max_size=60), st.sets(st.integers(0, 60)), st.integers(1, 200))
-def test_parts_do_not_depend_on_batches(sizes, edges, limit):
-    expected, number, filled = {}, 0, 0
+@given(
+    st.lists(st.none() | st.integers(0, 80), max_size=60),
+    st.sets(st.integers(0, 60)),
+    st.none() | st.integers(1, 200),
+    st.integers(1, 20),
+)
+def test_parts_do_not_depend_on_batches(sizes, edges, limit, most):
+    expected, number, filled, held = {}, 0, 0, 0
     for line, size in enumerate(sizes):
         if size is not None:
-            if filled >= limit:
-                number, filled = number + 1, 0
-            filled += size + DOCUMENT_WEIGHT
+            if held == most or (limit and filled >= limit):
+                number, filled, held = number + 1, 0, 0
+            filled, held = filled + size + DOCUMENT_WEIGHT, held + 1
         expected[line] = number, size
 
     found = {}
     batches = (batch(sizes[start:stop], start) for start, stop in pairwise([0, *sorted(edges), 60]))
-    for number, records in cut_parts(batches, limit):
+    with patch.object(cutting, "PART_DOCUMENTS", most):
+        pieces = list(cutting.cut_parts(batches, limit))
+    for number, records in pieces:
         found |= {line: (number, len(records.texts.text(i))) for i, line in enumerate(records.lines.tolist())}
         found |= {reject.line: (number, None) for reject in records.rejects}
     assert found == expected
+
+
+def test_no_part_of_a_dataset_or_a_mix_holds_too_many_documents(tmp_path, monkeypatch):
+    for module in (cutting, mix):
+        monkeypatch.setattr(module, "PART_DOCUMENTS", 40)
+    path = saved(tmp_path / "a.txt", b"a\n" * 100)
+    tokenize(path, tmp_path / "lines", split_text="line")
+    derive(MixSpec, [tmp_path / "lines"], tmp_path / "mixed", tokens=200, max_epochs=2)
+    lines, mixed = open_dataset(tmp_path / "lines"), open_dataset(tmp_path / "mixed")
+    assert [part.documents for part in lines.parts] == [40, 40, 20] and lines.source(99) == (path, 100)
+    assert [part.documents for part in mixed.parts] == [40] * 5

@@ -85,14 +85,13 @@ def test_a_worker_takes_no_more_memory_for_a_corpus_ten_times_larger(tmp_path, m
 @pytest.mark.extended
 @pytest.mark.timeout(1200)
 def test_500_000_tiny_files_take_no_more_memory_than_50_000(tmp_path, megabyte):
-    for number in range(1000):
-        saved(tmp_path / f"files/{number:03}.txt", b"one line")
-    (tmp_path / "in").mkdir()
+    """The files are empty, since a block for each would be 2 GB for the disk to write and to read."""
     peaks = []
     for folders in (range(50), range(50, 500)):
         for folder in folders:
-            # A file that two symbolic links lead to is read once.
-            shutil.copytree(tmp_path / "files", tmp_path / f"in/{folder:03}")
+            (tmp_path / f"in/{folder:03}").mkdir(parents=True)
+            for number in range(1000):
+                (tmp_path / f"in/{folder:03}/{number:03}.txt").touch()
         peaks.append(peak(tokenizing(tmp_path / "in", tmp_path / "out", overwrite=True, audit=0)))
     assert open_dataset(tmp_path / "out").source(499_999) == (f"{tmp_path}/in/499/999.txt", 1)
     assert peaks[1] < peaks[0] + 20

@@ -28,6 +28,7 @@ from tokenmill_worker.steps.derived import DerivedStep, Removal
 from tokenmill_worker.steps.mix.interleaving import Stream, slots
 from tokenmill_worker.steps.mix.quotas import quotas
 from tokenmill_worker.steps.mix.sampling import Keys, find_cutoff, is_in_sample, store_keys
+from tokenmill_worker.store import PART_DOCUMENTS
 from tokenmill_worker.store.buckets import Buckets
 from tokenmill_worker.store.order import random_keys
 from tokenmill_worker.store.parts import PartWriter
@@ -158,12 +159,15 @@ class Mix(DerivedStep):
 
     def _count_outputs(self) -> int:
         """The parts that hold a drawn mix's documents."""
-        column_bytes = sum(
-            stored.manifest.get("column_bytes", 0) * quota // (stored.manifest["tokens"] or 1)
-            for stored, quota in zip(self.dataset.stored, self._quotas, strict=True)
-        )
+
+        def drawn(total: str) -> int:
+            """About how much the mix gets of something that manifests count."""
+            sources = zip((stored.manifest for stored in self.dataset.stored), self._quotas, strict=True)
+            return sum(manifest.get(total, 0) * quota // (manifest["tokens"] or 1) for manifest, quota in sources)
+
         tokens = max(sum(self._quotas), self.dataset.manifest["tokens"] // MOST_PARTS_PASSED)
-        return max(ceil(tokens / PART_TOKENS), ceil(column_bytes / PART_COLUMN_BYTES), 1)
+        needs = tokens / PART_TOKENS, drawn("column_bytes") / PART_COLUMN_BYTES, drawn("documents") / PART_DOCUMENTS
+        return ceil(max(*needs, 1))
 
     def _choose(self, outputs: int) -> Iterator[Phase]:
         """Run `sample`, and note each source's whole epochs and cutoff, so that no task has to work them out."""

@@ -1,26 +1,32 @@
-"""Cuts a shard that may hold any amount of text into parts, at points that do not depend on how it is batched."""
+"""Cuts a shard into parts, at points that do not depend on how it is batched."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tokenmill_worker.documents import TextBatch, offsets_of
 from tokenmill_worker.readers import Records
+from tokenmill_worker.store import PART_DOCUMENTS
 
 
-def cut_parts(batches: Iterable[Records], limit: int) -> Iterator[tuple[int, Records]]:
-    """Each batch, or piece of one, with its part's number. A document that finds its part full starts the next."""
-    number = filled = 0
+def cut_parts(batches: Iterable[Records], limit: int | None) -> Iterator[tuple[int, Records]]:
+    """Each batch, or piece of one, with its part's number. A document that finds its part full starts the next.
+
+    A part is full at `PART_DOCUMENTS`, or once their weights reach any `limit`.
+    """
+    number = filled = held = 0
     for records in batches:
         while True:
-            starts = offsets_of(records.weights()) + filled
-            cut = int(starts[:-1].searchsorted(limit))
+            cut = min(len(records), PART_DOCUMENTS - held)
+            if limit is not None:
+                starts = offsets_of(records.weights()) + filled
+                cut, filled = int(starts[:cut].searchsorted(limit)), int(starts[-1])
             if cut == len(records):
                 break
             head, records = _split(records, cut)
             yield number, head
-            number, filled = number + 1, 0
+            number, filled, held = number + 1, 0, 0
         yield number, records
-        filled = int(starts[-1])
+        held += len(records)
 
 
 def _split(records: Records, cut: int) -> tuple[Records, Records]:

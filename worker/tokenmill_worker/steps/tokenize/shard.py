@@ -109,7 +109,7 @@ class _ShardRun:
         if self._spec.keep or self._spec.overlong == "split":
             # A part's kept columns are held until it ends, and a file's size does not bound them.
             return cut_parts(batches, min(limit, readers.SHARD_SIZE))
-        return ((0, records) for records in batches) if self._shard.splittable else cut_parts(batches, limit)
+        return cut_parts(batches, None if self._shard.splittable else limit)
 
     def _count_lines(self, records: Records) -> Records:
         self._lines = records.lines_read.get(len(self._shard.slices) - 1, self._lines)
