@@ -5,6 +5,7 @@
 Each library gets a fresh process on one core. Results are compared first, and a peer that differs is left out.
 `calls` and `offsets` repeat their inputs, so they show a call's own cost, with the words cached. `tiktoken` and
 `accelerate` time one pass over new text. transformers and tokenizers 0.23 come from .venv-extended.
+`offsets` runs tokenmill with both versions of tokenizers, and the slower counts.
 """
 
 import argparse
@@ -20,22 +21,23 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import orjson
+from huggingface_hub import snapshot_download
 
 from bench import runs
 from bench.corpora import corpus
-from bench.every_call_peers import EXTENDED, GROUPS, UNCOMPARED
+from bench.every_call_peers import EXTENDED, GROUPS, ON_OLD, UNCOMPARED
 from tests.support.real_tokenizers import real_tokenizer
 from tests.support.tiktoken_files import tiktoken_cache
 from tokenmill import Tokenizer
 
 SCRIPT = Path(__file__).with_name("every_call_peers.py")
 EXTENDED_PYTHON = Path(__file__).parents[1] / ".venv-extended" / "bin" / "python"
-MODELS = {"calls": "llama3_1", "offsets": "flan_t5", "tiktoken": None, "accelerate": "qwen3"}
-TITLES = {
-    "calls": "Llama 3.1, µs a call",
-    "offsets": "Flan-T5, µs a call",
-    "tiktoken": "o200k_base, MB/s",
-    "accelerate": "Qwen 3 in transformers, MB/s",
+# Each group's tables, with their titles and models.
+TABLES = {
+    "calls": {"Llama 3.1, µs a call": "llama3_1"},
+    "offsets": {"Flan-T5, µs a call": "flan_t5", "XLM-R, µs a call": "FacebookAI/xlm-roberta-base"},
+    "tiktoken": {"o200k_base, MB/s": None},
+    "accelerate": {"Qwen 3 in transformers, MB/s": "qwen3"},
 }
 
 
@@ -67,8 +69,13 @@ def inputs_of(group: str, folder: Path, scratch: Path) -> dict[str, list]:
     }
 
 
-def measure(group: str, scratch: Path, rounds: int) -> None:
-    folder = real_tokenizer(name) if (name := MODELS[group]) else scratch
+def folder_of(model: str) -> Path:
+    if "/" not in model:
+        return real_tokenizer(model)
+    return Path(snapshot_download(model, allow_patterns=["tokenizer.json", "tokenizer_config.json", "config.json"]))
+
+
+def measure(group: str, title: str, folder: Path, scratch: Path, rounds: int) -> None:
     (scratch / "inputs").write_bytes(pickle.dumps(inputs_of(group, folder, scratch)))
     packages = Path(find_spec("gigatoken").origin).parents[1]
 
@@ -79,17 +86,17 @@ def measure(group: str, scratch: Path, rounds: int) -> None:
 
     # The groups that repeat their inputs take a median within their process.
     turns = [{library: run(library) for library in GROUPS[group]} for _ in range(rounds if group == "tiktoken" else 1)]
-    runs.header(TITLES[group], *GROUPS[group], "× fastest peer")
+    runs.header(title, *GROUPS[group], "× fastest peer")
     for call, ours in turns[0]["tokenmill"].items():
         others = {library: calls[call] for library, calls in turns[0].items() if call in calls}
         agreeing = [library for library, it in others.items() if it["hash"] == ours["hash"] or call in UNCOMPARED]
-        if len(agreeing) < 2:
+        if not set(agreeing) - {"tokenmill", ON_OLD}:
             raise SystemExit(f"{call}: no other library gives tokenmill's results.")
         seconds = {library: statistics.median(turn[library][call]["seconds"] for turn in turns) for library in agreeing}
         cells = dict.fromkeys(GROUPS[group], "") | dict.fromkeys(others, "differs")
         for library, each in seconds.items():
             cells[library] = f"{ours['bytes'] / each / 1e6:.1f}" if "bytes" in ours else f"{each * 1e6:.2f}"
-        own = seconds.pop("tokenmill")
+        own = max(seconds.pop("tokenmill"), seconds.pop(ON_OLD, 0))
         runs.row(call, *cells.values(), f"{min(seconds.values()) / own:.2f}")
 
 
@@ -101,7 +108,8 @@ def main() -> None:
     os.environ["TIKTOKEN_CACHE_DIR"] = str(tiktoken_cache())
     with tempfile.TemporaryDirectory() as scratch:
         for group in args.groups or GROUPS:
-            measure(group, Path(scratch), args.rounds)
+            for title, model in TABLES[group].items():
+                measure(group, title, folder_of(model) if model else Path(scratch), Path(scratch), args.rounds)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,9 @@ CALLS = {
 }
 # Peers cut between any two tokens, with no care for words, characters or what a chunk encodes to.
 UNCOMPARED = ("`truncate` of a page", "`chunks` of a page", "`chunks` of 100 kB of base64")
-EXTENDED = ("tokenizers 0.23", "transformers")
+# Only in Unigram's offsets do many texts go to the library, so only there does its version matter to tokenmill.
+ON_OLD = "tokenmill on 0.23"
+EXTENDED = ("tokenizers 0.23", "transformers", ON_OLD)
 
 
 def tokenmill(folder):
@@ -297,7 +299,7 @@ LIBRARIES = {
 LIBRARIES["tokenizers 0.23"] = old_tokenizers
 GROUPS = {
     "calls": tuple(LIBRARIES),
-    "offsets": ("tokenmill", "tokenizers 0.23"),
+    "offsets": ("tokenmill", ON_OLD, "tokenizers 0.23"),
     "tiktoken": ("tokenmill", "tiktoken"),
     "accelerate": ("tokenmill", "transformers", "gigatoken", "fastokens", "snaptokens"),
 }
@@ -309,7 +311,8 @@ def main(group, library, folder, inputs_path, peers_packages):
     with open(inputs_path, "rb") as file:
         inputs = pickle.load(file)
     if group in ("calls", "offsets"):
-        found = repeated(LIBRARIES[library](folder), inputs, CALLS if group == "calls" else named("`offsets`", None))
+        calls = (tokenmill if library == ON_OLD else LIBRARIES[library])(folder)
+        found = repeated(calls, inputs, CALLS if group == "calls" else named("`offsets`", None))
     else:
         found = (beside_tiktoken if group == "tiktoken" else in_transformers)(library, folder, inputs)
     print(json.dumps(found))

@@ -57,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str]) -> int:
-    parser = build_parser(argv[:1])
+    # Each command that a parser lists costs a quarter of a millisecond.
+    parser = build_parser(argv[:1], lists_others=not argv or argv[0] not in summaries())
     if not argv:
         parser.print_help(sys.stderr)
         return 2
@@ -89,12 +90,14 @@ def _settle(stream: TextIO) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
-    """A parser that lists every command, and knows the arguments of those in `loaded`."""
+def build_parser(loaded: Sequence[str], *, lists_others: bool = True) -> argparse.ArgumentParser:
+    """A parser that knows the arguments of the commands in `loaded`."""
     parser = argparse.ArgumentParser(prog="tokenmill", description=tokenmill.__doc__)
     parser.add_argument("--version", action="version", version=f"tokenmill {tokenmill.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for name, summary in summaries().items():
+        if name not in loaded and not lists_others:
+            continue
         subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name in loaded:
             command = _load(name)

@@ -234,6 +234,19 @@ def test_it_follows_a_model_that_is_put_in_the_old_ones_place(small: Pair) -> No
     small.agree(lambda tokenizer: tokenizer(texts(20)))
 
 
+def test_it_follows_a_model_that_differs_only_in_its_merges(small: Pair) -> None:
+    def drop_merges(tokenizer: Any) -> None:
+        form = json.loads(tokenizer.backend_tokenizer.to_str())
+        del form["model"]["merges"][100:]
+        backend = tokenizer.backend_tokenizer
+        backend.model = type(backend).from_str(json.dumps(form)).model
+
+    assert runs_on_core(small.fast)
+    before = small.fast(texts(20)).input_ids
+    small.agree(drop_merges)
+    assert small.agree(lambda tokenizer: tokenizer(texts(20)).input_ids) != before
+
+
 def test_it_follows_changes_to_the_object_that_it_was_given(small: Pair) -> None:
     fast = accelerate(small.original)
     small.original.add_tokens(["wor"])

@@ -21,7 +21,7 @@ _WORTH_OPENING = 500_000
 # The library tokenizes a character in about the time that it takes to write this many bytes of its state.
 _BYTES_FOR_A_CHARACTER = 200
 # These change the tokens, and comparing all tokens at each call would take longer than the call.
-_CHANGING_CALLS = ("add_tokens", "add_special_tokens", "train", "train_from_iterator")
+_CHANGING_CALLS = ("add_tokens", "add_special_tokens", "train", "train_from_iterator", "__setstate__")
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +76,7 @@ class Follower:
         self._state_size = 0
         self._core: Core | None = None
         self._waited: int | None = 0
+        _notice_new_models()
         for name in _CHANGING_CALLS:
             setattr(backend, name, self._noticing(getattr(backend, name)))
 
@@ -102,12 +103,32 @@ class Follower:
                 self._core = _open(tokenizer)
         return self._core
 
+    def forget(self) -> None:
+        self._state = None
+
     def _noticing(self, change: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
-            self._state = None
+            self.forget()
             return change(*arguments, **options)
 
         return call
+
+
+@cache
+def _notice_new_models() -> None:
+    """Makes `backend.model = other` tell the follower. Only the class can, as it has no subclasses.
+
+    Nothing else tells two models apart but their whole state, which takes a tenth of a second to write.
+    """
+    kind: Any = tokenizers.Tokenizer
+    model = kind.model
+
+    def replace(backend: Any, other: Any) -> None:
+        model.__set__(backend, other)
+        if follower := vars(backend).get("_tokenmill"):
+            follower.forget()
+
+    kind.model = property(model.__get__, replace, doc=model.__doc__)
 
 
 def _settings_of(model: Any) -> object:
@@ -117,7 +138,7 @@ def _settings_of(model: Any) -> object:
 
 
 def _sample_of_tokens(backend: Any) -> object:
-    """Tells a model from another that was put in its place, of which no call gives notice."""
+    """Tells that a model was trained through another tokenizer that shares it, of which no call gives notice."""
     size = backend.get_vocab_size(with_added_tokens=False)
     return size, backend.id_to_token(size // 2), backend.id_to_token(max(size - 1, 0))
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import transformers
 from transformers import BatchEncoding, PreTrainedTokenizerFast
-from transformers.tokenization_utils_base import PaddingStrategy, TruncationStrategy
+from transformers.tokenization_utils_base import TruncationStrategy
+from transformers.utils.generic import PaddingStrategy
 
 from tokenmill.lazy import lazy
 from tokenmill_worker.accelerate.following import Follower
@@ -52,7 +53,7 @@ class LateEncodings(Sequence[Any]):
         return self._make()
 
 
-class FastTokenizer(PreTrainedTokenizerFast, View):  # type: ignore[misc]
+class FastTokenizer(PreTrainedTokenizerFast, View):  # type: ignore[misc, unused-ignore]
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return empty_view, (self.original_class, FastTokenizer), vars(self)
 

@@ -67,6 +67,8 @@ def _parse(data: bytes) -> object:
         raise UsageError(f"The body is not JSON in UTF-8 ({error}).") from None
     except RecursionError:
         raise _too_deep() from None
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return value
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         parents = [item for item in level if type(item) in (dict, list)]

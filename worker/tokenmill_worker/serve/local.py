@@ -82,12 +82,13 @@ class LocalService(Service):
 
 def _is_quick(request: Struct, size: int) -> bool:
     """Whether it takes a few milliseconds at most."""
-    given = {name: value for name, value in asdict(request).items() if value}
-    # A template is a program, and `overrides` and llama.cpp load the vocabulary again.
-    if given.keys() & {"chat_template", "template_vars", "overrides"} or given.get("engine") == "llama.cpp":
-        return False
+    # A template is a program, and `overrides` loads the vocabulary again.
+    for name in ("chat_template", "template_vars", "overrides"):
+        if getattr(request, name, None):
+            return False
     if size <= TINY_SIZE:
         return True
+    given = {name: value for name, value in asdict(request).items() if value}
     # Python's own work for each token, chat or piece of an array would outweigh the core's.
     lists = (value for value in given.values() if isinstance(value, list))
     is_plain = all(len(items) <= _QUICK_TEXTS and set(map(type, items)) == {str} for items in lists)
