@@ -12,7 +12,7 @@ from tests.support import scripted
 from tests.support.fleet import Daemon, site_environment
 from tests.support.redis import RedisServer, eventually
 from tests.support.scripted import release, tries
-from tokenmill import Client
+from tokenmill import Client, Tokenizer
 from tokenmill.errors import InputError, JobCancelledError, JobError, TransientError
 from tokenmill.jobs import CountSpec
 from tokenmill_worker.run.local import pool
@@ -215,6 +215,8 @@ def test_only_cancel_stops_a_running_job(rig, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_worker_that_spins_or_freezes_is_replaced_but_not_one_that_uploads(kind, tmp_path):
+    # On a busy machine, a worker that had to certify the model first could seem to stall.
+    Tokenizer(SPM).count("")
     with rig_up(kind, tmp_path, stall=3) as rig:
         upload = rig.start(tmp_path / "upload", {"a": 1}, {"a0": "upload"})
         eventually(lambda: tries(tmp_path / "upload", "a0"))

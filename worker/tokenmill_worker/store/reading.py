@@ -1,6 +1,6 @@
 """Reads a stored part as a batch, and checks each file against its checksum on the way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.dataset import Dataset, Part
+from tokenmill.layout import Json
 from tokenmill_worker import _core
 from tokenmill_worker.documents import Documents, record_keys
 
@@ -66,10 +67,15 @@ def with_split_keys(documents: Documents, dataset: Dataset) -> Documents:
     return replace(documents, split_keys=record_keys(documents, *added))
 
 
+def was_split(steps: Iterable[Json]) -> bool:
+    """Whether one of these steps cut documents into chunks."""
+    return any(step["options"].get("overlong") == "split" for step in steps)
+
+
 def keyless_cut(dataset: Dataset) -> str | None:
     """The step, if any, that cut the dataset's documents into chunks in a release that stored no split keys."""
     for step in dataset.steps:
-        if step["options"].get("overlong") == "split" and not step["options"].get("split_keys"):
+        if was_split([step]) and not step["options"].get("split_keys"):
             return str(step["step"])
     return None
 

@@ -1,12 +1,11 @@
 """What an export refuses before it writes anything."""
 
 from tokenmill.dataset import Dataset
-from tokenmill.dataset.parts import Stored
 from tokenmill.errors import DatasetError, LimitError, UsageError
 from tokenmill.jobs import ExportSpec
 from tokenmill.wording import option
 from tokenmill_worker.exporters import EXPORTERS, check_format
-from tokenmill_worker.store.reading import keyless_cut
+from tokenmill_worker.store.reading import keyless_cut, was_split
 
 MAX_PACK = 1 << 22
 
@@ -60,15 +59,9 @@ def _check_split(dataset: Dataset) -> None:
             f"would put parts of one record on both sides. Run `tokenmill {step}` again with this "
             f"release, or leave out {option('split')}."
         )
-    if any(map(_has_chunks_of_files, dataset.stored)):
+    if any("chunk_start" in each.manifest["kept"] and not was_split(each.steps) for each in dataset.stored):
         raise DatasetError(
             f'{dataset.name} was read from files of chunks, as its column "chunk_start" shows, so a split would put '
             "parts of one record on both sides. Split the dataset that those files came from, or tokenize the whole "
             f"records with {option('overlong', 'split')}."
         )
-
-
-def _has_chunks_of_files(stored: Stored) -> bool:
-    """A file has no place for the key of a chunk's record."""
-    was_cut_here = any(step["options"].get("overlong") == "split" for step in stored.steps)
-    return "chunk_start" in stored.manifest["kept"] and not was_cut_here

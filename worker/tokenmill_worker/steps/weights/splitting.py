@@ -21,7 +21,7 @@ from tokenmill.wording import option
 from tokenmill_worker.documents import Documents, offsets_of
 from tokenmill_worker.steps.weights.passages import DatasetReader, Ids
 from tokenmill_worker.steps.weights.windows import WindowMaker
-from tokenmill_worker.store.reading import TextReader, keyless_cut, with_split_keys
+from tokenmill_worker.store.reading import TextReader, keyless_cut, was_split, with_split_keys
 
 COLUMNS = {"chunk": pa.uint32(), "chunk_start": pa.int64(), "chunk_end": pa.int64()}
 _UNKNOWN_PIECES = (b"[UNK]", b"<unk>")
@@ -53,9 +53,9 @@ def check(dataset: Dataset) -> None:
 
 def replaceable_columns(dataset: Dataset) -> set[str]:
     """Those of `COLUMNS` that an earlier step's split wrote, and that are thus no user's own."""
-    names = {"chunk_start", "chunk_end"} if _was_split(dataset.steps) else set()
+    names = {"chunk_start", "chunk_end"} if was_split(dataset.steps) else set()
     embeds = [step for step in dataset.steps if step["step"] == "embed"]
-    return names | {"chunk"} if _was_split(embeds) else names
+    return names | {"chunk"} if was_split(embeds) else names
 
 
 def cut(documents: Documents, reader: DatasetReader, maker: WindowMaker) -> Chunks:
@@ -107,10 +107,6 @@ def as_documents(chunks: Chunks, documents: Documents, dataset: Dataset) -> Docu
     }
     rows = replace(rows, ids=chunks.ids, offsets=chunks.offsets, texts=pa.array(unspelled, pa.large_string()))
     return rows.with_columns({name: pa.array(values[name], kind) for name, kind in COLUMNS.items()})
-
-
-def _was_split(steps: list[dict[str, Any]]) -> bool:
-    return any(step["options"].get("overlong") == "split" for step in steps)
 
 
 class _StoredIds:
