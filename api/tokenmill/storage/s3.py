@@ -113,14 +113,6 @@ def read_range(location: str, start: int, length: int) -> bytes:
     return b""
 
 
-def read_stretch(location: str, start: int, length: int) -> bytes:
-    try:
-        return read(location, Range=f"bytes={start}-{start + length - 1}")
-    except ConditionError:
-        # The object ends before the range starts.
-        return b""
-
-
 def create(location: str, *, exclusive: bool = False, durable: bool = True) -> AbstractContextManager[BinaryIO]:
     return _spooled(location, lambda size: "", exclusive)
 
