@@ -33,7 +33,8 @@ def test_as_many_as_may_be_are_chosen_and_no_kind_twice(kinds: list[int], count:
 
 
 @pytest.mark.parametrize("shard_size", [10**6, 1500])
-def test_examples_come_from_all_over_and_repeat_no_text(tmp_path: Path, capfd, shard_size: int) -> None:
+def test_examples_come_from_all_over_and_repeat_no_text(tmp_path: Path, capfd, monkeypatch, shard_size: int) -> None:
+    monkeypatch.setattr("tokenmill.dataset.parts.BATCH_ROWS", 64)
     texts = [SPAM if line % 20 else f"gone {line}" + " x" * (line // 20) for line in range(1, 1001)]
     rows = [{"text": text, "stays": False} for text in texts] + [{"text": "kept", "stays": True}]
     tokenize(saved(tmp_path / "in.jsonl", jsonl(rows)), tmp_path / "all", keep=("stays",), shard_size=shard_size)
