@@ -50,12 +50,10 @@ class Cutter:
 
     def chunks(self, text: str, cuts: Sequence[int] | None = None) -> Iterator[Chunk]:
         """`cuts` are the sorted places to prefer, up to the text's end, such as between another model's tokens."""
-        start = end = word_end = 0
+        start = end = 0
         guess = 4 * self.room
         while end < len(text):
-            if start > word_end:
-                word_end = word.start() if (word := _next_word(text, start + 1, len(text))) else len(text)
-            following = self._end_inside_word(text, start, guess, word_end) or self.end(text, start, guess)
+            following = self._end_inside_word(text, start, guess) or self.end(text, start, guess)
             if cuts and cuts[0] <= following:
                 cut = cuts[bisect_right(cuts, following) - 1]
                 if end < cut < following and self._count(self._prefix + text[start:cut]) <= self.room:
@@ -98,16 +96,22 @@ class Cutter:
             return cut if cut > start else word_end
         return _narrow(text, _CHARACTER.search, count, self.room, fits, passes)[0][0]
 
-    def _end_inside_word(self, text: str, start: int, guess: int, word_end: int) -> int | None:
+    def _end_inside_word(self, text: str, start: int, guess: int) -> int | None:
         """A short way to `end` in a word of many stretches, such as base64: the tokens of one try show where to cut."""
-        stop = start + _past(guess)
-        if self._surplus is None or stop >= word_end:
+        stretch = text[start : start + _past(guess)]
+        # `split` finds a space several times as fast as a pattern does.
+        if self._surplus is None or not stretch.isascii() or stretch.split(None, 1) != [stretch]:
             return None
-        tokens, characters = self._surplus(self._prefix + text[start:stop])
-        if tokens <= _MOST_SAVED or (end := stop - characters) <= start:
+        tokens, characters = self._surplus(self._prefix + stretch)
+        if tokens <= _MOST_SAVED or (size := len(stretch) - characters) <= 0:
             return None
-        stretch = self._prefix + text[start:end]
-        return end if self._count(stretch) <= self.room < self._count(stretch + text[end]) else None
+        if self._count(self._prefix + stretch[:size]) > self.room:
+            return None
+        # The next few characters may merge into the last token.
+        for end in range(size, min(size + _GUESSES, len(stretch))):
+            if self._count(self._prefix + stretch[: end + 1]) > self.room:
+                return start + end
+        return None
 
     def _overlap_start(self, text: str, start: int, end: int) -> int:
         def count(begin: int) -> int:

@@ -42,7 +42,7 @@ class Helper:
                     self._start()
                 documents: Documents = self._ask((batch, options))
                 return documents
-            except (OSError, EOFError, pickle.UnpicklingError):
+            except Exception:
                 self._can_run = False
                 self._stop()
                 return None

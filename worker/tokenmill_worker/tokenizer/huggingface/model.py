@@ -20,7 +20,7 @@ from tokenmill_worker.tokenizer.huggingface.helper import HelpedEngine, has_othe
 from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build
 from tokenmill_worker.tokenizer.huggingface.screen import build_screen
 from tokenmill_worker.tokenizer.huggingface.trimming import Outline, Trimmer, outline_of
-from tokenmill_worker.tokenizer.huggingface.vocabulary import keeps_spacing, resolve
+from tokenmill_worker.tokenizer.huggingface.vocabulary import keeps_spacing, resolve, steps
 from tokenmill_worker.tokenizer.made_keys import MadeKeys
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.screened_model import Resolved, ScreenedModel
@@ -31,6 +31,7 @@ _STAGES = ("added_tokens", "normalizer", "pre_tokenizer", "model")
 class _Resolved(Resolved, frozen=True):
     # Whether joining the pieces passed certification.
     joins_pieces: bool
+    splits_words: bool
 
 
 class HuggingFaceModel(ScreenedModel):
@@ -49,6 +50,7 @@ class HuggingFaceModel(ScreenedModel):
         # T5 splits at white space and drops it. Flan-T5 only squeezes it, and keeps one space with each word.
         self.drops_spaces = resolved.keys.setting("json.keep_last_space") is False
         self.joins_line_ends = resolved.keys.setting("json.keep_last_space") is True
+        self.splits_words = resolved.splits_words
         super().__init__(files.location, resolved, reference, files.chat_templates)
 
     def preload(self) -> None:
@@ -111,4 +113,6 @@ def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
     # Without a decoder, or with a vocabulary that drops spaces, the library only guesses at the spacing.
     is_checked = form.get("decoder") and keeps_spacing(form)
     joins_pieces = not is_checked or certify_decoding(reference, reference.decode, vocabulary)
-    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], made, screen, joins_pieces)
+    splitters = (step for step in steps(form.get("pre_tokenizer")) if step["type"] in ("WhitespaceSplit", "Metaspace"))
+    splits_words = any(step.get("split", True) for step in splitters)
+    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], made, screen, joins_pieces, splits_words)
