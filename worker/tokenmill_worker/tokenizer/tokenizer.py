@@ -76,7 +76,7 @@ class ModelTokenizer:
         if isinstance(document, Chat):
             spec = self._spec(TokenizeSpec, [], options) if options else self._usual_spec
             if spec.engine == "auto" and not spec.offsets:
-                tokenizer = self.overridden(spec.overrides)
+                tokenizer = self.overridden(spec.overrides) if options else self
                 parts = tokenizer._chats.parts(spec, document, add_special)
                 ids = None if parts is None else tokenizer._shortcuts.encode_parts(parts, False)
         elif not options and type(document) is list:

@@ -65,6 +65,8 @@ class Template:
             self.needles = frozenset(_searched(tree)) | {text for text in constants if _TAG.fullmatch(text)}
             read = {node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"}
             self.inputs = frozenset(read - {*self._sandbox.globals, "strftime_now"})
+            # Jinja would make one of these at each mention of a variable that was not given.
+            self._variables = {name: jinja2.Undefined(name=name) for name in self.inputs} | self._variables
             self.uses_date = "strftime_now" in read
             self._compiled = self._sandbox.from_string(_Meter().visit(tree).set_environment(self._sandbox))
         except jinja2.TemplateSyntaxError as error:
@@ -86,7 +88,8 @@ class Template:
     def render(self, messages: list[dict[str, Any]], tools: list[Any] | None, *, prompt: bool, size: int = 0) -> str:
         """`size` is the length of the chat's text, which raises the budget."""
         self._sandbox.allow(STEPS_PER_CHAT + STEPS_PER_CHARACTER * size)
-        variables = {**self._variables, "messages": messages, "tools": tools, "add_generation_prompt": prompt}
+        variables = self._variables.copy()
+        variables["messages"], variables["tools"], variables["add_generation_prompt"] = messages, tools, prompt
         try:
             # `Template.render` would copy the globals twice and list them, which costs as much as a short chat.
             context = Context(self._sandbox, variables, None, self._compiled.blocks)
