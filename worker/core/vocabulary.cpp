@@ -33,7 +33,7 @@ Vocabulary::Vocabulary(const VocabularySource& source)
       texts_(source.attributes.size()) {
     const auto tokens = read_strings(source.tokens);
     if (tokens.size() != attributes.size()) throw std::invalid_argument("each token needs its attributes");
-    if (tokens.size() >= kNoToken) throw Unsupported("it has more than 16 million tokens");
+    if (tokens.size() > kMostTokens) throw Unsupported("it has more than 16 million tokens");
     scores.resize(tokens.size());
     for (const std::string_view text : tokens) {
         if (text.empty()) {

@@ -16,6 +16,7 @@ using Token = uint32_t;
 
 // Ids have 24 bits in the word cache. An encoder writes this one where llama.cpp would abort or give -1.
 inline constexpr Token kNoToken = 0xFFFFFF;
+inline constexpr size_t kMostTokens = 16'000'000;
 
 // The values of llama.cpp's `llama_token_attr`.
 enum Attribute : uint32_t {

@@ -48,16 +48,11 @@ public:
         static Value elsewhere(uint64_t place, uint32_t count) {
             return {{static_cast<uint32_t>(place), static_cast<uint32_t>(place >> 32), count, kElsewhere << 24}};
         }
+        // What a word is written as until its ids are known.
+        static Value gap() { return {{kNoToken, 0, 0, 1 << 24}}; }
         uint32_t inline_count() const { return words[3] >> 24; }
         uint64_t place() const { return load<uint64_t>(words.data()); }
         uint32_t count() const { return words[2]; }
-
-        // Takes the place for an address, and writes at least four ids.
-        Token* write(Token* to) const {
-            if (inline_count() == kElsewhere) return std::copy_n(reinterpret_cast<const Token*>(place()), count(), to);
-            for (uint32_t i = 0; i < kInlineIds; ++i) to[i] = words[i] & kNoToken;
-            return to + inline_count();
-        }
     };
 
     struct alignas(32) Entry {
@@ -88,19 +83,27 @@ public:
         return (key.low * kLowFactor + key.high * kHighFactor) >> (64 - bits);
     }
 
-    Entry* front() const { return front_.data(); }
+    const Entry* front() const { return front_.data(); }
     Bucket* bucket(const Key& key) const { return &buckets_[index(key, bucket_bits_)]; }
+
+    struct Found {
+        bool anywhere, with_inline_ids;
+    };
 
     // Sets `value` even if the word is absent. One that lies elsewhere must then pass `recall`.
     // Nothing foretells where a word is, so there is no branch: a word that is not for the front goes to a spare entry.
-    bool find(Bucket& bucket, const Key& key, Value& value) {
+    Found find(Bucket& bucket, const Key& key, size_t place_in_front, Value& value) {
         const bool second = same(bucket.entries[1].key, key), found = second | same(bucket.entries[0].key, key);
-        const Entry entry = bucket.entries[second];
-        bucket = {entry, bucket.entries[!second]};
-        value = entry.value;
-        Entry* const places[] = {&spare_, &front_[index(key, kFrontBits)]};
-        *places[found & (entry.value.inline_count() != Value::kElsewhere)] = entry;
-        return found;
+        const Entry &entry = bucket.entries[second], &other = bucket.entries[!second];
+        const bool is_inline = found & (entry.value.inline_count() != Value::kElsewhere);
+        // As vectors, or the compiler would copy them a number at a time.
+        const Halves rows[] = {load<Halves>(&entry.key), load<Halves>(&entry.value), load<Halves>(&other.key),
+                               load<Halves>(&other.value)};
+        std::memcpy(&bucket, rows, sizeof bucket);
+        std::memcpy(&value, &rows[1], sizeof value);
+        void* const places[] = {&spare_, reinterpret_cast<char*>(front_.data()) + place_in_front};
+        std::memcpy(places[is_inline], rows, sizeof(Entry));
+        return {found, is_inline};
     }
 
     void prefetch(const Value& value) const { __builtin_prefetch(record(value.place())); }
@@ -118,7 +121,9 @@ public:
         ++inserted_;
         const Key& first = bucket.entries[0].key;
         Entry& entry = bucket.entries[(first.high != 0) & !same(first, key)];
-        if (size <= kShortWord && count <= kInlineIds) {
+        // Among inline ids, the one for a failure would pass for a gap.
+        const bool fails = (ids[0] == kNoToken) | (ids[1] == kNoToken) | (ids[2] == kNoToken) | (ids[3] == kNoToken);
+        if ((size <= kShortWord) & (count <= kInlineIds) & !fails) {
             entry = {key, Value::inline_ids(ids, count)};
             return;
         }
@@ -141,12 +146,13 @@ private:
     // In place, from the last bucket to the first: an entry's new bucket is its old one's number with one more bit.
     [[gnu::noinline]] void grow() {
         for (size_t at = size_t{1} << bucket_bits_++; at--;) {
-            const Bucket old = std::exchange(buckets_[at], {});
-            for (const Entry& entry : old.entries) {
-                if (!entry.key.high) continue;
-                Bucket& home = *bucket(entry.key);
-                home.entries[home.entries[0].key.high != 0] = entry;
-            }
+            const Bucket old = buckets_[at];
+            // Only a bucket's second entry can be empty alone, and an empty one does no harm wherever it goes.
+            const size_t first = index(old.entries[0].key, bucket_bits_) & 1;
+            const size_t second = index(old.entries[1].key, bucket_bits_) & 1;
+            buckets_[2 * at + 1] = buckets_[2 * at] = {};
+            buckets_[2 * at + first].entries[0] = old.entries[0];
+            buckets_[2 * at + second].entries[first == second] = old.entries[1];
         }
     }
 

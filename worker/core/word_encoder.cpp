@@ -9,28 +9,25 @@ using Value = WordCache::Value;
 
 // Staged text is dropped once there is this much, so that it stays in the processor's cache.
 constexpr size_t kStagedBytes = 64 << 10;
-
-// As many words as a mask has bits.
-constexpr size_t kRun = 64;
-// A word's entry is read this many words after it was prefetched, which is time enough for it to come from memory.
-constexpr size_t kLag = 128;
+// The same goes for the draft of one long text.
+constexpr size_t kDraftIds = 16 << 10;
 
 }  // namespace
 
-WordEncoder::WordEncoder(const Kernels& kernels) : kernels_(kernels) {
-    std::fill(std::begin(entries_), std::end(entries_), cache_.front());
-}
+void WordEncoder::add_token(Token token, Output&) { open_->marks.push_back({open_->count, token}); }
 
-void WordEncoder::add_token(Token token, Output&) { marks_.push_back({count_, token}); }
-
-void WordEncoder::end_document(Output&) { marks_.push_back({count_, kDocumentEnd}); }
+void WordEncoder::end_document(Output&) { open_->marks.push_back({open_->count, kDocumentEnd}); }
 
 void WordEncoder::reset() {
-    count_ = checked_ = doubted_ = 0;
+    for (MarkedRound& round : rounds_) {
+        round.count = round.doubt_count = 0;
+        round.marks.reset();
+    }
     staged_.reset();
-    marks_.reset();
     cuts_.reset();
-    fresh_.reset();
+    draft_.reset();
+    draft_ends_.reset();
+    gaps_.reset();
 }
 
 std::string_view WordEncoder::stage(std::string_view prefix, std::string_view text, Output& out) {
@@ -48,154 +45,134 @@ std::string_view WordEncoder::stage(std::string_view prefix, std::string_view te
     return {begin, size};
 }
 
-void WordEncoder::add_words(std::string_view staged, std::span<const uint32_t> ends, Output& out) {
-    for (uint32_t begin = 0; !ends.empty();) {
-        if (count_ + kRun > kGroup) flush(out);
-        const size_t most = std::min(ends.size(), kRun);
-        size_t taken = kernels_.make_keys(staged.data(), begin, ends.first(most), cache_.front(), keys_ + count_,
-                                          entries_ + count_);
-        count_ += taken;
+void WordEncoder::add_words(std::string_view staged, Buffer<uint32_t>& edges, Output& out) {
+    // Keys may be made for words past the last, so these too must lie in the text.
+    std::fill_n(edges.room(Round::kOverrun), Round::kOverrun, 0);
+    for (const uint32_t *edge = edges.begin(), *const last = edges.end() - 1; edge < last;) {
+        Round& round = *open_;
+        const size_t most = std::min(static_cast<size_t>(last - edge), Round::kWords - round.count);
+        const size_t taken = kernels_.make_keys(staged.data(), edge, most, round.keys + round.count);
+        round.count += taken;
+        edge += taken;
         if (taken < most) {
-            if (taken) begin = ends[taken - 1];
-            add_long_word({staged.data() + begin, ends[taken++] - begin, false}, out);
+            add_long_word({staged.data() + edge[0], edge[1] - edge[0], false}, out);
+            ++edge;
+        } else if (round.count == Round::kWords) {
+            end_full_round(out);
         }
-        begin = ends[taken - 1];
-        ends = ends.subspan(taken);
-        while (checked_ + kRun + kLag <= count_) check_front(checked_ + kRun);
     }
 }
 
-inline void WordEncoder::add_key(const Key& key, const char* text) {
-    keys_[count_] = key;
-    texts_[count_] = text;
-    __builtin_prefetch(entries_[count_++] = cache_.front() + WordCache::index(key, WordCache::kFrontBits));
+inline void WordEncoder::add_key(const Key& key, const char* text, Output& out) {
+    MarkedRound& round = *open_;
+    round.keys[round.count] = key;
+    round.texts[round.count] = text;
+    if (++round.count == Round::kWords) end_full_round(out);
 }
 
 void WordEncoder::add_long_word(Word word, Output& out) {
     if (!junctions_ || !Junctions::worth_cutting(word.view())) {
-        return add_key(WordCache::long_key(word.view(), false), word.text);
+        return add_key(WordCache::long_key(word.view(), false), word.text, out);
     }
     cuts_.clear();
     junctions_->cut(word.view(), cuts_);
     uint32_t begin = 0;
     for (const uint32_t end : cuts_) {
-        if (count_ == kGroup) flush(out);
         const Word part{word.text + begin, end - begin, cuts_.size() > 1};
         const bool is_short = part.size <= WordCache::kShortWord;
         add_key(is_short ? WordCache::short_key(part.text, part.size, true)
                          : WordCache::long_key(part.view(), part.fragment),
-                part.text);
+                part.text, out);
         begin = end;
     }
 }
 
-void WordEncoder::check_front(size_t until) {
-    const size_t first = std::exchange(checked_, until);
-    Doubt* doubt = doubts_ + doubted_;
-    uint64_t wrong = kernels_.take_values(keys_ + first, entries_ + first, until - first, values_ + first);
-    for (; wrong; wrong &= wrong - 1) {
-        const size_t index = first + static_cast<size_t>(__builtin_ctzll(wrong));
-        *doubt = {index, cache_.bucket(keys_[index])};
-        __builtin_prefetch(doubt++->bucket);
-    }
-    doubted_ = static_cast<size_t>(doubt - doubts_);
+void WordEncoder::end_full_round(Output& out) {
+    end_round();
+    // The next flush may find two more rounds of gaps.
+    if (gaps_.size() + 2 * Round::kWords > Gaps::kMost || draft_.size() > kDraftIds) flush(out);
 }
 
-inline Word WordEncoder::word_at(size_t index) const {
-    const Key& key = keys_[index];
-    return {key.is_long() ? texts_[index] : reinterpret_cast<const char*>(&key), key.size(), key.is_fragment()};
+void WordEncoder::end_round() {
+    kernels_.check_front(cache_.front(), *open_);
+    check_main(*checked_, *open_);
+    write_draft(*checked_);
+    std::swap(open_, checked_);
 }
 
 void WordEncoder::flush(Output& out) {
-    while (checked_ < count_) check_front(std::min(checked_ + kRun, count_));
-    write(settle(), out);
-    // Last, since an insertion may overwrite ids that `write` reads from the cache.
-    for (size_t i = 0; i < new_count_; ++i) __builtin_prefetch(new_doubts_[i]->bucket);
-    for (size_t i = 0; i < new_count_; ++i) {
-        const Span range = ranges_[i];
-        cache_.insert(*new_doubts_[i]->bucket, new_keys_[i], new_words_[i].text, new_words_[i].size,
-                      &fresh_[range.begin], range.end - range.begin);
-    }
-    cache_.grow_if_crowded();
-    count_ = checked_ = doubted_ = 0;
-    marks_.clear();
+    end_round();
+    check_main(*checked_, *open_);
+    write_draft(*checked_);
+    copy_draft(out);
+    // Last, since an insertion may overwrite ids that were read from the cache, or move its buckets.
+    gaps_.remember(cache_);
 }
 
-// Gives the doubted words their right values. Returns how many ids lie outside the values.
-size_t WordEncoder::settle() {
-    const auto point_at = [](const Token* ids, uint32_t count) {
-        return count <= WordCache::kInlineIds ? Value::inline_ids(ids, count)
-                                              : Value::elsewhere(reinterpret_cast<uintptr_t>(ids), count);
+// Gives each doubted word its right value, or a gap. Meanwhile it prefetches the buckets of the next round.
+void WordEncoder::check_main(MarkedRound& round, MarkedRound& next) {
+    const size_t count = std::exchange(round.doubt_count, 0), next_count = next.doubt_count;
+    const auto prefetch = [&](size_t doubt) {
+        __builtin_prefetch(next.buckets[doubt] = cache_.bucket(next.keys[next.doubts[doubt]]));
     };
-    size_t missed = 0, in_ring = 0;
-    for (const Doubt& doubt : std::span(doubts_, doubted_)) {
-        const bool found = cache_.find(*doubt.bucket, keys_[doubt.index], values_[doubt.index]);
-        misses_[missed] = in_ring_[in_ring] = &doubt;
-        missed += !found;
-        in_ring += found & (values_[doubt.index].inline_count() == Value::kElsewhere);
+    struct Late {
+        uint16_t doubt;
+        bool found;
+    } lates[Round::kWords];
+    Late* last = lates;
+    for (size_t doubt = 0; doubt < count; ++doubt) {
+        if (doubt < next_count) prefetch(doubt);
+        const size_t index = round.doubts[doubt];
+        const auto [found, is_inline] =
+            cache_.find(*round.buckets[doubt], round.keys[index], round.places[index], round.values[index]);
+        *last = {static_cast<uint16_t>(doubt), found};
+        last += !is_inline;
     }
-    for (const Doubt* doubt : std::span(in_ring_, in_ring)) cache_.prefetch(values_[doubt->index]);
-    size_t extra_ids = 0;
-    for (const Doubt* doubt : std::span(in_ring_, in_ring)) {
-        Value& value = values_[doubt->index];
-        const Word word = word_at(doubt->index);
-        if (const Token* ids = cache_.recall(value, word.text, word.size)) {
-            extra_ids += value.count();
-            value = point_at(ids, value.count());
-        } else {
-            misses_[missed++] = doubt;
-        }
+    for (size_t doubt = count; doubt < next_count; ++doubt) prefetch(doubt);
+    for (const auto [doubt, found] : std::span(lates, last)) {
+        const size_t index = round.doubts[doubt];
+        gaps_.add(round.keys[index], round.values[index], found, round.texts[index], round.buckets[doubt]);
+        round.values[index] = Value::gap();
     }
-    gather_new_words(missed);
-    if (!missed) return extra_ids;
-
-    fresh_.clear();
-    resolve({new_words_, new_count_}, fresh_, ranges_);
-    std::fill_n(fresh_.room(WordCache::kInlineIds), WordCache::kInlineIds, 0);
-    for (size_t miss = 0; miss < missed; ++miss) {
-        const Span range = ranges_[place_of_miss_[miss]];
-        values_[misses_[miss]->index] = point_at(&fresh_[range.begin], range.end - range.begin);
-        extra_ids += range.end - range.begin;
-    }
-    return extra_ids;
 }
 
-// A new word, such as a name, often comes again within its group. It needs to be resolved only once.
-void WordEncoder::gather_new_words(size_t missed) {
-    uint16_t count = 0;
-    for (size_t miss = 0; miss < missed; ++miss) {
-        const size_t index = misses_[miss]->index;
-        const Key& key = keys_[index];
-        uint16_t& place = places_[WordCache::index(key, kPlaceBits)];
-        // Nothing foretells a repeat, so the word is written either way, and counted only if it is new.
-        bool again = (place < count) & WordCache::same(new_keys_[place], key);
-        if (again & key.is_long()) again = new_words_[place].view() == word_at(index).view();
-        new_doubts_[count] = misses_[miss];
-        new_keys_[count] = key;
-        new_words_[count] = word_at(index);
-        place_of_miss_[miss] = place = static_cast<uint16_t>(count + (place - count) * again);
-        count += !again;
-    }
-    new_count_ = count;
-}
-
-void WordEncoder::write(size_t extra_ids, Output& out) {
-    Token* to = out.ids.room((count_ + Kernels::kOverrun) * WordCache::kInlineIds + extra_ids + marks_.size());
+void WordEncoder::write_draft(MarkedRound& round) {
+    Token* to = draft_.room((round.count + Round::kOverrun) * WordCache::kInlineIds + round.marks.size());
     size_t index = 0;
     const auto write_until = [&](size_t stop) {
-        to = kernels_.write_values(values_ + index, stop - index, to);
+        if (index < stop) to = kernels_.write_values(round.values + index, stop - index, to);
         index = stop;
     };
-    for (const Mark& mark : marks_) {
+    for (const Mark& mark : round.marks) {
         write_until(mark.index);
         if (mark.token == kDocumentEnd) {
-            out.ends.push_back(static_cast<uint64_t>(to - out.ids.data()));
+            draft_ends_.push_back(static_cast<size_t>(to - draft_.data()));
         } else {
             *to++ = mark.token;
         }
     }
-    write_until(count_);
+    write_until(round.count);
+    draft_.end_at(to);
+    round.count = 0;
+    round.marks.clear();
+}
+
+void WordEncoder::copy_draft(Output& out) {
+    const Filling* filling = gaps_.fill(cache_, *this);
+    Token* to = out.ids.room(draft_.size() + gaps_.id_count() + Round::kOverrun);
+    size_t copied = 0;
+    const auto copy_until = [&](size_t stop) {
+        if (copied < stop) to = kernels_.fill_gaps({draft_.data() + copied, stop - copied}, filling, to);
+        copied = stop;
+    };
+    for (const size_t end : draft_ends_) {
+        copy_until(end);
+        out.ends.push_back(static_cast<uint64_t>(to - out.ids.data()));
+    }
+    copy_until(draft_.size());
     out.ids.end_at(to);
+    draft_.clear();
+    draft_ends_.clear();
 }
 
 }  // namespace tokenmill

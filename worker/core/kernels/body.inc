@@ -9,9 +9,13 @@ namespace {
 #include "kernels/unescape.inc"
 #ifdef TOKENMILL_AVX512
 #include "kernels/words_avx512.inc"
+#elif defined(TOKENMILL_AVX2)
+#include "kernels/words_avx2.inc"
 #else
 #include "kernels/words.inc"
 #endif
+#include "kernels/front.inc"
+#include "kernels/write.inc"
 // These build on scanners.inc.
 #include "kernels/deepseek3.inc"
 #include "kernels/gpt4o.inc"
@@ -34,4 +38,4 @@ Scan scan_for(Scanner scanner) {
 }  // namespace
 
 const Kernels kernels{kName,   scan_for,     scan_junctions, merge_lanes<16>, merge_lanes<64>, unescape,
-                      to_utf8, find_opening, make_keys,      take_values,     write_values};
+                      to_utf8, find_opening, make_keys,      check_front,     write_values, fill_gaps};

@@ -6,7 +6,7 @@
 
 #include "merge/lanes.h"
 #include "split/splitter.h"
-#include "word_cache.h"
+#include "round.h"
 
 namespace tokenmill {
 
@@ -17,6 +17,14 @@ using Scan = void (*)(std::string_view text, const uint8_t* flags, Buffer<uint32
 // A token's first byte, and a range for its second.
 struct Opening {
     uint8_t first, second_low, second_high;
+};
+
+// The ids for a gap in a draft. `kReadable` can be read, however few they are.
+struct Filling {
+    static constexpr size_t kReadable = 8;
+
+    const Token* ids;
+    size_t count;
 };
 
 struct Kernels {
@@ -36,16 +44,17 @@ struct Kernels {
     // A place in the text before which no opening stands. The text is not empty.
     size_t (*find_opening)(std::string_view text, std::span<const Opening> openings);
 
-    // These three may read and write `kOverrun` words too far.
-    static constexpr size_t kOverrun = 16;
-    // Makes each word's key and prefetches its entry in `front`. Stops at a long word, and returns how many it took.
-    size_t (*make_keys)(const char* text, size_t begin, std::span<const uint32_t> ends, const WordCache::Entry* front,
-                        WordCache::Key* keys, const WordCache::Entry** entries);
-    // Takes the value of 1 to 64 entries, right or wrong. Returns a bit for each that is wrong.
-    uint64_t (*take_values)(const WordCache::Key* keys, const WordCache::Entry* const* entries, size_t count,
-                            WordCache::Value* values);
-    // Returns the end of the ids. A value that lies elsewhere has their address as its place.
+    // These four may read and write `Round::kOverrun` words or ids too far.
+    // Makes the key of each word, which lies from one edge to the next. Stops at a long word, and returns how many it
+    // took.
+    size_t (*make_keys)(const char* text, const uint32_t* edges, size_t count, WordCache::Key* keys);
+    // Gives each word of the round its place in the front table, and the value there, right or wrong. Lists the words
+    // whose value is wrong. Each instruction set may have its own way to choose the place.
+    void (*check_front)(const WordCache::Entry* front, Round& round);
+    // Returns the end of the ids, which all lie in the values.
     Token* (*write_values)(const WordCache::Value* values, size_t count, Token* to);
+    // Copies the draft with the next filling in place of each gap, and returns the end.
+    Token* (*fill_gaps)(std::span<const Token> draft, const Filling*& next, Token* to);
 };
 
 // Those that this processor can run, best first.

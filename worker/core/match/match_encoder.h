@@ -41,8 +41,11 @@ protected:
     template <class CanCut>
     void add_cut(std::string_view text, const CanCut& can_cut, Output& out) {
         const std::string_view staged = stage({}, text, out);
+        // An exception may have left some.
+        edges_.clear();
         const auto size = static_cast<uint32_t>(staged.size());
-        uint32_t* end = ends_.room(size + 16);
+        uint32_t* end = edges_.room(size + 17);
+        *end++ = 0;
         for (uint32_t base = 1; base < size; base += 16) {
             // All loads come first: where speculation is restricted, a load waits for each earlier store's address.
             uint32_t cuts = 0;
@@ -56,8 +59,9 @@ protected:
             }
         }
         *end++ = size;
-        add_words(staged, {ends_.data(), end}, out);
-        ends_.reset();
+        edges_.end_at(end);
+        add_words(staged, edges_, out);
+        edges_.reset();
     }
 
 private:
@@ -69,7 +73,7 @@ private:
         }
     }
 
-    Buffer<uint32_t> ends_;
+    Buffer<uint32_t> edges_;
 };
 
 inline Span span_of(size_t begin, size_t size) {

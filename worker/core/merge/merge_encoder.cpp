@@ -85,7 +85,7 @@ public:
 
     void reset() override {
         WordEncoder::reset();
-        ends_.reset();
+        edges_.reset();
         if (split_ends_.capacity() > 1 << 22) split_ends_ = std::vector<uint32_t>();
     }
 
@@ -106,15 +106,18 @@ private:
     }
 
     void add_staged(std::string_view staged, Output& out) {
+        edges_.clear();
+        edges_.push_back(0);
         if (splitter_) {
             split_ends_.clear();
             splitter_->split(staged, split_ends_);
-            return add_words(staged, split_ends_, out);
+            edges_.append(split_ends_);
+        } else if (recipe_.scan) {
+            recipe_.scan(staged, recipe_.classes->flags(), edges_);
+        } else {
+            kernels_.scan_junctions(staged, recipe_.rules->junctions, edges_);
         }
-        ends_.clear();
-        recipe_.scan ? recipe_.scan(staged, recipe_.classes->flags(), ends_)
-                     : kernels_.scan_junctions(staged, recipe_.rules->junctions, ends_);
-        add_words(staged, ends_, out);
+        add_words(staged, edges_, out);
     }
 
     // Lays the ids from `begin` on over the text that the merges saw. With no `origins`, that is the text itself.
@@ -144,7 +147,7 @@ private:
     const Recipe& recipe_ = *shared_;
     Merger merger_;
     std::unique_ptr<Splitter> splitter_;
-    Buffer<uint32_t> ends_;
+    Buffer<uint32_t> edges_;
     std::vector<uint32_t> split_ends_;
 };
 
