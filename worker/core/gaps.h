@@ -13,13 +13,23 @@ public:
 
     size_t size() const { return count_; }
 
-    // `value` is read only if the cache has the word, and `text` only if the word is long.
-    void add(const WordCache::Key& key, const WordCache::Value& value, bool found, const char* text,
-             WordCache::Bucket* bucket) {
-        gaps_[count_] = {key, value, text, bucket};
-        in_ring_[ring_count_] = missed_[miss_count_] = static_cast<uint16_t>(count_++);
-        ring_count_ += found;
-        miss_count_ += !found;
+    // For a word that had no inline ids. `text` is read only if the word is long.
+    void add(WordCache& cache, const WordCache::Key& key, uint64_t hash, const char* text) {
+        const auto gap = static_cast<uint16_t>(count_++);
+        // Asked again, since a new word, such as a name, often comes back at once.
+        WordCache::Entry& entry = cache.candidate(hash);
+        if (!WordCache::same(entry.key, key)) {
+            WordCache::Entry& added = cache.add(hash);
+            added = {key, WordCache::Value::pending(static_cast<uint32_t>(new_count_))};
+            add_new({key, text, &added}, gap);
+        } else if (entry.value.inline_count() == WordCache::Value::kInRing) {
+            cache.prefetch(entry.value);
+            in_ring_[ring_count_++] = {{key, text, &entry}, entry.value, gap};
+        } else if (!entry.value.is_inline() && (!key.is_long() || has_text(entry.value.number(), text))) {
+            waiting_[waiting_count_++] = {gap, static_cast<uint16_t>(entry.value.number())};
+        } else {
+            add_new({key, text, &entry}, gap);
+        }
     }
 
     // The ids of each gap in turn. They last until `remember`.
@@ -31,30 +41,35 @@ public:
     void reset();
 
 private:
-    static constexpr int kPlaceBits = 13;
-
-    struct Gap {
+    struct Sought {
         WordCache::Key key;
-        WordCache::Value value;
         const char* text;
-        WordCache::Bucket* bucket;
-
-        Word word() const {
-            return {key.is_long() ? text : reinterpret_cast<const char*>(&key), key.size(), key.is_fragment()};
-        }
+        WordCache::Entry* entry;
+    };
+    struct InRing {
+        Sought word;
+        WordCache::Value value;
+        uint16_t gap;
+    };
+    struct Waiting {
+        uint16_t gap, new_word;
     };
 
-    void recall(const WordCache& cache);
-    void gather_new_words();
+    void add_new(const Sought& word, uint16_t gap) {
+        waiting_[waiting_count_++] = {gap, static_cast<uint16_t>(new_count_)};
+        new_[new_count_++] = word;
+    }
+    bool has_text(uint32_t new_word, const char* text) const {
+        return !std::memcmp(new_[new_word].text, text, new_[new_word].key.size());
+    }
+    void clear() { count_ = ring_count_ = waiting_count_ = new_count_ = 0; }
 
-    size_t count_ = 0, ring_count_ = 0, miss_count_ = 0, new_count_ = 0, id_count_ = 0;
-    Gap gaps_[kMost]{};
+    size_t count_ = 0, ring_count_ = 0, waiting_count_ = 0, new_count_ = 0, id_count_ = 0;
     Filling fillings_[kMost];
-    // Numbers of gaps.
-    uint16_t in_ring_[kMost], missed_[kMost], new_[kMost]{};
-    // For each miss, its place among the new words, and for each hash, the latest such place.
-    uint16_t place_of_miss_[kMost];
-    uint16_t places_[1 << kPlaceBits]{};
+    InRing in_ring_[kMost];
+    Waiting waiting_[kMost];
+    // One more, since 16 bytes past a word can be read.
+    Sought new_[kMost + 1]{};
     Word new_words_[kMost];
     Span ranges_[kMost];
     Buffer<Token> new_ids_;

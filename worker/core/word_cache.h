@@ -1,9 +1,8 @@
 // The ids of words seen before, in a bounded amount of memory.
 //
-// Every word is looked for in the front table, which is small enough for the processor to keep its pages' addresses at
-// hand, and gets a word when it is seen again. The main table's bucket is one cache line with two entries. A new word
-// takes the second and moves to the first when it recurs, so words that occur once never push a common one out.
-// The main table starts small, so that a short job or an idle thread touches little memory.
+// Each new word gets the next entry of a log, and a slot in a small index of that log. When it is seen again, its entry
+// is copied to the front table, where every word is looked for first. All three are dense, since what slows a lookup
+// most is a page whose address the processor does not have at hand.
 #pragma once
 
 #ifdef __SSE2__
@@ -36,31 +35,33 @@ public:
         uint32_t size() const { return static_cast<uint32_t>(is_long() ? high : high >> 56 & kShortWord); }
     };
 
-    // Up to four ids, with their count in the top byte of the last; or kElsewhere there, a count and a place.
+    // Up to four ids, with their count in the top byte of the last. That byte may be kInRing or kPending instead.
     struct alignas(16) Value {
-        static constexpr uint32_t kElsewhere = 0xFF;
+        static constexpr uint32_t kInRing = 0xFF, kPending = 0xFE;
         std::array<uint32_t, 4> words;
 
         // Reads four ids, whatever `count` is.
         static Value inline_ids(const Token* ids, uint32_t count) {
             return {{ids[0], ids[1], ids[2], (ids[3] & kNoToken) | count << 24}};
         }
-        static Value elsewhere(uint64_t place, uint32_t count) {
-            return {{static_cast<uint32_t>(place), static_cast<uint32_t>(place >> 32), count, kElsewhere << 24}};
+        static Value in_ring(uint64_t place, uint32_t count) {
+            return {{static_cast<uint32_t>(place), static_cast<uint32_t>(place >> 32), count, kInRing << 24}};
         }
+        // For a new word that waits for its ids, under a number of the caller's.
+        static Value pending(uint32_t number) { return {{number, 0, 0, kPending << 24}}; }
         // What a word is written as until its ids are known.
         static Value gap() { return {{kNoToken, 0, 0, 1 << 24}}; }
+
         uint32_t inline_count() const { return words[3] >> 24; }
+        bool is_inline() const { return inline_count() <= kInlineIds; }
         uint64_t place() const { return load<uint64_t>(words.data()); }
         uint32_t count() const { return words[2]; }
+        uint32_t number() const { return words[0]; }
     };
 
     struct alignas(32) Entry {
         Key key;
         Value value;
-    };
-    struct alignas(64) Bucket {
-        Entry entries[2];
     };
 
     // Reads 16 bytes at `text`.
@@ -79,31 +80,38 @@ public:
         return !((a.low ^ b.low) | (a.high ^ b.high));
 #endif
     }
-    static size_t index(const Key& key, int bits) {
-        return (key.low * kLowFactor + key.high * kHighFactor) >> (64 - bits);
-    }
+    static uint64_t hash(const Key& key) { return key.low * kLowFactor + key.high * kHighFactor; }
 
     const Entry* front() const { return front_.data(); }
-    Bucket* bucket(const Key& key) const { return &buckets_[index(key, bucket_bits_)]; }
 
-    struct Found {
-        bool anywhere, with_inline_ids;
-    };
+    void prefetch(uint64_t hash) const { __builtin_prefetch(&bucket(hash)); }
 
-    // Sets `value` even if the word is absent. One that lies elsewhere must then pass `recall`.
-    // Nothing foretells where a word is, so there is no branch: a word that is not for the front goes to a spare entry.
-    Found find(Bucket& bucket, const Key& key, size_t place_in_front, Value& value) {
-        const bool second = same(bucket.entries[1].key, key), found = second | same(bucket.entries[0].key, key);
-        const Entry &entry = bucket.entries[second], &other = bucket.entries[!second];
-        const bool is_inline = found & (entry.value.inline_count() != Value::kElsewhere);
+    // The entry that has the word with this hash, if any does.
+    Entry& candidate(uint64_t hash) const {
+        const uint32_t* const slots = bucket(hash).slots;
+        // A slot with the right tag leaves only its number, which is less than any slot with another.
+        const uint32_t own = tag(hash);
+        const uint32_t number = std::min(std::min(slots[0] ^ own, slots[1] ^ own), std::min(slots[2] ^ own, slots[3] ^ own));
+        return log_[number & -uint32_t{number < kEntries}];
+    }
+
+    // Sets `value`, and says whether that is the word's ids. If so, the entry goes to the front table.
+    // Nothing foretells the answer, so there is no branch: any other entry goes to a spare place.
+    bool take(const Entry& entry, const Key& key, size_t place_in_front, Value& value) {
+        const bool is_right = same(entry.key, key) & entry.value.is_inline();
         // As vectors, or the compiler would copy them a number at a time.
-        const Halves rows[] = {load<Halves>(&entry.key), load<Halves>(&entry.value), load<Halves>(&other.key),
-                               load<Halves>(&other.value)};
-        std::memcpy(&bucket, rows, sizeof bucket);
+        const Halves rows[] = {load<Halves>(&entry.key), load<Halves>(&entry.value)};
         std::memcpy(&value, &rows[1], sizeof value);
         void* const places[] = {&spare_, reinterpret_cast<char*>(front_.data()) + place_in_front};
-        std::memcpy(places[is_inline], rows, sizeof(Entry));
-        return {found, is_inline};
+        std::memcpy(places[is_right], rows, sizeof rows);
+        return is_right;
+    }
+
+    // An entry for a new word, in place of the oldest once the log is full. The caller fills it.
+    Entry& add(uint64_t hash) {
+        const auto number = static_cast<uint32_t>(added_++ % kEntries);
+        index(hash, number);
+        return log_[number];
     }
 
     void prefetch(const Value& value) const { __builtin_prefetch(record(value.place())); }
@@ -116,48 +124,55 @@ public:
     }
 
     // Reads at least four ids.
-    void insert(Bucket& bucket, const Key& key, const char* text, uint32_t size, const Token* ids, uint32_t count) {
-        if (size > kLongestWord || count > kLongestWord) return;
-        ++inserted_;
-        const Key& first = bucket.entries[0].key;
-        Entry& entry = bucket.entries[(first.high != 0) & !same(first, key)];
+    void set(Entry& entry, const Key& key, const char* text, const Token* ids, uint32_t count) {
+        const uint32_t size = key.size();
         // Among inline ids, the one for a failure would pass for a gap.
         const bool fails = (ids[0] == kNoToken) | (ids[1] == kNoToken) | (ids[2] == kNoToken) | (ids[3] == kNoToken);
         if ((size <= kShortWord) & (count <= kInlineIds) & !fails) {
             entry = {key, Value::inline_ids(ids, count)};
-            return;
+        } else if (size > kLongestWord || count > kLongestWord) {
+            entry = {};
+        } else {
+            entry = {key, Value::in_ring(head_, count)};
+            const uint32_t kept = size <= kShortWord ? 0 : size;
+            std::memcpy(std::copy_n(ids, count, record(head_)), text, kept);
+            head_ += count + (kept + 3) / 4;
+            // A record may run past the ring's end, into the slack; the next one starts over.
+            if (head_ % kRing < count + (kept + 3) / 4) head_ -= head_ % kRing;
         }
-        entry = {key, Value::elsewhere(head_, count)};
-        const uint32_t kept = size <= kShortWord ? 0 : size;
-        std::memcpy(std::copy_n(ids, count, record(head_)), text, kept);
-        head_ += count + (kept + 3) / 4;
-        // A record may run past the ring's end, into the slack; the next one starts over.
-        if (head_ % kRing < count + (kept + 3) / 4) head_ -= head_ % kRing;
     }
 
-    // Buckets move, so nobody may hold one. It waits until the table is fairly full, since touching new memory costs
-    // more than merging a few words again.
+    // The index starts small, so that a short job or an idle thread touches little memory.
     void grow_if_crowded() {
-        if (bucket_bits_ < kMostBucketBits && 2 * inserted_ > size_t{3} << bucket_bits_) [[unlikely]]
+        if (bucket_bits_ < kMostBucketBits && added_ > size_t{2} << bucket_bits_) [[unlikely]]
             grow();
     }
 
 private:
-    // In place, from the last bucket to the first: an entry's new bucket is its old one's number with one more bit.
+    // Each slot has the number of an entry, and above that a tag from its hash. The newest comes first.
+    struct alignas(16) Bucket {
+        uint32_t slots[4];
+    };
+
+    Bucket& bucket(uint64_t hash) const { return buckets_[hash >> (64 - bucket_bits_)]; }
+    static uint32_t tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 32) * kEntries; }
+
+    void index(uint64_t hash, uint32_t number) {
+        Bucket& home = bucket(hash);
+        home = {tag(hash) | number, home.slots[0], home.slots[1], home.slots[2]};
+    }
+
     [[gnu::noinline]] void grow() {
-        for (size_t at = size_t{1} << bucket_bits_++; at--;) {
-            const Bucket old = buckets_[at];
-            // Only a bucket's second entry can be empty alone, and an empty one does no harm wherever it goes.
-            const size_t first = index(old.entries[0].key, bucket_bits_) & 1;
-            const size_t second = index(old.entries[1].key, bucket_bits_) & 1;
-            buckets_[2 * at + 1] = buckets_[2 * at] = {};
-            buckets_[2 * at + first].entries[0] = old.entries[0];
-            buckets_[2 * at + second].entries[first == second] = old.entries[1];
+        std::memset(buckets_.data(), 0, sizeof(Bucket) << bucket_bits_++);
+        for (uint32_t number = 0; number < added_; ++number) {
+            prefetch(hash(log_[number + 16].key));
+            index(hash(log_[number].key), number);
         }
     }
 
     using Halves [[gnu::vector_size(16)]] = uint64_t;
 
+    static constexpr uint32_t kEntries = 1 << 20;
     static constexpr int kFirstBucketBits = 15, kMostBucketBits = 19;
     // Long words and long id lists lie in a ring of this many 32-bit cells; the oldest are overwritten.
     static constexpr uint64_t kRing = 8 << 20;
@@ -179,10 +194,11 @@ private:
     Token* record(uint64_t place) const { return &ring_[place % kRing]; }
 
     Pages<Entry> front_{size_t{1} << kFrontBits};
+    Pages<Entry> log_{kEntries};
     Pages<Bucket> buckets_{size_t{1} << kMostBucketBits};
     Pages<Token> ring_{kRing + 2 * kLongestWord};
     int bucket_bits_ = kFirstBucketBits;
-    size_t inserted_ = 0;
+    size_t added_ = 0;
     uint64_t head_ = 0;
     Entry spare_{};
 };

@@ -95,44 +95,47 @@ void WordEncoder::end_full_round(Output& out) {
 
 void WordEncoder::end_round() {
     kernels_.check_front(cache_.front(), *open_);
-    check_main(*checked_, *open_);
+    check_log(*checked_, *open_);
     write_draft(*checked_);
+    find_candidates(*open_);
     std::swap(open_, checked_);
 }
 
 void WordEncoder::flush(Output& out) {
     end_round();
-    check_main(*checked_, *open_);
+    check_log(*checked_, *open_);
     write_draft(*checked_);
     copy_draft(out);
-    // Last, since an insertion may overwrite ids that were read from the cache, or move its buckets.
+    // Last, since an insertion may overwrite ids that were read from the cache.
     gaps_.remember(cache_);
 }
 
-// Gives each doubted word its right value, or a gap. Meanwhile it prefetches the buckets of the next round.
-void WordEncoder::check_main(MarkedRound& round, MarkedRound& next) {
+// Gives each doubted word its right value, or a gap. Meanwhile it prefetches the next round's part of the index.
+void WordEncoder::check_log(MarkedRound& round, MarkedRound& next) {
     const size_t count = std::exchange(round.doubt_count, 0), next_count = next.doubt_count;
     const auto prefetch = [&](size_t doubt) {
-        __builtin_prefetch(next.buckets[doubt] = cache_.bucket(next.keys[next.doubts[doubt]]));
+        cache_.prefetch(next.hashes[doubt] = WordCache::hash(next.keys[next.doubts[doubt]]));
     };
-    struct Late {
-        uint16_t doubt;
-        bool found;
-    } lates[Round::kWords];
-    Late* last = lates;
-    for (size_t doubt = 0; doubt < count; ++doubt) {
+    uint32_t lates[Round::kWords], *last = lates;
+    for (uint32_t doubt = 0; doubt < count; ++doubt) {
         if (doubt < next_count) prefetch(doubt);
         const size_t index = round.doubts[doubt];
-        const auto [found, is_inline] =
-            cache_.find(*round.buckets[doubt], round.keys[index], round.places[index], round.values[index]);
-        *last = {static_cast<uint16_t>(doubt), found};
-        last += !is_inline;
+        const bool is_right =
+            cache_.take(*round.candidates[doubt], round.keys[index], round.places[index], round.values[index]);
+        *last = doubt;
+        last += !is_right;
     }
     for (size_t doubt = count; doubt < next_count; ++doubt) prefetch(doubt);
-    for (const auto [doubt, found] : std::span(lates, last)) {
+    for (const uint32_t doubt : std::span(lates, last)) {
         const size_t index = round.doubts[doubt];
-        gaps_.add(round.keys[index], round.values[index], found, round.texts[index], round.buckets[doubt]);
+        gaps_.add(cache_, round.keys[index], round.hashes[doubt], round.texts[index]);
         round.values[index] = Value::gap();
+    }
+}
+
+void WordEncoder::find_candidates(MarkedRound& round) {
+    for (size_t doubt = 0; doubt < round.doubt_count; ++doubt) {
+        __builtin_prefetch(round.candidates[doubt] = &cache_.candidate(round.hashes[doubt]));
     }
 }
 

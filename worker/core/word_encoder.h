@@ -48,7 +48,8 @@ private:
         // Of long words only: a short one's key holds its text.
         const char* texts[kWords]{};
         // For each doubt.
-        WordCache::Bucket* buckets[kWords];
+        uint64_t hashes[kWords];
+        const WordCache::Entry* candidates[kWords];
         Buffer<Mark> marks;
     };
 
@@ -56,7 +57,8 @@ private:
     void add_key(const WordCache::Key& key, const char* text, Output& out);
     void end_full_round(Output& out);
     void end_round();
-    void check_main(MarkedRound& round, MarkedRound& next);
+    void check_log(MarkedRound& round, MarkedRound& next);
+    void find_candidates(MarkedRound& round);
     void write_draft(MarkedRound& round);
     void copy_draft(Output& out);
 

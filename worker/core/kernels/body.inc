@@ -2,6 +2,7 @@
 namespace {
 
 #include "kernels/classes.inc"
+#include "kernels/columns.inc"
 #include "kernels/merge.inc"
 #include "kernels/openings.inc"
 #include "kernels/scanners.inc"
@@ -37,5 +38,5 @@ Scan scan_for(Scanner scanner) {
 
 }  // namespace
 
-const Kernels kernels{kName,   scan_for,     scan_junctions, merge_lanes<16>, merge_lanes<64>, unescape,
+const Kernels kernels{kName,   scan_for,     scan_junctions, merge_lanes<16>, merge_lanes<64>, merge_columns, unescape,
                       to_utf8, find_opening, make_keys,      check_front,     write_values, fill_gaps};

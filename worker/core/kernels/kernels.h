@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "merge/columns.h"
 #include "merge/lanes.h"
 #include "split/splitter.h"
 #include "round.h"
@@ -35,6 +36,7 @@ struct Kernels {
     void (*scan_junctions)(std::string_view text, const Junctions&, Buffer<uint32_t>& ends);
     void (*merge_narrow)(const PairTable&, Lanes<16>&);
     void (*merge_wide)(const PairTable&, Lanes<64>&);
+    ColumnMerger::Kernel merge_columns;
     // Writes the text of a JSON string, given without its quotes, and returns its end; null for a bad escape or a lone
     // surrogate. It may read and write 128 bytes too far.
     char* (*unescape)(std::string_view escaped, char* to);

@@ -14,7 +14,8 @@ size_t make_keys(const char* text, const uint32_t* edges, size_t count, WordCach
 
 inline void place_eight(const WordCache::Key* keys, uint32_t* places) {
     for (size_t i = 0; i < 8; ++i) {
-        places[i] = static_cast<uint32_t>(WordCache::index(keys[i], WordCache::kFrontBits) * sizeof(WordCache::Entry));
+        const uint64_t number = WordCache::hash(keys[i]) >> (64 - WordCache::kFrontBits);
+        places[i] = static_cast<uint32_t>(number * sizeof(WordCache::Entry));
     }
 }
 

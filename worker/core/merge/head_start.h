@@ -13,17 +13,13 @@
 #include <vector>
 
 #include "merge/pair_table.h"
+#include "merge/rule_index.h"
 #include "string_table.h"
 
 namespace tokenmill {
 
 class HeadStart {
 public:
-    struct Merge {
-        uint32_t left, right;
-        uint64_t rule;
-    };
-
     HeadStart(std::span<const Merge> merges, const StringTable& symbols, const PairTable& pairs,
               const std::array<uint32_t, 256>& of_byte);
 

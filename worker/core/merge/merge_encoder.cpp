@@ -163,7 +163,8 @@ std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, const Vocabulary
     const auto shared = std::make_shared<Recipe>();
     Recipe& recipe = *shared;
     const Alphabet characters = pre->escape_spaces ? Alphabet::CharactersWithEscapedSpaces : Alphabet::Characters;
-    recipe.rules = MergeRules::from_merges(vocabulary, source.merges, pre->byte_level ? Alphabet::Bytes : characters);
+    recipe.rules = MergeRules::from_merges(vocabulary, source.merges, pre->byte_level ? Alphabet::Bytes : characters,
+ general ? nullptr : kernels.merge_columns);
     if (general) recipe.rules->head_start.reset();
     recipe.rewriting = {pre->rewrite, pre->escape_spaces, false};
     recipe.general = general;

@@ -7,7 +7,10 @@ namespace tokenmill {
 
 namespace {
 
-constexpr size_t kFilterCells = 1 << 14;
+// Powers of two.
+constexpr size_t kFilterCells = 1 << 14, kUnreachedFilterCells = 1 << 11;
+// Fewer words would leave most of each vector empty.
+constexpr size_t kWordsForColumns = 12;
 
 uint64_t filter_bits(uint64_t hash) { return uint64_t{1} << (hash >> 58) | uint64_t{1} << (hash >> 52 & 63); }
 
@@ -16,10 +19,11 @@ uint32_t end_of(const Buffer<Token>& ids) { return static_cast<uint32_t>(ids.siz
 }  // namespace
 
 WholeWords::WholeWords(const Vocabulary& vocabulary, const MergeRules& rules, Which which)
-    : which(which), filter(kFilterCells) {
+    : which(which), filter(kFilterCells), unreached_filter(kUnreachedFilterCells) {
     for (Token token = 0; token < vocabulary.size(); ++token) {
         const uint64_t hash = hash_text(rules.symbols[token]);
         filter[hash % kFilterCells] |= filter_bits(hash);
+        if (rules.index && !rules.is_reached[token]) unreached_filter[hash % kUnreachedFilterCells] |= filter_bits(hash);
     }
 }
 
@@ -30,7 +34,8 @@ Merger::Merger(const Vocabulary& vocabulary, const MergeRules& rules, const Kern
       kernels_(kernels),
       whole_(whole),
       fallback_(fallback),
-      byte_level_(rules.alphabet == MergeRules::Alphabet::Bytes) {
+      byte_level_(rules.alphabet == MergeRules::Alphabet::Bytes),
+      columns_(kernels.merge_columns) {
     for (int byte = 0; byte < 256; ++byte) {
         constexpr char digits[] = "0123456789ABCDEF";
         const Token spelled = vocabulary.find(std::string{'<', '0', 'x', digits[byte / 16], digits[byte % 16], '>'});
@@ -48,51 +53,97 @@ bool Merger::can_fail() const {
 
 void Merger::merge(std::span<const Word> words, Buffer<Token>& ids, Span* ranges) {
     narrow_.used = wide_.used = narrow_.unruled_count = wide_.unruled_count = 0;
-    if (whole_) find_whole(words);
-    for (uint32_t i = 0; i < words.size(); ++i) {
-        const Word& word = words[i];
-        const uint32_t begin = end_of(ids);
-        if (whole_ && wholes_[i] < vocabulary_.size()) {
-            ids.push_back(wholes_[i]);
-            ranges[i] = {begin, begin + 1};
-            continue;
-        }
-        if (byte_level_ && word.size <= 64 && !HeadStart::pays(word.view())) {
-            word.size <= 16 ? add_bytes(narrow_, word, i, ids, ranges) : add_bytes(wide_, word, i, ids, ranges);
-            continue;
-        }
-        Symbol* const lane = narrow_.symbols + narrow_.used * 16;
-        const uint32_t count = word.size <= narrow_.kLongestWord ? write_symbols(word.view(), lane) : word.size;
-        if (count <= 16) {
-            add_written(narrow_, count, i, ids, ranges);
-        } else if (count <= 64) {
-            std::copy_n(lane, count, wide_.symbols + wide_.used * 64);
-            add_written(wide_, count, i, ids, ranges);
-        } else {
-            ids.truncate(begin + write_symbols(word.view(), ids.room(word.size + 2)));
-            merge_long_word(rules_.pairs, ids, begin);
-            replace_non_tokens(ids, begin);
-            ranges[i] = {begin, end_of(ids)};
+    if (rules_.index && words.size() >= kWordsForColumns) {
+        merge_in_columns(words, ids, ranges);
+    } else {
+        if (whole_) find_whole(words, whole_->filter);
+        for (uint32_t i = 0; i < words.size(); ++i) {
+            if (!take_whole(i, ids, ranges)) add_to_lanes(words[i], i, ids, ranges);
         }
     }
     run(narrow_, ids, ranges);
     run(wide_, ids, ranges);
 }
 
-void Merger::find_whole(std::span<const Word> words) {
-    const uint64_t* const filter = whole_->filter.data();
+inline bool Merger::take_whole(uint32_t owner, Buffer<Token>& ids, Span* ranges) const {
+    if (!whole_ || wholes_[owner] >= vocabulary_.size()) return false;
+    ids.push_back(wholes_[owner]);
+    ranges[owner] = {end_of(ids) - 1, end_of(ids)};
+    return true;
+}
+
+void Merger::merge_in_columns(std::span<const Word> words, Buffer<Token>& ids, Span* ranges) {
+    constexpr uint32_t kRows = Columns::kRows;
+    if (whole_) find_whole(words, whole_->unreached_filter);
+    columns_.clear();
+    for (uint32_t i = 0; i < words.size(); ++i) {
+        const Word& word = words[i];
+        if (take_whole(i, ids, ranges)) continue;
+        uint32_t count = word.size;
+        if (byte_level_ && !HeadStart::pays(word.view())) {
+            // A fixed number of bytes, since the end of a loop over the word's own would be a surprise.
+            Symbol* const to = columns_.room(kRows);
+            const auto* const bytes = reinterpret_cast<const uint8_t*>(word.text);
+            const Symbol* const of_byte = rules_.of_byte.data();
+#pragma GCC unroll 16
+            for (uint32_t at = 0; at < kRows; ++at) to[at] = of_byte[bytes[at]];
+        } else if (word.size <= 4 * kRows) {
+            count = write_symbols(word.view(), columns_.room(word.size));
+        }
+        count <= kRows ? columns_.add(count, i) : add_to_lanes(word, i, ids, ranges);
+    }
+    const Symbol tokens = vocabulary_.size();
+    columns_.run(*rules_.index, [&](const ColumnMerger::Result& merged) {
+        if (merged.failed()) [[unlikely]]
+            return add_to_lanes(words[merged.owner], merged.owner, ids, ranges);
+        const uint32_t begin = end_of(ids);
+        Token* const to = ids.room(kRows);
+        // Symbols past the count were the word's or a neighbour's, so they too are nearly always tokens.
+        Symbol largest = 0;
+        for (uint32_t row = 0; row < merged.count; row += 4) {
+            for (uint32_t i = row; i < row + 4; ++i) largest = std::max(largest, to[i] = merged[i]);
+        }
+        ids.end_at(to + merged.count);
+        if (largest >= tokens) replace_non_tokens(ids, begin);
+        ranges[merged.owner] = {begin, end_of(ids)};
+    });
+}
+
+void Merger::add_to_lanes(const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges) {
+    if (byte_level_ && word.size <= 64 && !HeadStart::pays(word.view())) {
+        return word.size <= 16 ? add_bytes(narrow_, word, owner, ids, ranges)
+                               : add_bytes(wide_, word, owner, ids, ranges);
+    }
+    Symbol* const lane = narrow_.symbols + narrow_.used * 16;
+    const uint32_t count = word.size <= narrow_.kLongestWord ? write_symbols(word.view(), lane) : word.size;
+    if (count <= 16) {
+        add_written(narrow_, count, owner, ids, ranges);
+    } else if (count <= 64) {
+        std::copy_n(lane, count, wide_.symbols + wide_.used * 64);
+        add_written(wide_, count, owner, ids, ranges);
+    } else {
+        const uint32_t begin = end_of(ids);
+        ids.truncate(begin + write_symbols(word.view(), ids.room(word.size + 2)));
+        merge_long_word(rules_.pairs, ids, begin);
+        replace_non_tokens(ids, begin);
+        ranges[owner] = {begin, end_of(ids)};
+    }
+}
+
+void Merger::find_whole(std::span<const Word> words, std::span<const uint64_t> filter) {
+    const auto cell = [&](uint64_t hash) { return &filter[hash & (filter.size() - 1)]; };
     candidates_.resize(words.size());
     wholes_.assign(words.size(), StringTable::kAbsent);
     for (uint32_t i = 0; i < words.size(); ++i) {
         candidates_[i] = {i, hash_text(words[i].view())};
-        __builtin_prefetch(&filter[candidates_[i].second % kFilterCells]);
+        __builtin_prefetch(cell(candidates_[i].second));
     }
     size_t count = 0;
     for (uint32_t i = 0; i < words.size(); ++i) {
         const uint64_t hash = candidates_[i].second;
         const bool allowed = whole_->which == WholeWords::Which::All ? !words[i].fragment : words[i].text[0] == '\n';
         candidates_[count] = {i, hash};
-        count += allowed & !(filter_bits(hash) & ~filter[hash % kFilterCells]);
+        count += allowed & !(filter_bits(hash) & ~*cell(hash));
     }
     const auto candidates = std::span(candidates_).first(count);
     for (const auto& [i, hash] : candidates) rules_.symbols.prefetch(hash);
@@ -165,19 +216,8 @@ void Merger::run(Lanes<kWidth>& lanes, Buffer<Token>& ids, Span* ranges) {
 }
 
 uint32_t Merger::write_symbols(std::string_view text, Symbol* const first) const {
-    Symbol* to = first;
-    if (rules_.head_start) {
-        to = rules_.head_start->write_symbols(text, to);
-    } else if (byte_level_) {
-        for (const char byte : text) *to++ = rules_.of_byte[static_cast<uint8_t>(byte)];
-    } else {
-        for (size_t at = 0; at < text.size();) {
-            const auto [code, size] = utf8::decode_valid(text.data() + at);
-            *to++ = rules_.of_character(code);
-            at += size;
-        }
-    }
-    return static_cast<uint32_t>(to - first);
+    const Symbol* const end = rules_.head_start ? rules_.head_start->write_symbols(text, first) : rules_.spell(text, first);
+    return static_cast<uint32_t>(end - first);
 }
 
 void Merger::replace_non_tokens(Buffer<Token>& ids, size_t begin) {

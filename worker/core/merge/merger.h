@@ -15,6 +15,8 @@ struct WholeWords {
     const Which which;
     // A Bloom filter of the tokens. Few words pass it, and it is small enough to stay in the processor's cache.
     std::vector<uint64_t> filter;
+    // The same for the few that merging may not reach.
+    std::vector<uint64_t> unreached_filter;
 };
 
 class Merger {
@@ -35,6 +37,9 @@ public:
     bool can_fail() const;
 
 private:
+    void merge_in_columns(std::span<const Word> words, Buffer<Token>& ids, Span* ranges);
+    void add_to_lanes(const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges);
+    bool take_whole(uint32_t owner, Buffer<Token>& ids, Span* ranges) const;
     template <uint32_t kWidth>
     void add_bytes(Lanes<kWidth>& lanes, const Word& word, uint32_t owner, Buffer<Token>& ids, Span* ranges);
     template <uint32_t kWidth>
@@ -43,7 +48,7 @@ private:
     void occupy(Lanes<kWidth>& lanes, uint32_t count, uint32_t owner, Buffer<Token>& ids, Span* ranges);
     template <uint32_t kWidth>
     void run(Lanes<kWidth>& lanes, Buffer<Token>& ids, Span* ranges);
-    void find_whole(std::span<const Word> words);
+    void find_whole(std::span<const Word> words, std::span<const uint64_t> filter);
     uint32_t write_symbols(std::string_view text, Symbol* to) const;
     void replace_non_tokens(Buffer<Token>& ids, size_t begin);
 
@@ -56,6 +61,7 @@ private:
     std::array<Token, 256> byte_tokens_;
     std::vector<std::pair<uint32_t, uint64_t>> candidates_;
     std::vector<Symbol> wholes_;
+    ColumnMerger columns_;
     Lanes<16> narrow_{};
     Lanes<64> wide_{};
 };

@@ -62,11 +62,11 @@ MergeRules::MergeRules(const Vocabulary& vocabulary, Alphabet alphabet)
 }
 
 std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary, std::string_view stored,
-                                                    Alphabet alphabet) {
+                                                    Alphabet alphabet, ColumnMerger::Kernel kernel) {
     auto self = std::make_unique<MergeRules>(vocabulary, alphabet);
     const auto merges = read_strings(stored);
     if (merges.size() >= kNoToken) throw Unsupported("it has more than 16 million merges");
-    std::vector<Pending> rules;
+    std::vector<Merge>& rules = self->merges_;
     rules.reserve(merges.size());
     Buffer<char> joined;
     const auto append = [&](std::string_view part) {
@@ -85,7 +85,12 @@ std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary
         const Symbol left = self->intern(text.substr(0, split)), right = self->intern(text.substr(split));
         rules.push_back({left, right, Rule::make(rank, self->intern(text))});
     }
-    self->finish(rules);
+    self->add_alphabet();
+    if (kernel && !rules.empty() && rules.size() < RuleIndex::kNone) {
+        self->prune(kernel);
+        if (!rules.empty()) self->index.emplace(rules);
+    }
+    self->finish();
     return self;
 }
 
@@ -99,7 +104,7 @@ std::unique_ptr<MergeRules> MergeRules::from_scores(const Vocabulary& vocabulary
     const auto can_be_symbol = [&](std::string_view text) {
         return text.size() <= utf8::announced_size(text[0]) || vocabulary.find(text) != kNoToken;
     };
-    std::vector<Pending> rules;
+    std::vector<Merge>& rules = self->merges_;
     for (Token token = 0; token < vocabulary.size(); ++token) {
         const std::string_view text = vocabulary.text(token);
         // Equal scores get one rank, so that the leftmost pair wins, as in llama.cpp.
@@ -113,7 +118,8 @@ std::unique_ptr<MergeRules> MergeRules::from_scores(const Vocabulary& vocabulary
             }
         }
     }
-    self->finish(rules);
+    self->add_alphabet();
+    self->finish();
     return self;
 }
 
@@ -137,26 +143,79 @@ std::string MergeRules::text(Symbol symbol) const {
     return character;
 }
 
-void MergeRules::finish(const std::vector<Pending>& rules) {
-    pairs = PairTable(rules.size());
-    const auto key = [&](size_t i) { return PairTable::key(rules[i].left, rules[i].right); };
-    for (size_t i = 0; i < rules.size(); ++i) {
-        __builtin_prefetch(pairs.home(key(std::min(i + 16, rules.size() - 1))));
-        pairs.insert(key(i), rules[i].rule);
+Symbol* MergeRules::spell(std::string_view text, Symbol* to) const {
+    if (alphabet == Alphabet::Bytes) {
+        for (const char byte : text) *to++ = of_byte[static_cast<uint8_t>(byte)];
+        return to;
+    }
+    for (size_t at = 0; at < text.size();) {
+        const auto [code, size] = utf8::decode_valid(text.data() + at);
+        *to++ = of_character(code);
+        at += size;
+    }
+    return to;
+}
+
+void MergeRules::add_alphabet() {
+    if (alphabet == Alphabet::Bytes) {
+        for (int byte = 0; byte < 256; ++byte) of_byte[byte] = intern(std::string(1, static_cast<char>(byte)));
+        return;
+    }
+    for (char32_t code = 0; code < 0x10000; ++code) characters_.push_back(spelled(code));
+    if (alphabet == Alphabet::CharactersWithEscapedSpaces) characters_[' '] = characters_[0x2581];
+}
+
+// Many vocabularies list every way to cut a token in two. But wherever a token forms, nothing has crossed its edges, so
+// its text has merged just as it would alone. Only the last of those merges ever makes it, and the others can go.
+void MergeRules::prune(ColumnMerger::Kernel kernel) {
+    constexpr uint32_t kAny = UINT32_MAX, kNone = UINT32_MAX - 1, kAtOnce = 1024;
+    const RuleIndex all(merges_);
+    const auto merger = std::make_unique<ColumnMerger>(kernel);
+    std::vector<uint32_t> makers(symbols.size(), kAny);
+    is_reached.resize(symbols.size());
+    for (Symbol first = 0; first < symbols.size(); first += kAtOnce) {
+        merger->clear();
+        for (Symbol symbol = first; symbol < std::min(first + kAtOnce, symbols.size()); ++symbol) {
+            const std::string_view text = symbols[symbol];
+            if (text.empty() || (alphabet != Alphabet::Bytes && !utf8::is_valid(text))) continue;
+            Symbol* const start = merger->room(text.size());
+            const auto count = static_cast<size_t>(spell(text, start) - start);
+            if (count <= Columns::kRows) merger->add(static_cast<uint32_t>(count), symbol);
+        }
+        merger->run(all, [&](const ColumnMerger::Result& merged) {
+            if (merged.failed()) return;
+            const bool reached = merged.count == 1 && merged[0] == merged.owner;
+            is_reached[merged.owner] = reached;
+            makers[merged.owner] = reached ? merged.last_merge : kNone;
+        });
+    }
+    size_t kept = 0;
+    for (uint32_t number = 0; number < merges_.size(); ++number) {
+        const uint32_t maker = makers[Rule::result(merges_[number].rule)];
+        merges_[kept] = merges_[number];
+        kept += (maker == kAny) | (maker == number);
+    }
+    merges_.resize(kept);
+    merges_.shrink_to_fit();
+}
+
+void MergeRules::finish() {
+    pairs = PairTable(merges_.size());
+    const auto key = [&](size_t i) { return PairTable::key(merges_[i].left, merges_[i].right); };
+    for (size_t i = 0; i < merges_.size(); ++i) {
+        __builtin_prefetch(pairs.home(key(std::min(i + 16, merges_.size() - 1))));
+        pairs.insert(key(i), merges_[i].rule);
     }
     const bool escaped = alphabet == Alphabet::CharactersWithEscapedSpaces;
     for (Symbol symbol = 0; symbol < symbols.size(); ++symbol) {
         escaped ? junctions.add_token_with_escaped_spaces(symbols[symbol]) : junctions.add_token(symbols[symbol]);
     }
     if (alphabet == Alphabet::Bytes) {
-        for (int byte = 0; byte < 256; ++byte) of_byte[byte] = intern(std::string(1, static_cast<char>(byte)));
         for (uint32_t pair = 0; pair < 1 << 16; ++pair)
             byte_pairs[pair] = pairs.find(of_byte[pair & 0xFF], of_byte[pair >> 8]);
-        head_start.emplace(rules, symbols, pairs, of_byte);
-        return;
+        head_start.emplace(merges_, symbols, pairs, of_byte);
     }
-    for (char32_t code = 0; code < 0x10000; ++code) characters_.push_back(spelled(code));
-    if (escaped) characters_[' '] = characters_[0x2581];
+    if (!index) merges_ = std::vector<Merge>();
 }
 
 }  // namespace tokenmill

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "merge/columns.h"
 #include "merge/head_start.h"
 #include "merge/junctions.h"
 #include "merge/pair_table.h"
@@ -31,15 +32,18 @@ class MergeRules {
 public:
     enum class Alphabet { Bytes, Characters, CharactersWithEscapedSpaces };
 
-    // `merges` is a GGUF string array of "left right", best first.
+    // `merges` is a GGUF string array of "left right", best first. With a kernel, the rules get an index, and lose those
+    // that can never apply.
     static std::unique_ptr<MergeRules> from_merges(const Vocabulary& vocabulary, std::string_view merges,
-                                                   Alphabet alphabet);
+                                                   Alphabet alphabet, ColumnMerger::Kernel kernel);
     // Any two symbols that spell a token may join, and the token's score ranks them.
     static std::unique_ptr<MergeRules> from_scores(const Vocabulary& vocabulary);
 
     MergeRules(const Vocabulary& vocabulary, Alphabet alphabet);
 
     Symbol of_character(char32_t code) const { return code < characters_.size() ? characters_[code] : spelled(code); }
+    // The symbols that a text starts as, with no head start. Returns their end. Characters must be valid UTF-8.
+    Symbol* spell(std::string_view text, Symbol* to) const;
     // What a lone character, a lone byte or any other symbol stands for.
     std::string text(Symbol symbol) const;
 
@@ -52,15 +56,19 @@ public:
     std::array<Symbol, 256> of_byte{};
     Pages<uint64_t> byte_pairs{1 << 16};
     std::optional<HeadStart> head_start;
+    std::optional<RuleIndex> index;
+    // With an index: for each symbol, whether its text is known to merge into it.
+    std::vector<bool> is_reached;
 
 private:
-    using Pending = HeadStart::Merge;
-
     Symbol intern(std::string_view text, uint64_t hash);
     Symbol intern(std::string_view text) { return intern(text, hash_text(text)); }
     Symbol spelled(char32_t code) const;
-    void finish(const std::vector<Pending>& rules);
+    void add_alphabet();
+    void prune(ColumnMerger::Kernel kernel);
+    void finish();
 
+    std::vector<Merge> merges_;
     std::vector<Symbol> characters_;
 };
 
