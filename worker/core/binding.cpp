@@ -122,20 +122,31 @@ struct ReturnToSpares {
 };
 using LentIds = std::unique_ptr<Buffer<Token>, ReturnToSpares>;
 
-nb::object to_array(LentIds ids) {
-    const size_t shape[] = {ids->size()};
+template <class Id>
+nb::object to_array(LentIds ids, size_t count) {
+    const size_t shape[] = {count};
     void* const data = ids->data();
     const nb::capsule owner(ids.release(), [](void* lent) noexcept { LentIds(static_cast<Buffer<Token>*>(lent)); });
-    return nb::ndarray<nb::numpy, Token>(data, 1, shape, owner).cast();
+    return nb::ndarray<nb::numpy, Id>(data, 1, shape, owner).cast();
+}
+
+// Two bytes for each id.
+LentIds narrowed(const Buffer<Token>& ids) {
+    // Below this, handing the GIL over costs more than other threads gain.
+    constexpr size_t kMany = 1 << 15;
+    LentIds narrow(new Buffer<Token>);
+    spare_ids.lend(ids.size() / 2 + 1, *narrow);
+    std::optional<nb::gil_scoped_release> released;
+    if (ids.size() >= kMany) released.emplace();
+    std::ranges::copy(ids, reinterpret_cast<uint16_t*>(narrow->data()));
+    return narrow;
 }
 
 // Calls `work` without the GIL, and gives what it encoded of about `size` bytes to Python.
 template <class Work>
 nb::tuple encoded(BoundTokenizer& self, size_t size, bool with_spans, Work work) {
-    const bool narrow = self.vocabulary_size() <= 1 << 16;
     LentIds ids(new Buffer<Token>);
     spare_ids.lend(size / 2, *ids);
-    Buffer<uint16_t> narrow_ids;
     Output rest;
     std::map<size_t, std::string> refused;
     {
@@ -146,14 +157,15 @@ nb::tuple encoded(BoundTokenizer& self, size_t size, bool with_spans, Work work)
         const Output& out = work();
         self.swap_ids(*ids);
         ids->room(1);
-        if (narrow) narrow_ids.end_at(std::copy(ids->begin(), ids->end(), narrow_ids.room(ids->size())));
         rest.ends.append(out.ends);
         rest.spans.append(out.spans);
         refused = self.refused();
         self.reset();
         self.text.reset();
     }
-    return nb::make_tuple(narrow ? to_array<uint16_t>(narrow_ids) : to_array(std::move(ids)),
+    const size_t count = ids->size();
+    const bool narrow = self.vocabulary_size() <= 1 << 16;
+    return nb::make_tuple(narrow ? to_array<uint16_t>(narrowed(*ids), count) : to_array<Token>(std::move(ids), count),
                           to_array<uint64_t>(rest.ends), with_spans ? to_array<uint32_t>(rest.spans, 2) : nb::none(),
                           refused);
 }

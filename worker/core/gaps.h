@@ -1,5 +1,7 @@
 // The words whose ids were not at hand when their neighbours' were written: new words, and those in the cache's ring.
-// Each left a gap. They wait here until there are enough to share their waits for memory.
+// Each is written as a numbered gap, and waits here until there are enough to share their waits for memory.
+//
+// A new word, such as a name, often comes again at once. So the cache has it from the start, with its gap for ids.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -9,67 +11,57 @@ namespace tokenmill {
 
 class Gaps {
 public:
-    static constexpr size_t kMost = 1536;
+    static constexpr size_t kMost = 1024;
 
-    size_t size() const { return count_; }
+    size_t size() const { return ring_count_ + new_count_; }
 
-    // For a word that had no inline ids. `text` is read only if the word is long.
-    void add(WordCache& cache, const WordCache::Key& key, uint64_t hash, const char* text) {
-        const auto gap = static_cast<uint16_t>(count_++);
-        // Asked again, since a new word, such as a name, often comes back at once.
-        WordCache::Entry& entry = cache.candidate(hash);
-        if (!WordCache::same(entry.key, key)) {
-            WordCache::Entry& added = cache.add(hash);
-            added = {key, WordCache::Value::pending(static_cast<uint32_t>(new_count_))};
-            add_new({key, text, &added}, gap);
-        } else if (entry.value.inline_count() == WordCache::Value::kInRing) {
-            cache.prefetch(entry.value);
-            in_ring_[ring_count_++] = {{key, text, &entry}, entry.value, gap};
-        } else if (!entry.value.is_inline() && (!key.is_long() || has_text(entry.value.number(), text))) {
-            waiting_[waiting_count_++] = {gap, static_cast<uint16_t>(entry.value.number())};
-        } else {
-            add_new({key, text, &entry}, gap);
+    // The value to write for a word that had no inline ids. `text` is read only if the word is long.
+    WordCache::Value add(WordCache& cache, const WordCache::Key& key, uint64_t hash, uint32_t place_in_front,
+                         const char* text) {
+        const auto number = static_cast<uint32_t>(size());
+        // Asked again, since the word may have been added meanwhile.
+        WordCache::Entry* entry = &cache.candidate(hash);
+        if (!WordCache::same(entry->key, key)) {
+            entry = &cache.add(hash);
+        } else if (entry->value.is_inline()) {
+            return entry->value;
+        } else if (entry->value.is_in_ring()) {
+            cache.prefetch(entry->value);
+            in_ring_[ring_count_++] = {{key, text, entry, place_in_front, number}, entry->value};
+            return WordCache::Value::gap(number);
+        } else if (const Sought& first = new_[entry->value.number()]; !std::memcmp(first.text, text, key.size())) {
+            return WordCache::Value::gap(first.gap);
         }
+        // Two long words may have one key, so their texts must be compared before they share a gap.
+        const auto value = key.is_long() ? WordCache::Value::pending(new_count_) : WordCache::Value::gap(number);
+        cache.put({key, value}, *entry, place_in_front);
+        new_[new_count_++] = {key, text, entry, place_in_front, number};
+        return WordCache::Value::gap(number);
     }
 
-    // The ids of each gap in turn. They last until `remember`.
+    // The ids for each gap, by its number. They last until `remember`.
     const Filling* fill(const WordCache& cache, Resolver& resolver);
-    // How many ids that gave.
-    size_t id_count() const { return id_count_; }
-    // Puts the new words into the cache, and starts anew.
+    // Gives the cache the ids of the new words, and starts anew.
     void remember(WordCache& cache);
-    void reset();
+    // Starts anew without them.
+    void reset(WordCache& cache);
 
 private:
     struct Sought {
         WordCache::Key key;
         const char* text;
         WordCache::Entry* entry;
+        uint32_t place_in_front, gap;
     };
     struct InRing {
         Sought word;
         WordCache::Value value;
-        uint16_t gap;
-    };
-    struct Waiting {
-        uint16_t gap, new_word;
     };
 
-    void add_new(const Sought& word, uint16_t gap) {
-        waiting_[waiting_count_++] = {gap, static_cast<uint16_t>(new_count_)};
-        new_[new_count_++] = word;
-    }
-    bool has_text(uint32_t new_word, const char* text) const {
-        return !std::memcmp(new_[new_word].text, text, new_[new_word].key.size());
-    }
-    void clear() { count_ = ring_count_ = waiting_count_ = new_count_ = 0; }
-
-    size_t count_ = 0, ring_count_ = 0, waiting_count_ = 0, new_count_ = 0, id_count_ = 0;
+    size_t ring_count_ = 0, new_count_ = 0;
     Filling fillings_[kMost];
     InRing in_ring_[kMost];
-    Waiting waiting_[kMost];
-    // One more, since 16 bytes past a word can be read.
-    Sought new_[kMost + 1]{};
+    Sought new_[kMost];
     Word new_words_[kMost];
     Span ranges_[kMost];
     Buffer<Token> new_ids_;

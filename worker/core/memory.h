@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -18,6 +19,18 @@ inline T load(const void* from) {
     T value;
     std::memcpy(&value, from, sizeof value);
     return value;
+}
+
+inline constexpr size_t kHugePage = size_t{2} << 20;
+
+// They spare a fault for every 4 KB that is first touched, and often a walk of the page tables.
+inline void ask_for_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    static const auto page = static_cast<uintptr_t>(getpagesize());
+    // For all of an allocation's pages, since the system cannot resize a mapping whose parts differ.
+    const uintptr_t before = reinterpret_cast<uintptr_t>(memory) % page;
+    madvise(static_cast<char*>(memory) - before, before + bytes, MADV_HUGEPAGE);
+#endif
 }
 
 // A vector of plain values. Callers ask for room, write past the end, and then say where the end is.
@@ -79,6 +92,7 @@ private:
         if (!grown) throw std::bad_alloc();
         data_ = static_cast<T*>(grown);
         capacity_ = capacity;
+        if (capacity * sizeof(T) >= 2 * kHugePage) ask_for_huge_pages(grown, capacity * sizeof(T));
     }
 
     T* data_ = nullptr;
@@ -86,7 +100,7 @@ private:
     size_t capacity_ = 0;
 };
 
-// A zeroed array that is read at random. Huge pages spare it a page-table walk on most reads.
+// A zeroed array that is read at random.
 template <class T>
 class Pages {
 public:
@@ -94,9 +108,7 @@ public:
         mapping_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (mapping_ == MAP_FAILED) throw std::bad_alloc();
         data_ = reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(mapping_) + kHugePage - 1) & ~(kHugePage - 1));
-#ifdef MADV_HUGEPAGE
-        if (count * sizeof(T) >= kHugePage / 4) madvise(mapping_, bytes_, MADV_HUGEPAGE);
-#endif
+        if (count * sizeof(T) >= kHugePage / 4) ask_for_huge_pages(mapping_, bytes_);
     }
     Pages(Pages&& other) noexcept
         : bytes_(other.bytes_), mapping_(std::exchange(other.mapping_, nullptr)), data_(other.data_) {}
@@ -114,8 +126,6 @@ public:
     T& operator[](size_t index) const { return data_[index]; }
 
 private:
-    static constexpr size_t kHugePage = size_t{2} << 20;
-
     size_t bytes_;
     void* mapping_;
     T* data_;

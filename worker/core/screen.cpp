@@ -65,13 +65,7 @@ uint64_t marked_others(const char* block, const Marks& tables) {
         starts |= (eight & eight << 1 & kTopBits) * kGatherTopBits >> 56 << at;
     }
     for (; starts; starts &= starts - 1) {
-        const char* const at = block + __builtin_ctzll(starts);
-        const auto first = static_cast<uint8_t>(at[0]);
-        // Two bytes or three, with no branch to guess.
-        const char32_t two = (first & 0x1Fu) << 6 | (at[1] & 0x3Fu);
-        char32_t point = (two << 6 | (at[2] & 0x3Fu)) >> 6 * (first < 0xE0);
-        if (first >= 0xF0) [[unlikely]]
-            point = utf8::decode_valid(at).code;
+        const char32_t point = utf8::decode_wide(block + __builtin_ctzll(starts));
         marked |= starts & -starts & -uint64_t{tables.mark(point) != 0};
     }
     return marked;

@@ -21,15 +21,16 @@ public:
         for (size_t i = 0; total() > kMost; ++i) std::free(kept_[(next_ + i) % kept_.size()].release());
     }
 
-    // Gives `ids` a kept buffer with room for about `count`, if there is one.
+    // Gives `ids` room for `count`, in a kept buffer if one fits. A new one has room for a larger result too.
     void lend(size_t count, Buffer<Token>& ids) {
         for (Buffer<Token>& kept : kept_) {
-            if (kept.data() && kept.capacity() >= count / 2 && kept.capacity() <= 4 * count) return ids.swap(kept);
+            if (kept.data() && kept.capacity() >= count && kept.capacity() <= 8 * count) return ids.swap(kept);
         }
+        ids.room(count < kLeast ? count : std::max(count, std::min(2 * count, kMost / 2)));
     }
 
 private:
-    // In ids. Pages that a result never reached take no memory, and those are usually half.
+    // In ids. Pages that a result never reached take no memory, and those are usually most.
     static constexpr size_t kLeast = 32 << 10, kMost = 32 << 20;
 
     size_t total() const {

@@ -34,6 +34,15 @@ inline Char decode_valid(const char* at) {
     return {(lead & 0x07) << 18 | (bytes[1] & 0x3Fu) << 12 | (bytes[2] & 0x3Fu) << 6 | (bytes[3] & 0x3Fu), 4};
 }
 
+// The same for one beyond ASCII, with a byte behind it that can be read. Two bytes or three take no branch.
+inline char32_t decode_wide(const char* at) {
+    const auto first = static_cast<uint8_t>(at[0]);
+    if (first >= 0xF0) [[unlikely]]
+        return decode_valid(at).code;
+    const char32_t two = (first & 0x1Fu) << 6 | (at[1] & 0x3Fu);
+    return (two << 6 | (at[2] & 0x3Fu)) >> 6 * (first < 0xE0);
+}
+
 // The character at `at`. An invalid byte is U+FFFD with size 1.
 inline Char decode(std::string_view text, size_t at) {
     constexpr Char invalid{0xFFFD, 1};

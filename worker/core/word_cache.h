@@ -22,6 +22,8 @@ public:
     static constexpr uint32_t kShortWord = 15;
     static constexpr uint32_t kLongestWord = 512;
     static constexpr uint32_t kInlineIds = 4;
+    // Above all tokens, and below kNoToken.
+    static constexpr Token kFirstGap = 0xFE0000;
     static constexpr int kFrontBits = 16;
     // A key's hash is the sum of its halves, each times its factor.
     static constexpr uint64_t kLowFactor = 0x9E3779B97F4A7C15, kHighFactor = 0xD6E8FEB86659FD93;
@@ -47,13 +49,13 @@ public:
         static Value in_ring(uint64_t place, uint32_t count) {
             return {{static_cast<uint32_t>(place), static_cast<uint32_t>(place >> 32), count, kInRing << 24}};
         }
-        // For a new word that waits for its ids, under a number of the caller's.
-        static Value pending(uint32_t number) { return {{number, 0, 0, kPending << 24}}; }
-        // What a word is written as until its ids are known.
-        static Value gap() { return {{kNoToken, 0, 0, 1 << 24}}; }
+        // For a word that waits for its ids. These numbers are the caller's.
+        static Value gap(uint32_t number) { return {{kFirstGap + number, 0, 0, 1 << 24}}; }
+        static Value pending(size_t number) { return {{static_cast<uint32_t>(number), 0, 0, kPending << 24}}; }
 
         uint32_t inline_count() const { return words[3] >> 24; }
         bool is_inline() const { return inline_count() <= kInlineIds; }
+        bool is_in_ring() const { return inline_count() == kInRing; }
         uint64_t place() const { return load<uint64_t>(words.data()); }
         uint32_t count() const { return words[2]; }
         uint32_t number() const { return words[0]; }
@@ -102,7 +104,7 @@ public:
         // As vectors, or the compiler would copy them a number at a time.
         const Halves rows[] = {load<Halves>(&entry.key), load<Halves>(&entry.value)};
         std::memcpy(&value, &rows[1], sizeof value);
-        void* const places[] = {&spare_, reinterpret_cast<char*>(front_.data()) + place_in_front};
+        void* const places[] = {&spare_, &in_front(place_in_front)};
         std::memcpy(places[is_right], rows, sizeof rows);
         return is_right;
     }
@@ -123,23 +125,29 @@ public:
         return size <= kShortWord || !std::memcmp(ids + value.count(), text, size) ? ids : nullptr;
     }
 
+    // The front table has only entries with inline ids. Any other clears its place, where the word's gap may be.
+    void put(const Entry& entry, Entry& in_log, size_t place_in_front) {
+        in_log = entry;
+        Entry& copy = in_front(place_in_front);
+        copy = entry;
+        copy.key.high &= -uint64_t{entry.value.is_inline()};
+    }
+    void erase(Entry& in_log, size_t place_in_front) { put({}, in_log, place_in_front); }
+
     // Reads at least four ids.
-    void set(Entry& entry, const Key& key, const char* text, const Token* ids, uint32_t count) {
-        const uint32_t size = key.size();
-        // Among inline ids, the one for a failure would pass for a gap.
-        const bool fails = (ids[0] == kNoToken) | (ids[1] == kNoToken) | (ids[2] == kNoToken) | (ids[3] == kNoToken);
-        if ((size <= kShortWord) & (count <= kInlineIds) & !fails) {
-            entry = {key, Value::inline_ids(ids, count)};
-        } else if (size > kLongestWord || count > kLongestWord) {
-            entry = {};
-        } else {
-            entry = {key, Value::in_ring(head_, count)};
-            const uint32_t kept = size <= kShortWord ? 0 : size;
-            std::memcpy(std::copy_n(ids, count, record(head_)), text, kept);
-            head_ += count + (kept + 3) / 4;
-            // A record may run past the ring's end, into the slack; the next one starts over.
-            if (head_ % kRing < count + (kept + 3) / 4) head_ -= head_ % kRing;
+    void set(Entry& in_log, size_t place_in_front, const Key& key, const char* text, std::span<const Token> ids) {
+        const uint32_t size = key.size(), count = static_cast<uint32_t>(ids.size());
+        if ((size <= kShortWord) & (count <= kInlineIds)) {
+            return put({key, Value::inline_ids(ids.data(), count)}, in_log, place_in_front);
         }
+        if (size > kLongestWord || count > kLongestWord) return erase(in_log, place_in_front);
+        put({key, Value::in_ring(head_, count)}, in_log, place_in_front);
+        const uint32_t kept = size <= kShortWord ? 0 : size;
+        Token* const text_place = std::ranges::copy(ids, record(head_)).out;
+        if (kept) std::memcpy(text_place, text, kept);
+        head_ += count + (kept + 3) / 4;
+        // A record may run past the ring's end, into the slack; the next one starts over.
+        if (head_ % kRing < count + (kept + 3) / 4) head_ -= head_ % kRing;
     }
 
     // The index starts small, so that a short job or an idle thread touches little memory.
@@ -154,6 +162,7 @@ private:
         uint32_t slots[4];
     };
 
+    Entry& in_front(size_t place) const { return *reinterpret_cast<Entry*>(reinterpret_cast<char*>(front_.data()) + place); }
     Bucket& bucket(uint64_t hash) const { return buckets_[hash >> (64 - bucket_bits_)]; }
     static uint32_t tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 32) * kEntries; }
 

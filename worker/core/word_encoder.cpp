@@ -5,7 +5,6 @@ namespace tokenmill {
 namespace {
 
 using Key = WordCache::Key;
-using Value = WordCache::Value;
 
 // Staged text is dropped once there is this much, so that it stays in the processor's cache.
 constexpr size_t kStagedBytes = 64 << 10;
@@ -27,7 +26,7 @@ void WordEncoder::reset() {
     cuts_.reset();
     draft_.reset();
     draft_ends_.reset();
-    gaps_.reset();
+    gaps_.reset(cache_);
 }
 
 std::string_view WordEncoder::stage(std::string_view prefix, std::string_view text, Output& out) {
@@ -128,8 +127,8 @@ void WordEncoder::check_log(MarkedRound& round, MarkedRound& next) {
     for (size_t doubt = count; doubt < next_count; ++doubt) prefetch(doubt);
     for (const uint32_t doubt : std::span(lates, last)) {
         const size_t index = round.doubts[doubt];
-        gaps_.add(cache_, round.keys[index], round.hashes[doubt], round.texts[index]);
-        round.values[index] = Value::gap();
+        round.values[index] =
+            gaps_.add(cache_, round.keys[index], round.hashes[doubt], round.places[index], round.texts[index]);
     }
 }
 
@@ -161,19 +160,17 @@ void WordEncoder::write_draft(MarkedRound& round) {
 }
 
 void WordEncoder::copy_draft(Output& out) {
-    const Filling* filling = gaps_.fill(cache_, *this);
-    Token* to = out.ids.room(draft_.size() + gaps_.id_count() + Round::kOverrun);
+    const Filling* const fillings = gaps_.fill(cache_, *this);
     size_t copied = 0;
     const auto copy_until = [&](size_t stop) {
-        if (copied < stop) to = kernels_.fill_gaps({draft_.data() + copied, stop - copied}, filling, to);
+        if (copied < stop) kernels_.fill_gaps({draft_.data() + copied, stop - copied}, fillings, out.ids);
         copied = stop;
     };
     for (const size_t end : draft_ends_) {
         copy_until(end);
-        out.ends.push_back(static_cast<uint64_t>(to - out.ids.data()));
+        out.ends.push_back(out.ids.size());
     }
     copy_until(draft_.size());
-    out.ids.end_at(to);
     draft_.clear();
     draft_ends_.clear();
 }

@@ -14,10 +14,11 @@ struct Block {
           back(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(text + 32))) {}
 
     uint64_t between(uint8_t low, uint8_t high, uint8_t bits = 0) const {
-        // There is only a signed comparison, so the range is moved to start at -128.
-        const __m256i set = all(bits), shift = all(0x80 - low), limit = all(0x80 + high - low);
-        return ~top_bits(_mm256_cmpgt_epi8(_mm256_add_epi8(_mm256_or_si256(front, set), shift), limit),
-                         _mm256_cmpgt_epi8(_mm256_add_epi8(_mm256_or_si256(back, set), shift), limit));
+        const auto inside = [&](__m256i bytes) {
+            const __m256i above = _mm256_sub_epi8(_mm256_or_si256(bytes, all(bits)), all(low));
+            return _mm256_cmpeq_epi8(_mm256_min_epu8(above, all(high - low)), above);
+        };
+        return top_bits(inside(front), inside(back));
     }
     uint64_t equal(uint8_t byte) const {
         return top_bits(_mm256_cmpeq_epi8(front, all(byte)), _mm256_cmpeq_epi8(back, all(byte)));

@@ -1,6 +1,8 @@
 // Included inside an instruction set's namespace, after its `kName`, `Block`, `smallest` and `value_of`.
 namespace {
 
+#include "kernels/masks.inc"
+// The others build on that.
 #include "kernels/classes.inc"
 #include "kernels/columns.inc"
 #include "kernels/merge.inc"

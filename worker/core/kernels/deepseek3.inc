@@ -23,12 +23,10 @@ void scan_deepseek3(std::string_view view, const uint8_t* table, Buffer<uint32_t
     struct Masks {
         uint64_t kanji = 0, wide_sign = 0, sign = 0, control = 0, leader = 0, led = 0, tail = 0;
     } before;
-    Classes earlier;
     WordStarts<true> words(view, ends);
-    for (uint32_t base = 0; base < view.size(); base += 64) {
+    for_each_block<kLetters>(view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
         const char* text = view.data() + base;
         const Block block(text);
-        const Classes now = classify<kLetters>(table, text, earlier);
         Masks is;
         is.kanji = kanji_and_kana(text, now, before.kanji);
         is.wide_sign =
@@ -63,8 +61,7 @@ void scan_deepseek3(std::string_view view, const uint8_t* table, Buffer<uint32_t
             if (is_kanji_or_kana(next_code(text + lowest(rest)))) last_blanks &= ~(rest & -rest);
         }
         words.add(base, now, earlier, starts | last_blanks, is.tail);
-        earlier = now;
         before = is;
-    }
+    });
     words.finish(ends);
 }

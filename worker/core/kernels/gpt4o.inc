@@ -33,20 +33,17 @@ void scan_gpt4o(std::string_view view, const uint8_t* table, Buffer<uint32_t>& e
     struct Masks {
         uint64_t tail = 0, run = 0, run_opener = 0, other = 0, letter = 0, leader = 0, caseless = 0, lowered = 0;
     } before;
-    Classes earlier;
     Endings endings;
     WordStarts<kGroupDigits> words(view, ends);
-    for (uint32_t base = 0; base < view.size(); base += 64) {
+    for_each_block<unicode::Letter, true>(view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
         const char* text = view.data() + base;
-        const Block block(text);
-        const Classes now = classify<unicode::Letter, true>(table, text, earlier);
         Masks is;
         const uint64_t sign = now.other & ~now.mark;
 
         // A run of punctuation swallows marks, and its tail of newlines and slashes ends it. Each depends on the other.
         for (uint64_t swallowed = 0;; swallowed = is.run & now.mark) {
             const uint64_t tail_starts = after(sign | swallowed, before.other) & now.newline;
-            is.tail = fill(tail_starts | before.tail >> 63, now.newline | block.equal('/'));
+            is.tail = fill(tail_starts | before.tail >> 63, now.newline | now.slash);
             is.run_opener = (sign & ~is.tail) | now.space;
             const uint64_t run_starts = sign & ~now.continuation & after(is.run_opener, before.run_opener);
             is.run = fill(run_starts | before.run >> 63, now.other & ~is.tail);
@@ -73,8 +70,7 @@ void scan_gpt4o(std::string_view view, const uint8_t* table, Buffer<uint32_t>& e
         const uint64_t last_blanks =
             followed_by_other<unicode::Whitespace>(table, text, now, now.blank(), now.whitespace);
         words.add(base, now, earlier, starts | last_blanks, is.tail);
-        earlier = now;
         before = is;
-    }
+    });
     words.finish(ends);
 }

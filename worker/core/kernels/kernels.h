@@ -55,8 +55,8 @@ struct Kernels {
     void (*check_front)(const WordCache::Entry* front, Round& round);
     // Returns the end of the ids, which all lie in the values.
     Token* (*write_values)(const WordCache::Value* values, size_t count, Token* to);
-    // Copies the draft with the next filling in place of each gap, and returns the end.
-    Token* (*fill_gaps)(std::span<const Token> draft, const Filling*& next, Token* to);
+    // Appends the draft, with the filling of each gap's number in its place.
+    void (*fill_gaps)(std::span<const Token> draft, const Filling* fillings, Buffer<Token>& ids);
 };
 
 // Those that this processor can run, best first.

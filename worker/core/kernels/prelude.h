@@ -8,6 +8,7 @@
 #include "unicode.h"
 #include "utf8.h"
 
+#define TOKENMILL_INLINE __attribute__((always_inline))
 #define TOKENMILL_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
 #define TOKENMILL_BEGIN_TARGET(features) \

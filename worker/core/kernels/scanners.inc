@@ -36,6 +36,8 @@ struct Contractions {
 
 // The bytes of the block at `base` where a word may start: not the text's first, and none past its end.
 inline uint64_t inner_bytes(uint32_t base, size_t size) {
+    if (base && size - base >= 64) [[likely]]
+        return UINT64_MAX;
     return (size - base < 64 ? bit(size - base) - 1 : UINT64_MAX) & ~uint64_t{base == 0};
 }
 
@@ -116,13 +118,11 @@ private:
 // and the newlines behind, and whitespace is cut before its last character.
 template <uint8_t kLetters, bool kGroupDigits>
 void scan_llama3(std::string_view view, const uint8_t* table, Buffer<uint32_t>& ends) {
-    Classes earlier;
     Contractions<true> contractions;
     WordStarts<kGroupDigits> words(view, ends);
     uint64_t earlier_leader = 0, earlier_taken = 0;
-    for (uint32_t base = 0; base < view.size(); base += 64) {
+    for_each_block<kLetters>(view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
         const char* text = view.data() + base;
-        const Classes now = classify<kLetters>(table, text, earlier);
         const uint64_t after_other = after(now.other, earlier.other);
         const uint64_t other_starts = now.other & ~after_other & ~after(now.space, earlier.space);
         const uint64_t leader = other_starts | spread(after(other_starts, earlier_leader), now.continuation);
@@ -133,10 +133,9 @@ void scan_llama3(std::string_view view, const uint8_t* table, Buffer<uint32_t>& 
             followed_by_other<unicode::Whitespace>(table, text, now, now.blank(), now.whitespace);
         const uint64_t starts = other_starts | letter_starts | last_blanks;
         words.add(base, now, earlier, contractions.apply(table, text, other_starts & now.apostrophe, starts), taken);
-        earlier = now;
         earlier_leader = leader;
         earlier_taken = taken;
-    }
+    });
     words.finish(ends);
 }
 
@@ -157,11 +156,9 @@ void scan_cl100k(std::string_view view, const uint8_t* table, Buffer<uint32_t>& 
 template <bool kLoneDigits>
 void scan_gpt2(std::string_view view, const uint8_t* table, Buffer<uint32_t>& ends) {
     uint32_t* to = ends.room(view.size() + 65);
-    Classes earlier;
     Contractions<false> contractions;
-    for (uint32_t base = 0; base < view.size(); base += 64) {
+    for_each_block<unicode::Letter>(view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
         const char* text = view.data() + base;
-        const Classes now = classify<unicode::Letter>(table, text, earlier);
         const uint64_t runs = (now.letter & ~after(now.letter, earlier.letter)) |
                               (now.number & ~after(now.number, earlier.number)) |
                               (now.other & ~after(now.other, earlier.other));
@@ -176,8 +173,7 @@ void scan_gpt2(std::string_view view, const uint8_t* table, Buffer<uint32_t>& en
         }
         starts = contractions.apply(table, text, run_starts & now.apostrophe, starts);
         to = append_positions(to, base, starts & inner_bytes(base, view.size()));
-        earlier = now;
-    }
+    });
     *to++ = static_cast<uint32_t>(view.size());
     ends.end_at(to);
 }
@@ -185,12 +181,12 @@ void scan_gpt2(std::string_view view, const uint8_t* table, Buffer<uint32_t>& en
 void scan_junctions(std::string_view view, const Junctions& junctions, Buffer<uint32_t>& ends) {
     uint32_t* to = ends.room(view.size() + 1);
     uint32_t changes[1024 + 64];
-    Classes earlier;
+    Classes earlier{};
     for (uint32_t base = 0; base < view.size();) {
         uint32_t* last = changes;
         for (; base < view.size() && last <= changes + 1024; base += 64) {
             const Block block(view.data() + base);
-            Classes now;
+            Classes now{};
             now.letter = block.between('a', 'z', 0x20) | block.high();
             now.number = block.between('0', '9');
             now.space = block.equal(' ');

@@ -25,29 +25,34 @@ inline void copy_ids(const Token* from, Token* to) {
     for (size_t i = 0; i < kCount; i += 8) *(Eight*)(to + i) = *(const Eight*)(from + i);
 }
 
-Token* fill_gaps(std::span<const Token> draft, const Filling*& next, Token* to) {
-    // No id but a gap's has all the bits of its third byte.
-    static_assert(kNoToken >> 16 == 0xFF && kMostTokens >> 16 < 0xFF);
+void fill_gaps(std::span<const Token> draft, const Filling* fillings, Buffer<Token>& ids) {
+    constexpr uint8_t kThirdByte = WordCache::kFirstGap >> 16;
     constexpr uint64_t kThirdBytes = 0x4444444444444444;
-    const Filling* filling = next;
-    const Token* from = draft.data();
-    for (const Token* const end = from + draft.size();;) {
-        const uint64_t gaps = Block(reinterpret_cast<const char*>(from)).equal(0xFF) & kThirdBytes;
+    static_assert(kMostTokens >> 16 < kThirdByte && kThirdByte < kNoToken >> 16);
+    const Token *from = draft.data(), *const end = from + draft.size();
+    Token* to = ids.room(draft.size() + Round::kOverrun);
+    // The room that is not needed for the rest of the draft.
+    const auto spare_room = [&] { return ids.capacity() - ids.size() - (end - from) - Round::kOverrun; };
+    for (size_t spare = spare_room();;) {
+        const uint64_t gaps = Block(reinterpret_cast<const char*>(from)).equal(kThirdByte) & kThirdBytes;
         copy_ids<16>(from, to);
         if (!gaps && end - from > 16) {
             from += 16, to += 16;
             continue;
         }
         const ptrdiff_t before = gaps ? lowest(gaps) / 4 : 16;
-        if (before >= end - from) {
-            next = filling;
-            return to + (end - from);
-        }
+        if (before >= end - from) return ids.end_at(to + (end - from));
+        const Filling filling = fillings[from[before] - WordCache::kFirstGap];
         from += before + 1, to += before;
-        const auto [ids, count] = *filling++;
-        copy_ids<Filling::kReadable>(ids, to);
-        if (count > Filling::kReadable) [[unlikely]]
-            std::copy_n(ids, count, to);
-        to += count;
+        if (filling.count > spare) [[unlikely]] {
+            ids.end_at(to);
+            to = ids.room(filling.count + (end - from) + Round::kOverrun);
+            spare = spare_room();
+        }
+        spare -= filling.count;
+        copy_ids<Filling::kReadable>(filling.ids, to);
+        if (filling.count > Filling::kReadable) [[unlikely]]
+            std::copy_n(filling.ids, filling.count, to);
+        to += filling.count;
     }
 }
