@@ -95,7 +95,7 @@ void WordEncoder::end_full_round(Output& out) {
 void WordEncoder::end_round() {
     kernels_.check_front(cache_.front(), *open_);
     check_log(*checked_, *open_);
-    write_draft(*checked_);
+    if (checked_->count || checked_->marks.size()) write_draft(*checked_);
     find_candidates(*open_);
     std::swap(open_, checked_);
 }
@@ -104,6 +104,8 @@ void WordEncoder::flush(Output& out) {
     end_round();
     check_log(*checked_, *open_);
     write_draft(*checked_);
+    // Short calls then keep to one round's memory.
+    std::swap(open_, checked_);
     copy_draft(out);
     // Last, since an insertion may overwrite ids that were read from the cache.
     gaps_.remember(cache_);

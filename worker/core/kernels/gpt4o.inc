@@ -49,7 +49,7 @@ void scan_gpt4o(std::string_view view, const uint8_t* table, Buffer<uint32_t>& e
             is.run = fill(run_starts | before.run >> 63, now.other & ~is.tail);
             if ((is.run & now.mark) == swallowed) break;
         }
-        is.other = (sign | is.run) & ~is.tail;
+        is.other = (sign | (is.run & now.mark)) & ~is.tail;
         is.letter = now.letter | (now.mark & ~is.run);
 
         const uint64_t after_letter = after(is.letter, before.letter);
@@ -61,8 +61,8 @@ void scan_gpt4o(std::string_view view, const uint8_t* table, Buffer<uint32_t>& e
         if constexpr (kContractions) endings.find(table, text, now.apostrophe & after_letter);
         const auto in_ending = static_cast<uint64_t>(endings.inside);
         const uint64_t lower = now.lower & ~in_ending;
-        is.caseless = is.letter & ~now.upper & ~now.lower;
-        is.lowered = fill(lower | before.lowered >> 63, lower | is.caseless);
+        is.caseless = is.letter & now.high & ~now.upper & ~now.lower;
+        is.lowered = now.high ? fill(lower | before.lowered >> 63, lower | is.caseless) : lower;
         starts |= now.upper & after(is.lowered, before.lowered);
         starts |= final_capitals(table, text, now.upper & after(is.caseless, before.caseless) & ~starts);
         starts = ((starts | other_starts) & ~in_ending) | static_cast<uint64_t>(endings.behind);

@@ -43,13 +43,13 @@ alignas(32) constexpr auto kPositions = [] {
 
 [[gnu::always_inline]] inline uint32_t* append_positions(uint32_t* to, uint32_t base, uint64_t bits) {
     using Eight [[gnu::vector_size(32)]] = uint32_t;
-    Eight bases = Eight{} + base;
+    Eight bases = Eight{} + base, step = Eight{} + 8;
 #ifdef TOKENMILL_AVX2
     // Or GCC would make each later vector of bases anew from a number.
-    asm("" : "+x"(bases));
+    asm("" : "+x"(bases), "+x"(step));
 #endif
 #pragma GCC unroll 8
-    for (int shift = 0; shift < 64; shift += 8, bases += 8) {
+    for (int shift = 0; shift < 64; shift += 8, bases += step) {
         const size_t byte = bits >> shift & 0xFF;
         Eight positions;
         std::memcpy(&positions, &kPositions[byte], sizeof positions);

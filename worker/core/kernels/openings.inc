@@ -15,7 +15,11 @@ size_t find_opening(std::string_view text, std::span<const Opening> openings) {
     for (; at + 65 <= size; at += 64) {
         if (const uint64_t found = openings_at(&text[at], openings)) return at + lowest(found);
     }
-    // Nothing past the text can be read, so the last block is a copy.
+    // Nothing past the text can be read, so the last block goes back over the one before it, or is a copy.
+    if (at) {
+        const uint64_t found = openings_at(&text[size - 65], openings);
+        return found ? size - 65 + lowest(found) : size - 1;
+    }
     char copy[65] = {};
     text.copy(copy, 64, at);
     const uint64_t found = openings_at(copy, openings);
