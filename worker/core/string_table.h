@@ -48,12 +48,22 @@ public:
 
     // Gives `text` the next number. Of equal strings the last is found, and an empty one never.
     uint32_t add(std::string_view text) {
-        const uint32_t number = size();
+        append(text);
+        index_appended();
+        return size() - 1;
+    }
+    // `add` in two steps, which is quicker for many.
+    void append(std::string_view text) {
         bytes_ += text;
         ends_.push_back(static_cast<uint32_t>(bytes_.size()));
-        if (number > mask_ / 4 * 3) grow();
-        index(number);
-        return number;
+    }
+    void index_appended() {
+        if (size() > mask_ / 4 * 3) {
+            mask_ = std::bit_ceil(2 * size_t{size()}) - 1;
+            slots_ = Pages<Slot>(mask_ + 1);
+            indexed_ = 0;
+        }
+        while (indexed_ < size()) index_some();
     }
 
     void prefetch(uint64_t hash) const { __builtin_prefetch(&slots_[hash & mask_]); }
@@ -74,19 +84,18 @@ private:
         }
     }
 
-    void index(uint32_t number) {
-        const std::string_view text = (*this)[number];
-        const uint64_t hash = hash_text(text);
-        if (!text.empty()) slot_for(text, hash) = {static_cast<uint32_t>(hash >> 32), number + 1};
-    }
-
-    void grow() {
-        mask_ = 2 * mask_ + 1;
-        slots_ = Pages<Slot>(mask_ + 1);
-        for (uint32_t number = 0; number < size(); ++number) index(number);
+    void index_some() {
+        uint64_t hashes[32];
+        const uint32_t count = std::min<uint32_t>(std::size(hashes), size() - indexed_);
+        for (uint32_t i = 0; i < count; ++i) prefetch(hashes[i] = hash_text((*this)[indexed_ + i]));
+        for (const uint64_t hash : std::span(hashes, count)) {
+            const std::string_view text = (*this)[indexed_++];
+            if (!text.empty()) slot_for(text, hash) = {static_cast<uint32_t>(hash >> 32), indexed_};
+        }
     }
 
     size_t mask_;
+    uint32_t indexed_ = 0;
     Pages<Slot> slots_;
     std::string bytes_;
     std::vector<uint32_t> ends_{0};

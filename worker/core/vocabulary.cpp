@@ -37,11 +37,12 @@ Vocabulary::Vocabulary(const VocabularySource& source)
     scores.resize(tokens.size());
     for (const std::string_view text : tokens) {
         if (text.empty()) {
-            texts_.add("[EMPTY_" + std::to_string(size()) + "]");
+            texts_.append("[EMPTY_" + std::to_string(size()) + "]");
         } else {
-            texts_.add(text);
+            texts_.append(text);
         }
     }
+    texts_.index_appended();
 }
 
 std::string Vocabulary::setting(const std::string& key, const std::string& otherwise) const {

@@ -67,7 +67,9 @@ public:
     uint32_t size() const { return texts_.size(); }
     std::string_view text(Token token) const { return texts_[token]; }
     // kNoToken if there is none.
-    Token find(std::string_view text) const { return std::min(texts_.find(text), kNoToken); }
+    Token find(std::string_view text, uint64_t hash) const { return std::min(texts_.find(text, hash), kNoToken); }
+    Token find(std::string_view text) const { return find(text, hash_text(text)); }
+    void prefetch(uint64_t hash) const { texts_.prefetch(hash); }
 
     // A `tokenizer.ggml.*` key, named without that prefix.
     std::string setting(const std::string& key, const std::string& otherwise) const;

@@ -8,6 +8,8 @@ namespace tokenmill {
 
 namespace {
 
+constexpr size_t kMergesAtOnce = 32;
+
 // GPT-2 writes a byte as the Latin-1 character of that number if it is visible, and numbers the rest from U+0100.
 constexpr auto kStandIns = [] {
     std::array<char32_t, 256> codes{};
@@ -57,8 +59,9 @@ MergeRules::MergeRules(const Vocabulary& vocabulary, Alphabet alphabet)
             append_bytes(text, bytes);
             text = {bytes.data(), bytes.size()};
         }
-        symbols.add(text);
+        symbols.append(text);
     }
+    symbols.index_appended();
 }
 
 std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary, std::string_view stored,
@@ -68,22 +71,9 @@ std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary
     if (merges.size() >= kNoToken) throw Unsupported("it has more than 16 million merges");
     std::vector<Merge>& rules = self->merges_;
     rules.reserve(merges.size());
-    Buffer<char> joined;
-    const auto append = [&](std::string_view part) {
-        if (alphabet == Alphabet::Bytes) return append_bytes(part, joined);
-        joined.append(part);
-        return true;
-    };
-    for (uint32_t rank = 0; rank < merges.size(); ++rank) {
-        const std::string_view merge = merges[rank];
-        const size_t space = merge.find(' ', 1);
-        joined.clear();
-        if (space == merge.npos || space + 1 == merge.size() || !append(merge.substr(0, space))) continue;
-        const size_t split = joined.size();
-        if (!append(merge.substr(space + 1))) continue;
-        const std::string_view text(joined.data(), joined.size());
-        const Symbol left = self->intern(text.substr(0, split)), right = self->intern(text.substr(split));
-        rules.push_back({left, right, Rule::make(rank, self->intern(text))});
+    for (size_t first = 0; first < merges.size(); first += kMergesAtOnce) {
+        const size_t count = std::min(kMergesAtOnce, merges.size() - first);
+        self->add_merges(vocabulary, std::span(merges).subspan(first, count), static_cast<uint32_t>(first));
     }
     self->add_alphabet();
     if (kernel && !rules.empty() && rules.size() < RuleIndex::kNone) {
@@ -92,6 +82,45 @@ std::unique_ptr<MergeRules> MergeRules::from_merges(const Vocabulary& vocabulary
     }
     self->finish();
     return self;
+}
+
+// Most of a start goes into finding these texts, so all are asked for before the first is needed.
+void MergeRules::add_merges(const Vocabulary& vocabulary, std::span<const std::string_view> merges, uint32_t rank) {
+    struct Part {
+        std::string_view text;
+        uint64_t hash;
+    } parts[kMergesAtOnce][3];
+    size_t size = 0;
+    for (const std::string_view merge : merges) size += merge.size();
+    Buffer<char> joined;
+    char* to = joined.room(size);
+    for (size_t i = 0; i < merges.size(); ++i) {
+        const std::string_view merge = merges[i];
+        const size_t space = merge.find(' ', 1);
+        if (space == merge.npos || space + 1 == merge.size()) continue;
+        const std::string_view left = merge.substr(0, space), right = merge.substr(space + 1);
+        const std::string_view texts[] = {left, right, {to, merge.size() - 1}};
+        to = std::ranges::copy(right, std::ranges::copy(left, to).out).out;
+        for (size_t part = 0; part < 3; ++part) {
+            parts[i][part] = {texts[part], hash_text(texts[part])};
+            vocabulary.prefetch(parts[i][part].hash);
+        }
+    }
+    Buffer<char> bytes;
+    // kAbsent if no text can give it.
+    const auto symbol_of = [&](const Part& part) {
+        const Token token = vocabulary.find(part.text, part.hash);
+        if (token != kNoToken && !symbols[token].empty()) return token;
+        if (alphabet != Alphabet::Bytes) return intern(part.text);
+        bytes.clear();
+        return append_bytes(part.text, bytes) ? intern({bytes.data(), bytes.size()}) : StringTable::kAbsent;
+    };
+    for (size_t i = 0; i < merges.size(); ++i, ++rank) {
+        if (parts[i][0].text.empty()) continue;
+        const Symbol left = symbol_of(parts[i][0]), right = symbol_of(parts[i][1]);
+        if (left == StringTable::kAbsent || right == StringTable::kAbsent) continue;
+        merges_.push_back({left, right, Rule::make(rank, symbol_of(parts[i][2]))});
+    }
 }
 
 std::unique_ptr<MergeRules> MergeRules::from_scores(const Vocabulary& vocabulary) {
@@ -123,8 +152,8 @@ std::unique_ptr<MergeRules> MergeRules::from_scores(const Vocabulary& vocabulary
     return self;
 }
 
-Symbol MergeRules::intern(std::string_view text, uint64_t hash) {
-    const Symbol found = symbols.find(text, hash);
+Symbol MergeRules::intern(std::string_view text) {
+    const Symbol found = symbols.find(text);
     return found != StringTable::kAbsent ? found : symbols.add(text);
 }
 

@@ -61,8 +61,8 @@ public:
     std::vector<bool> is_reached;
 
 private:
-    Symbol intern(std::string_view text, uint64_t hash);
-    Symbol intern(std::string_view text) { return intern(text, hash_text(text)); }
+    void add_merges(const Vocabulary& vocabulary, std::span<const std::string_view> merges, uint32_t first_rank);
+    Symbol intern(std::string_view text);
     Symbol spelled(char32_t code) const;
     void add_alphabet();
     void prune(ColumnMerger::Kernel kernel);

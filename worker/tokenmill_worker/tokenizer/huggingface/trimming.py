@@ -65,8 +65,7 @@ class Trimmer:
         vocabulary, kept = self._vocabulary, self._spelled_in(normal.encode())
         self._budget -= kept.sum() + _CHOOSING * vocabulary.size
         texts = {token: _spelling(vocabulary.piece(token)) for token in np.flatnonzero(kept).tolist()}
-        merges = np.frombuffer(self._outline.merges, np.uint32).reshape(-1, 3)
-        merges = merges[kept[merges[:, 2]]]
+        merges = self._merges[np.flatnonzero(kept.take(self._results))]
         merges = merges[kept[merges].all(axis=1)]
         form = json.loads(self._outline.rest)
         form["model"]["vocab"] = {spelling: number for number, spelling in enumerate(texts.values())}
@@ -93,6 +92,15 @@ class Trimmer:
     @lazy
     def _outline(self) -> Outline:
         return self._load_outline()
+
+    @lazy
+    def _merges(self) -> Any:
+        return np.frombuffer(self._outline.merges, np.uint32).reshape(-1, 3)
+
+    @lazy
+    def _results(self) -> Any:
+        """Side by side, and of the type that indexes, since each text looks them all up."""
+        return self._merges[:, 2].astype(np.intp)
 
     def _spelled_in(self, text: bytes) -> Any:
         # The library drops a byte that has no token, and joins its neighbours.
