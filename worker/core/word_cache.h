@@ -100,7 +100,7 @@ public:
     // Sets `value`, and says whether that is the word's ids. If so, the entry goes to the front table.
     // Nothing foretells the answer, so there is no branch: any other entry goes to a spare place.
     bool take(const Entry& entry, const Key& key, size_t place_in_front, Value& value) {
-        const bool is_right = same(entry.key, key) & entry.value.is_inline();
+        const bool is_same = same(entry.key, key), is_right = is_same & entry.value.is_inline();
         // As vectors, or the compiler would copy them a number at a time.
         const Halves rows[] = {load<Halves>(&entry.key), load<Halves>(&entry.value)};
         std::memcpy(&value, &rows[1], sizeof value);
