@@ -11,7 +11,7 @@ namespace tokenmill {
 
 class Gaps {
 public:
-    static constexpr size_t kMost = 1024;
+    static constexpr size_t kMost = 2048;
 
     size_t size() const { return ring_count_ + new_count_; }
 

@@ -7,9 +7,9 @@ namespace {
 using Key = WordCache::Key;
 
 // Staged text is dropped once there is this much, so that it stays in the processor's cache.
-constexpr size_t kStagedBytes = 64 << 10;
+constexpr size_t kStagedBytes = 128 << 10;
 // The same goes for the draft of one long text.
-constexpr size_t kDraftIds = 16 << 10;
+constexpr size_t kDraftIds = 32 << 10;
 
 }  // namespace
 
