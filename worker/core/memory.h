@@ -92,7 +92,8 @@ private:
         if (!grown) throw std::bad_alloc();
         data_ = static_cast<T*>(grown);
         capacity_ = capacity;
-        if (capacity * sizeof(T) >= 2 * kHugePage) ask_for_huge_pages(grown, capacity * sizeof(T));
+        // A smaller buffer, which is seldom full, could waste more of its last huge page than it uses.
+        if (capacity * sizeof(T) >= 6 * kHugePage) ask_for_huge_pages(grown, capacity * sizeof(T));
     }
 
     T* data_ = nullptr;

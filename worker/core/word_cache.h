@@ -93,7 +93,8 @@ public:
         const uint32_t* const slots = bucket(hash).slots;
         // A slot with the right tag leaves only its number, which is less than any slot with another.
         const uint32_t own = tag(hash);
-        const uint32_t number = std::min(std::min(slots[0] ^ own, slots[1] ^ own), std::min(slots[2] ^ own, slots[3] ^ own));
+        const uint32_t number =
+            std::min(std::min(slots[0] ^ own, slots[1] ^ own), std::min(slots[2] ^ own, slots[3] ^ own));
         return log_[number & -uint32_t{number < kEntries}];
     }
 
@@ -128,9 +129,9 @@ public:
     // The front table has only entries with inline ids. Any other clears its place, where the word's gap may be.
     void put(const Entry& entry, Entry& in_log, size_t place_in_front) {
         in_log = entry;
-        Entry& copy = in_front(place_in_front);
-        copy = entry;
-        copy.key.high &= -uint64_t{entry.value.is_inline()};
+        static constexpr Entry kEmpty{};
+        const Entry* const copies[] = {&kEmpty, &entry};
+        in_front(place_in_front) = *copies[entry.value.is_inline()];
     }
     void erase(Entry& in_log, size_t place_in_front) { put({}, in_log, place_in_front); }
 
@@ -162,7 +163,9 @@ private:
         uint32_t slots[4];
     };
 
-    Entry& in_front(size_t place) const { return *reinterpret_cast<Entry*>(reinterpret_cast<char*>(front_.data()) + place); }
+    Entry& in_front(size_t place) const {
+        return *reinterpret_cast<Entry*>(reinterpret_cast<char*>(front_.data()) + place);
+    }
     Bucket& bucket(uint64_t hash) const { return buckets_[hash >> (64 - bucket_bits_)]; }
     static uint32_t tag(uint64_t hash) { return static_cast<uint32_t>(hash >> 32) * kEntries; }
 

@@ -45,6 +45,7 @@ std::string_view WordEncoder::stage(std::string_view prefix, std::string_view te
 }
 
 void WordEncoder::add_words(std::string_view staged, Buffer<uint32_t>& edges, Output& out) {
+    if (staged.empty()) return;
     // Keys may be made for words past the last, so these too must lie in the text.
     std::fill_n(edges.room(Round::kOverrun), Round::kOverrun, 0);
     for (const uint32_t *edge = edges.begin(), *const last = edges.end() - 1; edge < last;) {

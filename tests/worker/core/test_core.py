@@ -81,6 +81,16 @@ def test_new_words_that_come_again_in_one_batch_keep_their_own_ids(name: str) ->
     assert encode(new_engine(name), texts) == reference(name).many(texts)
 
 
+@pytest.mark.parametrize("instructions", _core.instruction_sets())
+def test_a_text_of_nothing_but_new_words_with_more_ids_than_there_was_room_for(instructions: str) -> None:
+    chance = random.Random(0)
+    words = [" " + "".join(chr(chance.randrange(0x1700, 0x1800)) for _ in range(size)) for size in (1, 4, 9) * 3000]
+    texts = ["".join(words).encode(), "".join(reversed(words)).encode()]
+    expected = reference("gpt-2").many(texts)
+    assert len(expected[0]) > 0.9 * len(texts[0])
+    assert encode(new_engine("gpt-2", instructions), texts) == expected
+
+
 @pytest.mark.parametrize("name", ["llama-bpe", "llama-spm"])
 def test_long_words_merge_alike_across_window_seams(name: str) -> None:
     chance = random.Random(0)
@@ -92,7 +102,7 @@ def test_long_words_merge_alike_across_window_seams(name: str) -> None:
 @pytest.mark.parametrize("instructions", _core.instruction_sets())
 @pytest.mark.parametrize("name", ["llama-bpe", "llama-spm", "bert-bge"])
 def test_words_of_every_size_at_every_place_in_a_vector(name: str, instructions: str) -> None:
-    """The second round finds them in the cache's main table, and the third in its front."""
+    """The first time they are new, and later they come from the cache."""
     chance = random.Random(0)
     words = [" " + "".join(chance.choices("eqxzj", k=size)) for size in range(1, 21) for _ in range(3)]
     words += [" the", ",", " 語彙の大きさを数える", "\0"] * 50

@@ -41,4 +41,4 @@ Scan scan_for(Scanner scanner) {
 }  // namespace
 
 const Kernels kernels{kName,   scan_for,     scan_junctions, merge_lanes<16>, merge_lanes<64>, merge_columns, unescape,
-                      to_utf8, find_opening, make_keys,      check_front,     write_values, fill_gaps};
+                      to_utf8, find_opening, make_keys,      check_front,     write_values,    fill_gaps};

@@ -89,8 +89,8 @@ struct Classifier {
     }
 };
 
-// Calls `step` with the offset and the classes of each block, and those of the block before. It is compiled twice, since
-// much of a scanner falls away for a block of ASCII.
+// Calls `step` with the offset and the classes of each block, and those of the block before. It is compiled twice,
+// since much of a scanner falls away for a block of ASCII.
 template <uint8_t kLetters, bool kWithCase = false, class Step>
 [[gnu::always_inline]] inline void for_each_block(std::string_view view, const uint8_t* table, Step step) {
     using Stretch = Classifier<kLetters, kWithCase>;
@@ -106,7 +106,7 @@ template <uint8_t kLetters, bool kWithCase = false, class Step>
             }
             Classes ascii = *now;
             ascii.high = ascii.continuation = ascii.mark = 0;
-            ascii.lower = ascii.letter & ~ascii.upper;
+            if constexpr (kWithCase) ascii.lower = ascii.letter & ~ascii.upper;
             step(base, ascii, now[-1]);
         }
         if (base >= view.size()) return;

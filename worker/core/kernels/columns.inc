@@ -1,4 +1,5 @@
-// The loop of merge/columns.h. Each step goes over all the words before the next starts, so that waits for memory overlap.
+// The loop of merge/columns.h. Each step goes over all the words before the next starts, so that waits for memory
+// overlap.
 
 #if defined(TOKENMILL_AVX2) || defined(TOKENMILL_AVX512)
 constexpr uint32_t kAbreast = 8;
@@ -68,7 +69,8 @@ struct Question {
     }
 
     void prefetch(const RuleIndex& index) const {
-        for (const uint32_t offset : offsets) __builtin_prefetch(reinterpret_cast<char*>(index.buckets.data()) + offset);
+        for (const uint32_t offset : offsets)
+            __builtin_prefetch(reinterpret_cast<char*>(index.buckets.data()) + offset);
     }
 
     Each order(const RuleIndex& index) const {
@@ -114,7 +116,8 @@ struct Band {
 
     // False if every word is done.
     bool choose(Columns& columns) {
-        const EachSigned merges = is_below(best, Each{} + kNoOrder) & (each_at(columns.last_merges + column) != Columns::kFailed);
+        const EachSigned merges =
+            is_below(best, Each{} + kNoOrder) & (each_at(columns.last_merges + column) != Columns::kFailed);
         each_at(merge_offsets) = (best >> kRowBits) * uint32_t{sizeof(Merge)} & (Each)merges;
         at = merges ? best % Columns::kRows : Each{} + 2 * Columns::kRows;
         return any(merges);

@@ -24,44 +24,45 @@ void scan_deepseek3(std::string_view view, const uint8_t* table, Buffer<uint32_t
         uint64_t kanji = 0, wide_sign = 0, sign = 0, control = 0, leader = 0, led = 0, tail = 0;
     } before;
     WordStarts<true> words(view, ends);
-    for_each_block<kLetters>(view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
-        const char* text = view.data() + base;
-        const Block block(text);
-        Masks is;
-        is.kanji = kanji_and_kana(text, now, before.kanji);
-        is.wide_sign =
-            with_flags<unicode::Punctuation | unicode::Symbol>(table, text, now, now.other, before.wide_sign);
-        is.sign = is.wide_sign | (now.other & block.between('!', '~'));
-        is.control = now.other & ~is.sign;  // or unassigned
-        const uint64_t cuts = is.kanji ^ after(is.kanji, before.kanji);
+    for_each_block<kLetters>(
+        view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
+            const char* text = view.data() + base;
+            const Block block(text);
+            Masks is;
+            is.kanji = kanji_and_kana(text, now, before.kanji);
+            is.wide_sign =
+                with_flags<unicode::Punctuation | unicode::Symbol>(table, text, now, now.other, before.wide_sign);
+            is.sign = is.wide_sign | (now.other & block.between('!', '~'));
+            is.control = now.other & ~is.sign;  // or unassigned
+            const uint64_t cuts = is.kanji ^ after(is.kanji, before.kanji);
 
-        const uint64_t after_sign = after(is.sign, before.sign);
-        const uint64_t sign_starts = is.sign & (cuts | (~after_sign & ~after(now.space, earlier.space)));
-        is.leader = sign_starts & ~now.high;
-        is.led = spread(after(is.leader, before.leader) | before.led >> 63, now.letter & ~now.high);
-        is.tail = spread((after_sign & ~cuts) | before.tail >> 63, now.newline);
-        const uint64_t goes_on = after((now.letter & ~is.led) | now.blank() | is.control,
-                                       (earlier.letter & ~before.led) | earlier.blank() | before.control);
-        uint64_t starts =
-            cuts | sign_starts | (now.letter & ~is.led & ~goes_on) | (is.control & ~after(is.control, before.control));
+            const uint64_t after_sign = after(is.sign, before.sign);
+            const uint64_t sign_starts = is.sign & (cuts | (~after_sign & ~after(now.space, earlier.space)));
+            is.leader = sign_starts & ~now.high;
+            is.led = spread(after(is.leader, before.leader) | before.led >> 63, now.letter & ~now.high);
+            is.tail = spread((after_sign & ~cuts) | before.tail >> 63, now.newline);
+            const uint64_t goes_on = after((now.letter & ~is.led) | now.blank() | is.control,
+                                           (earlier.letter & ~before.led) | earlier.blank() | before.control);
+            uint64_t starts = cuts | sign_starts | (now.letter & ~is.led & ~goes_on) |
+                              (is.control & ~after(is.control, before.control));
 
-        // The last of several control characters goes with the letters after it.
-        for (uint64_t rest = is.control & ~now.continuation & ~starts; rest; rest &= rest - 1) [[unlikely]] {
-            const char* at = text + lowest(rest);
-            const char32_t next = next_code(at);
-            const bool same_piece = is_kanji_or_kana(next) == is_kanji_or_kana(utf8::decode_valid(at).code);
-            if (same_piece && table[next] & kLetters) starts |= rest & -rest;
-        }
+            // The last of several control characters goes with the letters after it.
+            for (uint64_t rest = is.control & ~now.continuation & ~starts; rest; rest &= rest - 1) [[unlikely]] {
+                const char* at = text + lowest(rest);
+                const char32_t next = next_code(at);
+                const bool same_piece = is_kanji_or_kana(next) == is_kanji_or_kana(utf8::decode_valid(at).code);
+                if (same_piece && table[next] & kLetters) starts |= rest & -rest;
+            }
 
-        // Whitespace stays whole before what was cut out first.
-        constexpr uint8_t kKeepsWhole = unicode::Whitespace | unicode::Number;
-        uint64_t last_blanks =
-            followed_by_other<kKeepsWhole>(table, text, now, now.blank(), now.whitespace | now.number);
-        for (uint64_t rest = last_blanks & (is.kanji >> 1 | now.high | bit(63)); rest; rest &= rest - 1) {
-            if (is_kanji_or_kana(next_code(text + lowest(rest)))) last_blanks &= ~(rest & -rest);
-        }
-        words.add(base, now, earlier, starts | last_blanks, is.tail);
-        before = is;
-    });
+            // Whitespace stays whole before what was cut out first.
+            constexpr uint8_t kKeepsWhole = unicode::Whitespace | unicode::Number;
+            uint64_t last_blanks =
+                followed_by_other<kKeepsWhole>(table, text, now, now.blank(), now.whitespace | now.number);
+            for (uint64_t rest = last_blanks & (is.kanji >> 1 | now.high | bit(63)); rest; rest &= rest - 1) {
+                if (is_kanji_or_kana(next_code(text + lowest(rest)))) last_blanks &= ~(rest & -rest);
+            }
+            words.add(base, now, earlier, starts | last_blanks, is.tail);
+            before = is;
+        });
     words.finish(ends);
 }

@@ -6,8 +6,8 @@
 
 #include "merge/columns.h"
 #include "merge/lanes.h"
-#include "split/splitter.h"
 #include "round.h"
+#include "split/splitter.h"
 
 namespace tokenmill {
 

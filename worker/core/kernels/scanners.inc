@@ -121,21 +121,24 @@ void scan_llama3(std::string_view view, const uint8_t* table, Buffer<uint32_t>& 
     Contractions<true> contractions;
     WordStarts<kGroupDigits> words(view, ends);
     uint64_t earlier_leader = 0, earlier_taken = 0;
-    for_each_block<kLetters>(view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
-        const char* text = view.data() + base;
-        const uint64_t after_other = after(now.other, earlier.other);
-        const uint64_t other_starts = now.other & ~after_other & ~after(now.space, earlier.space);
-        const uint64_t leader = other_starts | spread(after(other_starts, earlier_leader), now.continuation);
-        const uint64_t letter_starts = now.letter & ~after(now.letter | now.blank(), earlier.letter | earlier.blank()) &
-                                       ~after(leader, earlier_leader);
-        const uint64_t taken = spread(after_other | earlier_taken >> 63, now.newline);
-        const uint64_t last_blanks =
-            followed_by_other<unicode::Whitespace>(table, text, now, now.blank(), now.whitespace);
-        const uint64_t starts = other_starts | letter_starts | last_blanks;
-        words.add(base, now, earlier, contractions.apply(table, text, other_starts & now.apostrophe, starts), taken);
-        earlier_leader = leader;
-        earlier_taken = taken;
-    });
+    for_each_block<kLetters>(
+        view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
+            const char* text = view.data() + base;
+            const uint64_t after_other = after(now.other, earlier.other);
+            const uint64_t other_starts = now.other & ~after_other & ~after(now.space, earlier.space);
+            const uint64_t leader = other_starts | spread(after(other_starts, earlier_leader), now.continuation);
+            const uint64_t letter_starts = now.letter &
+                                           ~after(now.letter | now.blank(), earlier.letter | earlier.blank()) &
+                                           ~after(leader, earlier_leader);
+            const uint64_t taken = spread(after_other | earlier_taken >> 63, now.newline);
+            const uint64_t last_blanks =
+                followed_by_other<unicode::Whitespace>(table, text, now, now.blank(), now.whitespace);
+            const uint64_t starts = other_starts | letter_starts | last_blanks;
+            words.add(base, now, earlier, contractions.apply(table, text, other_starts & now.apostrophe, starts),
+                      taken);
+            earlier_leader = leader;
+            earlier_taken = taken;
+        });
     words.finish(ends);
 }
 
@@ -157,23 +160,25 @@ template <bool kLoneDigits>
 void scan_gpt2(std::string_view view, const uint8_t* table, Buffer<uint32_t>& ends) {
     uint32_t* to = ends.room(view.size() + 65);
     Contractions<false> contractions;
-    for_each_block<unicode::Letter>(view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
-        const char* text = view.data() + base;
-        const uint64_t runs = (now.letter & ~after(now.letter, earlier.letter)) |
-                              (now.number & ~after(now.number, earlier.number)) |
-                              (now.other & ~after(now.other, earlier.other));
-        const uint64_t run_starts = runs & ~after(now.space, earlier.space);
-        uint64_t starts = run_starts | (now.whitespace & ~after(now.whitespace, earlier.whitespace));
-        if constexpr (kLoneDigits) {
-            constexpr uint8_t kEndsWhitespace = unicode::Whitespace | unicode::Number;
-            starts |= now.number & ~now.continuation;
-            starts |= followed_by_other<kEndsWhitespace>(table, text, now, now.whitespace, now.whitespace | now.number);
-        } else {
-            starts |= followed_by_other<unicode::Whitespace>(table, text, now, now.whitespace, now.whitespace);
-        }
-        starts = contractions.apply(table, text, run_starts & now.apostrophe, starts);
-        to = append_positions(to, base, starts & inner_bytes(base, view.size()));
-    });
+    for_each_block<unicode::Letter>(
+        view, table, [&](uint32_t base, const Classes& now, const Classes& earlier) TOKENMILL_INLINE {
+            const char* text = view.data() + base;
+            const uint64_t runs = (now.letter & ~after(now.letter, earlier.letter)) |
+                                  (now.number & ~after(now.number, earlier.number)) |
+                                  (now.other & ~after(now.other, earlier.other));
+            const uint64_t run_starts = runs & ~after(now.space, earlier.space);
+            uint64_t starts = run_starts | (now.whitespace & ~after(now.whitespace, earlier.whitespace));
+            if constexpr (kLoneDigits) {
+                constexpr uint8_t kEndsWhitespace = unicode::Whitespace | unicode::Number;
+                starts |= now.number & ~now.continuation;
+                starts |=
+                    followed_by_other<kEndsWhitespace>(table, text, now, now.whitespace, now.whitespace | now.number);
+            } else {
+                starts |= followed_by_other<unicode::Whitespace>(table, text, now, now.whitespace, now.whitespace);
+            }
+            starts = contractions.apply(table, text, run_starts & now.apostrophe, starts);
+            to = append_positions(to, base, starts & inner_bytes(base, view.size()));
+        });
     *to++ = static_cast<uint32_t>(view.size());
     ends.end_at(to);
 }

@@ -164,7 +164,7 @@ std::unique_ptr<Encoder> make_bpe(const Vocabulary& vocabulary, const Vocabulary
     Recipe& recipe = *shared;
     const Alphabet characters = pre->escape_spaces ? Alphabet::CharactersWithEscapedSpaces : Alphabet::Characters;
     recipe.rules = MergeRules::from_merges(vocabulary, source.merges, pre->byte_level ? Alphabet::Bytes : characters,
- general ? nullptr : kernels.merge_columns);
+                                           general ? nullptr : kernels.merge_columns);
     if (general) recipe.rules->head_start.reset();
     recipe.rewriting = {pre->rewrite, pre->escape_spaces, false};
     recipe.general = general;

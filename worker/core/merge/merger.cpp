@@ -23,7 +23,8 @@ WholeWords::WholeWords(const Vocabulary& vocabulary, const MergeRules& rules, Wh
     for (Token token = 0; token < vocabulary.size(); ++token) {
         const uint64_t hash = hash_text(rules.symbols[token]);
         filter[hash % kFilterCells] |= filter_bits(hash);
-        if (rules.index && !rules.is_reached[token]) unreached_filter[hash % kUnreachedFilterCells] |= filter_bits(hash);
+        if (rules.index && !rules.is_reached[token])
+            unreached_filter[hash % kUnreachedFilterCells] |= filter_bits(hash);
     }
 }
 
@@ -216,7 +217,8 @@ void Merger::run(Lanes<kWidth>& lanes, Buffer<Token>& ids, Span* ranges) {
 }
 
 uint32_t Merger::write_symbols(std::string_view text, Symbol* const first) const {
-    const Symbol* const end = rules_.head_start ? rules_.head_start->write_symbols(text, first) : rules_.spell(text, first);
+    const Symbol* const end =
+        rules_.head_start ? rules_.head_start->write_symbols(text, first) : rules_.spell(text, first);
     return static_cast<uint32_t>(end - first);
 }
 

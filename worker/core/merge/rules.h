@@ -32,8 +32,8 @@ class MergeRules {
 public:
     enum class Alphabet { Bytes, Characters, CharactersWithEscapedSpaces };
 
-    // `merges` is a GGUF string array of "left right", best first. With a kernel, the rules get an index, and lose those
-    // that can never apply.
+    // `merges` is a GGUF string array of "left right", best first. With a kernel, the rules get an index, and lose
+    // those that can never apply.
     static std::unique_ptr<MergeRules> from_merges(const Vocabulary& vocabulary, std::string_view merges,
                                                    Alphabet alphabet, ColumnMerger::Kernel kernel);
     // Any two symbols that spell a token may join, and the token's score ranks them.

@@ -11,7 +11,7 @@ uint8_t flags_in_llama_cpp(char32_t point) {
     return (unicode::flags(point) & ~(kUppercase | kLowercase)) | letter_case;
 }
 
-// What `classify` in kernels/classes.inc tells from a first byte alone.
+// What `add_wide` in kernels/classes.inc tells from a first byte alone.
 constexpr struct {
     char32_t first, last;
     uint8_t asked;

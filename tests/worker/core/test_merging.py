@@ -1,4 +1,4 @@
-"""Starting a word with whole characters changes no id, whatever the order of the merges."""
+"""No short cut changes an id, whatever the merges: whole characters to start from, dropped rules, or columns."""
 
 import random
 from itertools import pairwise
@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.small_vocabularies import BYTE_SPELLINGS, assert_exact, native, write
+from tokenmill_worker import _core
 
 # They share first bytes and last bytes, so that merges can take part of one.
 LETTERS = " aпрѿकखा्ᤕ😀"
@@ -40,3 +41,24 @@ def test_random_vocabularies_give_the_ids_of_llama_cpp(seed: int, tmp_path: Path
     keys = {"model": "gpt2", "pre": "bloom", "tokens": tokens, "merges": list(map(" ".join, merges))}
     path = write(tmp_path / "random.gguf", keys)
     assert_exact(path, [word.encode() for word in words], native(path), native(path, general_splitter=True))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_vocabularies_that_list_every_cut_of_a_token(seed: int, tmp_path: Path) -> None:
+    """As those made from tiktoken's do. Most of such merges never apply, and some tokens are never reached."""
+    chance = random.Random(seed)
+    letters = "abcdef"[: chance.choice((2, 3, 6))]
+    made = list(letters)
+    for _ in range(chance.choice((20, 300, 1500))):
+        if len(token := chance.choice(made) + chance.choice(made[: 1 + len(made) // 4])) <= 20:
+            made.append(token)
+    tokens = dict.fromkeys([*BYTE_SPELLINGS, *(f"<0x{byte:02X}>" for byte in range(256)), *made])
+    cuts = [(token[:at], token[at:]) for token in dict.fromkeys(made) for at in range(1, len(token))]
+    merges = [f"{left} {right}" for left, right in cuts if left in tokens and right in tokens]
+    if seed % 2:
+        chance.shuffle(merges)
+    # Bytes, bytes with each token taken whole, and characters.
+    model, pre = [("gpt2", "gpt-2"), ("gpt2", "llama-bpe"), ("gemma4", "gemma4")][seed % 3]
+    path = write(tmp_path / "cuts.gguf", {"model": model, "pre": pre, "tokens": list(tokens), "merges": merges})
+    words = ["".join(chance.choices(made, k=chance.choice((1, 1, 2, 3)))).encode() for _ in range(600)]
+    assert_exact(path, words, *(native(path, instructions=name) for name in _core.instruction_sets()))
