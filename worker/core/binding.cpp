@@ -183,8 +183,10 @@ nb::tuple encode(BoundTokenizer& self, nb::handle data, Vector<uint64_t> offsets
                       parse_special,
                       with_spans,
                       is_normal};
+    // The offsets are still unchecked.
     const size_t size = offsets.size() ? offsets(offsets.size() - 1) - offsets(0) : 0;
-    return encoded(self, size, with_spans, [&]() -> Output& { return self.encode(batch); });
+    return encoded(self, std::min(size, batch.data.size()), with_spans,
+                   [&]() -> Output& { return self.encode(batch); });
 }
 
 // False if a text has a surrogate. The caller holds the tokenizer's lock.

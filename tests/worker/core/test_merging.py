@@ -59,6 +59,7 @@ def test_vocabularies_that_list_every_cut_of_a_token(seed: int, tmp_path: Path) 
         chance.shuffle(merges)
     # Bytes, bytes with each token taken whole, and characters.
     model, pre = [("gpt2", "gpt-2"), ("gpt2", "llama-bpe"), ("gemma4", "gemma4")][seed % 3]
-    path = write(tmp_path / "cuts.gguf", {"model": model, "pre": pre, "tokens": list(tokens), "merges": merges})
+    keys = {"model": model, "pre": pre, "tokens": list(tokens), "merges": merges, "bos_token_id": 0}
+    path = write(tmp_path / "cuts.gguf", keys)
     words = ["".join(chance.choices(made, k=chance.choice((1, 1, 2, 3)))).encode() for _ in range(600)]
     assert_exact(path, words, *(native(path, instructions=name) for name in _core.instruction_sets()))
