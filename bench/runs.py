@@ -66,7 +66,9 @@ class Ids:
 def tokenmill(model: Path, corpus: Path, scratch: Path, workers: int = 1, program: Path = PROGRAM) -> Command:
     out = scratch / "out"
     words = [program, "tokenize", corpus, "--model", model, "--out", out, "--workers", str(workers)]
-    return Command(words, workers, out)
+    # Two releases that share a cache each void the other's entries, and so certify the model on every run.
+    apart = [] if program == PROGRAM else ["env", f"TOKENMILL_CACHE={scratch / 'baseline-cache'}"]
+    return Command([*apart, *words], workers, out)
 
 
 def tokenmill_ids(model: Path, corpus: Path, scratch: Path, program: Path = PROGRAM) -> Ids:

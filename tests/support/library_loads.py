@@ -10,8 +10,8 @@ def install() -> None:
 
     load = Library.__init__
 
-    def announce(self: Library, json: bytes) -> None:
-        load(self, json)
+    def announce(self: Library, json: bytes, **options: bool) -> None:
+        load(self, json, **options)
         print(LOADED, file=sys.stderr, flush=True)
 
     Library.__init__ = announce

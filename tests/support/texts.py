@@ -113,3 +113,8 @@ def _type_of(value: Any) -> str:
     if isinstance(value, list):
         return f"array[{_type_of(value[0]).removeprefix('u') if value else 'string'}]"
     return {bool: "bool", int: "uint32", float: "float32", str: "string", bytes: "string"}[type(value)]
+
+
+def tied_words() -> list[str]:
+    """Unigram can cut each of these in several ways that have the same pieces, in another order."""
+    return [start + sign * count for start in ("", "the", "1.") for sign in "-=*._0#ax!" for count in range(3, 40)]

@@ -90,8 +90,9 @@ struct InUse {
 void build(BoundTokenizer* self, std::string model, std::string pre, nb::handle tokens, nb::handle merges,
            Vector<float> scores, Vector<uint32_t> attributes, nb::handle charsmap, int64_t unknown,
            std::map<std::string, std::string> settings, std::vector<Token> prefix, std::vector<Token> suffix,
-           nb::bytes classes, nb::bytes marks, nb::bytes orders, std::vector<std::string> always,
-           std::vector<std::string> with_controls, std::string instructions, bool general_splitter) {
+           Vector<double> exact_scores, nb::bytes classes, nb::bytes marks, nb::bytes orders,
+           std::vector<std::string> always, std::vector<std::string> with_controls, std::string instructions,
+           bool general_splitter) {
     const Bytes token_bytes(tokens), merge_bytes(merges), charsmap_bytes(charsmap);
     const auto view = [](const nb::bytes& bytes) { return std::string_view(bytes.c_str(), bytes.size()); };
     const VocabularySource source{std::move(model),
@@ -104,7 +105,8 @@ void build(BoundTokenizer* self, std::string model, std::string pre, nb::handle 
                                   unknown < 0 ? kNoToken : static_cast<Token>(unknown),
                                   std::move(settings),
                                   view(classes),
-                                  {view(marks), view(orders), std::move(always), std::move(with_controls)}};
+                                  {view(marks), view(orders), std::move(always), std::move(with_controls)},
+                                  {exact_scores.data(), exact_scores.size()}};
     const nb::gil_scoped_release released;
     new (self) BoundTokenizer(source, Tuning{std::move(instructions), general_splitter});
     self->prefix = std::move(prefix);
@@ -414,9 +416,10 @@ NB_MODULE(_core, module) {
 
     nb::class_<BoundTokenizer>(module, "Tokenizer")
         .def("__init__", build, nb::kw_only(), "model"_a, "pre"_a, "tokens"_a, "merges"_a, "scores"_a, "attributes"_a,
-             "charsmap"_a, "unknown"_a, "settings"_a, "prefix"_a, "suffix"_a, "classes"_a = nb::bytes(""),
-             "marks"_a = nb::bytes(""), "orders"_a = nb::bytes(""), "always"_a = nb::list(),
-             "with_controls"_a = nb::list(), "instructions"_a = "", "general_splitter"_a = false)
+             "charsmap"_a, "unknown"_a, "settings"_a, "prefix"_a, "suffix"_a, "exact_scores"_a,
+             "classes"_a = nb::bytes(""), "marks"_a = nb::bytes(""), "orders"_a = nb::bytes(""),
+             "always"_a = nb::list(), "with_controls"_a = nb::list(), "instructions"_a = "",
+             "general_splitter"_a = false)
         .def_ro("users", &BoundTokenizer::users)
         .def("sibling", [](const BoundTokenizer& self) { return std::make_unique<BoundTokenizer>(self); })
         .def("encode_text", encode_text)

@@ -15,7 +15,7 @@ std::unique_ptr<Encoder> make_encoder(const Vocabulary& vocabulary, const Vocabu
     if (model == "gpt2" || model == "gemma4") return make_bpe(vocabulary, source, kernels, tuning.general_splitter);
     if (model == "llama") return make_spm(vocabulary, kernels, tuning.general_splitter);
     if (model == "bert") return make_wordpiece(vocabulary, kernels);
-    if (model == "t5") return make_unigram(vocabulary, kernels);
+    if (model == "t5") return make_unigram(vocabulary, source.exact_scores, kernels);
     if (model == "rwkv") return make_rwkv(vocabulary, kernels);
     throw Unsupported("the core does not have the tokenizer kind \"" + model + "\"");
 }

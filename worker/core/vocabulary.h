@@ -58,6 +58,8 @@ struct VocabularySource {
     // For a model whose library is not llama.cpp: the table of `CharacterClasses`, and what `Screen` looks for.
     std::string_view classes = {};
     ScreenSource screen = {};
+    // For Unigram under such a library, in place of `scores`. Added tokens at the end have none.
+    std::span<const double> exact_scores = {};
 };
 
 class Vocabulary {

@@ -38,6 +38,7 @@ class Tokenizer:
         settings: dict[str, str],
         prefix: list[int],
         suffix: list[int],
+        exact_scores: NDArray[np.float64],
         classes: bytes = ...,
         marks: bytes = ...,
         orders: bytes = ...,
@@ -53,7 +54,7 @@ class Tokenizer:
         `unknown` (-1 for none) are as llama.cpp resolves them. `settings` has the other scalar
         `tokenizer.ggml.*` keys without that prefix, with booleans as "true" and "false".
         `prefix` and `suffix` are what `encode_text` adds.
-        `classes` to `with_controls` are for another library than llama.cpp: see split/classes.h and screen.h.
+        `exact_scores` to `with_controls` are for another library than llama.cpp: see vocabulary.h and screen.h.
         With `marks`, documents are screened, and of special tokens that overlap the leftmost wins.
         `instructions` and `general_splitter` choose the slow twins of the tuned loops, for tests.
         """

@@ -15,6 +15,7 @@ import pytest
 from tests.support import huggingface
 from tests.support.chats import assistant, user
 from tests.support.real_tokenizers import real_tokenizer
+from tests.support.texts import tied_words
 from tests.support.trainers import sft_trainer
 from tokenmill import Chat, Tokenizer, accelerate
 
@@ -94,6 +95,14 @@ def real(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
 @pytest.fixture
 def small(tmp_path: Path) -> Pair:
     return load(small_model(tmp_path / "model"))
+
+
+@pytest.mark.parametrize("engine", ["auto", "tokenizers"])
+def test_an_object_settles_equally_good_cuts_by_its_own_scores(engine: str) -> None:
+    """transformers builds this one from Python's numbers, whose last bits differ from what the library would read."""
+    original = load(real_tokenizer("flan_t5")).original
+    tokens = Tokenizer(original).encode_batch(tied_words(), engine=engine)
+    assert [ids.tolist() for ids in tokens] == original(tied_words()).input_ids
 
 
 def runs_on_core(tokenizer: Any) -> bool:

@@ -106,7 +106,7 @@ def test_offsets_at_runs_of_spaces_and_of_unknown_characters(tokenizer):
 
 
 @pytest.mark.parametrize("name", ["t5", "flan"])
-def test_unigram_places_a_long_text_with_a_tie_the_short_way(name, tmp_path):
+def test_unigram_places_a_long_text_the_short_way(name, tmp_path):
     tokenizer = Tokenizer(huggingface.build(name, tmp_path))
     text = " The cat 🦙🦙\n\n  -------------------------\tsat. " * 100
     spans = tokenizer._backend._shortcuts.offsets(text, True, False)

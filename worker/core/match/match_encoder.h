@@ -9,7 +9,8 @@
 namespace tokenmill {
 
 std::unique_ptr<Encoder> make_wordpiece(const Vocabulary& vocabulary, const Kernels& kernels);
-std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary, const Kernels& kernels);
+std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary, std::span<const double> exact_scores,
+                                      const Kernels& kernels);
 std::unique_ptr<Encoder> make_rwkv(const Vocabulary& vocabulary, const Kernels& kernels);
 
 class MatchEncoder : public WordEncoder {

@@ -18,14 +18,14 @@ bool is_matched(const Vocabulary& vocabulary, Token token) {
 }
 
 // The longest text over which no sum of these scores is rounded, as a double.
-size_t exact_size(std::span<const float> scores) {
+size_t exact_size(std::span<const double> scores) {
     double largest = 0, step = INFINITY;
-    for (const float score : scores) {
+    for (const double score : scores) {
         if (score == 0) continue;
         int exponent;
-        const auto digits = static_cast<uint32_t>(std::ldexp(std::frexp(std::fabs(score), &exponent), FLT_MANT_DIG));
-        step = std::min(step, std::ldexp(1.0, exponent - FLT_MANT_DIG + std::countr_zero(digits)));
-        largest = std::max<double>(largest, std::fabs(score));
+        const auto digits = static_cast<uint64_t>(std::ldexp(std::frexp(std::fabs(score), &exponent), DBL_MANT_DIG));
+        step = std::min(step, std::ldexp(1.0, exponent - DBL_MANT_DIG + std::countr_zero(digits)));
+        largest = std::max(largest, std::fabs(score));
     }
     return largest == 0 ? INT32_MAX
                         : static_cast<size_t>(std::min<double>(INT32_MAX, std::ldexp(step / largest, DBL_MANT_DIG)));
@@ -33,21 +33,21 @@ size_t exact_size(std::span<const float> scores) {
 
 class Unigram final : public MatchEncoder {
 public:
-    Unigram(const Vocabulary& vocabulary, const Kernels& kernels)
+    Unigram(const Vocabulary& vocabulary, std::span<const double> exact_scores, const Kernels& kernels)
         : MatchEncoder(kernels),
           vocabulary_(vocabulary),
           normalizer_(std::make_shared<const Normalizer>(vocabulary)),
-          fails_ties_(vocabulary.flag("json.fail_ties", false)),
-          scores_(new float[vocabulary.size() + 1]{}) {
+          sums_by_word_(vocabulary.flag("json.split_words", false)),
+          scores_(new double[vocabulary.size() + 1]{}) {
         std::vector<Trie::Key> keys;
-        float lowest = FLT_MAX;
+        double lowest = FLT_MAX;
         size_t longest = 4;
         cuts_.by_pair.fill(true);
         cuts_before_space_.fill(true);
         for (Token token = 0; token < vocabulary.size(); ++token) {
             if (!is_matched(vocabulary, token)) continue;
             const std::string_view text = vocabulary.text(token);
-            const float score = vocabulary.scores[token];
+            const double score = token < exact_scores.size() ? exact_scores[token] : vocabulary.scores[token];
             if (!std::isfinite(score)) throw Unsupported("a token's score is not finite");
             keys.push_back({text, token});
             longest = std::max(longest, text.size());
@@ -70,9 +70,18 @@ public:
         }
         if (!is_known(utf8::kEscapedSpace)) cuts_before_space_.fill(false);
 
-        scores_[vocabulary.size()] = unknown_score_ = lowest - 10;
-        const bool matches_unknown = vocabulary.unknown != kNoToken && is_matched(vocabulary, vocabulary.unknown);
-        cached_size_ = matches_unknown ? 0 : exact_size({scores_.get(), vocabulary.size() + 1});
+        // llama.cpp works this out as a float.
+        unknown_score_ = exact_scores.empty() ? static_cast<float>(lowest) - 10 : lowest - 10;
+        scores_[vocabulary.size()] = unknown_score_;
+        if (vocabulary.unknown != kNoToken && is_matched(vocabulary, vocabulary.unknown)) {
+            cached_size_ = 0;
+        } else if (sums_by_word_) {
+            // How a sum is rounded depends on all that came before it in the word, but on nothing else.
+            cuts_.by_pair.fill(false);
+            cached_size_ = INT32_MAX;
+        } else {
+            cached_size_ = exact_size({scores_.get(), vocabulary.size() + 1});
+        }
         scores_[vocabulary.size()] = -INFINITY;
     }
 
@@ -80,7 +89,7 @@ public:
         : MatchEncoder(other.kernels_),
           vocabulary_(other.vocabulary_),
           normalizer_(other.normalizer_),
-          fails_ties_(other.fails_ties_),
+          sums_by_word_(other.sums_by_word_),
           scores_(other.scores_),
           unknown_score_(other.unknown_score_),
           trie_(other.trie_),
@@ -121,19 +130,11 @@ public:
     bool can_fail() const override { return true; }
 
 private:
-    static constexpr Token kTie = UINT32_MAX;
-    static constexpr double kTieWidth = 1e-5;
-
     void encode(std::string_view text, Buffer<Token>& ids, Buffer<Span>* spans) override {
-        const Token* const last = fails_ties_ ? find_best<true>(text) : find_best<false>(text);
+        const Token* const last = find_best(text);
         const size_t first = ids.size();
         bool before_unknown = false;
         for (size_t end = text.size(); end;) {
-            if (last[end] == kTie) {
-                ids.push_back(kNoToken);
-                if (spans) spans->push_back({});
-                return;
-            }
             const bool matched = last[end] < kNoToken;
             const Token token = matched ? last[end] : vocabulary_.unknown;
             const size_t begin = end - (matched ? vocabulary_.text(token).size() : last[end] - kNoToken);
@@ -151,7 +152,6 @@ private:
 
     // Viterbi. For each end of a character, gives the last token of the best spelling up to there, or kNoToken plus
     // the size of an unknown character. Of equal sums, the one with the longer last token wins.
-    template <bool kMarksTies>
     const Token* find_best(std::string_view text) {
         Token* const last = last_.room(text.size() + 1);
         double* const sums = sums_.data();
@@ -159,12 +159,11 @@ private:
         const Token none = vocabulary_.size();
         sums[0] = 0;
         for (size_t at = 0; at < text.size();) {
-            const double sum = sums[at & mask];
-            const auto offer = [&](Token token, size_t size, float score) {
+            const double sum = sums_by_word_ && text.substr(at).starts_with(utf8::kEscapedSpace) ? 0 : sums[at & mask];
+            const auto offer = [&](Token token, size_t size, double score) {
                 // Without a branch, since which spelling wins cannot be predicted.
                 double& best = sums[(at + size) & mask];
                 last[at + size] ^= (last[at + size] ^ token) & -Token{sum + score > best};
-                if (kMarksTies && std::fabs(sum + score - best) < kTieWidth) last[at + size] = kTie;
                 best = std::max(best, sum + score);
             };
             const size_t size = std::min<size_t>(utf8::announced_size(text[at]), text.size() - at);
@@ -182,10 +181,10 @@ private:
 
     const Vocabulary& vocabulary_;
     const std::shared_ptr<const Normalizer> normalizer_;
-    // Hugging Face's tokenizers settle a tie by their rounding errors, so only they can tokenize such a text.
-    const bool fails_ties_;
-    std::shared_ptr<float[]> scores_;  // by token, and last one that never wins
-    float unknown_score_;
+    // Hugging Face's tokenizers start the sum anew with each word.
+    const bool sums_by_word_;
+    std::shared_ptr<double[]> scores_;  // by token, and last one that never wins
+    double unknown_score_;
     std::shared_ptr<const Trie> trie_;
     Cuts cuts_;
     std::array<bool, 256> cuts_before_space_;  // by the byte before it
@@ -198,8 +197,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary, const Kernels& kernels) {
-    return std::make_unique<Unigram>(vocabulary, kernels);
+std::unique_ptr<Encoder> make_unigram(const Vocabulary& vocabulary, std::span<const double> exact_scores,
+                                      const Kernels& kernels) {
+    return std::make_unique<Unigram>(vocabulary, exact_scores, kernels);
 }
 
 }  // namespace tokenmill

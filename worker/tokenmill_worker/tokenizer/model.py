@@ -44,9 +44,6 @@ class Model(ABC):
     # Whether the library makes one space of "\r\n", which stands at the "\r", though the core's stands at the "\n".
     joins_line_ends = False
 
-    # Whether Unigram tokenizes each word alone, so that its neighbours cannot change how a tie is settled.
-    splits_words = False
-
     # Whether a rare document must load nothing in this process while it has other threads, as in a user's program.
     spares_threads = False
 

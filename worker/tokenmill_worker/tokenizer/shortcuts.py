@@ -19,8 +19,6 @@ from tokenmill_worker.tokenizer.squeezed import SqueezedText
 # In characters. Past this, NumPy places tokens faster than a loop does.
 _SHORT_TEXT = 2048
 _KEPT_TRUSTED = 256
-# With the spaces after it, between two lines that end and start with something else.
-_LINE_BREAK = re.compile(r"\n(?<=\S\n)[ \t\n]*+(?=\S)")
 _PUNCTUATION = re.compile(r"[^\w\s▁]")
 
 
@@ -60,24 +58,12 @@ class Shortcuts:
         spans = None if ids is None else self._spelled_offsets(text, ids)
         if spans is None and self._squeezed:
             try:
-                spans = self._squeezed.place(text, ids or self._encode_by_lines(text, parse_special))
+                spans = self._squeezed.place(text, ids or self._encode(text, False, parse_special))
             except InputError:
                 return None
         if spans is None or not add_special:
             return spans
         return [(0, 0)] * len(self._vocabulary.prefix) + spans + [(0, 0)] * len(self._vocabulary.suffix)
-
-    def _encode_by_lines(self, text: str, parse_special: bool) -> list[int]:
-        """Where each word is tokenized alone, a tie need send only its line to the library.
-
-        The spaces between lines may come out wrong, but then the pieces do not spell the text.
-        """
-        if not self._model.splits_words:
-            return self._encode(text, False, parse_special)
-        ids: list[int] = []
-        for line in _LINE_BREAK.split(text):
-            ids += self._encode_text(line, False, parse_special, False) or self._encode(line, False, parse_special)
-        return ids
 
     def _spelled_offsets(self, text: str, ids: list[int]) -> Spans | None:
         """Where the pieces spell the text, their lengths place them."""

@@ -16,7 +16,7 @@ from bench.corpora import corpus
 from tests.support.chats import TOOLS, assistant, call, result, user
 from tests.support.huggingface import Oracle
 from tests.support.real_tokenizers import REAL, real_tokenizer
-from tests.support.texts import hard_texts
+from tests.support.texts import hard_texts, tied_words
 from tokenmill import Chat
 from tokenmill_worker.tokenizer import ModelTokenizer
 
@@ -138,6 +138,17 @@ def test_offsets(real: Real) -> None:
         if text[:1].isprintable():
             assert real.tokenizer.offsets(text, add_special=False, parse_special=True) == expected.offsets, text
             assert aligner.align(text, expected.ids, parse_special=True) == expected.offsets, text
+
+
+@pytest.mark.slow
+def test_the_core_settles_equally_good_cuts_as_the_library_does() -> None:
+    """A row of one sign has several, and the last bits of the scores decide."""
+    folder = real_tokenizer("flan_t5")
+    tokenizer, oracle = ModelTokenizer(folder), Oracle(folder)
+    texts = [*tied_words(), " ".join(tied_words())]
+    tokens = tokenizer.engine().encode_texts(texts, False, False)
+    assert not tokens.by_library
+    assert [tokens.document(at).tolist() for at in range(len(texts))] == [oracle.encode(text).ids for text in texts]
 
 
 @pytest.mark.slow

@@ -33,6 +33,8 @@ class Screen(Struct, frozen=True):
     only_normalizes: bool = False
     # The added tokens that are found before a text is normalized.
     raw_tokens: list[str] = []
+    # Unigram's scores as the library has them, in float64. Their last bits decide between equally good cuts.
+    scores: bytes = b""
 
 
 _UNSCREENED = Screen(marks=b"")
@@ -68,6 +70,7 @@ class NativeEngine:
             },
             prefix=vocabulary.prefix,
             suffix=vocabulary.suffix,
+            exact_scores=np.frombuffer(screen.scores, np.float64),
             classes=screen.classes,
             marks=screen.marks,
             orders=screen.orders,

@@ -9,6 +9,7 @@ from tokenmill.lazy import lazy
 from tokenmill_worker.documents import Documents, TextBatch
 from tokenmill_worker.tokenizer.engines.base import RefusedError
 from tokenmill_worker.tokenizer.huggingface.aligning import aligner_for
+from tokenmill_worker.tokenizer.huggingface.files import Files
 from tokenmill_worker.tokenizer.huggingface.library import BREAK, Library
 from tokenmill_worker.tokenizer.huggingface.trimming import Trimmer
 from tokenmill_worker.tokenizer.huggingface.vocabulary import merges_of
@@ -22,14 +23,14 @@ class TokenizersEngine(LibraryEngine):
 
     def __init__(
         self,
-        source: Callable[[], bytes],
+        files: Files,
         vocabulary: Vocabulary,
         load: Callable[[], Library],
         trimmer: Trimmer | None = None,
     ) -> None:
-        """`source` gives the file, and `load` the library for it. Neither is called until it is needed."""
+        """`load` gives the library for the files. It is not called until it is needed."""
         super().__init__(vocabulary, guarded_tokens(vocabulary))
-        self._source = source
+        self._files = files
         self._load = load
         self._trimmer = trimmer
 
@@ -85,12 +86,12 @@ class TokenizersEngine(LibraryEngine):
 
     @lazy
     def aligner(self) -> Aligner:
-        return aligner_for(json.loads(self._source()), self._vocabulary)
+        return aligner_for(json.loads(self._files.source()), self._vocabulary)
 
     @lazy
     def _guarded(self) -> Library:
         """The tokenizer with BOS and EOS under names that no text has. T5 and XLM-R have them as ordinary pieces."""
-        form = json.loads(self._source())
+        form = json.loads(self._files.source())
         ends = {text.decode(): token for text, token in self._vocabulary.specials.items() if token in self._ends}
         names = {text: f"\U0010fffd{token}\U0010fffa" for text, token in ends.items()}
         model = form["model"]
@@ -102,7 +103,7 @@ class TokenizersEngine(LibraryEngine):
             model["vocab"] = {names.get(text, text): token for text, token in model["vocab"].items()}
         if "merges" in model:
             model["merges"] = [pair for pair in merges_of(model) if names.keys().isdisjoint((*pair, "".join(pair)))]
-        return Library(json.dumps(form | {"post_processor": None}).encode())
+        return Library(json.dumps(form | {"post_processor": None}).encode(), exact_scores=self._files.exact_scores)
 
 
 def guarded_tokens(vocabulary: Vocabulary) -> frozenset[int]:

@@ -33,6 +33,8 @@ class Files:
     chat_templates: dict[str, str]
     # A hash of all the JSON files.
     digest: str
+    # Whether the JSON was written by a live object, whose scores the library must get to the last bit.
+    exact_scores: bool = False
 
     @property
     def name(self) -> str:

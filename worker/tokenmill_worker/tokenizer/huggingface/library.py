@@ -5,6 +5,7 @@ import threading
 from importlib.util import find_spec
 from typing import Any
 
+import orjson
 from xxhash import xxh3_64_hexdigest
 
 from tokenmill_worker.tokenizer.library_engine import refusing
@@ -18,11 +19,11 @@ MAX_OLD_DOCUMENT_SIZE = 16 << 20
 class Library:
     """One tokenizer.json, with truncation, padding and the trimming of offsets off. Failures are RefusedError."""
 
-    def __init__(self, json: bytes) -> None:
+    def __init__(self, json: bytes, *, exact_scores: bool = False) -> None:
         import tokenizers
 
         with refusing("tokenizers"):
-            tokenizer: Any = tokenizers.Tokenizer.from_str(json.decode())
+            tokenizer = _load(json, exact_scores)
             tokenizer.add_tokens([tokenizers.AddedToken(BREAK, normalized=False)])
             self.has_offsets = not hasattr(tokenizer, "compile")
             if self.has_offsets:
@@ -64,6 +65,27 @@ class Library:
             with self._locks.setdefault(os.getpid(), threading.Lock()):
                 self._tokenizer.encode_special_tokens = not parse_special
                 return self._tokenizer.encode(text, add_special_tokens=False)
+
+
+def unigram_scores(json: bytes, *, exact_scores: bool) -> list[float]:
+    """The scores as the library has them."""
+    with refusing("tokenizers"):
+        return [score for _, score in orjson.loads(_load(json, exact_scores).to_str())["model"]["vocab"]]
+
+
+def _load(json: bytes, exact_scores: bool) -> Any:
+    """The library reads a score's last bit wrongly now and then, and that bit decides between equally good cuts.
+
+    For a file, what the library reads is right by definition. `exact_scores` is for the JSON of a live object.
+    """
+    import tokenizers
+
+    tokenizer: Any = tokenizers.Tokenizer.from_str(json.decode())
+    if exact_scores and isinstance(tokenizer.model, tokenizers.models.Unigram):
+        model = orjson.loads(json)["model"]
+        pieces = [(text, score) for text, score in model["vocab"]]
+        tokenizer.model = tokenizers.models.Unigram(pieces, model["unk_id"], model["byte_fallback"])
+    return tokenizer
 
 
 def installed_build() -> str:

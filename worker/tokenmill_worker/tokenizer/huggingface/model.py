@@ -5,7 +5,9 @@ import unicodedata
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import orjson
+from msgspec import structs
 from xxhash import xxh3_128_hexdigest
 
 from tokenmill.errors import ModelError
@@ -17,10 +19,10 @@ from tokenmill_worker.tokenizer.huggingface import translation
 from tokenmill_worker.tokenizer.huggingface.engine import TokenizersEngine
 from tokenmill_worker.tokenizer.huggingface.files import Files, parse_json
 from tokenmill_worker.tokenizer.huggingface.helper import HelpedEngine, has_other_threads
-from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build
+from tokenmill_worker.tokenizer.huggingface.library import Library, installed_build, unigram_scores
 from tokenmill_worker.tokenizer.huggingface.screen import build_screen
 from tokenmill_worker.tokenizer.huggingface.trimming import Outline, Trimmer, outline_of
-from tokenmill_worker.tokenizer.huggingface.vocabulary import keeps_spacing, resolve, steps
+from tokenmill_worker.tokenizer.huggingface.vocabulary import keeps_spacing, resolve
 from tokenmill_worker.tokenizer.made_keys import MadeKeys
 from tokenmill_worker.tokenizer.model_cache import cached
 from tokenmill_worker.tokenizer.screened_model import Resolved, ScreenedModel
@@ -31,7 +33,6 @@ _STAGES = ("added_tokens", "normalizer", "pre_tokenizer", "model")
 class _Resolved(Resolved, frozen=True):
     # Whether joining the pieces passed certification.
     joins_pieces: bool
-    splits_words: bool
 
 
 class HuggingFaceModel(ScreenedModel):
@@ -44,13 +45,10 @@ class HuggingFaceModel(ScreenedModel):
         self.library_build = installed_build()
         name = xxh3_128_hexdigest(f"{files.digest} {self.library_build} {unicodedata.unidata_version}".encode())
         resolved = cached(f"{name}.tokenizer", _Resolved, lambda: _resolve(files, self._load_library))
-        reference = TokenizersEngine(
-            files.source, resolved.vocabulary, self._load_library, self._trimmer(name, resolved)
-        )
+        reference = TokenizersEngine(files, resolved.vocabulary, self._load_library, self._trimmer(name, resolved))
         # T5 splits at white space and drops it. Flan-T5 only squeezes it, and keeps one space with each word.
         self.drops_spaces = resolved.keys.setting("json.keep_last_space") is False
         self.joins_line_ends = resolved.keys.setting("json.keep_last_space") is True
-        self.splits_words = resolved.splits_words
         super().__init__(files.location, resolved, reference, files.chat_templates)
 
     def preload(self) -> None:
@@ -77,7 +75,7 @@ class HuggingFaceModel(ScreenedModel):
     @lazy
     def _library(self) -> Library:
         try:
-            return Library(self.files.source())
+            return Library(self.files.source(), exact_scores=self.files.exact_scores)
         except RefusedError as error:
             name = self.files.name
             raise ModelError(f"{name} is not a tokenizer: {error}. Give the model's tokenizer.json.") from None
@@ -99,13 +97,16 @@ def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
     if isinstance(model := form.get("model"), dict) and model.get("dropout"):
         raise ModelError(f'{files.name} has BPE dropout, so its ids are random. Set "dropout" to null in it.')
     vocabulary, texts = resolve(files, form, load())
-    reference = TokenizersEngine(files.source, vocabulary, load)
+    reference = TokenizersEngine(files, vocabulary, load)
     keys = translation.arrays(form, vocabulary, texts)
     screen: Screen | str
     try:
         keys |= translation.settings(form, vocabulary, texts)
         made = MadeKeys.of(keys, files.name)
         screen = build_screen(form, keys, vocabulary, made.try_core(files.name, vocabulary), reference)
+        if keys["model"] == "t5":
+            scores = unigram_scores(files.source(), exact_scores=files.exact_scores)
+            screen = structs.replace(screen, scores=np.array(scores, np.float64).tobytes())
     except UnsupportedError as error:
         made, screen = MadeKeys.of(keys, files.name), str(error)
     facts = [vocabulary.bos, vocabulary.eos, vocabulary.prefix, vocabulary.suffix, vocabulary.end_of_generation]
@@ -113,6 +114,4 @@ def _resolve(files: Files, load: Callable[[], Library]) -> _Resolved:
     # Without a decoder, or with a vocabulary that drops spaces, the library only guesses at the spacing.
     is_checked = form.get("decoder") and keeps_spacing(form)
     joins_pieces = not is_checked or certify_decoding(reference, reference.decode, vocabulary)
-    splitters = (step for step in steps(form.get("pre_tokenizer")) if step["type"] in ("WhitespaceSplit", "Metaspace"))
-    splits_words = any(step.get("split", True) for step in splitters)
-    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], made, screen, joins_pieces, splits_words)
+    return _Resolved(vocabulary, hashlib.sha256(content).hexdigest()[:32], made, screen, joins_pieces)

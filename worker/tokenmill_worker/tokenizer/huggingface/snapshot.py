@@ -53,5 +53,6 @@ class Snapshot(Source):
             numbered={},
             chat_templates=inline_templates(config["chat_template"]),
             digest=xxh3_128_hexdigest(self.tokenizer + self.settings),
+            exact_scores=True,
         )
         return HuggingFaceModel(files)

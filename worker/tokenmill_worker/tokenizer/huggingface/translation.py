@@ -3,8 +3,6 @@
 import base64
 from typing import Any
 
-import numpy as np
-
 from tokenmill_worker.tokenizer.engines.native import UnsupportedError
 from tokenmill_worker.tokenizer.huggingface.settings import Json
 from tokenmill_worker.tokenizer.huggingface.vocabulary import (
@@ -95,6 +93,7 @@ def settings(form: Json, vocabulary: Vocabulary, texts: list[str]) -> Keys:
     if kind == "Unigram":
         _require(not (vocabulary.attributes & USER_DEFINED).any(), "Unigram with added tokens that are not special")
         _require(not any(SPACE_MARK in text[1:] for text in texts), "Unigram with pieces of several words")
+        _require(SPACE_MARK in texts, "Unigram without a piece for a space")
     return keys
 
 
@@ -164,10 +163,13 @@ def _unigram(form: Json, normalizers: list[Json], splitters: list[Json]) -> Keys
     _require_steps(_is_metaspace(splitters[-1], "always"), normalizers, splitters)
     _require(not form["model"].get("byte_fallback"), "Unigram with byte tokens")
     charsmap = list(base64.b64decode(normalizers[0]["precompiled_charsmap"]))
-    scores = np.array([score for _, score in form["model"]["vocab"]], np.float64)
-    _require(np.allclose(scores, scores.astype(np.float32), 0, 1e-9), "Unigram with scores of double precision")
-    flags = ("add_space_prefix", "remove_extra_whitespaces", "json.fail_ties")
-    return {"precompiled_charsmap": charsmap, "json.keep_last_space": squeezes, **dict.fromkeys(flags, True)}
+    return {
+        "precompiled_charsmap": charsmap,
+        "add_space_prefix": True,
+        "remove_extra_whitespaces": True,
+        "json.keep_last_space": squeezes,
+        "json.split_words": not squeezes or splitters[-1].get("split", True),
+    }
 
 
 _KINDS = {"BPE": _bpe, "WordPiece": _wordpiece, "Unigram": _unigram}
