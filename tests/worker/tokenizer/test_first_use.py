@@ -23,11 +23,11 @@ def slowed(monkeypatch, module, name):
     """Makes a loader take a while. Gives a list with an item for each call, and an event for the first."""
     loader, calls, started = getattr(module, name), [], threading.Event()
 
-    def load(*arguments):
+    def load(*arguments, **options):
         calls.append(arguments)
         started.set()
         time.sleep(0.2)
-        return loader(*arguments)
+        return loader(*arguments, **options)
 
     monkeypatch.setattr(module, name, load)
     return calls, started

@@ -146,7 +146,7 @@ def test_the_core_settles_equally_good_cuts_as_the_library_does() -> None:
     folder = real_tokenizer("flan_t5")
     tokenizer, oracle = ModelTokenizer(folder), Oracle(folder)
     texts = [*tied_words(), " ".join(tied_words())]
-    tokens = tokenizer.engine().encode_texts(texts, False, False)
+    tokens = tokenizer.engine().encode_texts(texts, add_special=True, parse_special=False)
     assert not tokens.by_library
     assert [tokens.document(at).tolist() for at in range(len(texts))] == [oracle.encode(text).ids for text in texts]
 
